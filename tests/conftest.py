@@ -1,0 +1,47 @@
+"""What every test shares. Each part is a plugin in `tests/support`, which says how to use it."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest_plugins = ["tests.support.runtimes", "tests.support.leaks", "tests.support.clis"]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _bypass_is_locked(monkeypatch):
+    monkeypatch.delenv("ACTIVECLI_ALLOW_DANGEROUS", raising=False)
+
+
+@pytest.fixture
+def project(tmp_path):
+    """An empty folder for an agent to work in."""
+    folder = tmp_path / "project"
+    folder.mkdir()
+    return folder.resolve()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_skip_in_ci((yield))
+
+
+def _fail_skip_in_ci(report):
+    if report.skipped and os.environ.get("CI") == "true" and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"A skip is a failure under CI=true. {report.longrepr[-1]}"
+    return report

@@ -1,0 +1,74 @@
+"""Fails any test that leaves a process, a thread or a descriptor behind."""
+
+import contextlib
+import gc
+import os
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+_SETTLE_SECONDS = 3.0
+
+
+def is_running(pid):
+    """Whether the process exists and is more than a zombie."""
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _descriptors():
+    found = set()
+    for name in os.listdir("/dev/fd"):
+        with contextlib.suppress(OSError):  # The listing's own descriptor is closed by now.
+            found.add((int(name), os.fstat(int(name)).st_ino))
+    return found
+
+
+def _threads():
+    # trio keeps its idle workers for ten seconds, and pytest-timeout may run a timer.
+    return {thread for thread in threading.enumerate() if not thread.name.startswith(("Trio thread", "pytest_timeout"))}
+
+
+class _Snapshot:
+    def __init__(self, folder):
+        self.folder = folder.resolve()
+        self.pids = set(psutil.pids())
+        self.threads = _threads()
+        self.descriptors = _descriptors()
+
+    def new_processes(self):
+        """Our children, zombies included, and orphans, which are known by working in the test's folder."""
+        found = []
+        for pid in set(psutil.pids()) - self.pids:
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                if process.ppid() == os.getpid() or Path(process.cwd()).is_relative_to(self.folder):
+                    found.append(process)
+        return found
+
+    def leaks(self):
+        return [
+            *map(repr, self.new_processes()),
+            *map(repr, _threads() - self.threads),
+            *(f"descriptor {fd} ({os.path.realpath(f'/dev/fd/{fd}')})" for fd, _ in _descriptors() - self.descriptors),
+        ]
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_left_behind(tmp_path):
+    before = _Snapshot(tmp_path)
+    yield
+    deadline = time.monotonic() + _SETTLE_SECONDS
+    while (leaks := before.leaks()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    if leaks:
+        for process in before.new_processes():
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        gc.collect()  # So that this test, and not a later one, gets the blame for any ResourceWarning.
+        pytest.fail("The test left behind:\n  " + "\n  ".join(leaks), pytrace=False)
