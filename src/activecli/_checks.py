@@ -1,0 +1,113 @@
+"""Checks of arguments, so that a wrong one raises at the line that gave it, and always in the same words."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+
+def wrong_type(name: str, wanted: str, value: object) -> TypeError:
+    # The value stays out of the message: it may be a secret.
+    return TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
+
+
+def instance(name: str, value: object, kind: type[_T]) -> _T:
+    if not isinstance(value, kind):
+        raise wrong_type(name, f"a {kind.__name__}", value)
+    return value
+
+
+def number(name: str, value: object, *, zero: bool = False) -> float:
+    """A finite number above zero, or with `zero` also equal to it."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise wrong_type(name, "a number", value)
+    if not math.isfinite(value) or value < 0 or (value == 0 and not zero):
+        raise ValueError(f"{name} must be finite and {'at least' if zero else 'more than'} 0, not {value}")
+    return value
+
+
+def seconds(name: str, value: object, *, zero: bool = False) -> float | None:
+    """A time limit, where `None` and infinity both mean that there is none."""
+    return None if value is None or value == math.inf else number(name, value, zero=zero)
+
+
+def count(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise wrong_type(name, "an int", value)
+    if value < 1:
+        raise ValueError(f"{name} must be at least 1, not {value}")
+    return value
+
+
+def callback(name: str, value: _T) -> _T:
+    if value is not None and not callable(value):
+        raise wrong_type(name, "callable", value)
+    return value
+
+
+def argument(name: str, value: object) -> str:
+    """A string or path that the operating system can pass to a process."""
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(text, str):
+        raise wrong_type(name, "a str or a path", value)
+    if "\0" in text:
+        raise ValueError(f"{name} must not contain a NUL character")
+    return text
+
+
+def arguments(name: str, values: object) -> tuple[str, ...]:
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise wrong_type(name, "a list of strings", values)
+    return tuple(argument(f"each of {name}", value) for value in values)
+
+
+def word(name: str, value: object) -> str:
+    """A name, such as a model's, that no CLI could take for a flag."""
+    text = instance(name, value, str).strip()
+    if not text or text.startswith("-") or not text.isprintable():
+        raise ValueError(f"{name} must be printable, not blank, and not start with '-': got {text[:80]!r}")
+    return text
+
+
+class FrozenMap(Mapping[str, _T]):
+    """A mapping that can be hashed and pickled, for the fields of frozen values."""
+
+    def __init__(self, items: Mapping[str, _T] | None = None) -> None:
+        self._items = dict(items or {})
+
+    def __getitem__(self, key: str) -> _T:
+        return self._items[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._items.items()))
+
+    def __repr__(self) -> str:
+        """Keys alone: these mappings hold environments, headers and settings."""
+        return repr(dict.fromkeys(self._items, "***"))
+
+
+def freeze(value: Any) -> Any:
+    """A deep, hashable copy of JSON-like data."""
+    if isinstance(value, Mapping):
+        return FrozenMap({key: freeze(item) for key, item in value.items()})
+    return tuple(map(freeze, value)) if isinstance(value, list | tuple) else value
+
+
+def environment(name: str, value: object) -> FrozenMap[Any]:
+    """Variables for a child, where `None` removes one."""
+    if not isinstance(value, Mapping):
+        raise wrong_type(name, "a mapping", value)
+    for key in value:
+        if not argument(f"each name in {name}", key) or "=" in key:
+            raise ValueError(f"a name in {name} is empty or contains '='")
+    return FrozenMap({key: None if item is None else argument(f"{name}[{key!r}]", item) for key, item in value.items()})

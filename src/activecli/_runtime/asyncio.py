@@ -1,0 +1,123 @@
+"""The asyncio backend. It uses none of the loop's subprocess or pipe methods, which some loops lack."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from contextvars import Context
+from threading import get_ident
+from time import monotonic
+
+from activecli._runtime.base import AsyncBackend, Condition, Signal, Watch
+
+_tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
+
+
+class AsyncioBackend(AsyncBackend):
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._thread = get_ident()
+
+    @property
+    def running(self) -> bool:
+        return self._loop.is_running()
+
+    def spawn(
+        self, job: Callable[[], Awaitable[None]], on_exit: Callable[[], object], context: Context | None = None
+    ) -> Callable[[], object]:
+        async def run() -> None:
+            await job()
+
+        def exited(task: asyncio.Task[None]) -> None:
+            _tasks.discard(task)
+            on_exit()
+
+        _close_stranded_tasks()
+        # Not create_task(): an eager task factory would run the job before its starter is ready for it.
+        task = asyncio.Task(run(), loop=self._loop, name="activecli", context=context)
+        _tasks.add(task)
+        task.add_done_callback(exited)
+        return lambda: self._call_soon(task.cancel)
+
+    def _call_soon(self, function: Callable[[], object]) -> None:
+        with suppress(RuntimeError):  # the loop is closed, and its waiters are gone
+            self._loop.call_soon_threadsafe(function)
+
+    async def wait(
+        self,
+        signal: Signal,
+        condition: Condition,
+        deadline: float | None = None,
+        *,
+        shield: bool = False,
+        watches: Sequence[Watch] = (),
+    ) -> bool:
+        if shield:
+            return await self._wait_shielded(signal, condition, deadline, watches)
+        loop = self._loop
+        future = loop.create_future()
+
+        def resolve() -> None:
+            if not future.done():
+                future.set_result(None)
+
+        def wake() -> None:
+            if signal.reentrant or get_ident() != self._thread or not loop.is_running():
+                self._call_soon(resolve)
+            elif not future.done():
+                future.set_result(None)
+
+        timer = None
+        signal.wakers.append(wake)
+        try:
+            if condition():
+                return True
+            for fd, writable, callback in watches:
+                (loop.add_writer if writable else loop.add_reader)(fd, callback)
+            while True:
+                if deadline is not None:
+                    timer = loop.call_later(deadline - monotonic(), resolve)
+                await future
+                if condition():
+                    return True
+                if timer is not None and deadline is not None:
+                    timer.cancel()
+                    if monotonic() >= deadline:
+                        return False
+                future = loop.create_future()
+        finally:
+            signal.wakers.remove(wake)
+            if timer is not None:
+                timer.cancel()
+            for fd, writable, _ in watches:
+                (loop.remove_writer if writable else loop.remove_reader)(fd)
+
+    async def _wait_shielded(
+        self, signal: Signal, condition: Condition, deadline: float | None, watches: Sequence[Watch]
+    ) -> bool:
+        cancelled = None
+        # An anyio scope cancels again on every pass of the loop, unless its own shield is up.
+        scope: AbstractContextManager[object] = nullcontext()
+        if "anyio" in sys.modules:
+            scope = sys.modules["anyio"].CancelScope(shield=True)
+        with scope:
+            while True:
+                try:
+                    met = await self.wait(signal, condition, deadline, watches=watches)
+                    break
+                except asyncio.CancelledError as error:
+                    cancelled = error
+        if cancelled is not None:
+            raise cancelled
+        return met
+
+
+def _close_stranded_tasks() -> None:
+    """Run the `finally` blocks of jobs whose loop was closed without cancelling them."""
+    for task in [task for task in _tasks.copy() if task.get_loop().is_closed()]:
+        _tasks.discard(task)
+        task._log_destroy_pending = False  # type: ignore[attr-defined]
+        if (coroutine := task.get_coro()) is not None:
+            coroutine.close()

@@ -1,0 +1,104 @@
+"""What the backends share."""
+
+from __future__ import annotations
+
+import _thread
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import Context, copy_context
+from typing import Any, TypeAlias, TypeVar
+
+_T = TypeVar("_T")
+
+Condition: TypeAlias = Callable[[], object]
+Watch: TypeAlias = tuple[int, bool, Callable[[], object]]
+"""A descriptor, whether to wait until it is writable and not readable, and what to call each time that it is."""
+
+
+class Signal:
+    """Wakes whoever waits, in any thread or loop, to look at their condition again.
+
+    It takes no lock. A waiter registers before it looks, so no wake-up is lost.
+    """
+
+    __slots__ = ("reentrant", "wakers")
+
+    def __init__(self, *, reentrant: bool = False) -> None:
+        self.reentrant = reentrant
+        """Whether `notify` may come from a finaliser or a signal handler, which can cut into the loop's own code."""
+        self.wakers: list[Callable[[], object]] = []
+
+    def notify(self) -> None:
+        if self.wakers:
+            for wake in self.wakers[:]:
+                wake()
+
+
+def start_thread(target: Callable[[], object], name: str) -> None:
+    """Run `target` on a daemon thread. Unlike `Thread.start()`, this is one step that Ctrl-C cannot tear."""
+    thread = threading.Thread(target=target, name=name, daemon=True)
+
+    def start() -> None:
+        try:
+            thread.start()
+        except RuntimeError:  # no thread to be had, but this one will do
+            target()
+
+    _thread.start_new_thread(start, ())
+
+
+class AsyncBackend(ABC):
+    """An event loop. `threads.Backend` is the blocking twin of this class."""
+
+    runs_handlers_inline = False
+
+    @property
+    @abstractmethod
+    def running(self) -> bool:
+        """Whether jobs started here still make progress. Safe from any thread."""
+
+    @abstractmethod
+    def spawn(
+        self, job: Callable[[], Awaitable[None]], on_exit: Callable[[], object], context: Context | None = None
+    ) -> Callable[[], object]:
+        """Start a job that no scope owns, and return what cancels it. `on_exit` is called even if it never ran."""
+
+    @abstractmethod
+    async def wait(
+        self,
+        signal: Signal,
+        condition: Condition,
+        deadline: float | None = None,
+        *,
+        shield: bool = False,
+        watches: Sequence[Watch] = (),
+    ) -> bool:
+        """Wait until `condition` holds (true) or `time.monotonic()` passes `deadline` (false).
+
+        With `shield`, a cancellation takes effect only afterwards.
+        """
+
+    async def call(self, function: Callable[..., Any], *args: object) -> Any:
+        """Call a user's function, plain or async."""
+        value = function(*args)
+        return await value if isinstance(value, Awaitable) else value
+
+    async def offload(self, function: Callable[[], _T]) -> _T:
+        """Call a function that may block, off the loop. If the wait is cancelled, the function still runs to its end."""
+        done, context = Signal(), copy_context()
+        values: list[_T] = []
+        errors: list[BaseException] = []
+
+        def run() -> None:
+            try:
+                values.append(context.run(function))
+            except BaseException as error:
+                errors.append(error)
+            done.notify()
+
+        start_thread(run, "activecli-worker")
+        await self.wait(done, lambda: values or errors)
+        if errors:
+            raise errors.pop()
+        return values[0]

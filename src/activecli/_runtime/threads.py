@@ -1,0 +1,117 @@
+"""The backend of the blocking twin: daemon threads, and no event loop. It mirrors `base.AsyncBackend`."""
+
+from __future__ import annotations
+
+import os
+import select
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
+from contextvars import Context, copy_context
+from time import monotonic
+from typing import Any, TypeVar
+
+from activecli._runtime.base import Condition, Signal, Watch, start_thread
+
+_T = TypeVar("_T")
+
+# On Windows, Ctrl-C does not interrupt the wait for a lock.
+_LONGEST_SLEEP = 0.1 if sys.platform == "win32" else 86400.0
+
+
+class Backend:
+    runs_handlers_inline = True
+    running = True
+
+    def spawn(
+        self, job: Callable[[], None], on_exit: Callable[[], object], context: Context | None = None
+    ) -> Callable[[], object]:
+        chosen = copy_context() if context is None else context
+
+        def run() -> None:
+            try:
+                chosen.run(job)
+            finally:
+                on_exit()
+
+        start_thread(run, "activecli")
+        return lambda: None  # a thread cannot be cancelled
+
+    def wait(
+        self,
+        signal: Signal,
+        condition: Condition,
+        deadline: float | None = None,
+        *,
+        shield: bool = False,
+        watches: Sequence[Watch] = (),
+    ) -> bool:
+        """There is no shield against a second Ctrl-C: the caller leaves, and the job finishes alone."""
+        sleeper = _Poller(watches) if watches else _Latch()
+        wake = sleeper.wake
+        signal.wakers.append(wake)
+        try:
+            while not condition():
+                left = _LONGEST_SLEEP if deadline is None else min(deadline - monotonic(), _LONGEST_SLEEP)
+                sleeper.sleep(max(left, 0))
+                if left <= 0:
+                    return bool(condition())
+            return True
+        finally:
+            signal.wakers.remove(wake)
+
+    def call(self, function: Callable[..., Any], *args: object) -> Any:
+        value = function(*args)
+        if isinstance(value, Awaitable):
+            if isinstance(value, Coroutine):
+                value.close()
+            raise TypeError("Command cannot wait for an async handler: use a plain function, or AsyncCommand")
+        return value
+
+    def offload(self, function: Callable[[], _T]) -> _T:
+        return function()
+
+
+class _Latch:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._lock.acquire()
+
+    def wake(self) -> None:
+        if self._lock.locked():
+            with suppress(RuntimeError):  # another thread was quicker
+                self._lock.release()
+
+    def sleep(self, seconds: float) -> None:
+        self._lock.acquire(timeout=seconds)
+
+
+class _Poller:
+    """Sleeps on descriptors. Windows has none to watch, as each pipe there has a thread."""
+
+    _pipe: tuple[int, ...] = ()
+
+    def __init__(self, watches: Sequence[Watch]) -> None:
+        assert sys.platform != "win32"
+        self._pipe = reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        self._poll = select.poll()
+        self._callbacks: dict[int, Callable[[], object]] = {}
+        for fd, writable, callback in (*watches, (reader, False, lambda: os.read(reader, 4096))):
+            self._poll.register(fd, select.POLLOUT if writable else select.POLLIN)
+            self._callbacks[fd] = callback
+
+    def wake(self) -> None:
+        with suppress(BlockingIOError):
+            os.write(self._pipe[1], b"!")
+
+    def sleep(self, seconds: float) -> None:
+        assert sys.platform != "win32"
+        for fd, _ in self._poll.poll(seconds * 1000):
+            self._callbacks[fd]()
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        # Closed by the last reference, so that a thread still inside wake() cannot write to a reused descriptor.
+        for fd in self._pipe:
+            close(fd)

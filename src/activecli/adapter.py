@@ -1,0 +1,330 @@
+"""The contract between the engine and one CLI's protocol. Provisional: it may change in a minor release.
+
+An adapter is a state machine with no I/O and no clock. Lines and intents go in through its methods; events and notices
+come out in `output`, and bytes for the CLI's stdin in `outgoing`. The engine empties both after each call, and never
+calls from two threads at once.
+
+An adapter keeps these promises:
+
+- Each `prompt()` is followed by exactly one `TurnEnded`, unless the process ends first.
+- Each request from the CLI is answered, by `answer()` or by the adapter itself.
+- Text goes through `delta()`, `finish_block()` and `discard_block()`, which keep the rules of blocks.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Literal, TypeAlias
+
+import msgspec
+
+from activecli import _wire
+from activecli._wire import Json, Line, as_float, as_int, as_object, as_objects, as_text
+from activecli.attachments import Attachment
+from activecli.errors import ActiveCliError
+from activecli.events import (
+    Answer,
+    BlockDiscardedEvent,
+    Event,
+    TextDeltaEvent,
+    TextEvent,
+    ThinkingDeltaEvent,
+    ThinkingEvent,
+    UnknownEvent,
+)
+from activecli.permissions import Permissions
+from activecli.provider import Capabilities
+from activecli.results import Usage
+
+__all__ = [
+    "Abort",
+    "Adapter",
+    "AgentTurnStarted",
+    "Alarm",
+    "Answer",
+    "Broken",
+    "Capabilities",
+    "Exchange",
+    "Json",
+    "Launch",
+    "Line",
+    "PrivateFile",
+    "Prompt",
+    "SessionTaken",
+    "Setup",
+    "TurnEnded",
+    "Withdrawn",
+    "as_float",
+    "as_int",
+    "as_object",
+    "as_objects",
+    "as_text",
+]
+
+_log = logging.getLogger("activecli")
+
+
+class Setup(msgspec.Struct, frozen=True, kw_only=True):
+    """What a command wants of its CLI for the next turn."""
+
+    working_dir: str
+    session_id: str | None = None
+    resume: bool = False
+    """Whether `session_id` is to be continued, and not created."""
+    model: str | None = None
+    permissions: Permissions | None = None
+    instructions: str | None = None
+    mcp_servers: Mapping[str, Mapping[str, Any]] = {}
+    """By name. Each has a `type`: `stdio` with `command`, `args` and `env`, or `http` or `sse` with `url` and `headers`."""
+    max_turns: int | None = None
+    trust_project: bool | None = None
+    background: bool = False
+
+
+class Exchange(msgspec.Struct, frozen=True):
+    """A turn that the CLI missed, because another provider took it."""
+
+    message: str
+    answer: str
+    """The answer, after a digest of the tool calls."""
+
+
+class Prompt(msgspec.Struct, frozen=True, kw_only=True):
+    """One message."""
+
+    text: str
+    """With the paths of attached files and folders above it."""
+    attachments: tuple[Attachment, ...] = ()
+    """Images and PDFs."""
+    expand: bool = False
+    missed: tuple[Exchange, ...] = ()
+
+    def text_with_missed(self) -> str:
+        """The text, with the missed turns, for a CLI that takes history in no other way."""
+        if not self.missed:
+            return self.text
+        turns = "\n".join(f"<user>\n{t.message}\n</user>\n<assistant>\n{t.answer}\n</assistant>" for t in self.missed)
+        history = f"These turns of this conversation took place without you:\n<history>\n{turns}\n</history>"
+        # A slash command counts only at the very start.
+        return f"{self.text}\n\n{history}" if self.expand else f"{history}\n\n{self.text}"
+
+
+class PrivateFile(msgspec.Struct, frozen=True):
+    """In arguments or variables: `prefix`, then the path of an owner-only file that lasts as long as the process."""
+
+    name: str
+    content: bytes
+    prefix: str = ""
+
+
+class Launch(msgspec.Struct, frozen=True):
+    """How to start a process. The binary goes before `args`, and the provider's own `args` after."""
+
+    args: list[str | PrivateFile]
+    env: Mapping[str, str | PrivateFile | None] = {}
+
+
+class TurnEnded(msgspec.Struct, kw_only=True):
+    """The turn is over. After an interrupt, say so only once its commands have stopped."""
+
+    interrupted: bool = False
+    error: ActiveCliError | None = None
+    usage: Usage = Usage()
+    cost_usd: float | None = None
+    text: str = ""
+    """The answer, used only if the turn had no block of text."""
+    denied: tuple[str, ...] = ()
+    """The ids of tool calls that the CLI refused by itself."""
+    origin: Literal["user", "agent"] = "user"
+    line: Line | None = None
+
+
+class AgentTurnStarted(msgspec.Struct):
+    """A turn that no prompt asked for. It owns all output until a `TurnEnded` with the origin `agent`."""
+
+
+class Withdrawn(msgspec.Struct):
+    """The CLI no longer waits for this request."""
+
+    request_id: str
+
+
+class Abort(msgspec.Struct):
+    """The turn cannot succeed: interrupt it, and fail it with this error."""
+
+    error: ActiveCliError
+
+
+class Broken(msgspec.Struct):
+    """The process is of no further use: stop it, and fail what waits for it with this error."""
+
+    error: ActiveCliError
+
+
+class Alarm(msgspec.Struct):
+    """Call `action` after `delay` seconds."""
+
+    delay: float
+    action: Callable[[], object]
+
+
+class SessionTaken(ActiveCliError):
+    """The id that was chosen for a new session is in use, so the engine should resume it."""
+
+
+Output: TypeAlias = Event | TurnEnded | AgentTurnStarted | Withdrawn | Abort | Broken | Alarm
+
+
+class _Block:
+    """A block of text or reasoning whose deltas are still coming."""
+
+    __slots__ = ("agent_id", "delta_type", "id", "joined", "parts")
+
+    def __init__(self, block_id: str, thinking: bool, agent_id: str | None) -> None:
+        self.id = block_id
+        self.agent_id = agent_id
+        self.delta_type = ThinkingDeltaEvent if thinking else TextDeltaEvent
+        self.joined: list[str] = []
+        self.parts: list[str] = []
+
+    def text(self) -> str:
+        return "".join(self.joined + self.parts)
+
+
+class Adapter(ABC):
+    """One process's side of a CLI's protocol."""
+
+    counts_turns: ClassVar[bool] = False
+    """Whether the CLI enforces `max_turns` itself. If not, the engine does."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.output: list[Output] = []
+        self.outgoing: list[bytes] = []
+        self.ready = False
+        """True when `start()` or `configure()` is complete, and a prompt can be sent."""
+        self.busy = False
+        """True while work that outlived its turn goes on."""
+        self.session_id = setup.session_id
+        self.model = setup.model
+        """The model in use, in the CLI's own words once it has said."""
+        self.blocks: dict[object, _Block] = {}
+        """The open blocks, by any key that the adapter likes."""
+        self._nonce = os.urandom(4).hex()
+        self._serial = 0
+
+    @abstractmethod
+    def start(self) -> None:
+        """Begin the handshake. Set `ready` once it is done."""
+
+    @abstractmethod
+    def handle(self, frame: Json, line: Line) -> bool:
+        """Take one JSON object from the CLI. Return `False` if it is not recognised."""
+
+    @abstractmethod
+    def prompt(self, prompt: Prompt) -> None:
+        """Start a turn."""
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """End the turn, or with none, the background work. If the CLI cannot take that yet, do it when it can."""
+
+    @abstractmethod
+    def answer(self, request_id: str, answer: Answer) -> None:
+        """Reply to a request that was put out as an event."""
+
+    def configure(self, setup: Setup) -> bool:
+        """Move the live process to `setup`, or return `False` to have it restarted. Clear `ready` while that takes."""
+        if self.needs_restart(setup):
+            return False
+        self.setup = setup
+        return True
+
+    def needs_restart(self, setup: Setup) -> bool:
+        """Whether `setup` is beyond the live process. Changes nothing."""
+        return (setup.model, setup.permissions) != (self.setup.model, self.setup.permissions)
+
+    def explain_exit(self, exit_code: int, stderr: str) -> ActiveCliError | None:
+        """A better error than `CliExitedError` for an unexpected exit, if there is one."""
+        return None
+
+    def receive(self, lines: list[Line]) -> None:
+        """Take whole lines from the CLI. Override it only to put a faster path in front of `receive_line`."""
+        for line in lines:
+            self.receive_line(line)
+
+    def receive_line(self, line: Line) -> None:
+        if not line or line.isspace():
+            return
+        frame = _wire.loads(line)
+        try:
+            if isinstance(frame, dict) and self.handle(frame, line):
+                return
+        except Exception:
+            _log.debug("a frame had a shape that the adapter did not expect", exc_info=True)
+        self.output.append(UnknownEvent(_line=line))
+
+    def send(self, frame: Mapping[str, Any]) -> None:
+        self.outgoing += _wire.dumps(frame), b"\n"
+
+    def new_id(self) -> str:
+        """An id for a block or a request that no other process will use."""
+        self._serial += 1
+        return f"{self._nonce}-{self._serial}"
+
+    def delta(
+        self, key: object, text: str, line: Line | None, *, thinking: bool = False, agent_id: str | None = None
+    ) -> None:
+        """Add to the block under `key`, and open it if need be."""
+        if text:
+            block = self.blocks.get(key)
+            if block is None:
+                block = self.blocks[key] = _Block(self.new_id(), thinking, agent_id)
+            block.parts.append(text)
+            self.output.append(block.delta_type(block_id=block.id, text=text, agent_id=agent_id, _line=line))
+
+    def finish_block(
+        self,
+        key: object,
+        text: str | None = None,
+        line: Line | None = None,
+        *,
+        thinking: bool = False,
+        agent_id: str | None = None,
+    ) -> None:
+        """End a block. If the CLI gives its whole `text`, that is the truth, and the deltas are made to agree."""
+        streamed = self.blocks[key].text() if key in self.blocks else ""
+        if text is None:
+            text = streamed
+        elif not text.startswith(streamed):
+            self.discard_block(key)
+            streamed = ""
+        self.delta(key, text[len(streamed) :], None, thinking=thinking, agent_id=agent_id)
+        if block := self.blocks.pop(key, None):
+            whole = TextEvent if block.delta_type is TextDeltaEvent else ThinkingEvent
+            self.output.append(whole(block_id=block.id, text=text, agent_id=block.agent_id, _line=line))
+
+    def discard_block(self, key: object) -> None:
+        if block := self.blocks.pop(key, None):
+            self.output.append(BlockDiscardedEvent(block_id=block.id, agent_id=block.agent_id))
+
+    def finish_blocks(self) -> None:
+        """End each open block with the text that it has."""
+        for key in list(self.blocks):
+            self.finish_block(key)
+
+    def discard_blocks(self) -> None:
+        for key in list(self.blocks):
+            self.discard_block(key)
+
+    def take_output(self) -> list[Output]:
+        """For the engine: hand over `output`."""
+        for block in self.blocks.values():
+            if len(block.parts) > 256:  # a million small strings weigh many times their text
+                block.joined.append("".join(block.parts))
+                block.parts.clear()
+        output, self.output = self.output, []
+        return output

@@ -1,0 +1,121 @@
+"""One spending limit, shared by any number of commands and threads."""
+
+from __future__ import annotations
+
+import logging
+import math
+import threading
+from collections.abc import Callable
+
+from activecli import _checks
+from activecli.errors import BudgetExceededError, UnsupportedError
+from activecli.provider import Provider
+from activecli.results import Result, Usage
+
+_log = logging.getLogger("activecli")
+
+
+class BudgetTracker:
+    """Adds up what turns cost, and refuses to start one once a limit is reached. Turns in flight can overshoot.
+
+    `price(model, usage)` gives the dollars for a turn whose CLI reports none. `on_warning` and `on_exceeded` are each
+    called once, with the total in dollars, wherever the turn ends: they must not block.
+    """
+
+    def __init__(
+        self,
+        max_usd: float | None = None,
+        warn_at_usd: float | None = None,
+        max_tokens: int | None = None,
+        price: Callable[[str | None, Usage], float | None] | None = None,
+        *,
+        on_warning: Callable[[float], object] | None = None,
+        on_exceeded: Callable[[float], object] | None = None,
+    ) -> None:
+        self.max_usd = None if max_usd is None else _checks.number("max_usd", max_usd, zero=True)
+        self.warn_at_usd = None if warn_at_usd is None else _checks.number("warn_at_usd", warn_at_usd, zero=True)
+        self.max_tokens = None if max_tokens is None else _checks.count("max_tokens", max_tokens)
+        self.price = _checks.callback("price", price)
+        self._on_warning = _checks.callback("on_warning", on_warning)
+        self._on_exceeded = _checks.callback("on_exceeded", on_exceeded)
+        self._lock = threading.Lock()
+        self.reset()
+
+    @property
+    def total_usd(self) -> float:
+        return self._usd
+
+    @property
+    def total_tokens(self) -> int:
+        return self._tokens
+
+    @property
+    def remaining_usd(self) -> float | None:
+        """What is left, never below zero; `None` if there is no limit."""
+        return None if self.max_usd is None else max(self.max_usd - self._usd, 0.0)
+
+    def reset(self) -> None:
+        """Zero the totals, and let each callback fire again."""
+        with self._lock:
+            self._usd, self._tokens = 0.0, 0
+            self._warned = self._exceeded = False
+
+    def record(self, usd: float | None, tokens: int = 0) -> None:
+        """Add to the totals. Amounts that are negative or not finite are ignored."""
+        with self._lock:
+            if usd is not None and math.isfinite(usd) and usd > 0:
+                # Rounded, so that ten turns of $0.10 reach a limit of $1.
+                self._usd = round(self._usd + usd, 12)
+            self._tokens += max(tokens, 0)
+            total = self._usd
+            warn = not self._warned and self.warn_at_usd is not None and total >= self.warn_at_usd
+            exceed = not self._exceeded and self._breach() is not None
+            self._warned |= warn
+            self._exceeded |= exceed
+        if warn:
+            _log.warning("the budget has reached $%.4f", total)
+            if self._on_warning:
+                self._on_warning(total)
+        if exceed and self._on_exceeded:
+            self._on_exceeded(total)
+
+    def check(self) -> None:
+        """Raise `BudgetExceededError` if a limit has been reached."""
+        if breach := self._breach():
+            raise BudgetExceededError(
+                f"The budget is used up: {breach}. Raise the limit or call reset().",
+                total_usd=self._usd,
+                max_usd=self.max_usd,
+            )
+
+    def _breach(self) -> str | None:
+        if self.max_usd is not None and self._usd >= self.max_usd:
+            return f"${self._usd:.4f} spent of ${self.max_usd:g}"
+        if self.max_tokens is not None and self._tokens >= self.max_tokens:
+            return f"{self._tokens:,} tokens used of {self.max_tokens:,}"
+        return None
+
+    def _admit(self, provider: Provider) -> None:
+        """Raise unless a turn may start on this provider and can be counted."""
+        in_dollars = self.max_usd is not None or self.warn_at_usd is not None
+        if in_dollars and self.price is None and not provider.capabilities.cost:
+            raise UnsupportedError(
+                f"{provider.name} reports no cost, so a budget in dollars cannot hold. "
+                "Give BudgetTracker a price(model, usage) function, or use max_tokens.",
+                provider=provider.name,
+            )
+        if (self.max_tokens is not None or in_dollars) and not provider.capabilities.usage:
+            raise UnsupportedError(f"{provider.name} reports no usage, so a budget cannot hold.", provider=provider.name)
+        self.check()
+
+    def _charge(self, result: Result) -> None:
+        usd = result.cost_usd
+        try:
+            if usd is None and self.price is not None and result.usage.total_tokens is not None:
+                usd = self.price(result.model, result.usage)
+        finally:
+            self.record(usd, result.usage.total_tokens or 0)
+
+    def __repr__(self) -> str:
+        limit = "" if self.max_usd is None else f" of ${self.max_usd:g}"
+        return f"<BudgetTracker ${self._usd:.4f}{limit}, {self._tokens:,} tokens>"

@@ -1,0 +1,148 @@
+"""Every error that the library raises, other than `ValueError` and `TypeError` for a wrong argument.
+
+The message is the only positional argument and all else is an attribute, so that each error pickles as it is.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    from activecli.results import Result
+
+_STDERR_SHOWN = 2000
+
+
+class ActiveCliError(Exception):
+    """The base of all errors. An attribute that is not known is `None`."""
+
+    provider: str | None = None
+    session_id: str | None = None
+    exit_code: int | None = None
+    stderr: str | None = None
+    """The end of what the CLI wrote to stderr, with secrets masked."""
+    result: Result[Any] | None = None
+    """What the turn had produced when it failed."""
+
+    def __init__(self, message: str = "", **details: object) -> None:
+        super().__init__(message)
+        self._fill(**details)
+
+    def _fill(self, **details: object) -> Self:
+        """Add what a later layer knows, and keep what is already there."""
+        for name, value in details.items():
+            if not hasattr(type(self), name):
+                raise TypeError(f"{type(self).__name__} has no detail {name!r}")
+            if vars(self).get(name) is None:
+                setattr(self, name, value)
+        return self
+
+    def __str__(self) -> str:
+        message = super().__str__()
+        tail = (self.stderr or "").strip()[-_STDERR_SHOWN:]
+        return f"{message}\n  stderr: {tail}" if tail and tail not in message else message
+
+
+class CliNotFoundError(ActiveCliError):
+    """The CLI is not installed where it was looked for, or cannot be run."""
+
+
+class WorkingDirError(ActiveCliError, ValueError):
+    """The working directory cannot be used."""
+
+
+class AttachmentError(ActiveCliError, ValueError):
+    """An attachment is missing, too large, or not what its type says."""
+
+
+class CliExitedError(ActiveCliError):
+    """The CLI ended while it was starting or in the middle of a turn."""
+
+
+class CommandFailedError(ActiveCliError):
+    """A one-shot subcommand failed."""
+
+    command: str | None = None
+    stdout: str | None = None
+    working_dir: str | None = None
+
+
+class TurnFailedError(ActiveCliError):
+    """The CLI reported that the turn failed."""
+
+    status: int | None = None
+    """The HTTP status that the model's API gave the CLI."""
+    retryable: bool = False
+    """Whether the same message may succeed later, as after a server error."""
+
+
+class AuthError(TurnFailedError):
+    """The CLI is logged out, or its credentials were refused."""
+
+
+class RateLimitError(TurnFailedError):
+    """The model's API refused the request because of a rate or usage limit."""
+
+    retryable = True
+
+
+class MaxTurnsError(TurnFailedError):
+    """The agent needed more model calls than `max_turns` allows."""
+
+
+class DeadlineError(ActiveCliError):
+    """A time limit passed. It is not a `TimeoutError`, which callers catch around their own waits."""
+
+    seconds: float | None = None
+
+
+class RunCancelledError(ActiveCliError):
+    """A run was ended through its `CancelToken`."""
+
+
+class OutputLimitError(ActiveCliError):
+    """The CLI wrote more than a limit allows."""
+
+    stream: str | None = None
+    limit_bytes: int | None = None
+
+
+class BudgetExceededError(ActiveCliError):
+    """A spending limit has been reached."""
+
+    total_usd: float | None = None
+    max_usd: float | None = None
+
+
+class StructuredOutputError(ActiveCliError):
+    """The agent's answer does not fit the type that was asked for."""
+
+    text: str | None = None
+    path: str | None = None
+
+
+class ResumeError(ActiveCliError):
+    """The CLI could not continue the conversation."""
+
+
+class TurnInFlightError(ActiveCliError):
+    """A message was sent while a turn was still running."""
+
+
+class ClosedError(ActiveCliError):
+    """The command has been closed."""
+
+
+class UnsupportedError(ActiveCliError):
+    """The provider cannot honour something that was asked of it."""
+
+
+class DangerousNotAllowedError(ActiveCliError):
+    """Bypassing permissions was asked for without `ACTIVECLI_ALLOW_DANGEROUS=1`."""
+
+
+class VersionMismatchError(ActiveCliError):
+    """The CLI's version is not one that was asked for."""
+
+    found: str | None = None
+    minimum: str | None = None

@@ -1,0 +1,267 @@
+"""What happens during a conversation, in the same terms for every CLI.
+
+The set is open: later releases may add kinds, so a `match` should let the others pass.
+"""
+
+from __future__ import annotations
+
+import re
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self, TypeAlias
+
+import msgspec
+
+from activecli import _checks, _wire
+from activecli.errors import UnsupportedError
+from activecli.permissions import Permissions, _checked
+from activecli.results import Result, ToolKind, _public_fields
+
+Outcome: TypeAlias = Literal["approved", "denied", "answered", "withdrawn"]
+
+_short = reprlib.Repr()
+_short.maxstring = _short.maxother = 200
+
+
+def _tag(class_name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", class_name.rpartition(".")[2].removesuffix("Event")).lower()
+
+
+class Event(msgspec.Struct, kw_only=True, tag=_tag):
+    """The base of all events."""
+
+    seq: int = 0
+    """Rises through the life of a command, from 1."""
+    agent_id: str | None = None
+    """The subagent that this comes from, or `None` for the main agent."""
+    _line: Any = None
+
+    @property
+    def type(self) -> str:
+        """The kind of event, such as `"text_delta"`."""
+        return str(self.__struct_config__.tag)
+
+    @property
+    def raw(self) -> Any:
+        """The CLI's own frame, decoded on demand; `None` if the library made the event."""
+        return None if self._line is None else _wire.loads(self._line)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as JSON-able values, with `type` and without `raw`."""
+        return {"type": self.type, **_public_fields(self)}
+
+    def to_json(self) -> str:
+        return _wire.dumps(self.to_dict()).decode()
+
+    def __repr__(self) -> str:
+        values = ((name, getattr(self, name)) for name in self.__struct_fields__ if not name.startswith("_"))
+        shown = ", ".join(f"{name}={_short.repr(value)}" for name, value in values if value is not None)
+        return f"{type(self).__name__}({shown})"
+
+
+class SessionEvent(Event, kw_only=True):
+    """What a new process says that it has loaded. It comes once for each process."""
+
+    session_id: str | None = None
+    model: str | None = None
+    mcp_servers: tuple[str, ...] = ()
+    credential: str | None = None
+    """Where the CLI's credential comes from, in the CLI's words; never the credential itself."""
+
+
+class TextDeltaEvent(Event, kw_only=True):
+    """A piece of a block of text."""
+
+    block_id: str
+    text: str
+
+
+class ThinkingDeltaEvent(Event, kw_only=True):
+    """A piece of a block of reasoning."""
+
+    block_id: str
+    text: str
+
+
+class TextEvent(Event, kw_only=True):
+    """A whole block of text: the sum of its deltas."""
+
+    block_id: str
+    text: str
+
+
+class ThinkingEvent(Event, kw_only=True):
+    """A whole block of reasoning: the sum of its deltas."""
+
+    block_id: str
+    text: str
+
+
+class BlockDiscardedEvent(Event, kw_only=True):
+    """The deltas of this block are void, as when the model's stream broke and was started again."""
+
+    block_id: str
+
+
+class ToolCallEvent(Event, kw_only=True):
+    """The agent wants to use a tool. It may yet be refused."""
+
+    id: str
+    name: str
+    kind: ToolKind = "other"
+    input: dict[str, Any] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    command: str | None = None
+    paths: tuple[str, ...] = ()
+
+
+class ToolResultEvent(Event, kw_only=True):
+    """How the tool call with this `id` ended."""
+
+    id: str
+    text: str = ""
+    is_error: bool = False
+
+
+class Question(msgspec.Struct, frozen=True, kw_only=True):
+    """One question from the agent. An answer need not be one of the options."""
+
+    text: str
+    header: str = ""
+    options: tuple[str, ...] = ()
+    multiple: bool = False
+
+
+class Answer(msgspec.Struct, frozen=True):
+    """How a request was settled, as an adapter is told it."""
+
+    outcome: Outcome
+    message: str = ""
+    updated_input: dict[str, Any] | None = None
+    remember: bool = False
+    answers: dict[str, list[str]] | None = None
+    """The chosen labels, by the text of the question."""
+    permissions: Permissions | None = None
+
+
+class RequestEvent(Event, kw_only=True):
+    """The base of the events that wait for an answer.
+
+    Answering never blocks and is safe from any thread. The first answer wins; a later one returns `False`.
+    """
+
+    request_id: str
+    _request: Any = None
+
+    def deny(self, message: str = "") -> bool:
+        """Refuse. Not every CLI passes the message on to the model."""
+        return self._settle(Answer("denied", _checks.instance("message", message, str)))
+
+    def defer(self) -> bool:
+        """Keep the request open after the handler returns or the iterator moves on, to answer it later."""
+        return self._request is not None and bool(self._request.defer())
+
+    def _settle(self, answer: Answer) -> bool:
+        return self._request is not None and bool(self._request.settle(answer))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled request can be read but not answered."""
+        return msgspec.Struct.__reduce__(msgspec.structs.replace(self, _request=None))  # type: ignore[return-value]
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+class PermissionRequestEvent(RequestEvent, kw_only=True):
+    """The agent asks whether it may use a tool."""
+
+    id: str
+    name: str
+    kind: ToolKind = "other"
+    input: dict[str, Any] = {}  # noqa: RUF012
+    command: str | None = None
+    paths: tuple[str, ...] = ()
+    can_edit: bool = False
+
+    def approve(self, updated_input: Mapping[str, Any] | None = None, *, remember: bool = False) -> bool:
+        """Let it run. With `remember`, the same tool with the same command or paths is not asked about again."""
+        if updated_input is None:
+            return self._settle(Answer("approved", remember=remember))
+        if not self.can_edit:
+            raise UnsupportedError("This CLI cannot run a tool with changed input. Approve it as it is, or deny it.")
+        if not isinstance(updated_input, Mapping):
+            raise _checks.wrong_type("updated_input", "a mapping", updated_input)
+        if remember:
+            raise ValueError("remember cannot go with updated_input: it would approve the unchanged input next time")
+        return self._settle(Answer("approved", updated_input=_wire.loads(_wire.dumps(updated_input))))
+
+
+class QuestionEvent(RequestEvent, kw_only=True):
+    """The agent asks the user something."""
+
+    questions: tuple[Question, ...]
+
+    def answer(self, answers: Mapping[str, str | Sequence[str]] | Sequence[str | Sequence[str]]) -> bool:
+        """Answer by the text of each question, or with one answer for each in order. An answer may list several."""
+        texts = [question.text for question in self.questions]
+        if not isinstance(answers, Mapping):
+            listed = [answers] if isinstance(answers, str) else list(answers)
+            if len(listed) != len(texts):
+                raise ValueError(f"got {len(listed)} answers to {len(texts)} questions")
+            answers = dict(zip(texts, listed, strict=True))
+        if unknown := [text for text in answers if text not in texts]:
+            raise ValueError(f"{unknown[0]!r} was not asked; the questions are {texts}")
+        chosen = {
+            text: [labels] if isinstance(labels, str) else list(_checks.arguments("an answer", labels))
+            for text, labels in answers.items()
+        }
+        return self._settle(Answer("answered", answers=chosen))
+
+
+class PlanEvent(RequestEvent, kw_only=True):
+    """The agent has a plan and asks to leave the plan mode."""
+
+    text: str
+
+    def approve(self, permissions: Permissions | str = "ask-before-edit") -> bool:
+        """Let it carry out the plan, and assign `command.permissions`."""
+        mode = _checked(Permissions(permissions))
+        if mode is Permissions.PLAN:
+            raise ValueError("approving a plan leaves the plan mode; to stay in it, call deny()")
+        return self._settle(Answer("approved", permissions=mode))
+
+
+class RequestResolvedEvent(Event, kw_only=True):
+    """A request was answered, or the CLI withdrew it."""
+
+    request_id: str
+    outcome: Outcome
+
+
+class RetryEvent(Event, kw_only=True):
+    """The CLI or the library will try again after `delay` seconds."""
+
+    attempt: int
+    reason: str
+    delay: float | None = None
+
+
+class ResultEvent(Event, kw_only=True):
+    """The last event of a turn that completed or was interrupted."""
+
+    result: Result[Any]
+
+
+class TurnFailedEvent(Event, kw_only=True):
+    """The last event of a turn that failed."""
+
+    error: BaseException
+
+
+class LaggedEvent(Event, kw_only=True):
+    """Stands for events that were dropped because they went unread for too long."""
+
+    missed: int
+
+
+class UnknownEvent(Event, kw_only=True):
+    """A line that the adapter does not recognise. `raw` is its JSON value, or its text if it has none."""

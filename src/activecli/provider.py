@@ -1,0 +1,176 @@
+"""A provider names a CLI and says how to launch it. It is a plain value, and runs nothing."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypedDict
+
+import msgspec
+
+from activecli import _checks
+from activecli.permissions import Permissions
+
+if TYPE_CHECKING:
+    from activecli.adapter import Adapter, Launch, Prompt, Setup
+
+Binary: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+
+class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
+    """What a provider can honour or report. Asking for anything else raises `UnsupportedError` before the turn."""
+
+    modes: frozenset[Permissions] = frozenset()
+    model: bool = False
+    instructions: bool = False
+    images: bool = False
+    pdfs: bool = False
+    mcp_servers: bool = False
+    trust_project: bool = False
+    background: bool = False
+    expand: bool = False
+    resume: bool = False
+    questions: bool = False
+    plans: bool = False
+    edit_input: bool = False
+    usage: bool = False
+    cost: bool = False
+
+
+class LaunchOptions(TypedDict, total=False):
+    """The keyword arguments that every provider takes."""
+
+    env: Mapping[str, str | os.PathLike[str] | None]
+    clear_env: bool
+    args: Sequence[str]
+    kill_grace: float
+    termination_signal: int
+    process_group: bool
+    startup_timeout: float
+    max_line_bytes: int
+    on_spawn: Callable[[int, int | None], object] | None
+
+
+_DEFAULTS: dict[str, Any] = {
+    "env": {},
+    "clear_env": False,
+    "args": (),
+    "kill_grace": 3.0,
+    "termination_signal": signal.SIGTERM,
+    "process_group": True,
+    "startup_timeout": 60.0,
+    "max_line_bytes": 256 << 20,
+    "on_spawn": None,
+}
+_CHECKS: dict[str, Callable[[str, Any], object]] = {
+    "env": _checks.environment,
+    "clear_env": lambda name, value: _checks.instance(name, value, bool),
+    "args": _checks.arguments,
+    "kill_grace": lambda name, value: _checks.number(name, value, zero=True),
+    "termination_signal": lambda name, value: signal.Signals(_checks.instance(name, value, int)),
+    "process_group": lambda name, value: _checks.instance(name, value, bool),
+    "startup_timeout": _checks.number,
+    "max_line_bytes": _checks.count,
+    "on_spawn": _checks.callback,
+}
+
+
+class Provider:
+    """A CLI and its launch settings: frozen, hashable and picklable.
+
+    To add a CLI, subclass this and `activecli.adapter.Adapter`.
+    """
+
+    name: str
+    """Keys this provider's session and model in a conversation."""
+    executable: ClassVar[str]
+    """The program to look for when no `binary` is given."""
+    install_hint: ClassVar[str] = ""
+    """The command that installs it."""
+    capabilities: ClassVar[Capabilities] = Capabilities()
+
+    binary: str | tuple[str, ...] | None
+    """The program, or a launcher with its arguments. `None` searches `PATH`."""
+    env: Mapping[str, str | None]
+    """Added to the inherited environment. `None` removes a variable."""
+    clear_env: bool
+    """Inherit nothing."""
+    args: tuple[str, ...]
+    """Passed last, and not checked."""
+    kill_grace: float
+    """Seconds from `termination_signal` to SIGKILL."""
+    termination_signal: signal.Signals
+    process_group: bool
+    """Give the CLI a session of its own, and end its whole tree. If false, only the CLI itself is ended."""
+    startup_timeout: float
+    """Seconds that the CLI has to get ready, and to answer a change of settings."""
+    max_line_bytes: int
+    on_spawn: Callable[[int, int | None], object] | None
+    """Called with the pid and the process group of each new process. It must not block."""
+    options: Mapping[str, Any]
+    """The options that belong to this CLI alone."""
+
+    def __init__(self, binary: Binary | None = None, **options: Any) -> None:
+        fields = vars(self)
+        if binary is None or isinstance(binary, str | os.PathLike):
+            fields["binary"] = None if binary is None else _checks.argument("binary", binary)
+        else:
+            fields["binary"] = _checks.arguments("binary", binary)
+        if binary is not None and not fields["binary"]:
+            raise ValueError("binary must not be empty")
+        for name, check in _CHECKS.items():
+            value = options.pop(name, None)
+            fields[name] = check(name, _DEFAULTS[name] if value is None else value)
+        own = {name: self.check_option(name, value) for name, value in options.items()}
+        fields["options"] = _checks.freeze({name: value for name, value in own.items() if value is not None})
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some settings changed."""
+        fields = {name: getattr(self, name) for name in ("binary", *_DEFAULTS)}
+        return type(self)(**{**fields, **self.options, **changes})
+
+    # What a subclass defines. None of it may start a process.
+
+    def check_option(self, name: str, value: Any) -> Any:
+        """Check one of the CLI's own options, and return what `options` should hold."""
+        raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument {name!r}")
+
+    def check_setup(self, setup: Setup) -> None:
+        """Raise `UnsupportedError` for what cannot be honoured and `capabilities` cannot express."""
+
+    def new_session_id(self) -> str | None:
+        """The id for a new session, if the host and not the CLI chooses it."""
+        return None
+
+    def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
+        """The arguments and further variables for a process, given the environment that it would otherwise get."""
+        raise NotImplementedError
+
+    def payload(self, setup: Setup, prompt: Prompt) -> dict[str, Any]:
+        """The frame that carries a prompt, less its ids."""
+        raise NotImplementedError
+
+    def adapter(self, setup: Setup, environ: Mapping[str, str]) -> Adapter:
+        """A new adapter, for one process with this environment."""
+        raise NotImplementedError
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} is frozen: use replace({name}=...)")
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError(f"{type(self).__name__} is frozen")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash((type(self), frozenset(vars(self).items())))
+
+    def __repr__(self) -> str:
+        fields = {name: getattr(self, name) for name in ("binary", *_DEFAULTS)}
+        shown = {name: value for name, value in fields.items() if value != _DEFAULTS.get(name)} | dict(self.options)
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
+
+
+ProviderLike: TypeAlias = Provider | type[Provider] | str

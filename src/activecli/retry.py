@@ -1,0 +1,39 @@
+"""When to try again, and after how long."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Literal
+
+import msgspec
+
+from activecli import _checks
+
+
+class RetryPolicy(msgspec.Struct, frozen=True):
+    """How often to try. The first try counts as an attempt, and waits are in seconds, with no jitter.
+
+    `retry_on_timeout` and `retry_exit_codes` concern one-shot subcommands. A turn is repeated after a rate limit, a
+    server error or a crash, and only if the agent has not yet used a tool or asked anything.
+    """
+
+    max_attempts: int = 3
+    initial_backoff: float = 1.0
+    max_backoff: float = 30.0
+    strategy: Literal["fixed", "exponential"] = "fixed"
+    retry_on_timeout: bool = True
+    retry_exit_codes: Collection[int] = ()
+
+    def __post_init__(self) -> None:
+        _checks.count("max_attempts", self.max_attempts)
+        _checks.number("initial_backoff", self.initial_backoff, zero=True)
+        _checks.number("max_backoff", self.max_backoff, zero=True)
+        if self.strategy not in ("fixed", "exponential"):
+            raise ValueError(f"strategy must be 'fixed' or 'exponential', not {self.strategy!r}")
+        codes = tuple(_checks.instance("each of retry_exit_codes", code, int) for code in self.retry_exit_codes)
+        msgspec.structs.force_setattr(self, "retry_exit_codes", codes)
+
+    def delay(self, attempt: int) -> float:
+        """The wait after attempt number `attempt` has failed, counting from 1."""
+        factor = 2.0 ** min(attempt - 1, 1000) if self.strategy == "exponential" else 1.0
+        return min(self.initial_backoff * factor, self.max_backoff)
