@@ -1,0 +1,90 @@
+"""The project's checks. `nox` runs the linters and the tests; `nox -s bench` runs the benchmarks."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.default_venv_backend = "uv|virtualenv"
+
+ROOT = Path(__file__).resolve().parent
+PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+
+# The real CLIs that the tests drive: the folder under .clis, the npm package and its version.
+CLIS = {
+    "claude": ("@anthropic-ai/claude-code", "2.1.358"),
+}
+
+
+def pythons():
+    """The oldest supported Python and the newest one, of those on PATH or installed by pyenv."""
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    found = {}
+    for folder in [*map(Path, os.get_exec_path()), *sorted(pyenv.glob("versions/3.*/bin"), reverse=True)]:
+        for path in folder.glob("python3.*"):
+            name = re.fullmatch(r"python3\.(\d+)(\.exe)?", path.name)
+            minor = int(name[1]) if name else 0
+            # A pyenv shim exists for every installed version, but runs only for the selected ones.
+            if minor >= 11 and minor not in found and subprocess.run([path, "-V"], capture_output=True).returncode == 0:
+                found[minor] = str(path)
+    found.setdefault(sys.version_info.minor, sys.executable)
+    return {f"3.{minor}": found[minor] for minor in (min(found), max(found))}
+
+
+PYTHONS = pythons()
+FIRST_PYTHON = next(iter(PYTHONS.values()))
+
+
+def install(session, group):
+    session.install("-e", ".", *nox.project.dependency_groups(PROJECT, group))
+
+
+def install_clis(session):
+    for name, (package, version) in CLIS.items():
+        folder = ROOT / ".clis" / name
+        manifest = folder / "node_modules" / package / "package.json"
+        if manifest.exists() and json.loads(manifest.read_bytes())["version"] == version:
+            continue
+        if not shutil.which("npm"):
+            session.warn(f"npm was not found, so the tests on the real {name} will be skipped. Install Node.js.")
+            continue
+        folder.mkdir(parents=True, exist_ok=True)
+        options = ["--prefix", str(folder), "--save-exact", "--no-audit", "--no-fund"]
+        session.run_install("npm", "install", *options, f"{package}@{version}", external=True)
+
+
+@nox.session(python=FIRST_PYTHON)
+def lint(session):
+    """Check style and types, and that the blocking twin matches its source."""
+    install(session, "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy", "--strict", "src")
+    session.run("python", "build_sync.py", "--check")
+
+
+@nox.session
+@nox.parametrize("python", list(PYTHONS.values()), ids=list(PYTHONS))
+def tests(session):
+    """Run the tests; those on real CLIs, on the oldest Python only. Arguments after `--` go to pytest."""
+    install(session, "test")
+    if session.python == FIRST_PYTHON:
+        install_clis(session)
+        selection = []
+    else:
+        selection = ["-m", "not real"]
+    # Under root, the suite moves itself into a network namespace that has only loopback.
+    session.run("pytest", "-n", "auto", *selection, *session.posargs)
+
+
+@nox.session(python=FIRST_PYTHON, default=False)
+def bench(session):
+    """Run the benchmarks. Arguments after `--` go to `python -m benchmarks`."""
+    install(session, "bench")
+    session.run("python", "-m", "benchmarks", *session.posargs)

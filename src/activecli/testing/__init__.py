@@ -1,0 +1,18 @@
+"""Test code that drives an agent CLI, with no account and no network: a `Script` plays the model on loopback."""
+
+from typing import TYPE_CHECKING
+
+from ._steps import Request, Step, call, fail, hang, run, say, think, write
+
+__all__ = ["Request", "Script", "Step", "call", "fail", "hang", "run", "say", "think", "write"]
+
+if TYPE_CHECKING:
+    from ._script import Script
+else:
+    # pytest imports this package in every run, for the plugin. Only a run that uses a script pays for the server.
+    def __getattr__(name):
+        if name != "Script":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ._script import Script
+
+        return Script

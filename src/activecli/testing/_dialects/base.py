@@ -1,0 +1,62 @@
+"""What a dialect must provide, and the pieces that dialects share. A dialect keeps no state."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from .._server import HttpRequest, Pause, Response
+from .._steps import Call, Fail, Request, Run, Say, Think, Write
+
+DUMMY_KEY = "dummy-key"
+INPUT_TOKENS = 100
+OUTPUT_TOKENS = 10
+
+Block = Say | Think | Call
+
+
+class Dialect(Protocol):
+    def configure(self, url: str, home: Path) -> dict[str, str]:
+        """Write the CLI's settings under `home`, and return the variables that point it at `url`.
+
+        Called once for each script. `url` is this dialect's alone. Telemetry, updates and retries go off here; the
+        script itself sets the home, temporary folder and proxy variables.
+        """
+
+    def read(self, http: HttpRequest) -> Request | Response:
+        """A request of the main loop, or else the answer to a side request, which uses up no step."""
+
+    def tool_call(self, step: Run | Write, request: Request) -> Call:
+        """The call of this CLI's own tool that does `step`."""
+
+    def reply(self, blocks: Sequence[Block], request: Request) -> Response:
+        """`blocks` as one answer of the model."""
+
+    def error(self, failure: Fail) -> Response:
+        """`failure` as the API would report it."""
+
+    def repeat_key(self, request: Request) -> Hashable:
+        """A value that is equal for a request and for the CLI's own repeats of it."""
+
+    def repeats(self, failure: Fail) -> bool:
+        """Whether the CLI asks again after `failure` even with retries off. Such repeats get the same failure."""
+
+
+def chunks(block: Say | Think) -> Iterator[str | Pause]:
+    """The words of `block`, with its silences in their places."""
+    timing = block if isinstance(block, Say) else Say("")
+    if timing.delay:
+        yield Pause(timing.delay)
+    for word in re.finditer(r"\s*\S+|\s+", block.text):
+        if timing.gap and word.start():
+            yield Pause(timing.gap)
+        yield word[0]
+    if timing.hangs:
+        yield Pause(None)
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(12)}"

@@ -1,0 +1,152 @@
+"""Claude Code, and the stand-in for it: Anthropic's Messages API."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from .._server import EventStream, HttpRequest, JsonResponse, Pause, Response
+from .._steps import Call, Fail, Request, Run, Say, Think, Write
+from .base import DUMMY_KEY, INPUT_TOKENS, OUTPUT_TOKENS, Block, chunks, new_id
+
+Json = dict[str, Any]
+
+_SIGNATURE = "c2NyaXB0ZWQ="
+_ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+
+
+def configure(url: str, home: Path) -> dict[str, str]:
+    return {
+        "ANTHROPIC_API_KEY": DUMMY_KEY,
+        "ANTHROPIC_BASE_URL": url,
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_MAX_RETRIES": "0",
+        "CLAUDE_CONFIG_DIR": str(home / ".claude"),
+        "DISABLE_AUTOUPDATER": "1",
+        "DISABLE_ERROR_REPORTING": "1",
+        "DISABLE_TELEMETRY": "1",
+    }
+
+
+def read(http: HttpRequest) -> Request | Response:
+    body = http.body
+    if http.path == "/v1/messages/count_tokens":
+        return JsonResponse(200, {"input_tokens": INPUT_TOKENS})
+    if http.path != "/v1/messages" or not isinstance(body, dict):
+        return error(Fail(404, f"{http.path} is not part of the scripted API"))
+    # Checks of a model's name ask for one token; titles and summaries offer no tools.
+    if "tools" not in body or body.get("max_tokens") == 1:
+        return _answer([Say("ok")], body)
+    seen: list[Json] = []
+    replied = 0
+    for message in body["messages"]:
+        seen += _blocks(message["content"])
+        if message["role"] == "assistant":
+            replied = len(seen)
+    new = seen[replied:]
+    return Request(
+        model=body["model"],
+        text=_text([block for block in new if block["type"] == "text"]),
+        tool_results=[_text([block]) for block in new if block["type"] == "tool_result"],
+        transcript=_text(seen),
+        system=_text(body.get("system", [])),
+        tool_names=[tool["name"] for tool in body["tools"]],
+        body=body,
+    )
+
+
+def tool_call(step: Run | Write, request: Request) -> Call:
+    if isinstance(step, Run):
+        return Call("Bash", {"command": step.command})
+    return Call("Write", {"file_path": step.path, "content": step.content})
+
+
+def reply(blocks: Sequence[Block], request: Request) -> Response:
+    return _answer(blocks, request.body)
+
+
+def error(failure: Fail) -> Response:
+    detail = {"type": _ERROR_TYPES.get(failure.status, "api_error"), "message": failure.message}
+    return JsonResponse(failure.status, {"type": "error", "error": detail})
+
+
+def repeats(failure: Fail) -> bool:
+    # After a 400 it tries again with fewer features, and after a 404 without streaming.
+    return failure.status in (400, 404)
+
+
+def repeat_key(request: Request) -> Hashable:
+    # The metadata holds the session's id.
+    return json.dumps(request.body.get("metadata")), request.model, request.transcript
+
+
+def _blocks(content: str | list[Json]) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _text(content: str | list[Json]) -> str:
+    return "\n".join(
+        block["text"] if block["type"] == "text" else _text(block.get("content", ""))
+        for block in _blocks(content)
+        if block["type"] in ("text", "tool_result")
+    )
+
+
+def _answer(blocks: Sequence[Block], body: Json) -> Response:
+    message = {
+        "id": new_id("msg"),
+        "type": "message",
+        "role": "assistant",
+        "model": body.get("model"),
+        "content": [_content(block) for block in blocks],
+        "stop_reason": "tool_use" if any(isinstance(block, Call) for block in blocks) else "end_turn",
+        "stop_sequence": None,
+        "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS},
+    }
+    return EventStream(_events(blocks, message)) if body.get("stream") else JsonResponse(200, message)
+
+
+def _content(block: Block) -> Json:
+    if isinstance(block, Call):
+        return {"type": "tool_use", "id": new_id("toolu"), "name": block.name, "input": block.arguments}
+    if isinstance(block, Think):
+        return {"type": "thinking", "thinking": block.text, "signature": _SIGNATURE}
+    return {"type": "text", "text": block.text}
+
+
+def _events(blocks: Sequence[Block], message: Json) -> Iterator[Json | Pause]:
+    usage = {"input_tokens": INPUT_TOKENS, "output_tokens": 1}
+    yield {"type": "message_start", "message": {**message, "content": [], "stop_reason": None, "usage": usage}}
+    for index, (block, content) in enumerate(zip(blocks, message["content"], strict=True)):
+        kind = content["type"]
+        opening = {**content, "input": {}} if isinstance(block, Call) else {"type": kind, kind: ""}
+        yield {"type": "content_block_start", "index": index, "content_block": opening}
+        for delta in _deltas(block, kind):
+            yield delta if isinstance(delta, Pause) else {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    yield {
+        "type": "message_delta",
+        "delta": {"stop_reason": message["stop_reason"], "stop_sequence": None},
+        "usage": {"output_tokens": OUTPUT_TOKENS},
+    }
+    yield {"type": "message_stop"}
+
+
+def _deltas(block: Block, kind: str) -> Iterator[Json | Pause]:
+    if isinstance(block, Call):
+        yield {"type": "input_json_delta", "partial_json": json.dumps(block.arguments)}
+        return
+    for chunk in chunks(block):
+        yield chunk if isinstance(chunk, Pause) else {"type": f"{kind}_delta", kind: chunk}
+    if isinstance(block, Think):
+        yield {"type": "signature_delta", "signature": _SIGNATURE}

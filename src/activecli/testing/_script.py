@@ -1,0 +1,180 @@
+"""`Script`: which step answers which request, and the scratch surroundings that a CLI is given."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Hashable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from .._providers import resolve
+from ._dialects import DIALECTS
+from ._dialects.base import Dialect
+from ._server import HttpRequest, JsonResponse, Response, Server
+from ._steps import Fail, Request, Run, Say, Step, Think, Write, check, expand
+
+if TYPE_CHECKING:
+    from .. import Provider
+
+_STAND_IN = (sys.executable, "-I", "-S", "-X", "utf8", str(Path(__file__).with_name("_standin")))
+_OK = Say("ok")
+
+# All that a CLI inherits: what it takes to find and start programs.
+_INHERITED = ("PATH", "LANG", "LD_LIBRARY_PATH", "COMSPEC", "PATHEXT", "SYSTEMDRIVE", "SYSTEMROOT", "WINDIR")
+
+
+class Script:
+    """A model that answers from a list of steps, served on loopback until `close()`.
+
+    Each request takes the next step; when none is left it takes `default`.
+    """
+
+    def __init__(self, *steps: Step, default: Step = _OK) -> None:
+        self._lock = threading.Lock()
+        self._steps: deque[Step] = deque()
+        self._routes: dict[str, deque[Step]] = {}
+        self._requests: list[Request] = []
+        self._repeated: dict[Hashable, Fail] = {}
+        self._environments: dict[str, dict[str, str]] = {}
+        self._errors: list[BaseException] = []
+        self._closed = False
+        self.default = default
+        self.add(*steps)
+        self._scratch = tempfile.TemporaryDirectory(prefix="activecli-", ignore_cleanup_errors=True)
+        self._home = Path(self._scratch.name).resolve()
+        (self._home / "tmp").mkdir()
+        self._server = Server(self._respond, self._errors.append)
+
+    @property
+    def default(self) -> Step:
+        """The step that answers when no other is left. As a function, it can answer any number of conversations."""
+        return self._default
+
+    @default.setter
+    def default(self, step: Step) -> None:
+        check(step)
+        self._default = step
+
+    @property
+    def home(self) -> Path:
+        """The CLIs' home folder, which `close()` removes."""
+        return self._home
+
+    @property
+    def requests(self) -> list[Request]:
+        """What the model has been sent so far, in order."""
+        return list(self._requests)
+
+    @property
+    def refused(self) -> list[str]:
+        """The other hosts and URLs that a CLI, or a command that it ran, tried to reach through the proxy."""
+        return list(self._server.refused)
+
+    def add(self, *steps: Step) -> Self:
+        """Append steps."""
+        return self._append(None, steps)
+
+    def route(self, marker: str, *steps: Step) -> Self:
+        """Keep steps for the conversation whose transcript contains `marker`. They go ahead of the script's own."""
+        if not isinstance(marker, str):
+            raise TypeError(f"route() takes the text that marks a conversation, then steps; it was given {marker!r}")
+        return self._append(marker, steps)
+
+    def provider(self, provider: Provider | type[Provider] | str | None = None) -> Provider:
+        """A copy of `provider` that talks to this script, from a scratch home and a cleared environment.
+
+        Its own options stay, and its own `env` wins. With no argument, the CLI is the bundled stand-in.
+        """
+        base = resolve("claude").replace(binary=_STAND_IN) if provider is None else resolve(provider)
+        if base.name not in DIALECTS:
+            raise ValueError(f"a script cannot play the model of {base.name!r}; it knows {', '.join(DIALECTS)}")
+        with self._lock:
+            self._require_open()
+            if base.name not in self._environments:
+                own = DIALECTS[base.name].configure(f"{self._server.url}/{base.name}", self._home)
+                self._environments[base.name] = {**_surroundings(self._server.url, self._home), **own}
+        return base.replace(clear_env=True, env={**self._environments[base.name], **base.env})
+
+    def close(self) -> None:
+        """Stop serving and remove the home. If a function step raised, raise its error."""
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+        with self._scratch:
+            self._server.close()
+        if self._errors:
+            raise self._errors[0]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        left = len(self._steps) + sum(map(len, self._routes.values()))
+        return f"<Script {'closed' if self._closed else 'open'}, requests: {len(self._requests)}, steps left: {left}>"
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise RuntimeError("this script is closed; make a new Script")
+
+    def _append(self, marker: str | None, steps: tuple[Step, ...]) -> Self:
+        for step in steps:
+            check(step)
+        with self._lock:
+            self._require_open()
+            (self._steps if marker is None else self._routes.setdefault(marker, deque())).extend(steps)
+        return self
+
+    def _respond(self, http: HttpRequest) -> Response:
+        name, _, path = http.path[1:].partition("/")
+        if name not in DIALECTS:
+            return JsonResponse(404, {"error": f"{http.path} is not part of a scripted API"})
+        dialect = DIALECTS[name]
+        request = dialect.read(replace(http, path=f"/{path}"))
+        return self._answer(dialect, request) if isinstance(request, Request) else request
+
+    def _answer(self, dialect: Dialect, request: Request) -> Response:
+        if self._repeated and (failure := self._repeated.get(dialect.repeat_key(request))):
+            return dialect.error(failure)
+        try:
+            reply = expand(self._take(request), request)
+        except BaseException as error:  # pytest.fail() does not raise an Exception.
+            self._errors.append(error)
+            reply = Fail(400, f"a step of the script raised {error!r}")
+        if isinstance(reply, Fail):
+            if dialect.repeats(reply):
+                self._repeated[dialect.repeat_key(request)] = reply
+            return dialect.error(reply)
+        blocks = [dialect.tool_call(part, request) if isinstance(part, Run | Write) else part for part in reply]
+        return dialect.reply(blocks, request)
+
+    def _take(self, request: Request) -> list[Step]:
+        with self._lock:
+            self._requests.append(request)
+            routed = (steps for marker, steps in self._routes.items() if steps and marker in request.transcript)
+            queue = next(routed, self._steps)
+            taken: list[Step] = []
+            while queue and isinstance(queue[0], Think):
+                taken.append(queue.popleft())
+            return [*taken, queue.popleft() if queue else self._default]
+
+
+def _surroundings(url: str, home: Path) -> dict[str, str]:
+    """The variables that every CLI gets. The proxy is the script's own server, which forwards nothing."""
+    proxy = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "ALL_PROXY": url, "NO_PROXY": "127.0.0.1,localhost"}
+    env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    env |= {"HOME": str(home), "TMPDIR": str(home / "tmp"), **proxy}
+    if sys.platform == "win32":
+        env |= dict.fromkeys(("USERPROFILE", "APPDATA", "LOCALAPPDATA"), env["HOME"])
+        env |= dict.fromkeys(("TEMP", "TMP"), env["TMPDIR"])
+    else:
+        env |= {name.lower(): value for name, value in proxy.items()}  # curl reads only `http_proxy`.
+    return env

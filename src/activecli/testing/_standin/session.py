@@ -1,0 +1,49 @@
+"""A conversation, and the settings that it runs under. It is saved in the scratch home, for `--resume`."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from .host import Json
+
+VERSION = "2.1.358"
+DEFAULT_MODEL = "stand-in"
+MODES = ("default", "acceptEdits", "plan", "dontAsk", "auto", "bypassPermissions")
+
+
+class Session:
+    def __init__(self, session_id: str, flags: dict[str, list[str]]) -> None:
+        self.id = session_id
+        self.flags = flags
+        self.config_dir = os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
+        self.plan_path = os.path.join(self.config_dir, "plans", f"{session_id}.md")
+        self.mode = self.flag("--permission-mode", "default").replace("manual", "default")
+        self.system = ["You are a scripted agent.", ""]  # the prompt, and what is appended to it
+        self.hooks: list[Json] = []  # for PreToolUse
+        self.model = DEFAULT_MODEL
+        self.messages: list[Json] = []
+        self.spent: dict[str, Json] = {}  # by model, over the whole conversation
+
+    def flag(self, name: str, default: str = "") -> str:
+        return (self.flags.get(name) or [default])[-1]
+
+    def path(self, session_id: str) -> str:
+        return os.path.join(self.config_dir, "stand-in", f"{session_id}.json")
+
+    def load(self, session_id: str) -> None:
+        with open(self.path(session_id), encoding="utf-8") as file:
+            self.model, self.messages, self.spent = json.load(file)
+
+    def add(self, role: str, content: list[Json]) -> None:
+        self.messages.append({"role": role, "content": content})
+        self.save()
+
+    def save(self) -> None:
+        path = self.path(self.id)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        # Replaced whole, so that a kill at any moment leaves a file that loads.
+        draft = f"{path}.{os.getpid()}"
+        with open(draft, "w", encoding="utf-8") as file:
+            file.write(json.dumps([self.model, self.messages, self.spent]))
+        os.replace(draft, path)
