@@ -2,17 +2,17 @@
 
 from typing import TYPE_CHECKING
 
-from ._steps import Request, Step, call, fail, hang, run, say, think, write
+from activecli.testing._steps import Request, Step, call, fail, hang, run, say, think, write
 
 __all__ = ["Request", "Script", "Step", "call", "fail", "hang", "run", "say", "think", "write"]
 
 if TYPE_CHECKING:
-    from ._script import Script
+    from activecli.testing._script import Script
 else:
     # pytest imports this package in every run, for the plugin. Only a run that uses a script pays for the server.
     def __getattr__(name):
         if name != "Script":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from ._script import Script
+        from activecli.testing._script import Script
 
         return Script

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from .. import testing
+from activecli import testing
 
 
 @pytest.fixture

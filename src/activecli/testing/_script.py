@@ -12,14 +12,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from .._providers import resolve
-from ._dialects import DIALECTS
-from ._dialects.base import Dialect
-from ._server import HttpRequest, JsonResponse, Response, Server
-from ._steps import Fail, Request, Run, Say, Step, Think, Write, check, expand
+from activecli._providers import resolve
+from activecli.testing._dialects import DIALECTS
+from activecli.testing._dialects.base import Dialect
+from activecli.testing._server import HttpRequest, JsonResponse, Response, Server
+from activecli.testing._steps import Fail, Request, Run, Say, Step, Think, Write, check, expand
 
 if TYPE_CHECKING:
-    from .. import Provider
+    from activecli.provider import Provider, ProviderLike
 
 _STAND_IN = (sys.executable, "-I", "-S", "-X", "utf8", str(Path(__file__).with_name("_standin")))
 _OK = Say("ok")
@@ -85,7 +85,7 @@ class Script:
             raise TypeError(f"route() takes the text that marks a conversation, then steps; it was given {marker!r}")
         return self._append(marker, steps)
 
-    def provider(self, provider: Provider | type[Provider] | str | None = None) -> Provider:
+    def provider(self, provider: ProviderLike | None = None) -> Provider:
         """A copy of `provider` that talks to this script, from a scratch home and a cleared environment.
 
         Its own options stay, and its own `env` wins. With no argument, the CLI is the bundled stand-in.

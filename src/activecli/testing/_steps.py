@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -96,7 +97,8 @@ def write(path: str | os.PathLike[str], content: str) -> Step:
 
 def call(name: str, arguments: Mapping[str, Any] | None = None, /, **kwargs: Any) -> Step:
     """Call a tool by the name that the CLI gives it."""
-    return Call(_text("name", name), {**(arguments or {}), **kwargs})
+    # The round trip makes a copy, and refuses here what could not be sent later.
+    return Call(_text("name", name), json.loads(json.dumps({**(arguments or {}), **kwargs})))
 
 
 def fail(status: int, message: str = "scripted failure") -> Step:

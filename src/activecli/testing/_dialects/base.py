@@ -8,8 +8,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from .._server import HttpRequest, Pause, Response
-from .._steps import Call, Fail, Request, Run, Say, Think, Write
+from activecli.testing._server import HttpRequest, Pause, Response
+from activecli.testing._steps import Call, Fail, Request, Run, Say, Think, Write
 
 DUMMY_KEY = "dummy-key"
 INPUT_TOKENS = 100

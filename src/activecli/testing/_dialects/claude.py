@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._server import EventStream, HttpRequest, JsonResponse, Pause, Response
-from .._steps import Call, Fail, Request, Run, Say, Think, Write
-from .base import DUMMY_KEY, INPUT_TOKENS, OUTPUT_TOKENS, Block, chunks, new_id
+from activecli.testing._dialects.base import DUMMY_KEY, INPUT_TOKENS, OUTPUT_TOKENS, Block, chunks, new_id
+from activecli.testing._server import EventStream, HttpRequest, JsonResponse, Pause, Response
+from activecli.testing._steps import Call, Fail, Request, Run, Say, Think, Write
 
 Json = dict[str, Any]
 
@@ -81,13 +81,16 @@ def error(failure: Fail) -> Response:
 
 
 def repeats(failure: Fail) -> bool:
-    # After a 400 it tries again with fewer features, and after a 404 without streaming.
+    # It tries again with fewer features (400) or without streaming (404), and then with older models.
     return failure.status in (400, 404)
 
 
 def repeat_key(request: Request) -> Hashable:
-    # The metadata holds the session's id.
-    return json.dumps(request.body.get("metadata")), request.model, request.transcript
+    # A repeat may move the CLI's own notes between system messages and reminders, and join blocks differently.
+    messages = (message for message in request.body["messages"] if message["role"] != "system")
+    marks = (block.get("text", block["type"]).strip() for message in messages for block in _blocks(message["content"]))
+    session = json.dumps(request.body.get("metadata"))
+    return session, *(mark for mark in marks if not mark.startswith("<system-reminder>"))
 
 
 def _blocks(content: str | list[Json]) -> list[Json]:
