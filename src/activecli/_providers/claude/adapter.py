@@ -1,0 +1,243 @@
+"""The top layer of the adapter: where turns begin and end, whose they are, and what goes on between them.
+
+A turn runs from `system/init` to `result`. The CLI also starts turns by itself, when background work ends, and one of
+those can cross a prompt on the wire. So each prompt has a uuid, which `command_lifecycle` and `result` frames repeat.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Literal
+
+from activecli._providers.claude import frames
+from activecli._providers.claude.control import ControlLayer
+from activecli._providers.claude.provider import new_uuid, user_frame
+from activecli.adapter import (
+    Abort,
+    AgentTurnStarted,
+    Alarm,
+    Json,
+    Line,
+    Prompt,
+    SessionTaken,
+    Setup,
+    TurnEnded,
+    as_float,
+    as_int,
+    as_object,
+    as_objects,
+    as_text,
+)
+from activecli.errors import ActiveCliError
+
+_FOLLOW_UP_WAIT = 1.0  # Seconds from the end of a background command in which its follow-up turn may still begin.
+_SILENT_FRAMES = {"keep_alive", "tool_progress"}
+_SILENT_SYSTEM_FRAMES = {
+    *("thinking_tokens", "permission_denied", "session_title_changed"),
+    *("task_started", "task_progress", "task_updated", "task_notification"),
+}
+
+
+class ClaudeAdapter(ControlLayer):
+    counts_turns = True
+
+    def __init__(self, setup: Setup, environ: Mapping[str, str]) -> None:
+        super().__init__(setup, environ)
+        self._introduced = False
+        self._resuming = setup.resume  # Until the CLI has shown that it opened the session that was asked for.
+        self._total = None if setup.resume else 0.0  # The session's cost at the last result, if that is known.
+        self._running: Literal["user", "agent"] | None = None
+        self._prompt: str | None = None  # The uuid of the prompt that has had no end yet.
+        self._prompt_state = ""  # Its last lifecycle state.
+        self._has_lifecycle = False
+        self._interrupt_wanted = False  # Holds until the prompt has had its end.
+        self._interrupt_sent = False  # To the turn that is running.
+        self._tasks: list[str] = []
+        self._working = False  # Whether the CLI's last word on its state was other than idle.
+        self._follow_up: object = None  # Set while a turn may yet follow tasks that ended. An alarm knows its own.
+
+    def prompt(self, prompt: Prompt) -> None:
+        # The CLI drops a message whose uuid it has seen, without a word, so a retry too needs a new one.
+        self._prompt, self._prompt_state, self._interrupt_wanted = new_uuid(), "", False
+        literal = {} if prompt.expand else {"client_composed": True}
+        self.send({**user_frame(prompt), "uuid": self._prompt, **literal})
+
+    def interrupt(self) -> None:
+        self._interrupt_wanted = self._prompt is not None
+        if self._running:
+            self._interrupt_turn()
+        elif self._prompt is None:
+            # An interrupt stops background subagents, and leaves background commands running.
+            self.request("interrupt")
+            for task in self._tasks:
+                self.request("stop_task", task_id=task)
+        # Otherwise it is held: Claude acknowledges an interrupt sent before `init`, and then ignores it.
+
+    def explain_exit(self, exit_code: int, stderr: str) -> ActiveCliError | None:
+        if self._introduced:
+            return None
+        if not self._resuming:
+            taken = "Session ID" in stderr and "is already in use" in stderr
+            return SessionTaken(f"Claude Code already has a session {self.session_id}.") if taken else None
+        if "No conversation found" in stderr or "--resume requires a valid session" in stderr:
+            return frames.resume_error(self.session_id, "it has no such session")
+        return None
+
+    def handle(self, frame: Json, line: Line) -> bool:
+        if self.broken:
+            return True
+        kind = as_text(frame.get("type"))
+        handler = _HANDLERS.get(kind)
+        return handler(self, frame, line) if handler else kind in _SILENT_FRAMES
+
+    def on_system(self, frame: Json, line: Line) -> bool:
+        match subtype := as_text(frame.get("subtype")):
+            case "init":
+                self._on_init(frame, line)
+            case "status":
+                self.note_mode(frame)
+            case "api_retry" if frame.get("error") == "authentication_failed":
+                # Left alone, the CLI would try the same credentials for three minutes.
+                status = as_int(frame.get("error_status"))
+                self.output.append(Abort(frames.auth_error("the API refused its credentials.", status)))
+            case "api_retry":
+                self.output.append(frames.retry_event(frame, line))
+            case "background_tasks_changed":
+                self._on_tasks([as_text(task.get("task_id")) for task in as_objects(frame.get("tasks"))])
+            case "session_state_changed":
+                self._working = frame.get("state") != "idle"
+                if not self._working:
+                    self._expect_follow_up(False)
+            case _:
+                return subtype in _SILENT_SYSTEM_FRAMES
+        return True
+
+    def on_command_lifecycle(self, frame: Json, line: Line) -> bool:
+        self._has_lifecycle = True
+        if self._prompt is None or frame.get("command_uuid") != self._prompt or self._prompt_state == "started":
+            return True
+        self._prompt_state = as_text(frame.get("state"))
+        if self._prompt_state == "started" and self._running == "agent":
+            self._fold_into_prompt()
+        self._end_if_cancelled()
+        return True
+
+    def on_conversation_reset(self, frame: Json, line: Line) -> bool:
+        self._total, self._resuming = 0.0, False  # `/clear` starts a session with a new id.
+        return True
+
+    def on_result(self, frame: Json, line: Line) -> bool:
+        if not self._introduced and (frame.get("startup_failure_reason") or not self.ready):
+            self.give_up(frames.startup_failure(frame, self.session_id))
+            return True
+        mine = self._answers_prompt(frame)
+        if mine and self._running == "agent":
+            self._fold_into_prompt()
+        elif not mine and self._running != "agent":
+            self.output.append(AgentTurnStarted())
+        self.session_id = as_text(frame.get("session_id")) or self.session_id
+        self.output.append(self._ending(frame, line, "user" if mine else "agent"))
+        self._running, self._interrupt_sent = None, False
+        if mine:
+            self._prompt = None
+        self._end_if_cancelled()
+        if not self._working:
+            self._expect_follow_up(False)
+        return True
+
+    def _on_init(self, frame: Json, line: Line) -> None:
+        session = as_text(frame.get("session_id")) or self.session_id
+        changed = (session or "").lower() != (self.session_id or "").lower()
+        if changed and self._resuming:
+            self.give_up(frames.resume_error(self.session_id, f"it opened {session} instead"))
+            return
+        self.session_id, self._resuming = session, False
+        self.model = as_text(frame.get("model")) or self.model
+        self.note_mode(frame)
+        if self._running is None:
+            prompted = self._prompt is not None and (self._prompt_state == "started" or not self._has_lifecycle)
+            self._running = "user" if prompted else "agent"
+            if not prompted:
+                self.output.append(AgentTurnStarted())
+        if not self._introduced:
+            self._introduced = True
+            self.output.append(frames.session_event(frame, line))
+        if self._prompt and self._interrupt_wanted:
+            self._interrupt_turn()
+
+    def _interrupt_turn(self) -> None:
+        if not self._interrupt_sent:
+            self._interrupt_sent = True
+            self.request("interrupt", cancel_queued=True)
+
+    def _answers_prompt(self, result: Json) -> bool:
+        if self._prompt is None:
+            return False
+        uuids = result.get("user_message_uuids")
+        if self._prompt_state == "started" or (isinstance(uuids, list) and self._prompt in uuids):
+            return True
+        return self._running != "agent" and as_object(result.get("origin")).get("kind") in (None, "human")
+
+    def _fold_into_prompt(self) -> None:
+        """The CLI took the prompt into a turn of its own. One result ends both, and the prompt bears the cost."""
+        self.output.append(TurnEnded(origin="agent", cost_usd=0.0))
+        self._running = "user"
+
+    def _end_if_cancelled(self) -> None:
+        """A prompt that is cancelled while it is queued gets no result."""
+        if self._prompt and self._prompt_state == "cancelled" and self._running is None:
+            self._prompt = None
+            self.output.append(TurnEnded(interrupted=True, cost_usd=0.0))
+
+    def _ending(self, result: Json, line: Line, origin: Literal["user", "agent"]) -> TurnEnded:
+        # An interrupted turn looks like a failed one in all but `terminal_reason`.
+        if reason := as_text(result.get("terminal_reason")):
+            interrupted = reason.startswith("aborted")
+        else:
+            interrupted = self._interrupt_sent and result.get("subtype") == "error_during_execution"
+        error = None if interrupted else frames.failure(result, self.api_error)
+        self.end_content()
+        cost, self._total = frames.cost(result, self._total), as_float(result.get("total_cost_usd"))
+        denied = [as_text(denial.get("tool_use_id")) for denial in as_objects(result.get("permission_denials"))]
+        refused, self.refused = self.refused, []
+        return TurnEnded(
+            interrupted=interrupted,
+            error=error,
+            usage=frames.usage(result),
+            cost_usd=cost,
+            text="" if error or interrupted else as_text(result.get("result")),
+            denied=tuple(filter(None, dict.fromkeys(denied + refused))),
+            origin=origin,
+            line=line,
+        )
+
+    def _on_tasks(self, tasks: list[str]) -> None:
+        ended = not set(self._tasks) <= set(tasks)
+        self._tasks = tasks
+        self._expect_follow_up(ended or self._follow_up is not None)
+        if ended and not self._working:
+            # The CLI calls itself idle while a background command runs, so nothing says whether a turn will follow.
+            self.output.append(Alarm(_FOLLOW_UP_WAIT, partial(self._stop_expecting, self._follow_up)))
+
+    def _stop_expecting(self, follow_up: object) -> None:
+        if follow_up is self._follow_up and not self._working and self._running is None:
+            self._expect_follow_up(False)
+
+    def _expect_follow_up(self, expected: bool) -> None:
+        self._follow_up = (self._follow_up or object()) if expected else None
+        self.busy = expected or bool(self._tasks)
+
+
+_HANDLERS: dict[str, Callable[[ClaudeAdapter, Json, Line], bool]] = {
+    "assistant": ClaudeAdapter.on_assistant,
+    "command_lifecycle": ClaudeAdapter.on_command_lifecycle,
+    "control_cancel_request": ClaudeAdapter.on_control_cancel_request,
+    "control_request": ClaudeAdapter.on_control_request,
+    "control_response": ClaudeAdapter.on_control_response,
+    "conversation_reset": ClaudeAdapter.on_conversation_reset,
+    "result": ClaudeAdapter.on_result,
+    "stream_event": ClaudeAdapter.on_stream_event,
+    "system": ClaudeAdapter.on_system,
+    "user": ClaudeAdapter.on_user,
+}

@@ -1,0 +1,178 @@
+"""The second layer of the adapter: the control channel, with the handshake, the settings and the CLI's requests."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from activecli._providers.claude import frames, plan
+from activecli._providers.claude.content import ContentLayer
+from activecli._providers.claude.options import MODE_FLAGS
+from activecli.adapter import Answer, Broken, Json, Line, Setup, Withdrawn, as_object, as_text
+from activecli.errors import ActiveCliError, UnsupportedError
+from activecli.events import Event, PermissionRequestEvent, PlanEvent, QuestionEvent
+from activecli.permissions import Permissions
+
+_PLAN_HOOK = "activecli-plan"
+# Without `onFailure`, a hook that fails lets the tool run.
+_PLAN_HOOKS = {"PreToolUse": [{"hookCallbackIds": [_PLAN_HOOK], "onFailure": "block"}]}
+_REFUSALS = {
+    Permissions.PLAN: "Plan mode allows only reading, simple read-only shell commands, and writing the plan file.",
+    Permissions.DONT_ASK: "This needs permission, and the current mode does not ask for it.",
+}
+_DENIED = "The user did not allow this."
+
+
+class ControlLayer(ContentLayer):
+    def __init__(self, setup: Setup, environ: Mapping[str, str]) -> None:
+        super().__init__(setup)
+        self.broken = False
+        self.refused: list[str] = []
+        """The calls of this turn that the mode refused."""
+        self._plans = plan.plans_folder(setup.working_dir, environ)
+        self._hooked = setup.permissions is Permissions.PLAN
+        self._ceiling = setup.permissions  # The last mode that was asked for. Asking for none leaves it in force.
+        self._mode = MODE_FLAGS[setup.permissions] if setup.permissions else None  # In the CLI's words.
+        self._granted: tuple[Permissions | None, str] | None = None  # What was asked at launch, and what came of it.
+        self._awaited: dict[str, Callable[[Json], None]] = {}
+        self._asked: dict[str, tuple[str, Json]] = {}  # The tool and the input of each open request.
+
+    def start(self) -> None:
+        self.request("initialize", self._on_initialized, **({"hooks": _PLAN_HOOKS} if self._hooked else {}))
+
+    def needs_restart(self, setup: Setup) -> bool:
+        wanted = setup.permissions
+        if wanted is None:
+            return False
+        if wanted is Permissions.PLAN and not self._hooked:
+            return True
+        # If the CLI made something else of a mode, as of `auto` where there is none, a restart would do so again.
+        return MODE_FLAGS[wanted] != self._mode and (wanted, self._mode) != self._granted
+
+    def configure(self, setup: Setup) -> bool:
+        if self.needs_restart(setup):
+            return False
+        if setup.model != self.setup.model:
+            self.ready = False
+            self.request("set_model", self._on_model_set, model=None if setup.model == "default" else setup.model)
+        self.setup = setup
+        self._ceiling = setup.permissions or self._ceiling
+        return True
+
+    def answer(self, request_id: str, answer: Answer) -> None:
+        if request_id not in self._asked:
+            return
+        tool, arguments = self._asked.pop(request_id)
+        if answer.outcome not in ("approved", "answered"):
+            self._reply(request_id, {"behavior": "deny", "message": answer.message or _DENIED})
+            return
+        if answer.updated_input is not None:
+            arguments = answer.updated_input
+        if answer.answers is not None:
+            arguments = {**arguments, "answers": {text: ", ".join(labels) for text, labels in answer.answers.items()}}
+        # The CLI's `permission_suggestions` are never echoed: it would write them to the project's settings.
+        reply: Json = {"behavior": "allow", "updatedInput": arguments}
+        if tool == "ExitPlanMode":
+            self._ceiling = mode = answer.permissions or Permissions.ASK_BEFORE_EDIT
+            self.setup = msgspec.structs.replace(self.setup, permissions=mode)
+            reply["updatedPermissions"] = [{"type": "setMode", "mode": MODE_FLAGS[mode], "destination": "session"}]
+        self._reply(request_id, reply)
+
+    def request(self, subtype: str, then: Callable[[Json], None] | None = None, **fields: Any) -> None:
+        request_id = self.new_id()
+        if then:
+            self._awaited[request_id] = then
+        self.send({"type": "control_request", "request_id": request_id, "request": {"subtype": subtype, **fields}})
+
+    def give_up(self, error: ActiveCliError) -> None:
+        self.broken = True
+        self.output.append(Broken(error))
+
+    def note_mode(self, frame: Json) -> None:
+        if mode := as_text(frame.get("permissionMode")):
+            self._mode = mode
+            self._granted = self._granted or (self.setup.permissions, mode)
+
+    def on_control_response(self, frame: Json, line: Line) -> bool:
+        response = as_object(frame.get("response"))
+        if then := self._awaited.pop(as_text(response.get("request_id")), None):
+            then(response)
+        return bool(response)
+
+    def on_control_cancel_request(self, frame: Json, line: Line) -> bool:
+        request_id = as_text(frame.get("request_id"))
+        if self._asked.pop(request_id, None):
+            self.output.append(Withdrawn(request_id))
+        return bool(request_id)
+
+    def on_control_request(self, frame: Json, line: Line) -> bool:
+        request_id, request = frame.get("request_id"), as_object(frame.get("request"))
+        subtype = request.get("subtype")
+        if isinstance(request_id, str):
+            if subtype == "can_use_tool" and self._on_can_use_tool(request_id, request, line):
+                return True
+            if subtype == "hook_callback" and request.get("callback_id") == _PLAN_HOOK:
+                self._reply(request_id, self._plan_verdict(as_object(request.get("input"))))
+                return True
+        if request_id is not None:
+            error = {"subtype": "error", "request_id": request_id, "error": f"Unsupported control request: {subtype}"}
+            self.send({"type": "control_response", "response": error})
+        return False
+
+    def _on_can_use_tool(self, request_id: str, request: Json, line: Line) -> bool:
+        tool, arguments = as_text(request.get("tool_name")), request.get("input")
+        if not tool or not isinstance(arguments, dict):
+            return False
+        call = as_text(request.get("tool_use_id")) or request_id
+        about: Json = {"request_id": request_id, "agent_id": as_text(request.get("agent_id")) or None, "_line": line}
+        event: Event
+        if tool == "AskUserQuestion":
+            event = QuestionEvent(questions=frames.questions(arguments), **about)
+        elif tool == "ExitPlanMode":
+            event = PlanEvent(text=as_text(arguments.get("plan")), **about)
+        elif refusal := self._refusal(tool):
+            self.refused.append(call)
+            self._reply(request_id, {"behavior": "deny", "message": refusal})
+            return True
+        else:
+            # The event has a copy of its own, so that a handler that changes it does not change what is approved.
+            fields = frames.call_fields(tool, msgspec.to_builtins(arguments))
+            event = PermissionRequestEvent(id=call, can_edit=True, **fields, **about)
+        self._asked[request_id] = tool, arguments
+        self.output.append(event)
+        return True
+
+    def _refusal(self, tool: str) -> str | None:
+        """Why the mode does not let the user be asked about this tool. The CLI's plan mode would ask about an edit."""
+        if self._ceiling is Permissions.PLAN and frames.TOOL_KINDS.get(tool) in ("read", "search", "fetch"):
+            return None
+        return _REFUSALS.get(self._ceiling) if self._ceiling else None
+
+    def _plan_verdict(self, call: Json) -> Json:
+        tool, arguments = as_text(call.get("tool_name")), as_object(call.get("tool_input"))
+        if self._ceiling is not Permissions.PLAN or plan.changes_nothing(tool, arguments, self._plans):
+            return {}
+        self.refused.append(as_text(call.get("tool_use_id")))
+        verdict = {"permissionDecision": "deny", "permissionDecisionReason": _REFUSALS[Permissions.PLAN]}
+        return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **verdict}}
+
+    def _reply(self, request_id: str, body: Json) -> None:
+        response = {"subtype": "success", "request_id": request_id, "response": body}
+        self.send({"type": "control_response", "response": response})
+
+    def _on_initialized(self, response: Json) -> None:
+        # Any answer shows that the CLI is listening. Only the hook depends on its being a yes.
+        if self._hooked and response.get("subtype") != "success":
+            words = f"Claude Code refused the hook that keeps the plan mode read-only: {response.get('error')}"
+            self.give_up(UnsupportedError(f"{words}\n  Update it, or use another mode."))
+        else:
+            self.ready = True
+
+    def _on_model_set(self, response: Json) -> None:
+        if response.get("subtype") != "success":
+            self.give_up(UnsupportedError(f"Claude Code refused to change its model: {response.get('error')}"))
+        else:
+            self.model = as_text(as_object(response.get("response")).get("model")) or self.setup.model
+            self.ready = True

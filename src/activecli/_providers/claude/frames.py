@@ -1,0 +1,155 @@
+"""Reads Claude Code's frames into the library's values. Pure functions, which accept any field missing or mistyped."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from activecli.adapter import Json, Line, as_float, as_int, as_object, as_objects, as_text
+from activecli.errors import (
+    ActiveCliError,
+    AuthError,
+    BudgetExceededError,
+    MaxTurnsError,
+    RateLimitError,
+    ResumeError,
+    TurnFailedError,
+)
+from activecli.events import Question, RetryEvent, SessionEvent
+from activecli.results import ToolKind, Usage
+
+TOOL_KINDS: dict[str, ToolKind] = {
+    **dict.fromkeys(["Read", "NotebookRead"], "read"),
+    **dict.fromkeys(["Write", "Edit", "MultiEdit", "NotebookEdit"], "edit"),
+    **dict.fromkeys(["Bash", "PowerShell", "Monitor"], "execute"),
+    **dict.fromkeys(["Glob", "Grep", "LS"], "search"),
+    **dict.fromkeys(["WebFetch", "WebSearch"], "fetch"),
+}
+_PATH_FIELDS = ("file_path", "notebook_path", "path")
+_TOKEN_FIELDS = {  # ours: (in a model's entry, in `usage`)
+    "input_tokens": ("inputTokens", "input_tokens"),
+    "cache_read_tokens": ("cacheReadInputTokens", "cache_read_input_tokens"),
+    "cache_write_tokens": ("cacheCreationInputTokens", "cache_creation_input_tokens"),
+    "output_tokens": ("outputTokens", "output_tokens"),
+    "reasoning_tokens": ("thinkingTokens", "thinking_tokens"),
+}
+
+
+def agent_id(frame: Json) -> str | None:
+    parent = as_text(frame.get("parent_tool_use_id"))
+    return (as_text(frame.get("agent_id")) or parent) if parent else None
+
+
+def call_fields(name: str, arguments: Json) -> dict[str, Any]:
+    """The fields that a tool call and a request for it have in common."""
+    kind = TOOL_KINDS.get(name, "other")
+    command = as_text(arguments.get("command")) if kind == "execute" else ""
+    # An MCP tool's `path` can mean anything, and `remember` would take it for the whole of the call.
+    paths = () if kind == "other" else tuple(filter(None, (as_text(arguments.get(key)) for key in _PATH_FIELDS)))
+    return {"name": name, "kind": kind, "input": arguments, "command": command or None, "paths": paths}
+
+
+def tool_output(content: object) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join(as_text(part.get("text")) for part in as_objects(content) if part.get("type") == "text")
+
+
+def questions(arguments: Json) -> tuple[Question, ...]:
+    return tuple(
+        Question(
+            text=as_text(question.get("question")),
+            header=as_text(question.get("header")),
+            options=tuple(as_text(option.get("label")) for option in as_objects(question.get("options"))),
+            multiple=question.get("multiSelect") is True,
+        )
+        for question in as_objects(arguments.get("questions"))
+    )
+
+
+def session_event(init: Json, line: Line) -> SessionEvent:
+    return SessionEvent(
+        session_id=as_text(init.get("session_id")) or None,
+        model=as_text(init.get("model")) or None,
+        mcp_servers=tuple(as_text(server.get("name")) for server in as_objects(init.get("mcp_servers"))),
+        credential=as_text(init.get("apiKeySource")) or None,
+        _line=line,
+    )
+
+
+def retry_event(frame: Json, line: Line) -> RetryEvent:
+    status, delay = as_int(frame.get("error_status")), as_float(frame.get("retry_delay_ms"))
+    return RetryEvent(
+        attempt=as_int(frame.get("attempt")) or 1,
+        reason=(as_text(frame.get("error")) or "unknown") + (f" (HTTP {status})" if status else ""),
+        delay=None if delay is None else delay / 1000,
+        agent_id=agent_id(frame),
+        _line=line,
+    )
+
+
+def usage(result: Json) -> Usage:
+    """A turn's tokens. The figures by model come first: `usage` leaves out subagents and an interrupted request."""
+    if models := as_object(result.get("model_usage_since_last_result")):
+        return sum((_tokens(as_object(entry), 0) for entry in models.values()), Usage())
+    plain = as_object(result.get("usage"))
+    return _tokens(plain | as_object(plain.get("output_tokens_details")), 1)
+
+
+def _tokens(counts: Json, spelling: int) -> Usage:
+    return Usage(**{ours: as_int(counts.get(theirs[spelling])) for ours, theirs in _TOKEN_FIELDS.items()})
+
+
+def cost(result: Json, earlier_total: float | None) -> float | None:
+    """A turn's own cost. `total_cost_usd` runs on through a session, so only its rise can stand in."""
+    models = result.get("model_usage_since_last_result")
+    if isinstance(models, dict):
+        costs = [as_float(as_object(entry).get("costUSD")) for entry in models.values()]
+        if None not in costs:
+            return sum(filter(None, costs), 0.0)
+    total = as_float(result.get("total_cost_usd"))
+    if total is None or earlier_total is None:
+        return None
+    return total - earlier_total if total >= earlier_total else total
+
+
+def failure(result: Json, kind: str) -> ActiveCliError | None:
+    """The error that a result stands for. `kind` is the `error` of the `assistant` frame before it, if it had one."""
+    subtype = as_text(result.get("subtype"))
+    if result.get("is_error") is not True and not subtype.startswith("error"):
+        return None
+    words = _complaint(result)
+    status, code = as_int(result.get("api_error_status")), result.get("api_error")
+    if subtype == "error_max_turns":
+        return MaxTurnsError(f"Claude Code stopped at max_turns: {words}")
+    if subtype == "error_max_budget_usd":
+        return BudgetExceededError(f"Claude Code stopped at max_budget_usd: {words}")
+    if kind == "authentication_failed" or code == "no_credential" or status == 401:
+        return auth_error(words, status)
+    if kind == "rate_limit" or status == 429:
+        return RateLimitError(f"Claude Code hit a rate or usage limit: {words}", status=status)
+    passing = kind == "server_error" or code == "connection_failed" or status == 408 or (status or 0) >= 500
+    return TurnFailedError(f"Claude Code failed the turn: {words}", status=status, retryable=passing)
+
+
+def auth_error(words: str, status: int | None) -> AuthError:
+    advice = "Run `claude auth login`, or check ANTHROPIC_API_KEY."
+    return AuthError(f"Claude Code could not authenticate: {words}\n  {advice}", status=status)
+
+
+def resume_error(session_id: str | None, words: str) -> ResumeError:
+    advice = "Check the id and CLAUDE_CONFIG_DIR, or open a command without `resume`."
+    return ResumeError(f"Claude Code could not resume session {session_id}: {words}\n  {advice}", session_id=session_id)
+
+
+def startup_failure(result: Json, session_id: str | None) -> ActiveCliError:
+    """The error for a result that came before the handshake was over."""
+    words = _complaint(result)
+    if as_text(result.get("startup_failure_reason")).startswith("resume") or "No conversation found" in words:
+        return resume_error(session_id, words)
+    return TurnFailedError(f"Claude Code could not start: {words}")
+
+
+def _complaint(result: Json) -> str:
+    errors = result.get("errors")
+    listed = "; ".join(filter(None, map(as_text, errors))) if isinstance(errors, list) else ""
+    return listed or as_text(result.get("result")) or as_text(result.get("subtype")) or "it gave no reason"

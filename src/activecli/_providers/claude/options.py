@@ -1,0 +1,214 @@
+"""Claude Code's own options. One line gives an option its type, its check and its flag, so they cannot drift apart.
+
+Annotations here are read at run time, so the module has no `from __future__ import annotations`.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal, TypeAlias, TypedDict, get_args
+
+from activecli import _checks, _wire
+from activecli.adapter import PrivateFile
+from activecli.permissions import Permissions
+
+Argument: TypeAlias = str | PrivateFile
+Check: TypeAlias = Callable[[str, Any], Any]
+Path: TypeAlias = str | os.PathLike[str]
+Config: TypeAlias = Path | Mapping[str, Any]
+Effort: TypeAlias = Literal["low", "medium", "high", "xhigh", "max"]
+Source: TypeAlias = Literal["user", "project", "local"]
+Hermetic: TypeAlias = Literal["full", "project"]
+
+MODE_FLAGS = {
+    Permissions.PLAN: "plan",
+    Permissions.ASK_BEFORE_EDIT: "default",
+    Permissions.AUTO_EDIT: "acceptEdits",
+    Permissions.AUTO: "auto",
+    Permissions.DONT_ASK: "dontAsk",
+    Permissions.BYPASS: "bypassPermissions",
+}
+
+
+def _bool(name: str, value: object) -> bool:
+    return _checks.instance(name, value, bool)
+
+
+def _str(name: str, value: object) -> str:
+    return _checks.instance(name, value, str)
+
+
+def _filled(name: str, value: object) -> str:
+    text = _checks.argument(name, value)
+    if not text.strip():
+        raise ValueError(f"{name} must not be blank")
+    return text
+
+
+def _one_of(literal: object) -> Check:
+    def check(name: str, value: object) -> object:
+        if _str(name, value) not in get_args(literal):
+            raise ValueError(f"{name} must be one of {', '.join(get_args(literal))}, not {value!r}")
+        return value
+
+    return check
+
+
+def _each(check: Check) -> Check:
+    def check_all(name: str, values: object) -> tuple[Any, ...]:
+        if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+            raise _checks.wrong_type(name, "a list", values)
+        return tuple(check(f"each of {name}", value) for value in values)
+
+    return check_all
+
+
+def _models(name: str, value: object) -> tuple[str, ...]:
+    return tuple(_words(name, value.split(",") if isinstance(value, str) else value))
+
+
+def _window(name: str, value: object) -> object:
+    return value if value == "auto" else _checks.count(name, value)
+
+
+def _config(name: str, value: object) -> object:
+    """A path, or a JSON object. JSON text becomes a mapping, which keeps its secrets out of argv and of reprs."""
+    if isinstance(value, Mapping):
+        try:
+            value = _wire.dumps(value).decode()
+        except TypeError as error:
+            raise TypeError(f"{name} must hold only JSON values: {error}") from None
+    if not (isinstance(value, str) and value.lstrip().startswith("{")):
+        return _filled(name, value)
+    parsed = _wire.loads(_wire.scrub(value).encode())
+    if not isinstance(parsed, dict):
+        raise ValueError(f"{name} starts like JSON, but is not valid JSON")
+    return _checks.freeze(parsed)
+
+
+_words = _each(_checks.word)
+
+
+class Flag:
+    """`--flag=value`. The `=` keeps a variadic flag from swallowing what follows, and lets a value be empty."""
+
+    def __init__(self, flag: str, check: Check = _filled) -> None:
+        self.flag = flag
+        self.check = check
+
+    def render(self, value: Any, stem: str) -> list[Argument]:
+        """The arguments for a checked value. `stem` names its file, if it needs one."""
+        if isinstance(value, Mapping):
+            return [PrivateFile(f"{stem}.json", _wire.dumps(value), f"{self.flag}=")]
+        return [f"{self.flag}={','.join(value) if isinstance(value, tuple) else value}"]
+
+
+class Repeated(Flag):
+    """The flag once for each value."""
+
+    def __init__(self, flag: str, check: Check = _filled) -> None:
+        super().__init__(flag, _each(check))
+
+    def render(self, value: Any, stem: str) -> list[Argument]:
+        return [part for index, item in enumerate(value) for part in Flag.render(self, item, f"{stem}-{index}")]
+
+
+class Switch(Flag):
+    """One argument for `True`, and another or none for `False`."""
+
+    def __init__(self, flag: str, off: str | None = None) -> None:
+        super().__init__(flag, _bool)
+        self.off = off
+
+    def render(self, value: Any, stem: str) -> list[Argument]:
+        flag = self.flag if value else self.off
+        return [flag] if flag else []
+
+
+class Text(Flag):
+    """Text that may be long or private, so it goes in a file."""
+
+    def __init__(self, flag: str) -> None:
+        super().__init__(flag, _str)
+
+    def render(self, value: Any, stem: str) -> list[Argument]:
+        return [PrivateFile(f"{stem}.txt", _wire.scrub(value).encode(), f"{self.flag}=")]
+
+
+class Options(TypedDict, total=False):
+    """The options that hold for a whole process. A relative path starts from the working directory."""
+
+    effort: Annotated[Effort, Flag("--effort", _one_of(Effort))]
+    fallback_model: Annotated[str | Sequence[str], Flag("--fallback-model", _models)]
+    betas: Annotated[Sequence[str], Repeated("--betas", _checks.word)]
+    max_budget_usd: Annotated[float, Flag("--max-budget-usd", _checks.number)]
+    autocompact: Annotated[int | Literal["auto"], Flag("--autocompact", _window)]
+
+    system_prompt: Annotated[str, Text("--system-prompt-file")]
+    system_prompt_file: Annotated[Path, Flag("--system-prompt-file")]
+    append_system_prompt: Annotated[str, Text("--append-system-prompt-file")]
+    append_system_prompt_file: Annotated[Path, Flag("--append-system-prompt-file")]
+    system_prompt_snapshot: Annotated[bool, Switch("--system-prompt-snapshot=on", "--system-prompt-snapshot=off")]
+    exclude_dynamic_system_prompt_sections: Annotated[bool, Switch("--exclude-dynamic-system-prompt-sections")]
+
+    tools: Annotated[Sequence[str], Flag("--tools", _words)]
+    allowed_tools: Annotated[Sequence[str], Flag("--allowed-tools", _words)]
+    disallowed_tools: Annotated[Sequence[str], Flag("--disallowed-tools", _words)]
+    add_dirs: Annotated[Sequence[Path], Repeated("--add-dir")]
+    mcp_config: Annotated[Sequence[Config], Repeated("--mcp-config", _config)]
+    strict_mcp_config: Annotated[bool, Switch("--strict-mcp-config")]
+    plugin_dirs: Annotated[Sequence[Path], Repeated("--plugin-dir")]
+    plugin_urls: Annotated[Sequence[str], Repeated("--plugin-url")]
+    files: Annotated[Sequence[str], Repeated("--file")]
+    chrome: Annotated[bool, Switch("--chrome", "--no-chrome")]
+    brief: Annotated[bool, Switch("--brief")]
+
+    agent: Annotated[str, Flag("--agent", _checks.word)]
+    agents: Annotated[Config, Flag("--agents", _config)]
+    forward_subagent_text: Annotated[bool, Switch("--forward-subagent-text")]
+
+    settings: Annotated[Config, Flag("--settings", _config)]
+    setting_sources: Annotated[Sequence[Source], Flag("--setting-sources", _each(_one_of(Source)))]
+    hermetic: Annotated[Hermetic, Flag("", _one_of(Hermetic))]  # It has no flag of its own: see `expand`.
+    bare: Annotated[bool, Switch("--bare")]
+    safe_mode: Annotated[bool, Switch("--safe-mode")]
+    restricted: Annotated[bool, Switch("--restricted")]
+    disable_slash_commands: Annotated[bool, Switch("--disable-slash-commands")]
+
+    session_name: Annotated[str, Flag("--name")]
+    no_session_persistence: Annotated[bool, Switch("--no-session-persistence")]
+    allow_account_switch: Annotated[bool, Switch("--allow-account-switch")]
+
+    include_hook_events: Annotated[bool, Switch("--include-hook-events")]
+    debug_filter: Annotated[str, Flag("--debug")]
+    debug_file: Annotated[Path, Flag("--debug-file")]
+
+
+FLAGS: dict[str, Flag] = {name: hint.__metadata__[0] for name, hint in Options.__annotations__.items()}
+
+_EXCLUSIVE = [
+    ("system_prompt", "system_prompt_file"),
+    ("append_system_prompt", "append_system_prompt_file"),
+    ("hermetic", "setting_sources"),
+]
+
+
+def check_together(options: Mapping[str, Any]) -> None:
+    for one, other in _EXCLUSIVE:
+        if one in options and other in options:
+            raise ValueError(f"give {one} or {other}, not both")
+
+
+def expand(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy in which `hermetic` is replaced by the options that it stands for."""
+    expanded = dict(options)
+    if scope := expanded.pop("hermetic", None):
+        expanded["setting_sources"] = ("user",) if scope == "project" else ()
+        expanded.setdefault("strict_mcp_config", True)
+        expanded.setdefault("exclude_dynamic_system_prompt_sections", True)
+    return expanded
+
+
+def render(options: Mapping[str, Any]) -> list[Argument]:
+    """The arguments for checked and expanded options, in the order of the table."""
+    given = ((name, flag) for name, flag in FLAGS.items() if name in options)
+    return [part for name, flag in given for part in flag.render(options[name], name.replace("_", "-"))]
