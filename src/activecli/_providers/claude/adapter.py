@@ -34,7 +34,7 @@ from activecli.errors import ActiveCliError
 _FOLLOW_UP_WAIT = 1.0  # Seconds from the end of a background command in which its follow-up turn may still begin.
 _SILENT_FRAMES = {"keep_alive", "tool_progress"}
 _SILENT_SYSTEM_FRAMES = {
-    *("thinking_tokens", "permission_denied", "session_title_changed"),
+    *("thinking_tokens", "permission_denied", "session_title_changed", "ui_invalidate"),
     *("task_started", "task_progress", "task_updated", "task_notification"),
 }
 
@@ -80,7 +80,7 @@ class ClaudeAdapter(ControlLayer):
         if not self._resuming:
             taken = "Session ID" in stderr and "is already in use" in stderr
             return SessionTaken(f"Claude Code already has a session {self.session_id}.") if taken else None
-        if "No conversation found" in stderr or "--resume requires a valid session" in stderr:
+        if frames.lacks_session(stderr):
             return frames.resume_error(self.session_id, "it has no such session")
         return None
 

@@ -141,10 +141,14 @@ def resume_error(session_id: str | None, words: str) -> ResumeError:
     return ResumeError(f"Claude Code could not resume session {session_id}: {words}\n  {advice}", session_id=session_id)
 
 
+def lacks_session(words: str) -> bool:
+    return "No conversation found" in words or "--resume requires a valid session" in words
+
+
 def startup_failure(result: Json, session_id: str | None) -> ActiveCliError:
     """The error for a result that came before the handshake was over."""
     words = _complaint(result)
-    if as_text(result.get("startup_failure_reason")).startswith("resume") or "No conversation found" in words:
+    if as_text(result.get("startup_failure_reason")).startswith("resume") or lacks_session(words):
         return resume_error(session_id, words)
     return TurnFailedError(f"Claude Code could not start: {words}")
 

@@ -12,11 +12,15 @@ from activecli._providers.claude import options as table
 from activecli.adapter import Adapter, Json, Launch, Prompt, Setup
 from activecli.attachments import Attachment
 from activecli.errors import UnsupportedError
+from activecli.permissions import Permissions
 from activecli.provider import Binary, Capabilities, LaunchOptions, Provider
 
 _PROTOCOL = (
     *("-p", "--output-format", "stream-json", "--input-format", "stream-json", "--verbose"),
     *("--include-partial-messages", "--permission-prompt-tool", "stdio"),
+)
+_BARE_PLAN = (
+    "With {0}, Claude Code skips the hook that keeps the plan mode read-only. Leave out {0}, or use another mode."
 )
 _SYSTEM_PROMPTS = {"system_prompt", "system_prompt_file", "append_system_prompt", "append_system_prompt_file"}
 
@@ -66,6 +70,8 @@ class Claude(Provider):
                 "Claude Code appends only one file to its system prompt, so instructions cannot go with "
                 "append_system_prompt_file. Pass the file's text as append_system_prompt."
             )
+        if setup.permissions is Permissions.PLAN and (self.options.get("bare") or "--bare" in self.args):
+            raise UnsupportedError(_BARE_PLAN.format("`bare`"))
         sources = table.expand(self.options).get("setting_sources")
         if sources is None or setup.trust_project is None:
             return
@@ -79,6 +85,9 @@ class Claude(Provider):
         return new_uuid()
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
+        simple = environ.get("CLAUDE_CODE_SIMPLE", "").strip().lower() in ("1", "true", "yes", "on")
+        if simple and setup.permissions is Permissions.PLAN:
+            raise UnsupportedError(_BARE_PLAN.format("CLAUDE_CODE_SIMPLE"))
         args: list[table.Argument] = [*_PROTOCOL]
         if setup.session_id:
             args += "--resume" if setup.resume else "--session-id", setup.session_id
