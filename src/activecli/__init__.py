@@ -1,0 +1,51 @@
+"""Drive the coding-agent CLIs that a user has installed, from asyncio, trio or blocking code."""
+
+from typing import TYPE_CHECKING
+
+from activecli._lazy import exports as _exports
+
+if TYPE_CHECKING:
+    from activecli._async.command import AsyncCommand as AsyncCommand
+    from activecli._async.subscription import AsyncSubscription as AsyncSubscription
+    from activecli._async.turn import AsyncTurn as AsyncTurn
+    from activecli._providers.claude import Claude as Claude
+    from activecli._sync.command import Command as Command
+    from activecli._sync.subscription import Subscription as Subscription
+    from activecli._sync.turn import Turn as Turn
+    from activecli.attachments import Attachment as Attachment
+    from activecli.budget import BudgetTracker as BudgetTracker
+    from activecli.errors import *  # noqa: F403
+    from activecli.events import *  # noqa: F403
+    from activecli.permissions import Permissions as Permissions
+    from activecli.provider import Capabilities as Capabilities
+    from activecli.provider import Provider as Provider
+    from activecli.results import Result as Result
+    from activecli.results import ToolCall as ToolCall
+    from activecli.results import Usage as Usage
+    from activecli.retry import RetryPolicy as RetryPolicy
+else:
+    __all__, __getattr__, __dir__ = _exports(
+        globals(),
+        {
+            "_async.command": "AsyncCommand",
+            "_async.subscription": "AsyncSubscription",
+            "_async.turn": "AsyncTurn",
+            "_providers.claude": "Claude",
+            "_sync.command": "Command",
+            "_sync.subscription": "Subscription",
+            "_sync.turn": "Turn",
+            "attachments": "Attachment",
+            "budget": "BudgetTracker",
+            "errors": """ActiveCliError AttachmentError AuthError BudgetExceededError CliExitedError CliNotFoundError
+                ClosedError CommandFailedError DangerousNotAllowedError DeadlineError MaxTurnsError OutputLimitError
+                RateLimitError ResumeError RunCancelledError StructuredOutputError TurnFailedError TurnInFlightError
+                UnsupportedError VersionMismatchError WorkingDirError""",
+            "events": """BlockDiscardedEvent Event LaggedEvent PermissionRequestEvent PlanEvent Question QuestionEvent
+                RequestEvent RequestResolvedEvent ResultEvent RetryEvent SessionEvent TextDeltaEvent TextEvent
+                ThinkingDeltaEvent ThinkingEvent ToolCallEvent ToolResultEvent TurnFailedEvent UnknownEvent""",
+            "permissions": "Permissions",
+            "provider": "Capabilities Provider",
+            "results": "Result ToolCall Usage",
+            "retry": "RetryPolicy",
+        },
+    )

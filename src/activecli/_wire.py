@@ -124,7 +124,9 @@ class LineFramer:
             lines[0], self._partial = self._partial, bytearray()
         self._partial += rest
         limit = self._limit
-        if len(self._partial) > limit or any(len(line) > limit for line in (lines if len(chunk) > limit else lines[:1])):
+        if len(self._partial) > limit or any(
+            len(line) > limit for line in (lines if len(chunk) > limit else lines[:1])
+        ):
             self._partial = bytearray()
             raise LineTooLong
         return lines

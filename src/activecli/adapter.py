@@ -234,7 +234,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def answer(self, request_id: str, answer: Answer) -> None:
-        """Reply to a request that was put out as an event."""
+        """Reply to a request that was put out as an event. The outcome `withdrawn` follows an `interrupt()`."""
 
     def configure(self, setup: Setup) -> bool:
         """Move the live process to `setup`, or return `False` to have it restarted. Clear `ready` while that takes."""

@@ -105,7 +105,9 @@ class BudgetTracker:
                 provider=provider.name,
             )
         if (self.max_tokens is not None or in_dollars) and not provider.capabilities.usage:
-            raise UnsupportedError(f"{provider.name} reports no usage, so a budget cannot hold.", provider=provider.name)
+            raise UnsupportedError(
+                f"{provider.name} reports no usage, so a budget cannot hold.", provider=provider.name
+            )
         self.check()
 
     def _charge(self, result: Result) -> None:

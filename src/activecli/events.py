@@ -109,7 +109,7 @@ class ToolCallEvent(Event, kw_only=True):
     id: str
     name: str
     kind: ToolKind = "other"
-    input: dict[str, Any] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    input: dict[str, Any] = {}
     command: str | None = None
     paths: tuple[str, ...] = ()
 
@@ -177,7 +177,7 @@ class PermissionRequestEvent(RequestEvent, kw_only=True):
     id: str
     name: str
     kind: ToolKind = "other"
-    input: dict[str, Any] = {}  # noqa: RUF012
+    input: dict[str, Any] = {}
     command: str | None = None
     paths: tuple[str, ...] = ()
     can_edit: bool = False

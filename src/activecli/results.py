@@ -47,7 +47,7 @@ class ToolCall(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     name: str
     kind: ToolKind = "other"
-    input: dict[str, Any] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    input: dict[str, Any] = {}
     command: str | None = None
     paths: tuple[str, ...] = ()
     agent_id: str | None = None
@@ -68,8 +68,8 @@ class Result(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
     """The cost of this turn alone, or `None` if the CLI does not say."""
     duration: float = 0.0
     """Seconds."""
-    tool_calls: list[ToolCall] = []  # noqa: RUF012
-    denials: list[ToolCall] = []  # noqa: RUF012
+    tool_calls: list[ToolCall] = []
+    denials: list[ToolCall] = []
     plan: str | None = None
     origin: Literal["user", "agent"] = "user"
     provider: str = ""

@@ -1,16 +1,14 @@
 """The three backends: the only code that knows whether asyncio, trio or threads are running.
 
-A backend can start a detached job, and wait for a condition while it serves descriptors. Each is imported on first use.
+A backend can start a detached job, and wait for a condition while it serves descriptors. A loop's is imported on first use.
 """
 
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from activecli._runtime.base import AsyncBackend as AsyncBackend
-    from activecli._runtime.threads import Backend as Backend
+from activecli._runtime.base import AsyncBackend as AsyncBackend
+from activecli._runtime.threads import Backend as Backend
 
 
 class AsyncRuntime:
@@ -30,6 +28,4 @@ class AsyncRuntime:
 class Runtime:
     @staticmethod
     def current() -> Backend:
-        from activecli._runtime.threads import Backend
-
         return Backend()

@@ -1,0 +1,1 @@
+"""All that waits. `build_sync.py` generates the blocking twin from it."""

@@ -1,0 +1,305 @@
+"""The job that owns a command's process: it starts it, takes each turn through it, and ends it."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+
+from activecli import attachments
+from activecli._async.process import serve, shut_down
+from activecli._host.environment import environment
+from activecli._runtime import AsyncBackend
+from activecli._state.core import Core
+from activecli._state.link import Link
+from activecli._state.preview import build_prompt
+from activecli._state.turn import Attempt, Errand, TurnState
+from activecli.adapter import SessionTaken, TurnEnded
+from activecli.errors import (
+    ActiveCliError,
+    CliExitedError,
+    DeadlineError,
+    ResumeError,
+    TurnFailedError,
+)
+from activecli.events import RetryEvent
+from activecli.permissions import _checked
+
+_log = logging.getLogger("activecli")
+
+_TIME_TO_LEAVE = 0.5
+"""Seconds that an idle CLI has to exit by itself once its stdin is closed."""
+
+
+class AsyncDriver:
+    """It lives for as long as there is a process or work to do. `retired` is set, under the lock, when that is over."""
+
+    def __init__(self, core: Core, backend: AsyncBackend, dispatch: Callable[[], object]) -> None:
+        self.backend = backend
+        self.retired = False
+        self.link: Link | None = None
+        self._core = core
+        self._dispatch = dispatch
+        self._cancel: Callable[[], object] = lambda: None
+
+    def start(self) -> None:
+        self._cancel = self.backend.spawn(self._run, self._exited)
+
+    def abandon(self, error: BaseException | None = None) -> None:
+        """End everything without waiting, as the loop has stopped or is being torn down."""
+        core = self._core
+        with core.lock:
+            if self.retired:
+                return
+            self.retired = True
+            link = self.link
+            if link is not None:
+                link.child.kill()
+                link.hang_up()
+            core.pid, core.stops_done, core.quiet_wanted = None, core.stops_wanted, False
+            for turn in core.agent_turn, core.turn:
+                if turn is not None:
+                    core.finish(
+                        turn, core.account(turn, TurnEnded(interrupted=True), None, prompted=turn.written), error
+                    )
+            for errand in core.starts[:]:
+                core.finish_start(errand, error)
+        core.changed.notify()
+        self._cancel()
+
+    def _exited(self) -> None:
+        self.abandon()
+        if self.link is not None:
+            self.link.child.close()
+
+    async def _run(self) -> None:
+        try:
+            while self._has_work():
+                await self._step()
+        except Exception as error:
+            _log.exception("the driver failed")
+            self.abandon(error)
+        finally:
+            self._exited()
+
+    def _has_work(self) -> bool:
+        core = self._core
+        with core.lock:
+            if not (self.retired or self.link or core.turn or core.starts):
+                self.retired = True
+                core.stops_done, core.quiet_wanted = core.stops_wanted, False
+                core.changed.notify()
+            return not self.retired
+
+    async def _step(self) -> None:
+        core = self._core
+        if core.stopping:
+            with core.lock:
+                wanted, turn = core.stops_wanted, core.turn
+            await self._retire()
+            if turn is not None and (turn.ending or core.closing):
+                await self._take(turn)
+            for errand in core.starts[:]:
+                core.finish_start(errand)
+            core.stops_done = wanted
+            core.changed.notify()
+        elif self.link is not None and (self.link.lost or self.link.unresponsive):
+            await self._retire()
+        elif (turn := core.turn) is not None:
+            await self._take(turn)
+        elif core.starts and core.agent_turn is None:
+            await self._start(core.starts[0])
+        else:
+            await self._pump(lambda: core.turn or (core.starts and core.agent_turn is None))
+        self._dispatch()
+
+    async def _pump(self, until: Callable[[], object], deadline: float | None = None) -> bool:
+        """Serve the process until a condition holds. False if the time passed, or the process has to go."""
+        core, link = self._core, self.link
+        assert link is not None
+        while not self.retired:
+            core.poked = False
+            due = link.service()
+            if until():
+                return True
+            if core.stopping or link.lost or link.unresponsive or (deadline is not None and monotonic() >= deadline):
+                break
+            limit = min((when for when in (due, deadline) if when is not None), default=None)
+            await self.backend.wait(core.wake, lambda: core.poked, limit, watches=link.child.watches())
+        return False
+
+    async def _retire(self) -> BaseException | None:
+        """End the process. If it was lost, and not told to stop, return why."""
+        core, link = self._core, self.link
+        if link is None:
+            return None
+        child = link.child
+        lost = link.lost and child.pid is not None
+        if lost and link.broken is None:  # its last words may end the turn, or say why it could not
+            await serve(self.backend, child, core.wake, lambda: child.exited, monotonic() + _TIME_TO_LEAVE)
+            if child.exited:
+                child.drain()
+        idle = link.started and not lost and link.turn is None and core.agent_turn is None and not core.busy
+        link.hang_up()
+        await shut_down(self.backend, child, core.wake, _TIME_TO_LEAVE if idle else 0.0)
+        if self.retired:
+            return None
+        self.link = core.pid = None
+        error = link.explain() if lost else None
+        if turn := core.agent_turn:
+            core.finish(turn, core.account(turn, TurnEnded(interrupted=True), link.adapter.model, prompted=True), error)
+        core.changed.notify()
+        return error
+
+    async def _start(self, errand: Errand) -> None:
+        try:
+            await self._prepare(errand)
+        except Exception as error:
+            if isinstance(error, ActiveCliError):
+                error._fill(provider=errand.order.provider.name)
+            self._core.finish_start(errand, error)
+        else:
+            self._core.finish_start(errand)
+
+    async def _prepare(self, errand: Errand) -> Link | None:
+        """A process that is ready for the order, or `None` if it is no longer wanted."""
+        core, order = self._core, errand.order
+        session = core.conversation.session(order.provider)
+        if (link := self.link) is not None:
+            link.child.poll()
+            if not link.lost and not link.unresponsive and link.provider == order.provider:
+                if link.adapter.configure(core.in_session(order.setup, session)):
+                    limit = monotonic() + min(order.provider.startup_timeout, order.timeout or float("inf"))
+                    await self._pump(lambda: link.adapter.ready or errand.ending, limit)
+                    if link.adapter.ready and not link.lost:
+                        link.order = order
+                        return link
+            await self._retire()
+        recovered = False
+        while not (errand.ending or core.stopping or self.retired):
+            try:
+                return await self._spawn(errand)
+            except (SessionTaken, ResumeError) as error:
+                if recovered or (isinstance(error, ResumeError) and session.stage != "tried"):
+                    raise
+                recovered = True
+                if isinstance(error, SessionTaken):
+                    session.stage = "saved"
+                else:
+                    _log.warning("session %s ended before the CLI had stored it, so a new one begins", session.id)
+                    session.id, session.stage, session.told = order.provider.new_session_id(), "new", 0
+        return None
+
+    async def _spawn(self, errand: Errand) -> Link | None:
+        core, order = self._core, errand.order
+        provider = order.provider
+        _checked(order.setup.permissions)
+        setup = core.in_session(order.setup, core.conversation.session(provider))
+        environ = environment(provider)
+        launch = provider.launch(setup, environ)
+        link = self.link = Link(core, order, setup, environ, self._dispatch)
+        child = link.child
+        try:
+            await self.backend.offload(partial(child.spawn, launch, environ, setup.working_dir))
+            if self.retired or child.pid is None:
+                return None
+            core.pid = child.pid
+            core.spawned.add(provider.name)
+            if provider.on_spawn is not None:
+                provider.on_spawn(child.pid, child.pid if provider.process_group else None)
+            link.adapter.start()
+        except Exception:
+            await self._retire()
+            raise
+        seconds = provider.startup_timeout
+        await self._pump(lambda: link.adapter.ready or errand.ending, monotonic() + seconds)
+        if link.adapter.ready and link.broken is None:
+            return link
+        unwanted = errand.ending or core.stopping
+        error = await self._retire()
+        if unwanted or self.retired:
+            return None
+        raise error or DeadlineError(
+            f"{provider.name} did not start within {seconds:g} s. Check that it runs in a terminal without asking "
+            f"anything, or raise the provider's startup_timeout.{link.printed()}",
+            seconds=seconds,
+            stderr=child.stderr,
+        )
+
+    async def _take(self, turn: TurnState) -> None:
+        core = self._core
+        attempts = 0
+        while True:
+            attempts += 1
+            link, error = None, None
+            try:
+                link = await self._prompt(turn)
+                if link is not None:
+                    error = await self._follow(link, turn)
+            except Exception as raised:
+                error = raised
+            if turn.done:
+                return
+            ended = turn.attempt.ended or TurnEnded(interrupted=True)
+            error = ended.error or error
+            model = turn.order.setup.model if link is None else link.adapter.model
+            result = core.account(turn, ended, model, prompted=link is not None)
+            if error is None or not await self._retry(turn, error, attempts):
+                if turn.ending and turn.failure is None and _is_passing(error):
+                    error = None  # it was interrupted, and how the CLI took that is no failure
+                core.finish(turn, result, error)
+                return
+
+    async def _prompt(self, turn: TurnState) -> Link | None:
+        core, order = self._core, turn.order
+        items = order.attachments
+        if not turn.ending and any(isinstance(item, str) for item in items):
+            pdfs = order.provider.capabilities.pdfs
+            items = await self.backend.offload(
+                lambda: tuple(attachments._load(one, pdfs=pdfs) for one in order.attachments)
+            )
+        if self.link is not None and not await self._pump(lambda: core.agent_turn is None or turn.ending):
+            await self._retire()
+        link = None if turn.ending or core.stopping else await self._prepare(turn)
+        if link is None or turn.ending or core.stopping:
+            return None
+        for errand in core.starts[:]:
+            core.finish_start(errand)
+        turn.attempt = Attempt(order)
+        link.prompt(turn, build_prompt(core, order, items))
+        return link
+
+    async def _follow(self, link: Link, turn: TurnState) -> BaseException | None:
+        if await self._pump(lambda: turn.attempt.ended):
+            return None
+        return await self._retire()
+
+    async def _retry(self, turn: TurnState, error: BaseException, attempts: int) -> bool:
+        """If the turn is to be tried again, wait until it is time."""
+        core = self._core
+        policy = core.options.retry
+        if (
+            policy is None
+            or attempts >= policy.max_attempts
+            or turn.attempt.acted
+            or turn.ending
+            or not _is_passing(error)
+        ):
+            return False
+        if core.options.budget and core.options.budget._breach():
+            return False
+        delay = policy.delay(attempts)
+        core.publish([RetryEvent(attempt=attempts, reason=str(error.args[0]), delay=delay)], turn)
+        self._dispatch()
+        deadline = monotonic() + delay
+        if self.link is not None and not await self._pump(lambda: turn.ending or monotonic() >= deadline, deadline):
+            await self._retire()
+        await self.backend.wait(core.wake, lambda: turn.ending or core.stopping, deadline)
+        turn.attempt = Attempt(turn.order)
+        return True
+
+
+def _is_passing(error: BaseException | None) -> bool:
+    """Whether the same message may well succeed later."""
+    return isinstance(error, CliExitedError) or (isinstance(error, TurnFailedError) and error.retryable)

@@ -1,0 +1,168 @@
+"""What a command's handles ask of its driver, and how they wait for it."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from time import monotonic
+
+from activecli._async.driver import AsyncDriver
+from activecli._async.handlers import AsyncHandlers
+from activecli._runtime import AsyncBackend, AsyncRuntime
+from activecli._runtime.base import Signal
+from activecli._state.core import Core
+from activecli._state.turn import Errand, Order, TurnState
+from activecli.errors import TurnInFlightError
+
+
+class AsyncEngine:
+    """Only a command, its turns and its subscriptions refer to this. When the last of them goes, so does the process."""
+
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self.handlers = AsyncHandlers(core)
+        self._drivers: list[AsyncDriver] = []  # the latest; the finaliser needs to see it too
+        weakref.finalize(self, _drop, core, self._drivers).atexit = False
+
+    @property
+    def driver(self) -> AsyncDriver | None:
+        return next((driver for driver in self._drivers if not driver.retired), None)
+
+    def backend(self) -> AsyncBackend:
+        """The caller's backend. A driver on a loop that no longer runs is given up, so that nobody waits for it."""
+        backend = AsyncRuntime.current()
+        if (driver := self.driver) is not None and not driver.backend.running:
+            driver.abandon()
+        return backend
+
+    def _post(self, backend: AsyncBackend) -> None:
+        """Call with the lock held, having written down what is wanted."""
+        if self.driver is None:
+            handlers = self.handlers
+            driver = AsyncDriver(self.core, backend, lambda: handlers.dispatch(backend))
+            self._drivers[:] = [driver]
+            try:
+                driver.start()
+            except BaseException:
+                driver.abandon()
+                raise
+        self.core.poke()
+
+    async def send(self, make_order: Callable[[], Order]) -> TurnState:
+        """Return once the prompt is written, or the turn has been interrupted before that."""
+        core, backend = self.core, self.backend()
+        self.handlers.refuse_inside("send()")
+        turn = None
+        try:
+            with core.lock:
+                core.check_open()
+                if core.turn is not None:
+                    raise TurnInFlightError("A turn is still running. Wait for its result(), or interrupt() it.")
+                turn = TurnState(make_order())
+                core.begin(turn)
+                self._post(backend)
+            await self._attend(backend, turn.signal, lambda: turn.written or turn.done)
+        except BaseException:
+            if turn is not None:
+                await self.interrupt(turn)
+            raise
+        if turn.error is not None and not turn.written:
+            await self.handlers.observe(backend, turn.last_seq)
+            raise turn.error
+        return turn
+
+    async def start(self, order: Order) -> None:
+        core, backend = self.core, self.backend()
+        self.handlers.refuse_inside("start()")
+        errand = Errand(order)
+        try:
+            with core.lock:
+                core.check_open()
+                if core.turn is not None and core.turn.written:
+                    return
+                core.starts.append(errand)
+                self._post(backend)
+            await backend.wait(errand.signal, lambda: errand.done)
+        except BaseException:
+            errand.ending = True
+            core.poke()
+            await backend.wait(errand.signal, lambda: errand not in core.starts, shield=True)
+            raise
+        if errand.error is not None:
+            raise errand.error
+        core.check_open()
+
+    async def interrupt(self, turn: TurnState | None, *, background: bool = False) -> None:
+        core, backend = self.core, self.backend()
+        with core.lock:
+            if self.driver is None:
+                return
+            if turn is not None and not turn.done:
+                turn.end()
+            elif not background:
+                return
+            background = background and (core.busy or core.agent_turn is not None)
+            core.quiet_wanted |= background
+            core.poke()
+
+        def over() -> bool:
+            return (turn is None or turn.done) and not (background and (core.busy or core.agent_turn))
+
+        if not self.handlers.inside:
+            await backend.wait(core.changed, over, shield=True)
+
+    async def stop(self, *, final: bool = False) -> None:
+        core, backend = self.core, self.backend()
+        with core.lock:
+            core.closing |= final
+            driver = self.driver
+            if driver is not None:
+                core.stops_wanted += 1
+                if core.turn is not None:
+                    core.turn.end()
+                core.poke()
+            wanted = core.stops_wanted
+        core.changed.notify()
+        if self.handlers.inside:
+            return
+        if driver is not None:
+            await backend.wait(core.changed, lambda: driver.retired or core.stops_done >= wanted, shield=True)
+        if final and backend.runs_handlers_inline and not self.handlers.observing:
+            await self.handlers.observe(backend, core.replay.seq)
+
+    async def wait_idle(self, timeout: float | None) -> bool:
+        core = self.core
+        self.handlers.refuse_inside("wait_idle()")
+        return await self.watch(lambda: core.idle, None if timeout is None else monotonic() + timeout)
+
+    async def watch(self, until: Callable[[], object], deadline: float | None) -> bool:
+        """Wait for a change to the command, on behalf of someone who is not reading its turn."""
+        try:
+            return await self._attend(self.backend(), self.core.changed, until, deadline)
+        except KeyboardInterrupt:
+            await self.interrupt(self.core.turn)
+            raise
+
+    async def _attend(
+        self, backend: AsyncBackend, signal: Signal, until: Callable[[], object], deadline: float | None = None
+    ) -> bool:
+        """Wait. A blocking thread that has sent the turn calls its handlers meanwhile, as no other thread will."""
+        core = self.core
+        while backend.runs_handlers_inline and not self.handlers.inside and core.sent_from_here():
+            if not await backend.wait(signal, lambda: until() or core.unclaimed(), deadline):
+                return False
+            if until():
+                return True
+            await self.handlers.observe(backend, core.replay.seq)
+            for request in core.unclaimed():
+                await self.handlers.answer_inline(request)
+        return await backend.wait(signal, until, deadline)
+
+
+def _drop(core: Core, drivers: list[AsyncDriver]) -> None:
+    """The collector may call this in the middle of any code, so it only asks."""
+    core.closing = True
+    core.poke()
+    for driver in drivers:
+        if not driver.backend.running and driver.link is not None:
+            driver.link.child.kill()

@@ -1,0 +1,44 @@
+"""The orderly end of a process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from time import monotonic
+
+from activecli._host.child import Child
+from activecli._runtime import AsyncBackend
+from activecli._runtime.base import Signal
+
+
+async def serve(
+    backend: AsyncBackend, child: Child, wake: Signal, until: Callable[[], object], deadline: float | None
+) -> bool:
+    """Move bytes through the pipes until a condition holds. `wake` is what the child's `on_change` notifies."""
+    while not until():
+        seen = child.changes
+
+        def changed(seen: int = seen) -> object:
+            return until() or child.changes != seen
+
+        if not await backend.wait(wake, changed, deadline, watches=child.watches()):
+            return False
+    return True
+
+
+async def shut_down(backend: AsyncBackend, child: Child, wake: Signal, patience: float = 0.0) -> None:
+    """Close stdin, wait `patience` for the CLI to leave by itself, signal it, wait again, and kill what is left.
+
+    Output is read all the while, so that a full pipe cannot keep the CLI from saving its transcript.
+    """
+    try:
+        if child.pid is not None and not child.exited:
+            await backend.offload(child.survey)
+            child.close_stdin()
+            grace = child.provider.kill_grace
+            if grace and not await serve(backend, child, wake, lambda: child.exited, monotonic() + patience):
+                child.terminate()
+                await serve(backend, child, wake, lambda: child.exited, monotonic() + grace)
+        await backend.offload(child.kill)
+        child.drain()
+    finally:
+        child.close()

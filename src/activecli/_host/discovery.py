@@ -1,0 +1,73 @@
+"""Finds a CLI, also from a program that a desktop started with a minimal `PATH`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+
+from activecli.errors import CliNotFoundError
+from activecli.provider import Provider
+
+_UNDER_HOME = ".claude/local", ".local/bin", ".npm-global/bin", ".volta/bin", ".fnm/aliases/default/bin"
+
+
+def augmented_path(environ: Mapping[str, str]) -> str:
+    """`PATH`, then the folders where installers put CLIs. They come last, so that they shadow nothing."""
+    folders = [folder for folder in environ.get("PATH", os.defpath).split(os.pathsep) if folder]
+    extra = []
+    if home := environ.get("HOME") or environ.get("USERPROFILE"):
+        extra += [os.path.join(home, *folder.split("/")) for folder in _UNDER_HOME]
+        extra += _nvm_folders(environ.get("NVM_DIR") or os.path.join(home, ".nvm"))
+    if sys.platform != "win32":
+        extra += "/usr/local/bin", "/opt/homebrew/bin"
+    return os.pathsep.join(dict.fromkeys([*folders, *filter(os.path.isdir, extra)]))
+
+
+def _nvm_folders(root: str) -> list[str]:
+    """The `bin` of nvm's default version, found without a shell, as a shell's start-up files can hang."""
+    versions = os.path.join(root, "versions", "node")
+    try:
+        installed = os.listdir(versions)
+    except OSError:
+        return []
+    wanted = "default"
+    for _ in range(5):  # an alias may name another
+        try:
+            with open(os.path.join(root, "alias", wanted), encoding="utf-8-sig", errors="replace") as file:
+                wanted = file.read().strip()
+        except OSError:
+            break
+    matching = [name for name in installed if f"{name}.".startswith(f"v{wanted.removeprefix('v')}.")] or installed
+    matching.sort(key=lambda name: [part.zfill(8) for part in name.removeprefix("v").split(".")])
+    return [os.path.join(versions, name, "bin") for name in matching[-1:]]
+
+
+def find_executable(name: str | os.PathLike[str], path: str | None = None) -> str | None:
+    """The absolute path of a program, or `None`. `path` replaces the augmented `PATH` of this process."""
+    import shutil
+
+    found = shutil.which(os.path.expanduser(name), path=augmented_path(os.environ) if path is None else path)
+    return None if found is None else os.path.abspath(found)
+
+
+def launcher(provider: Provider) -> tuple[str, ...]:
+    """The provider's program, as it was given, and the arguments that belong to it."""
+    binary = provider.binary or provider.executable
+    return (binary,) if isinstance(binary, str) else binary
+
+
+def locate(provider: Provider, environ: Mapping[str, str]) -> list[str]:
+    """The start of a command line for the provider."""
+    program, *rest = launcher(provider)
+    if found := find_executable(program, environ.get("PATH")):
+        return [found, *rest]
+    if os.path.dirname(program):
+        problem = "is not an executable file" if os.path.exists(program) else "does not exist"
+    else:
+        problem = "is not on PATH"
+    install = f"Install it with `{provider.install_hint}`" if provider.install_hint else "Install it"
+    raise CliNotFoundError(
+        f"Cannot run {provider.name}: {program} {problem}. {install}, or give its path as binary=.",
+        provider=provider.name,
+    )

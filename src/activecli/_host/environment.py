@@ -1,0 +1,65 @@
+"""The environment that a CLI gets, and keeping the secrets in it out of what is shown."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from activecli._host.discovery import augmented_path
+from activecli.provider import Provider
+
+# With these, a CLI takes itself for a part of the agent session that started this program.
+_NESTING = "CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT"
+_SECRET_NAME = r"(?i)key|token|secret|passw|credential|auth|cookie|header"
+_SHORTEST_SECRET = 6
+
+
+def environment(provider: Provider) -> dict[str, str]:
+    environ: dict[str, str] = {}
+    if not provider.clear_env:
+        environ = {name: value for name, value in os.environ.items() if name not in _NESTING}
+        environ["PATH"] = augmented_path(environ)
+    return updated(environ, provider.env)
+
+
+def updated(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
+    """A copy with the changes, where `None` removes a variable."""
+    if sys.platform == "win32":
+        changes = {name.upper(): value for name, value in changes.items()}
+    return {name: value for name, value in {**environ, **changes}.items() if value is not None}
+
+
+def secrets(*settings: Mapping[str, Any]) -> Iterator[str]:
+    """The values, at any depth, whose names suggest a secret."""
+    for mapping in settings:
+        for name, value in mapping.items():
+            if isinstance(value, Mapping):
+                yield from secrets(value)
+            elif isinstance(value, str) and re.search(_SECRET_NAME, name):
+                yield value
+                yield value.rpartition(" ")[2]  # the token of "Bearer token"
+
+
+def redact(text: str, hidden: Iterable[str]) -> str:
+    for secret in sorted(set(hidden), key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "***")
+    return text
+
+
+def masked_arguments(arguments: Iterable[str]) -> list[str]:
+    """Arguments that the user wrote, less the values of flags whose names suggest a secret."""
+    shown: list[str] = []
+    hide_next = False
+    for argument in arguments:
+        name, equals, _ = argument.partition("=")
+        secret = bool(re.search(_SECRET_NAME, name))
+        if hide_next and not argument.startswith("-"):
+            shown.append("***")
+        else:
+            shown.append(f"{name}=***" if equals and secret else argument)
+        hide_next = secret and not equals and name.startswith("-")
+    return shown

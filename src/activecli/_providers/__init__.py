@@ -1,0 +1,25 @@
+"""The providers that come with the library, one package for each protocol."""
+
+from __future__ import annotations
+
+from importlib import import_module
+
+from activecli import _checks
+from activecli.provider import Provider, ProviderLike
+
+BUILT_IN = {"claude": ("claude", "Claude")}
+
+
+def resolve(provider: ProviderLike) -> Provider:
+    """A provider from itself, its class or its name."""
+    if isinstance(provider, str):
+        name = provider.strip().lower()
+        if name not in BUILT_IN:
+            raise ValueError(f"unknown provider {provider!r}: use one of {', '.join(BUILT_IN)}, or a Provider")
+        module, class_name = BUILT_IN[name]
+        provider = getattr(import_module(f"{__name__}.{module}"), class_name)
+    if isinstance(provider, type) and issubclass(provider, Provider):
+        provider = provider()
+    if not isinstance(provider, Provider):
+        raise _checks.wrong_type("provider", "a Provider, its class or its name", provider)
+    return provider

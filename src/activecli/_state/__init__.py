@@ -1,0 +1,1 @@
+"""What a command knows. Nothing here waits, so both twins share it."""

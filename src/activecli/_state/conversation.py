@@ -1,0 +1,122 @@
+"""A conversation across providers, and its saved form."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+
+from activecli import _wire
+from activecli.adapter import Exchange
+from activecli.provider import Provider
+from activecli.results import Result, ToolCall
+
+FORMAT = "activecli.conversation"
+VERSION = 1
+
+MISSED_LIMIT = 100_000
+"""The most characters of missed turns that an incoming provider is told. The latest turns are kept."""
+_CALLS_IN_DIGEST = 50
+
+
+class Session(msgspec.Struct, kw_only=True):
+    """One provider's share of the conversation."""
+
+    id: str | None = None
+    stage: Literal["new", "tried", "saved"] = "new"
+    """`tried` has had a prompt but has finished no turn, so the CLI may or may not have stored it."""
+    model: str | None = None
+    told: int = 0
+    """How many of the conversation's turns it knows."""
+
+
+class Entry(msgspec.Struct):
+    """A turn that completed or was interrupted. One that the agent took by itself has no message."""
+
+    message: str
+    result: Result[Any]
+
+    def exchange(self) -> Exchange:
+        calls = self.result.tool_calls
+        denied = {call.id for call in self.result.denials}
+        lines = [_digest(call, call.id in denied) for call in calls[-_CALLS_IN_DIGEST:]]
+        if len(calls) > len(lines):
+            lines.insert(0, f"[{len(calls) - len(lines)} earlier tool calls]")
+        if self.result.plan:
+            lines.append(f"[plan]\n{self.result.plan}")
+        lines.append(self.result.text)
+        if self.result.status == "interrupted":
+            lines.append("[interrupted]")
+        return Exchange(self.message or "[no message]", "\n".join(filter(None, lines)) or "[no answer]")
+
+
+def _digest(call: ToolCall, denied: bool) -> str:
+    subject = call.command or ", ".join(call.paths) or _wire.dumps(call.input).decode()
+    outcome = "denied" if denied else "failed" if call.is_error else "done"
+    return f"[tool {call.name}: {_shorten(subject, 300)} ({outcome})]"
+
+
+def _shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2 - 3]} […] {text[-(limit // 2) + 2 :]}"
+
+
+class Conversation(msgspec.Struct, kw_only=True):
+    format: str = FORMAT
+    version: int = VERSION
+    working_dir: str
+    provider: str
+    """The name of the current one."""
+    sessions: dict[str, Session] = {}
+    turns: list[Entry] = []
+    total_cost_usd: float | None = 0.0
+
+    def session(self, provider: Provider) -> Session:
+        if provider.name not in self.sessions:
+            self.sessions.setdefault(provider.name, Session(id=provider.new_session_id()))
+        return self.sessions[provider.name]
+
+    def missed(self, session: Session) -> tuple[Exchange, ...]:
+        kept: list[Exchange] = []
+        room = MISSED_LIMIT
+        entries = self.turns[session.told :]
+        for entry in reversed(entries):
+            whole = entry.exchange()
+            exchange = Exchange(_shorten(whole.message, MISSED_LIMIT // 4), _shorten(whole.answer, MISSED_LIMIT // 2))
+            room -= len(exchange.message) + len(exchange.answer) + 50
+            if room < 0:
+                kept.append(Exchange(f"[{len(entries) - len(kept)} earlier turns are left out]", "[left out]"))
+                break
+            kept.append(exchange)
+        return tuple(reversed(kept))
+
+    def charge(self, cost_usd: float | None) -> None:
+        total = self.total_cost_usd
+        self.total_cost_usd = None if total is None or cost_usd is None else round(total + cost_usd, 12)
+
+    def save(self) -> str:
+        import json
+
+        saved = msgspec.structs.asdict(self)
+        saved["sessions"] = msgspec.to_builtins(dict(self.sessions))
+        saved["turns"] = [{"message": _wire.scrub(e.message), "result": e.result.to_dict()} for e in self.turns[:]]
+        # json, as it can write and read a directory whose name is not valid Unicode
+        return json.dumps(saved, separators=(",", ":"))
+
+    @classmethod
+    def load(cls, state: str | bytes) -> Conversation:
+        import json
+
+        try:
+            saved = json.loads(state.removeprefix("\ufeff") if isinstance(state, str) else state)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"the state is not JSON, so it is not what save() returned: {error}") from None
+        if not isinstance(saved, dict) or saved.get("format") != FORMAT:
+            raise ValueError("the state is not a conversation that save() returned")
+        if saved.get("version") != VERSION:
+            raise ValueError(
+                f"the state has version {saved.get('version')!r}, and this release reads {VERSION}: upgrade activecli"
+            )
+        try:
+            return msgspec.convert(saved, cls)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"the state is damaged: {error}") from None

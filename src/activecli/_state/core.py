@@ -1,0 +1,163 @@
+"""What a command's callers and its driver share.
+
+The driver is a job that alone touches the process and the adapter. Callers, in any task or thread, only write down what
+they want here, `poke()` it, and wait.
+"""
+
+from __future__ import annotations
+
+import logging
+import threading
+import weakref
+from typing import Any
+
+import msgspec
+
+from activecli._runtime.base import Signal
+from activecli._state.conversation import Conversation, Entry, Session
+from activecli._state.options import Options
+from activecli._state.queues import EventQueue, Replay
+from activecli._state.requests import Request, Requests
+from activecli._state.turn import Errand, TurnState
+from activecli.adapter import Setup, TurnEnded
+from activecli.errors import ActiveCliError, ClosedError
+from activecli.events import Event, ResultEvent, TurnFailedEvent
+from activecli.results import Result
+
+_log = logging.getLogger("activecli")
+
+
+class Core:
+    def __init__(self, options: Options, conversation: Conversation) -> None:
+        self.options = options
+        self.conversation = conversation
+        self.permissions = options.permissions
+        self.lock = threading.RLock()
+        self.requests = Requests(self)
+        self.replay = Replay()
+        self.unobserved = EventQueue()
+        """What `on_event` has yet to see."""
+
+        # What callers want.
+        self.turn: TurnState | None = None
+        """The user's turn, from `send()` until it is done."""
+        self.starts: list[Errand] = []
+        self.stops_wanted = 0
+        self.quiet_wanted = False
+        """Whether to interrupt work that outlived its turn."""
+        self.closing = False
+        self.poked = False
+        self.wake = Signal(reentrant=True)
+
+        # What the driver reports.
+        self.stops_done = 0
+        self.agent_turn: TurnState | None = None
+        self.busy = False
+        self.pid: int | None = None
+        self.spawned: set[str] = set()
+        """The providers that have had a process."""
+        self.changed = Signal()
+        self.awaited_seq = 0
+        """The latest event of a user's turn, which has someone to wait for it."""
+        self._latest: tuple[int, weakref.ref[TurnState]] | None = None
+
+    @property
+    def stopping(self) -> bool:
+        return self.closing or self.stops_wanted > self.stops_done
+
+    @property
+    def idle(self) -> bool:
+        return self.turn is None and self.agent_turn is None and not self.busy
+
+    def poke(self) -> None:
+        self.poked = True
+        self.wake.notify()
+
+    def check_open(self) -> None:
+        if self.closing:
+            raise ClosedError("The command is closed. Open another, or load() one from save().")
+
+    def begin(self, turn: TurnState) -> None:
+        self._latest = self.replay.seq, weakref.ref(turn)
+        self.turn = turn
+
+    def turn_of(self, seq: int) -> TurnState | None:
+        """The user's latest turn, if the event came during it."""
+        turn = self._latest[1]() if self._latest and seq > self._latest[0] else None
+        return turn if turn is not None and seq <= turn.last_seq else None
+
+    def sent_from_here(self) -> bool:
+        turn = self.turn
+        return turn is not None and turn.thread == threading.get_ident()
+
+    def unclaimed(self) -> list[Request]:
+        """The requests whose handlers have yet to be called."""
+        return [request for request in self.requests.pending.copy().values() if request.handler and not request.claimed]
+
+    def in_session(self, setup: Setup, session: Session) -> Setup:
+        return msgspec.structs.replace(setup, session_id=session.id, resume=session.stage != "new")
+
+    def publish(self, events: list[Event], turn: TurnState | None) -> None:
+        if turn is not None and turn.origin == "agent":
+            turn = None
+        if turn is not None:
+            turn.last_seq = self.awaited_seq = self.replay.seq + len(events)
+        self.replay.put(events)
+        if self.options.on_event:
+            self.unobserved.put(events)
+        if turn is not None:
+            turn.queue.put(events)
+            turn.signal.notify()
+        self.changed.notify()
+
+    def account(self, turn: TurnState, ended: TurnEnded, model: str | None, *, prompted: bool) -> Result[Any]:
+        """Close the books on one attempt."""
+        session = self.conversation.session(turn.order.provider)
+        result = turn.summary(ended, model, session.id)
+        if prompted:
+            self.conversation.charge(ended.cost_usd)
+            if self.options.budget:
+                try:
+                    self.options.budget._charge(
+                        msgspec.structs.replace(result, usage=ended.usage, cost_usd=ended.cost_usd)
+                    )
+                except Exception as error:  # from one of the user's callbacks
+                    turn.end(error)
+        return result
+
+    def finish(self, turn: TurnState, result: Result[Any], error: BaseException | None) -> None:
+        error = turn.failure or error
+        if error is None and self.closing and result.status == "interrupted":
+            error = ClosedError("The command was closed during the turn.")
+        if isinstance(error, ActiveCliError):
+            error._fill(provider=result.provider, session_id=result.session_id, result=result)
+        with self.lock:
+            if turn.done:
+                return
+            if error is None and turn.written:
+                conversation = self.conversation
+                session = conversation.session(turn.order.provider)
+                up_to_date = session.told == len(conversation.turns)
+                conversation.turns.append(Entry(turn.order.message, result))
+                session.told += up_to_date
+            elif error is not None and turn.origin == "agent":
+                _log.warning("a turn that the agent took by itself failed with %s", type(error).__name__)
+            turn.result, turn.error = result, error
+            if turn is self.turn:
+                self.turn = None
+            elif turn is self.agent_turn:
+                self.agent_turn = None
+            self.publish(
+                [ResultEvent(result=result, _line=result._line) if error is None else TurnFailedEvent(error=error)],
+                turn,
+            )
+            turn.done = True
+        turn.signal.notify()
+        self.changed.notify()
+
+    def finish_start(self, errand: Errand, error: BaseException | None = None) -> None:
+        with self.lock:
+            if errand in self.starts:
+                self.starts.remove(errand)
+                errand.error, errand.done = error, True
+        errand.signal.notify()

@@ -1,0 +1,324 @@
+"""Joins one process to a command: bytes go to the adapter, and what comes out goes to the turn that owns it."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+from time import monotonic
+from typing import Any
+
+import msgspec
+
+from activecli._host.child import Child
+from activecli._host.environment import redact, secrets
+from activecli._state.core import Core
+from activecli._state.requests import WITHDRAWN, Request
+from activecli._state.turn import Attempt, Order, TurnState
+from activecli._wire import LineFramer, LineTooLong
+from activecli.adapter import Abort, AgentTurnStarted, Alarm, Broken, Prompt, Setup, TurnEnded, Withdrawn
+from activecli.errors import ActiveCliError, CliExitedError, MaxTurnsError, OutputLimitError
+from activecli.events import (
+    Answer,
+    Event,
+    PermissionRequestEvent,
+    RequestEvent,
+    RequestResolvedEvent,
+    TextDeltaEvent,
+    ThinkingDeltaEvent,
+    UnknownEvent,
+)
+
+_log = logging.getLogger("activecli")
+
+_NOISE_KEPT = 2000
+_SHORTEST_PATIENCE = 1.0
+
+
+class Link:
+    """Only the driver uses it. `dispatch` is called when there may be something for the user's handlers."""
+
+    def __init__(
+        self, core: Core, order: Order, setup: Setup, environ: Mapping[str, str], dispatch: Callable[[], object]
+    ) -> None:
+        self.order = order
+        self.provider = order.provider
+        self.session = core.conversation.session(order.provider)
+        self.adapter = order.provider.adapter(setup, environ)
+        self.child = Child(order.provider, self._receive, core.poke)
+        self.child.hidden += secrets(setup.mcp_servers, order.provider.options)
+        self.turn: TurnState | None = None
+        """The user's turn, from its prompt until the CLI ends it."""
+        self.broken: BaseException | None = None
+        self.unresponsive = False
+        """Whether it has ignored an interrupt."""
+        self.started = False
+        self.noise = ""
+        """What the CLI printed before it was ready, such as a question for a person."""
+        self._core = core
+        self._dispatch = dispatch
+        self._framer = LineFramer(order.provider.max_line_bytes)
+        self._alarms: list[tuple[float, Callable[[], object]]] = []
+        self._quiet_by: float | None = None
+        self._batch: list[Event] = []
+
+    @property
+    def lost(self) -> bool:
+        child = self.child
+        return self.broken is not None or child.exited or not child.stdout_open or not child.stdin_open
+
+    @property
+    def patience(self) -> float:
+        """How long an interrupt may take."""
+        return max(self.provider.kill_grace, _SHORTEST_PATIENCE)
+
+    def prompt(self, turn: TurnState, prompt: Prompt) -> None:
+        self.adapter.prompt(prompt)
+        self.turn = turn
+        if self.session.stage == "new":
+            self.session.stage = "tried"
+        self.flush()
+
+    def _receive(self, chunk: bytes) -> None:
+        if self.broken is not None:
+            return
+        ready = self.adapter.ready
+        try:
+            self.adapter.receive(self._framer.feed(chunk))
+            self.flush()
+        except LineTooLong:
+            limit = self.provider.max_line_bytes
+            message = f"The CLI wrote a line of more than {limit:,} bytes. Raise the provider's max_line_bytes."
+            self.broken = OutputLimitError(message, stream="stdout", limit_bytes=limit)
+        except Exception as error:
+            self.broken = error
+        if self.broken is not None or self.adapter.ready != ready:
+            self._core.poke()
+        for turn in self.turn, self._core.agent_turn:
+            if turn is not None:
+                turn.attempt.heard = monotonic()
+
+    def flush(self) -> None:
+        """Act on all that the adapter has put out."""
+        adapter, core = self.adapter, self._core
+        batch = self._batch
+        while output := adapter.take_output():
+            for item in output:
+                if type(item) is TextDeltaEvent or type(item) is ThinkingDeltaEvent:
+                    batch.append(item)
+                else:
+                    self._route(item)
+                    batch = self._batch
+        if adapter.outgoing:
+            self.child.write(b"".join(adapter.outgoing))
+            adapter.outgoing.clear()
+        self._publish()
+        if adapter.ready:
+            self.started = True
+            self.session.id = adapter.session_id or self.session.id
+        if core.busy != adapter.busy:
+            core.busy = adapter.busy
+            core.changed.notify()
+        self._dispatch()
+
+    def _publish(self) -> None:
+        if self._batch:
+            events, self._batch = self._batch, []
+            self._core.publish(events, self._core.agent_turn or self.turn)
+
+    def _route(self, item: object) -> None:
+        core = self._core
+        turn = core.agent_turn or self.turn
+        if isinstance(item, UnknownEvent):
+            if not self.started and item._line:
+                self.noise = (self.noise + item._line[:_NOISE_KEPT].decode(errors="replace") + "\n")[-_NOISE_KEPT:]
+            self._batch.append(item)
+            return
+        if isinstance(item, Event):
+            self._note(item, turn)
+            if turn is None or not (turn.ending or turn.order.idle_timeout):
+                return
+        elif isinstance(item, TurnEnded):
+            self._end_turn(item)
+        elif isinstance(item, AgentTurnStarted):
+            self._begin_agent_turn()
+        elif isinstance(item, Withdrawn):
+            if request := core.requests.pending.get(item.request_id):
+                core.requests.withdraw(request)
+                self._pass_answers()
+        elif isinstance(item, Abort):
+            if turn is not None:
+                turn.end(item.error)
+        elif isinstance(item, Broken):
+            self.broken = self.broken or item.error
+        elif isinstance(item, Alarm):
+            self._alarms.append((monotonic() + item.delay, item.action))
+        core.poke()
+
+    def _note(self, event: Event, turn: TurnState | None) -> None:
+        if turn is not None:
+            turn.attempt.note(event)
+            limit = turn.order.setup.max_turns
+            if limit and not self.adapter.counts_turns and turn.attempt.rounds >= limit and not turn.attempt.running:
+                turn.end(MaxTurnsError(f"The agent needs more than {limit} model calls. Raise max_turns."))
+        if not isinstance(event, RequestEvent):
+            self._batch.append(event)
+            return
+        requests = self._core.requests
+        if turn is not None:
+            turn.attempt.acted = True
+        ruling = requests.ruling(event, self.adapter.setup.permissions)
+        if turn is not None and turn.ending:
+            ruling = Answer("denied", "The turn was interrupted.")
+        if ruling is not None:
+            self._answer(event, ruling, turn)
+            return
+        request = requests.open(event, turn)
+        self._batch.append(event)
+        self._core.poke()
+        if request.handler is None and (turn is None or turn.origin == "agent"):
+            request.lapse(warn=True)
+
+    def _answer(self, event: RequestEvent, answer: Answer, turn: TurnState | None) -> None:
+        adapter = self.adapter
+        adapter.answer(event.request_id, answer)
+        if answer.permissions is not None:
+            adapter.setup = msgspec.structs.replace(adapter.setup, permissions=answer.permissions)
+        if answer.outcome == "denied" and turn is not None and isinstance(event, PermissionRequestEvent):
+            turn.attempt.denied.add(event.id)
+
+    def _pass_answers(self) -> None:
+        settled = self._core.requests.settled
+        while settled:
+            request = settled.popleft()
+            assert request.answer is not None
+            if request.answer is not WITHDRAWN:
+                self._answer(request.event, request.answer, request.turn)
+            self._publish()
+            resolved = RequestResolvedEvent(
+                request_id=request.event.request_id, outcome=request.answer.outcome, agent_id=request.event.agent_id
+            )
+            self._core.publish([resolved], None if request.turn is None or request.turn.done else request.turn)
+
+    def _requests(self, turn: TurnState) -> list[Request]:
+        return [request for request in list(self._core.requests.pending.values()) if request.turn is turn]
+
+    def _begin_agent_turn(self) -> TurnState:
+        core = self._core
+        if core.agent_turn is None:
+            self._publish()
+            order = msgspec.structs.replace(self.order, message="", attachments=(), timeout=core.options.timeout)
+            core.agent_turn = TurnState(order, "agent")
+            core.agent_turn.written = True
+        return core.agent_turn
+
+    def _end_turn(self, ended: TurnEnded) -> None:
+        core = self._core
+        turn = self.turn
+        if ended.origin == "agent":
+            if core.agent_turn is None and turn is not None:  # it came unannounced, so its text went astray
+                turn.attempt.texts.clear()
+                turn.attempt.had_text = False
+            turn = self._begin_agent_turn()
+        if turn is None:
+            _log.debug("the CLI ended a turn that was not running")
+            return
+        if not self.adapter.busy or turn.ending:  # else a request may come from the work that goes on
+            for request in self._requests(turn):
+                core.requests.withdraw(request)
+        self._pass_answers()
+        self._publish()
+        self.session.id = self.adapter.session_id or self.session.id
+        if ended.error is None:
+            self.session.stage = "saved"
+        else:
+            ended.error.args = tuple(redact(str(part), self.child.hidden) for part in ended.error.args)
+        if turn is self.turn:
+            self.turn = None
+            turn.attempt.ended = ended
+            self.mark_written(turn)
+        if ended.error is None or turn.origin == "agent":  # otherwise the driver may try again
+            core.finish(turn, core.account(turn, ended, self.adapter.model, prompted=True), ended.error)
+
+    def service(self) -> float | None:
+        """Do what callers have asked for and what is due. Return when to be called again, at the latest."""
+        core, adapter, now = self._core, self.adapter, monotonic()
+        due = [action for when, action in self._alarms if when <= now]
+        self._alarms = [alarm for alarm in self._alarms if alarm[0] > now]
+        for action in due:
+            action()
+        self._pass_answers()
+        if core.quiet_wanted:
+            core.quiet_wanted = False
+            if core.agent_turn is not None:
+                core.agent_turn.end()
+            elif adapter.busy and self.turn is None:
+                adapter.interrupt()
+            self._quiet_by = now + self.patience
+        times = [self._watch(turn, now) for turn in (core.agent_turn, self.turn) if turn is not None]
+        if not adapter.busy:
+            self._quiet_by = None
+        self.unresponsive |= self._quiet_by is not None and now >= self._quiet_by
+        self.flush()
+        if self.turn is not None and not self.turn.written and self.child.flushed:
+            self.mark_written(self.turn)
+        times += self._quiet_by, *(when for when, _ in self._alarms)
+        return min((when for when in times if when is not None), default=None)
+
+    def mark_written(self, turn: TurnState) -> None:
+        turn.written = True
+        self.session.told = len(self._core.conversation.turns)
+        turn.signal.notify()
+
+    def _watch(self, turn: TurnState, now: float) -> float | None:
+        attempt: Attempt = turn.attempt
+        if not turn.ending:
+            attempt.pause(bool(self._core.requests.pending))
+            limit = attempt.deadline()
+            if limit is None or now < limit[0]:
+                return limit[0] if limit else None
+            turn.end(limit[1])
+        if attempt.give_up_at is None:
+            attempt.give_up_at = now + self.patience
+            waiting = self._requests(turn)
+            for request in waiting:
+                self._core.requests.withdraw(request)
+            self._pass_answers()
+            self.adapter.interrupt()
+            for request in waiting:
+                if request.answer is WITHDRAWN:
+                    self.adapter.answer(request.event.request_id, WITHDRAWN)
+        self.unresponsive |= now >= attempt.give_up_at
+        return attempt.give_up_at
+
+    def hang_up(self) -> None:
+        """Hear no more from the process, and close what it left open."""
+        self.child.on_stdout = lambda chunk: None
+        self.adapter.finish_blocks()
+        self.adapter.busy = False
+        self.flush()
+        requests = self._core.requests
+        for request in list(requests.pending.values()):
+            requests.withdraw(request)
+        self._pass_answers()
+
+    def explain(self) -> BaseException:
+        """Why the process was lost. Only once it has been reaped."""
+        code, stderr = self.child.exit_code or 0, self.child.stderr
+        error = self.broken or self.adapter.explain_exit(code, stderr)
+        if error is None:
+            how = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
+            if self.started:
+                message = (
+                    f"{self.provider.name} {how} in the middle of a turn. The next send() resumes the conversation."
+                )
+            else:
+                message = f"{self.provider.name} {how} while it was starting. Check that it runs in a terminal."
+            error = CliExitedError(message + self.printed())
+        if isinstance(error, ActiveCliError):
+            details: dict[str, Any] = {} if self.broken else {"exit_code": code}
+            error._fill(provider=self.provider.name, session_id=self.session.id, stderr=stderr, **details)
+        return error
+
+    def printed(self) -> str:
+        noise = "" if self.started else redact(self.noise.strip(), self.child.hidden)
+        return f"\n  stdout: {noise}" if noise else ""

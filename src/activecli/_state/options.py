@@ -1,0 +1,151 @@
+"""The options of a command: what they are, and their checks."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict
+
+from activecli import _checks, permissions
+from activecli.adapter import Setup
+from activecli.budget import BudgetTracker
+from activecli.errors import UnsupportedError
+from activecli.events import Event, PermissionRequestEvent, PlanEvent, QuestionEvent
+from activecli.permissions import Permissions
+from activecli.provider import Provider
+from activecli.retry import RetryPolicy
+
+
+class CommandOptions(TypedDict, total=False):
+    """The keyword arguments of `open()` and `load()`. `None` is the same as leaving one out."""
+
+    working_dir: str | os.PathLike[str] | None
+    model: str | None
+    permissions: Permissions | str | None
+    instructions: str | None
+    resume: str | None
+    on_event: Callable[[Event], object] | None
+    on_permission: Callable[[PermissionRequestEvent], object] | None
+    on_question: Callable[[QuestionEvent], object] | None
+    on_plan: Callable[[PlanEvent], object] | None
+    mcp_servers: Mapping[str, Mapping[str, Any]] | None
+    budget: BudgetTracker | None
+    max_turns: int | None
+    timeout: float | None
+    idle_timeout: float | None
+    retry: RetryPolicy | None
+    trust_project: bool | None
+    background: bool
+    carry_context: bool
+
+
+def model_name(value: object) -> str | None:
+    name = None if value is None else _checks.word("model", value)
+    return None if name == "default" else name
+
+
+def _mcp_servers(name: str, value: object) -> Mapping[str, Mapping[str, Any]]:
+    if not isinstance(value, Mapping):
+        raise _checks.wrong_type(name, "a mapping of names to servers", value)
+    servers = {}
+    for key, given in value.items():
+        label = f"{name}[{_checks.word(f'each name in {name}', key)!r}]"
+        if not isinstance(given, Mapping):
+            raise _checks.wrong_type(label, "a mapping", given)
+        server = {"type": "http" if "url" in given else "stdio", **given}
+        if server["type"] not in ("stdio", "http", "sse"):
+            raise ValueError(f"the type of {label} must be 'stdio', 'http' or 'sse'")
+        needed = "command" if server["type"] == "stdio" else "url"
+        if not server.get(needed):
+            raise ValueError(f"{label} needs a 'command' to run, or a 'url' to connect to")
+        server[needed] = _checks.argument(f"the {needed} of {label}", server[needed])
+        if "args" in server:
+            server["args"] = _checks.arguments(f"the args of {label}", server["args"])
+        for field in {"env", "headers"} & server.keys():
+            server[field] = _checks.environment(f"the {field} of {label}", server[field])
+        servers[key] = server
+    frozen: Mapping[str, Mapping[str, Any]] = _checks.freeze(servers)
+    return frozen
+
+
+def _of(kind: type[Any]) -> Callable[[str, Any], Any]:
+    return lambda name, value: _checks.instance(name, value, kind)
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "working_dir": lambda name, value: os.path.abspath(os.path.expanduser(_checks.argument(name, value))),
+    "model": lambda _, value: model_name(value),
+    "permissions": lambda _, value: permissions._checked(value),
+    "instructions": _of(str),
+    "resume": _checks.word,
+    "on_event": _checks.callback,
+    "on_permission": _checks.callback,
+    "on_question": _checks.callback,
+    "on_plan": _checks.callback,
+    "mcp_servers": _mcp_servers,
+    "budget": _of(BudgetTracker),
+    "max_turns": _checks.count,
+    "timeout": _checks.seconds,
+    "idle_timeout": _checks.seconds,
+    "retry": _of(RetryPolicy),
+    "trust_project": _of(bool),
+    "background": _of(bool),
+    "carry_context": _of(bool),
+}
+
+
+class Options:
+    """`CommandOptions`, checked."""
+
+    working_dir: str
+    model: str | None = None
+    permissions: Permissions | None = None
+    instructions: str | None = None
+    resume: str | None = None
+    on_event: Callable[[Any], object] | None = None
+    on_permission: Callable[[Any], object] | None = None
+    on_question: Callable[[Any], object] | None = None
+    on_plan: Callable[[Any], object] | None = None
+    mcp_servers: Mapping[str, Mapping[str, Any]] = _checks.FrozenMap()
+    budget: BudgetTracker | None = None
+    max_turns: int | None = None
+    timeout: float | None = None
+    idle_timeout: float | None = None
+    retry: RetryPolicy | None = None
+    trust_project: bool | None = None
+    background: bool = False
+    carry_context: bool = True
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        for name, value in given.items():
+            if name not in _CHECKS:
+                raise TypeError(f"unexpected keyword argument {name!r}: the options are {', '.join(_CHECKS)}")
+            if value is not None:
+                setattr(self, name, _CHECKS[name](name, value))
+        if given.get("working_dir") is None:
+            self.working_dir = os.getcwd()
+
+
+def unsupported(provider: Provider, what: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{provider.name} does not support {what}. Leave it out, or use another provider.", provider=provider.name
+    )
+
+
+def check_supported(provider: Provider, setup: Setup) -> None:
+    """Raise for anything that the provider would not honour."""
+    can = provider.capabilities
+    if permissions._checked(setup.permissions) and setup.permissions not in can.modes:
+        raise unsupported(provider, f"the mode {setup.permissions}")
+    asked = {
+        "model": setup.model,
+        "instructions": setup.instructions,
+        "mcp_servers": setup.mcp_servers,
+        "trust_project": setup.trust_project is not None,
+        "background": setup.background,
+        "resume": setup.resume,
+    }
+    for name, wanted in asked.items():
+        if wanted and not getattr(can, name):
+            raise unsupported(provider, name)
+    provider.check_setup(setup)

@@ -1,0 +1,81 @@
+"""What an order comes to: the prompt and the arguments. Sending and previewing share these, so they cannot differ."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from activecli import _wire, attachments
+from activecli._host import discovery
+from activecli._host.environment import environment, masked_arguments, redact, secrets
+from activecli._state.core import Core
+from activecli._state.options import unsupported
+from activecli._state.turn import Order
+from activecli.adapter import Prompt, Setup
+from activecli.attachments import Attachment
+
+_LONGEST_SHOWN = 2000
+
+
+def build_prompt(core: Core, order: Order, loaded: Iterable[str | Attachment]) -> Prompt:
+    provider = order.provider
+    paths, texts, media = [], [], []
+    for item in loaded:
+        if isinstance(item, str):
+            paths.append(item)
+        elif item.media_type.startswith("text/"):
+            body = item.data.decode("utf-8-sig", "replace")
+            texts.append(f"<attachment name={_wire.dumps(item.name or 'text').decode()}>\n{body}\n</attachment>")
+        elif provider.capabilities.images if item.media_type.startswith("image/") else provider.capabilities.pdfs:
+            media.append(item)
+        else:
+            raise unsupported(provider, f"attachments of type {item.media_type}")
+    above = ["\n".join(paths), *texts]
+    # A slash command counts only at the very start.
+    parts = [order.message, *above] if order.expand else [*above, order.message]
+    missed = core.conversation.missed(core.conversation.session(provider)) if core.options.carry_context else ()
+    return Prompt(text="\n\n".join(filter(None, parts)), attachments=tuple(media), expand=order.expand, missed=missed)
+
+
+def _setup(core: Core, order: Order) -> Setup:
+    return core.in_session(order.setup, core.conversation.session(order.provider))
+
+
+def _own_arguments(core: Core, order: Order) -> list[str]:
+    launch = order.provider.launch(_setup(core, order), environment(order.provider))
+    return [item if isinstance(item, str) else f"{item.prefix}<{item.name}>" for item in launch.args]
+
+
+def argv(core: Core, order: Order) -> list[str]:
+    return [*_own_arguments(core, order), *order.provider.args]
+
+
+def payload(core: Core, order: Order) -> str:
+    loaded = [attachments._load(item, pdfs=order.provider.capabilities.pdfs) for item in order.attachments]
+    return _wire.dumps(order.provider.payload(_setup(core, order), build_prompt(core, order, loaded))).decode()
+
+
+def describe(core: Core, order: Order, restart_due: bool) -> str:
+    import shlex
+
+    provider, setup = order.provider, _setup(core, order)
+    words = [*masked_arguments(discovery.launcher(provider)), *_own_arguments(core, order)]
+    hidden = [*secrets(environment(provider), setup.mcp_servers, provider.options)]
+    stdin = redact(payload(core, order), hidden)
+    started = setup.resume or provider.name in core.spawned
+    rows = {
+        "provider": provider.name,
+        "command": redact(shlex.join([*words, *masked_arguments(provider.args)]), hidden),
+        "stdin": stdin if len(stdin) <= _LONGEST_SHOWN else f"{stdin[:_LONGEST_SHOWN]}… ({len(stdin):,} characters)",
+        "model": setup.model or "(the CLI's default)",
+        "permissions": setup.permissions or "(the CLI's settings)",
+        "attachments": str(len(order.attachments)),
+        "working dir": setup.working_dir,
+        "session": f"{setup.session_id or ''}{'' if started else ' (not started)'}".strip(),
+    }
+    if restart_due:
+        rows["restart"] = "due: the next send() starts a new process"
+    return "\n".join(f"{name + ':':13}{_printable(value)}" for name, value in rows.items())
+
+
+def _printable(text: str) -> str:
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

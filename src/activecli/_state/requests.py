@@ -1,0 +1,115 @@
+"""The requests that wait for an answer, and what the library answers by itself."""
+
+from __future__ import annotations
+
+import logging
+from collections import deque
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from activecli.events import Answer, PermissionRequestEvent, PlanEvent, QuestionEvent, RequestEvent
+from activecli.permissions import Permissions
+
+if TYPE_CHECKING:
+    from activecli._state.core import Core
+    from activecli._state.turn import TurnState
+
+_log = logging.getLogger("activecli")
+
+WITHDRAWN = Answer("withdrawn")
+_UNANSWERED = {
+    PermissionRequestEvent: ("on_permission", "The user did not approve this."),
+    QuestionEvent: ("on_question", "Nobody is available to answer."),
+    PlanEvent: ("on_plan", "The plan has been passed on to the user. Stop and wait: do not carry it out."),
+}
+
+
+class Request:
+    """The live side of a request event."""
+
+    def __init__(self, desk: Requests, event: RequestEvent, turn: TurnState | None) -> None:
+        self.event = event
+        self.turn = turn
+        self.option, self._refusal = _UNANSWERED[type(event)]
+        self.handler: Callable[[Any], object] | None = getattr(desk.core.options, self.option)
+        self.answer: Answer | None = None
+        self.deferred = False
+        self.claimed = False
+        """Whether the handler has been called."""
+        self.cancel: Callable[[], object] | None = None
+        """Cancels the handler while it runs."""
+        self._desk = desk
+
+    def defer(self) -> bool:
+        self.deferred = True
+        return self.answer is None
+
+    def settle(self, answer: Answer) -> bool:
+        if answer.outcome == "denied" and not answer.message:
+            answer = Answer("denied", self._refusal)
+        return self._desk.settle(self, answer)
+
+    def claim(self) -> bool:
+        """Whether it falls to the caller to call the handler."""
+        with self._desk.core.lock:
+            mine = self.handler is not None and not self.claimed and self.answer is None
+            self.claimed |= mine
+        return mine
+
+    def lapse(self, *, warn: bool = False) -> None:
+        """Whoever had the request has moved on."""
+        if not self.deferred and self.settle(Answer("denied")) and warn and not self._desk.warned:
+            self._desk.warned = True
+            _log.warning("denied a request that nobody answered: pass %s=, or iterate the turn", self.option)
+
+
+class Requests:
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self.pending: dict[str, Request] = {}
+        self.settled: deque[Request] = deque()
+        """For the driver to pass on."""
+        self.warned = False
+        self._remembered: set[Hashable] = set()
+
+    def ruling(self, event: RequestEvent, mode: Permissions | None) -> Answer | None:
+        """The answer, if the mode or an earlier `remember` gives one."""
+        if not isinstance(event, PermissionRequestEvent):
+            return None
+        if mode is Permissions.DONT_ASK or (mode is Permissions.PLAN and event.kind in ("edit", "execute", "other")):
+            return Answer("denied", f"This is not allowed in the {mode} mode.")
+        if mode is Permissions.BYPASS or (self._remembered and _key(event) in self._remembered):
+            return Answer("approved")
+        return None
+
+    def open(self, event: RequestEvent, turn: TurnState | None) -> Request:
+        request = event._request = self.pending[event.request_id] = Request(self, event, turn)
+        return request
+
+    def settle(self, request: Request, answer: Answer) -> bool:
+        core = self.core
+        with core.lock:
+            if request.answer is not None:
+                return False
+            request.answer = answer
+            self.pending.pop(request.event.request_id, None)
+            if answer.remember and isinstance(request.event, PermissionRequestEvent):
+                self._remembered.add(_key(request.event))
+            if answer.permissions is not None:
+                core.permissions = answer.permissions
+            self.settled.append(request)
+        core.poke()
+        return True
+
+    def withdraw(self, request: Request) -> None:
+        self.settle(request, WITHDRAWN)
+        if request.answer is WITHDRAWN and request.cancel:
+            request.cancel()
+
+
+def _key(event: PermissionRequestEvent) -> Hashable:
+    if event.command or event.paths:
+        return event.name, event.command, event.paths
+    return event.name, msgspec.json.encode(event.input, order="sorted")

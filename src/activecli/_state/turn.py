@@ -1,0 +1,166 @@
+"""One turn: what was asked, what has come of it so far, and its clocks."""
+
+from __future__ import annotations
+
+import threading
+from contextvars import copy_context
+from time import monotonic
+from typing import Any, Literal
+
+import msgspec
+
+from activecli._runtime.base import Signal
+from activecli._state.queues import EventQueue
+from activecli.adapter import Setup, TurnEnded
+from activecli.attachments import Attachment
+from activecli.errors import DeadlineError
+from activecli.events import Event, PermissionRequestEvent, PlanEvent, TextEvent, ToolCallEvent, ToolResultEvent
+from activecli.provider import Provider
+from activecli.results import Result, ToolCall, Usage
+
+_OUTPUT_KEPT = 4000
+
+
+class Order(msgspec.Struct, frozen=True, kw_only=True):
+    """The settings and the message as they were at `send()`. The driver adds the session to `setup`."""
+
+    provider: Provider
+    setup: Setup
+    message: str = ""
+    attachments: tuple[str | Attachment, ...] = ()
+    expand: bool = False
+    timeout: float | None = None
+    idle_timeout: float | None = None
+
+
+class Errand:
+    """Something that a caller has asked of the driver. As it is, it stands for `start()`."""
+
+    def __init__(self, order: Order) -> None:
+        self.order = order
+        self.signal = Signal()
+        self.done = False
+        self.error: BaseException | None = None
+        self.ending = False
+        """Whether it should end early."""
+
+
+class Attempt:
+    """What one prompt to one process has brought."""
+
+    def __init__(self, order: Order) -> None:
+        self.texts: list[str] = []
+        self.had_text = False
+        self.calls: dict[str, ToolCall] = {}
+        self.running: set[str] = set()
+        self.denied: set[str] = set()
+        self.plan: str | None = None
+        self.acted = False
+        """Whether a tool call or a request was seen, after which the turn is never repeated."""
+        self.rounds = 0
+        """How many of the main agent's model calls asked for tools."""
+        self.ended: TurnEnded | None = None
+        self.give_up_at: float | None = None
+        """Set with the interrupt: when to stop the process instead."""
+        self.heard = self._started = monotonic()
+        self._paused_at: float | None = None
+        self._order = order
+
+    def note(self, event: Event) -> None:
+        if isinstance(event, TextEvent):
+            if event.agent_id is None:
+                self.texts.append(event.text)
+                self.had_text = True
+        elif isinstance(event, ToolCallEvent):
+            if event.agent_id is None:
+                self.texts.clear()
+                self.rounds += not self.running and event.id not in self.calls
+            self._add_call(event)
+            self.running.add(event.id)
+        elif isinstance(event, ToolResultEvent):
+            self.running.discard(event.id)
+            if call := self.calls.get(event.id):
+                output = event.text[:_OUTPUT_KEPT]
+                self.calls[event.id] = msgspec.structs.replace(call, output=output, is_error=event.is_error)
+        elif isinstance(event, PermissionRequestEvent):
+            if event.id not in self.calls:
+                self._add_call(event)
+        elif isinstance(event, PlanEvent):
+            self.plan = event.text
+
+    def _add_call(self, event: ToolCallEvent | PermissionRequestEvent) -> None:
+        self.acted = True
+        fields = ("id", "name", "kind", "input", "command", "paths", "agent_id")
+        self.calls[event.id] = ToolCall(**{name: getattr(event, name) for name in fields})
+
+    def pause(self, paused: bool) -> None:
+        """Stop the clocks while a request waits, or let them go on."""
+        if paused and self._paused_at is None:
+            self._paused_at = monotonic()
+        elif not paused and self._paused_at is not None:
+            self.heard = monotonic()
+            self._started += self.heard - self._paused_at
+            self._paused_at = None
+
+    def deadline(self) -> tuple[float, DeadlineError] | None:
+        """When the nearest limit passes, and the error for it."""
+        order = self._order
+        limits = []
+        if order.timeout is not None:
+            limits.append((self._started + order.timeout, order.timeout, "The turn took more than", "timeout"))
+        if order.idle_timeout is not None and not self.running:
+            limits.append(
+                (self.heard + order.idle_timeout, order.idle_timeout, "The CLI was silent for", "idle_timeout")
+            )
+        if not limits or self._paused_at is not None:
+            return None
+        when, seconds, what, option = min(limits)
+        return when, DeadlineError(f"{what} {seconds:g} s. Raise {option} if it needs longer.", seconds=seconds)
+
+
+class TurnState(Errand):
+    def __init__(self, order: Order, origin: Literal["user", "agent"] = "user") -> None:
+        super().__init__(order)
+        self.origin = origin
+        self.queue = EventQueue()
+        self.attempt = Attempt(order)
+        self.written = False
+        self.failure: BaseException | None = None
+        """Why it is being ended, if that is an error."""
+        self.result: Result[Any] | None = None
+        self.last_seq = 0
+        self.context = copy_context()
+        """The sender's, for the handlers."""
+        self.thread = threading.get_ident()
+        self._created = monotonic()
+        self._usage = Usage()
+        self._cost: float | None = None
+
+    def end(self, failure: BaseException | None = None) -> None:
+        """Ask for the turn to end, and with `failure`, to fail. The first reason stands."""
+        if self.failure is None:
+            self.failure = failure
+        self.ending = True
+
+    def summary(self, ended: TurnEnded, model: str | None, session_id: str | None) -> Result[Any]:
+        """The result so far. Call it once for each attempt, as it adds up their costs."""
+        attempt = self.attempt
+        self._usage += ended.usage
+        if ended.cost_usd is not None:
+            self._cost = (self._cost or 0.0) + ended.cost_usd
+        denied = attempt.denied.union(ended.denied)
+        return Result(
+            text="\n\n".join(attempt.texts) if attempt.had_text else ended.text,
+            status="interrupted" if ended.interrupted or ended.error else "completed",
+            usage=self._usage,
+            cost_usd=self._cost,
+            duration=monotonic() - self._created,
+            tool_calls=list(attempt.calls.values()),
+            denials=[call for call in attempt.calls.values() if call.id in denied],
+            plan=attempt.plan,
+            origin=self.origin,
+            provider=self.order.provider.name,
+            model=model,
+            session_id=session_id,
+            _line=ended.line,
+        )

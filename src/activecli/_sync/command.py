@@ -1,0 +1,105 @@
+# Generated from src/activecli/_async/command.py by build_sync.py. Do not edit.
+"""A conversation with an agent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+from activecli._sync.engine import Engine
+from activecli._sync.subscription import Subscription
+from activecli._sync.turn import Turn
+
+from activecli import _checks
+from activecli._state.conversation import Conversation
+from activecli._state.options import Options
+from activecli._state.settings import CommandBase
+from activecli._state.turn import Order
+from activecli.attachments import AttachmentLike
+from activecli.provider import Provider
+from activecli.results import Result
+
+
+class Command(CommandBase):
+    """One conversation, made by `open()` or `load()`. No process exists before the first `send()`."""
+
+    def __init__(self, provider: Provider, options: Options, conversation: Conversation) -> None:
+        super().__init__(provider, options, conversation)
+        self._engine = Engine(self._core)
+        self._turn: Turn[Any] | None = None
+
+    @property
+    def turn(self) -> Turn[Any] | None:
+        """The running turn, or else the latest."""
+        return self._turn
+
+    def send(
+        self,
+        message: str | None = None,
+        *,
+        attachments: Iterable[AttachmentLike] | None = None,
+        timeout: float | None = None,
+        expand: bool = False,
+    ) -> Turn[Any]:
+        """Start a turn, and return once its prompt is written. A send that fails before that keeps the message.
+
+        With `expand`, the CLI acts on `@path` and a leading `/` in this message.
+        """
+        state = self._engine.send(lambda: self._order_to_send(message, attachments, timeout, expand))
+        if state.written:
+            self._sent(state.order)
+        turn = self._turn = Turn(self._engine, state)
+        return turn
+
+    def ask(
+        self,
+        message: str | None = None,
+        *,
+        attachments: Iterable[AttachmentLike] | None = None,
+        timeout: float | None = None,
+        expand: bool = False,
+    ) -> Result[Any]:
+        """`send()`, then `result()`. If the wait is cancelled, the turn is interrupted first."""
+        with self.send(message, attachments=attachments, timeout=timeout, expand=expand) as turn:
+            return turn.result()
+
+    def start(self) -> None:
+        """Spawn ahead of need, and return when the CLI is ready."""
+        self._engine.start(self._order())
+
+    def interrupt(self) -> None:
+        """End the turn and any background work, and return once they have stopped. Safe at any moment."""
+        self._engine.interrupt(self._core.turn, background=True)
+
+    def stop(self) -> None:
+        """End the process and all that it started. The next `send()` resumes the conversation."""
+        self._engine.stop()
+
+    def close(self) -> None:
+        """`stop()` for good. It may be called again, and from any task or thread."""
+        self._engine.stop(final=True)
+
+    def wait_idle(self, timeout: float | None = None) -> bool:
+        """Wait until no turn and no background work is left. False if `timeout` seconds pass first."""
+        return self._engine.wait_idle(_checks.seconds("timeout", timeout, zero=True))
+
+    def events(self, after: int | None = None) -> Subscription:
+        """Observe every event from now on, or with `after`, from the one that followed that `seq`."""
+        if after is not None and _checks.instance("after", after, int) < 0:
+            raise ValueError(f"after must be the seq of an event, or 0, not {after}")
+        return Subscription(self._engine, after)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _restart_due(self, order: Order) -> bool:
+        driver = self._engine.driver
+        link = None if driver is None else driver.link
+        if link is None:
+            return False
+        return link.provider != order.provider or link.adapter.needs_restart(
+            self._core.in_session(order.setup, link.session)
+        )

@@ -1,0 +1,170 @@
+# Generated from src/activecli/_async/engine.py by build_sync.py. Do not edit.
+"""What a command's handles ask of its driver, and how they wait for it."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from time import monotonic
+
+from activecli._sync.driver import Driver
+from activecli._sync.handlers import Handlers
+
+from activecli._runtime import Backend, Runtime
+from activecli._runtime.base import Signal
+from activecli._state.core import Core
+from activecli._state.turn import Errand, Order, TurnState
+from activecli.errors import TurnInFlightError
+
+
+class Engine:
+    """Only a command, its turns and its subscriptions refer to this. When the last of them goes, so does the process."""
+
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self.handlers = Handlers(core)
+        self._drivers: list[Driver] = []  # the latest; the finaliser needs to see it too
+        weakref.finalize(self, _drop, core, self._drivers).atexit = False
+
+    @property
+    def driver(self) -> Driver | None:
+        return next((driver for driver in self._drivers if not driver.retired), None)
+
+    def backend(self) -> Backend:
+        """The caller's backend. A driver on a loop that no longer runs is given up, so that nobody waits for it."""
+        backend = Runtime.current()
+        if (driver := self.driver) is not None and not driver.backend.running:
+            driver.abandon()
+        return backend
+
+    def _post(self, backend: Backend) -> None:
+        """Call with the lock held, having written down what is wanted."""
+        if self.driver is None:
+            handlers = self.handlers
+            driver = Driver(self.core, backend, lambda: handlers.dispatch(backend))
+            self._drivers[:] = [driver]
+            try:
+                driver.start()
+            except BaseException:
+                driver.abandon()
+                raise
+        self.core.poke()
+
+    def send(self, make_order: Callable[[], Order]) -> TurnState:
+        """Return once the prompt is written, or the turn has been interrupted before that."""
+        core, backend = self.core, self.backend()
+        self.handlers.refuse_inside("send()")
+        turn = None
+        try:
+            with core.lock:
+                core.check_open()
+                if core.turn is not None:
+                    raise TurnInFlightError("A turn is still running. Wait for its result(), or interrupt() it.")
+                turn = TurnState(make_order())
+                core.begin(turn)
+                self._post(backend)
+            self._attend(backend, turn.signal, lambda: turn.written or turn.done)
+        except BaseException:
+            if turn is not None:
+                self.interrupt(turn)
+            raise
+        if turn.error is not None and not turn.written:
+            self.handlers.observe(backend, turn.last_seq)
+            raise turn.error
+        return turn
+
+    def start(self, order: Order) -> None:
+        core, backend = self.core, self.backend()
+        self.handlers.refuse_inside("start()")
+        errand = Errand(order)
+        try:
+            with core.lock:
+                core.check_open()
+                if core.turn is not None and core.turn.written:
+                    return
+                core.starts.append(errand)
+                self._post(backend)
+            backend.wait(errand.signal, lambda: errand.done)
+        except BaseException:
+            errand.ending = True
+            core.poke()
+            backend.wait(errand.signal, lambda: errand not in core.starts, shield=True)
+            raise
+        if errand.error is not None:
+            raise errand.error
+        core.check_open()
+
+    def interrupt(self, turn: TurnState | None, *, background: bool = False) -> None:
+        core, backend = self.core, self.backend()
+        with core.lock:
+            if self.driver is None:
+                return
+            if turn is not None and not turn.done:
+                turn.end()
+            elif not background:
+                return
+            background = background and (core.busy or core.agent_turn is not None)
+            core.quiet_wanted |= background
+            core.poke()
+
+        def over() -> bool:
+            return (turn is None or turn.done) and not (background and (core.busy or core.agent_turn))
+
+        if not self.handlers.inside:
+            backend.wait(core.changed, over, shield=True)
+
+    def stop(self, *, final: bool = False) -> None:
+        core, backend = self.core, self.backend()
+        with core.lock:
+            core.closing |= final
+            driver = self.driver
+            if driver is not None:
+                core.stops_wanted += 1
+                if core.turn is not None:
+                    core.turn.end()
+                core.poke()
+            wanted = core.stops_wanted
+        core.changed.notify()
+        if self.handlers.inside:
+            return
+        if driver is not None:
+            backend.wait(core.changed, lambda: driver.retired or core.stops_done >= wanted, shield=True)
+        if final and backend.runs_handlers_inline and not self.handlers.observing:
+            self.handlers.observe(backend, core.replay.seq)
+
+    def wait_idle(self, timeout: float | None) -> bool:
+        core = self.core
+        self.handlers.refuse_inside("wait_idle()")
+        return self.watch(lambda: core.idle, None if timeout is None else monotonic() + timeout)
+
+    def watch(self, until: Callable[[], object], deadline: float | None) -> bool:
+        """Wait for a change to the command, on behalf of someone who is not reading its turn."""
+        try:
+            return self._attend(self.backend(), self.core.changed, until, deadline)
+        except KeyboardInterrupt:
+            self.interrupt(self.core.turn)
+            raise
+
+    def _attend(
+        self, backend: Backend, signal: Signal, until: Callable[[], object], deadline: float | None = None
+    ) -> bool:
+        """Wait. A blocking thread that has sent the turn calls its handlers meanwhile, as no other thread will."""
+        core = self.core
+        while backend.runs_handlers_inline and not self.handlers.inside and core.sent_from_here():
+            if not backend.wait(signal, lambda: until() or core.unclaimed(), deadline):
+                return False
+            if until():
+                return True
+            self.handlers.observe(backend, core.replay.seq)
+            for request in core.unclaimed():
+                self.handlers.answer_inline(request)
+        return backend.wait(signal, until, deadline)
+
+
+def _drop(core: Core, drivers: list[Driver]) -> None:
+    """The collector may call this in the middle of any code, so it only asks."""
+    core.closing = True
+    core.poke()
+    for driver in drivers:
+        if not driver.backend.running and driver.link is not None:
+            driver.link.child.kill()

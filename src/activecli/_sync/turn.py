@@ -1,0 +1,140 @@
+# Generated from src/activecli/_async/turn.py by build_sync.py. Do not edit.
+"""The caller's handle on one turn."""
+
+from __future__ import annotations
+
+from time import monotonic
+from typing import Generic, Self
+
+from activecli._sync.engine import Engine
+
+from activecli import _checks
+from activecli._runtime import Backend
+from activecli._state.requests import Request
+from activecli._state.turn import TurnState
+from activecli.events import Event, RequestEvent, TextDeltaEvent
+from activecli.results import Result, T
+
+
+class Turn(Generic[T]):
+    """A running or finished turn: an iterator of its events, for one consumer at a time. `send()` makes it.
+
+    Leaving its `with` block before it has ended interrupts it.
+    """
+
+    def __init__(self, engine: Engine, state: TurnState) -> None:
+        self._engine = engine
+        self._state = state
+        self._ready = state.queue.ready
+        self._reading = False
+        self._held: Request | None = None  # the request that the consumer was given last
+        self._plain = False  # whether a delta can be handed over with no more ado
+
+    @property
+    def done(self) -> bool:
+        """Whether the turn has ended. It may still have unread events."""
+        return self._state.done
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event:
+        ready = self._ready
+        if self._plain and ready and type(ready[0]) is TextDeltaEvent:
+            return ready.popleft()
+        event = self.next_event()
+        assert event is not None
+        return event
+
+    def next_event(self, timeout: float | None = None) -> Event | None:
+        """The next event, or `None` if `timeout` seconds pass first. After the last, it raises as iteration does."""
+        seconds = _checks.seconds("timeout", timeout, zero=True)
+        state, engine = self._state, self._engine
+        engine.handlers.refuse_inside("Reading a turn")
+        if self._reading:
+            raise RuntimeError("a turn has one consumer at a time: to observe it from elsewhere, use events()")
+        self._reading, self._plain = True, False
+        try:
+            backend = engine.backend()
+            self._move_on(warn=False)
+            deadline = None if seconds is None else monotonic() + seconds
+            if not state.queue and not backend.wait(state.signal, lambda: state.queue or state.done, deadline):
+                return None
+            if event := self._take(backend):
+                self._plain = self._held is None and not (backend.runs_handlers_inline and engine.core.options.on_event)
+                return event
+            self._end(backend)
+            raise StopIteration
+        except KeyboardInterrupt:
+            self.interrupt()
+            raise
+        finally:
+            self._reading = False
+
+    def result(self) -> Result[T]:
+        """Wait for the end, and discard unread events. A request among them that has no handler is denied."""
+        state, engine = self._state, self._engine
+        engine.handlers.refuse_inside("result()")
+        try:
+            backend = engine.backend()
+            if self._reading:  # the events are that consumer's
+                backend.wait(state.signal, lambda: state.done)
+            else:
+                while True:
+                    done = state.done
+                    self._move_on(warn=True)
+                    if not self._take(backend, skip=True):
+                        if done:
+                            break
+                        backend.wait(state.signal, lambda: state.queue or state.done)
+            self._end(backend)
+        except KeyboardInterrupt:
+            self.interrupt()
+            raise
+        assert state.result is not None
+        return state.result
+
+    def interrupt(self) -> None:
+        """End the turn, and return once it has ended and its commands have stopped. Safe at any moment."""
+        self._engine.interrupt(self._state)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.interrupt()
+
+    def __repr__(self) -> str:
+        state = self._state
+        status = "running" if not state.done or not state.result else "failed" if state.error else state.result.status
+        return f"<{type(self).__name__} {state.order.provider.name} {status}>"
+
+    def _move_on(self, *, warn: bool) -> None:
+        held, self._held = self._held, None
+        if held is not None:
+            held.lapse(warn=warn)
+
+    def _take(self, backend: Backend, *, skip: bool = False) -> Event | None:
+        """The next event; with `skip`, the next request or else the last event at hand."""
+        ready, handlers = self._ready, self._engine.handlers
+        if not self._state.queue.refill():
+            return None
+        try:
+            event = ready.popleft()
+            while skip and ready and not isinstance(event, RequestEvent):
+                event = ready.popleft()
+        except IndexError:  # result() on another thread was quicker
+            return None
+        request = event._request if isinstance(event, RequestEvent) else None
+        if request is not None and request.handler is None:
+            self._held = request
+        if backend.runs_handlers_inline:
+            handlers.observe(backend, event.seq)
+            if request is not None:
+                handlers.answer_inline(request)
+        return event
+
+    def _end(self, backend: Backend) -> None:
+        self._engine.handlers.observe(backend, self._state.last_seq)
+        if self._state.error is not None:
+            raise self._state.error

@@ -1,0 +1,50 @@
+"""The `activecli` program. A subcommand is a module with a docstring, `configure(parser)` and `run(args, screen)`."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from activecli.cli import _ask, _demo
+from activecli.cli._exit import Exit, UsageError, exit_for
+from activecli.cli._screen import Screen
+from activecli.errors import ActiveCliError
+
+__all__ = ["main"]
+
+_SUBCOMMANDS = {"ask": _ask, "demo": _demo}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the program and return its exit code."""
+    screen = Screen(sys.stdout, sys.stderr)
+    try:
+        return _run(_parser().parse_args(argv), screen)
+    except BrokenPipeError:
+        # Python flushes both streams at exit, and would report the closed pipe there.
+        with open(os.devnull, "wb") as nowhere:
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(nowhere.fileno(), stream.fileno())
+        return Exit.CLOSED_PIPE
+
+
+def _run(args: argparse.Namespace, screen: Screen) -> Exit:
+    try:
+        _SUBCOMMANDS[args.subcommand].run(args, screen)
+    except KeyboardInterrupt:
+        screen.warn("interrupted")
+        return Exit.INTERRUPTED
+    except BrokenPipeError:
+        raise
+    except (ActiveCliError, UsageError, OSError) as error:
+        screen.warn(str(error))
+        return exit_for(error)
+    return Exit.OK
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="activecli", description="Drive an installed coding-agent CLI.")
+    subparsers = parser.add_subparsers(dest="subcommand", required=True)
+    for name, module in _SUBCOMMANDS.items():
+        module.configure(subparsers.add_parser(name, help=module.__doc__, description=module.__doc__))
+    return parser
