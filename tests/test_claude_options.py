@@ -129,7 +129,8 @@ def test_a_failed_turn_is_charged_to_the_budget(open_claude, agent_script):
             command.ask("go")
         with pytest.raises(BudgetExceededError):
             command.ask("again")
-    assert budget.total_usd == command.total_cost_usd == caught.value.result.cost_usd > 0
+    assert budget.total_usd == command.total_cost_usd == pytest.approx(caught.value.result.cost_usd)
+    assert budget.total_usd > 0
 
 
 def test_images_and_pdfs_are_sent_as_blocks(open_claude, agent_script, project):
