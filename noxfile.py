@@ -19,6 +19,9 @@ PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 # The real CLIs that the tests drive: the folder under .clis, the npm package and its version.
 CLIS = {
     "claude": ("@anthropic-ai/claude-code", "2.1.358"),
+    "codex": ("@openai/codex", "0.177.3"),
+    "gemini": ("@google/gemini-cli", "0.72.0"),
+    "opencode": ("opencode-ai", "1.19.5"),
 }
 
 

@@ -5,7 +5,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.runtimes", "tests.support.leaks", "tests.support.clis"]
+pytest_plugins = ["tests.support.runtimes", "tests.support.leaks", "tests.support.clis", "tests.support.fakes"]
 
 settings.register_profile(
     "seeded",

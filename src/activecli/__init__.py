@@ -8,7 +8,11 @@ if TYPE_CHECKING:
     from activecli._async.command import AsyncCommand as AsyncCommand
     from activecli._async.subscription import AsyncSubscription as AsyncSubscription
     from activecli._async.turn import AsyncTurn as AsyncTurn
+    from activecli._providers.acp import Acp as Acp
+    from activecli._providers.acp import Gemini as Gemini
+    from activecli._providers.acp import OpenCode as OpenCode
     from activecli._providers.claude import Claude as Claude
+    from activecli._providers.codex import Codex as Codex
     from activecli._sync.command import Command as Command
     from activecli._sync.subscription import Subscription as Subscription
     from activecli._sync.turn import Turn as Turn
@@ -30,7 +34,9 @@ else:
             "_async.command": "AsyncCommand",
             "_async.subscription": "AsyncSubscription",
             "_async.turn": "AsyncTurn",
+            "_providers.acp": "Acp Gemini OpenCode",
             "_providers.claude": "Claude",
+            "_providers.codex": "Codex",
             "_sync.command": "Command",
             "_sync.subscription": "Subscription",
             "_sync.turn": "Turn",

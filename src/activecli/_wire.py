@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any, TypeAlias
 
 import msgspec
@@ -107,6 +108,10 @@ def as_float(value: object) -> float | None:
 class LineTooLong(Exception):
     """A line passed the framer's limit."""
 
+    def __init__(self, before: list[Line]) -> None:
+        self.before = before
+        """The whole lines that came ahead of it in the same chunk."""
+
 
 class LineFramer:
     """Cuts a byte stream into lines. Each byte is scanned once, and a long line is held once, however it arrives."""
@@ -124,9 +129,8 @@ class LineFramer:
             lines[0], self._partial = self._partial, bytearray()
         self._partial += rest
         limit = self._limit
-        if len(self._partial) > limit or any(
-            len(line) > limit for line in (lines if len(chunk) > limit else lines[:1])
-        ):
+        # Only the first line can be longer than the chunk.
+        if len(self._partial) > limit or max(map(len, lines if len(chunk) > limit else lines[:1]), default=0) > limit:
             self._partial = bytearray()
-            raise LineTooLong
+            raise LineTooLong(list(takewhile(lambda line: len(line) <= limit, lines)))
         return lines

@@ -78,7 +78,7 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     permissions: Permissions | None = None
     instructions: str | None = None
     mcp_servers: Mapping[str, Mapping[str, Any]] = {}
-    """By name. Each has a `type`: `stdio` with `command`, `args` and `env`, or `http` or `sse` with `url` and `headers`."""
+    """By name. A `type` of `stdio` has `command`, `args` and `env`; `http` and `sse` have `url` and `headers`."""
     max_turns: int | None = None
     trust_project: bool | None = None
     background: bool = False

@@ -17,7 +17,7 @@ _INSTALLS = Path(__file__).resolve().parents[2] / ".clis"
 _NOT_ISOLATED = pytest.StashKey[OSError]()
 
 # The CLIs that `provider` stands for, and the runtimes on which each is tested. Give a slow one a single runtime.
-CONFORMANCE = {"claude": RUNTIMES}
+CONFORMANCE = {"claude": RUNTIMES, "codex": ("trio",), "gemini": ("asyncio",), "opencode": ("blocking",)}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -168,13 +168,13 @@ class AsyncDriver:
         session = core.conversation.session(order.provider)
         if (link := self.link) is not None:
             link.child.poll()
-            if not link.lost and not link.unresponsive and link.provider == order.provider:
-                if link.adapter.configure(core.in_session(order.setup, session)):
-                    limit = monotonic() + min(order.provider.startup_timeout, order.timeout or float("inf"))
-                    await self._pump(lambda: link.adapter.ready or errand.ending, limit)
-                    if link.adapter.ready and not link.lost:
-                        link.order = order
-                        return link
+            usable = not link.lost and not link.unresponsive and link.provider == order.provider
+            if usable and link.adapter.configure(core.in_session(order.setup, session)):
+                limit = monotonic() + min(order.provider.startup_timeout, order.timeout or float("inf"))
+                await self._pump(lambda: link.adapter.ready or errand.ending, limit)
+                if link.adapter.ready and not link.lost:
+                    link.order = order
+                    return link
             await self._retire()
         recovered = False
         while not (errand.ending or core.stopping or self.retired):

@@ -16,7 +16,7 @@ from activecli.errors import TurnInFlightError
 
 
 class AsyncEngine:
-    """Only a command, its turns and its subscriptions refer to this. When the last of them goes, so does the process."""
+    """Only a command, its turns and its subscriptions refer to this. With the last of them, the process goes."""
 
     def __init__(self, core: Core) -> None:
         self.core = core

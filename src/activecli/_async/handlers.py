@@ -1,7 +1,7 @@
 """Calls the user's handlers, apart from the driver, so that a slow one never keeps the CLI's output unread.
 
-On a loop each request has a job of its own, and one job feeds `on_event` in order. Blocking code calls them on the thread
-that waits for the turn, and starts a job only when there is no turn to wait for.
+On a loop each request has a job of its own, and one job feeds `on_event` in order. Blocking code calls them on the
+thread that waits for the turn, and starts a job only when there is no turn to wait for.
 """
 
 from __future__ import annotations
@@ -64,6 +64,8 @@ class AsyncHandlers:
                     request.cancel = backend.spawn(partial(self._answer, request), request.lapse, _context(turn))
 
     def _observe_in_job(self, backend: AsyncBackend) -> None:
+        finished = False
+
         def exited() -> None:
             self._release()
             if finished:
@@ -74,7 +76,6 @@ class AsyncHandlers:
             await self._feed(None)
             finished = True
 
-        finished = False
         if self._acquire():
             backend.spawn(job, exited, _context(self._core.turn))
 

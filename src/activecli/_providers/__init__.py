@@ -7,7 +7,12 @@ from importlib import import_module
 from activecli import _checks
 from activecli.provider import Provider, ProviderLike
 
-BUILT_IN = {"claude": ("claude", "Claude")}
+BUILT_IN = {
+    "claude": ("claude", "Claude"),
+    "codex": ("codex", "Codex"),
+    "gemini": ("acp", "Gemini"),
+    "opencode": ("acp", "OpenCode"),
+}
 
 
 def resolve(provider: ProviderLike) -> Provider:

@@ -1,6 +1,7 @@
 """The three backends: the only code that knows whether asyncio, trio or threads are running.
 
-A backend can start a detached job, and wait for a condition while it serves descriptors. A loop's is imported on first use.
+A backend can start a detached job, and wait for a condition while it serves descriptors.
+That of a loop is imported on first use.
 """
 
 from __future__ import annotations

@@ -85,7 +85,7 @@ class AsyncBackend(ABC):
         return await value if isinstance(value, Awaitable) else value
 
     async def offload(self, function: Callable[[], _T]) -> _T:
-        """Call a function that may block, off the loop. If the wait is cancelled, the function still runs to its end."""
+        """Call a function that may block, off the loop. If the wait is cancelled, the function runs on."""
         done, context = Signal(), copy_context()
         values: list[_T] = []
         errors: list[BaseException] = []

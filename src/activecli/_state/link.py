@@ -85,7 +85,8 @@ class Link:
         try:
             self.adapter.receive(self._framer.feed(chunk))
             self.flush()
-        except LineTooLong:
+        except LineTooLong as overflow:
+            self.adapter.receive(overflow.before)
             limit = self.provider.max_line_bytes
             message = f"The CLI wrote a line of more than {limit:,} bytes. Raise the provider's max_line_bytes."
             self.broken = OutputLimitError(message, stream="stdout", limit_bytes=limit)

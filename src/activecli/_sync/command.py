@@ -6,15 +6,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Self
 
-from activecli._sync.engine import Engine
-from activecli._sync.subscription import Subscription
-from activecli._sync.turn import Turn
-
 from activecli import _checks
 from activecli._state.conversation import Conversation
 from activecli._state.options import Options
 from activecli._state.settings import CommandBase
 from activecli._state.turn import Order
+from activecli._sync.engine import Engine
+from activecli._sync.subscription import Subscription
+from activecli._sync.turn import Turn
 from activecli.attachments import AttachmentLike
 from activecli.provider import Provider
 from activecli.results import Result

@@ -8,8 +8,6 @@ from collections.abc import Callable
 from functools import partial
 from time import monotonic
 
-from activecli._sync.process import serve, shut_down
-
 from activecli import attachments
 from activecli._host.environment import environment
 from activecli._runtime import Backend
@@ -17,6 +15,7 @@ from activecli._state.core import Core
 from activecli._state.link import Link
 from activecli._state.preview import build_prompt
 from activecli._state.turn import Attempt, Errand, TurnState
+from activecli._sync.process import serve, shut_down
 from activecli.adapter import SessionTaken, TurnEnded
 from activecli.errors import (
     ActiveCliError,
@@ -170,13 +169,13 @@ class Driver:
         session = core.conversation.session(order.provider)
         if (link := self.link) is not None:
             link.child.poll()
-            if not link.lost and not link.unresponsive and link.provider == order.provider:
-                if link.adapter.configure(core.in_session(order.setup, session)):
-                    limit = monotonic() + min(order.provider.startup_timeout, order.timeout or float("inf"))
-                    self._pump(lambda: link.adapter.ready or errand.ending, limit)
-                    if link.adapter.ready and not link.lost:
-                        link.order = order
-                        return link
+            usable = not link.lost and not link.unresponsive and link.provider == order.provider
+            if usable and link.adapter.configure(core.in_session(order.setup, session)):
+                limit = monotonic() + min(order.provider.startup_timeout, order.timeout or float("inf"))
+                self._pump(lambda: link.adapter.ready or errand.ending, limit)
+                if link.adapter.ready and not link.lost:
+                    link.order = order
+                    return link
             self._retire()
         recovered = False
         while not (errand.ending or core.stopping or self.retired):

@@ -7,18 +7,17 @@ import weakref
 from collections.abc import Callable
 from time import monotonic
 
-from activecli._sync.driver import Driver
-from activecli._sync.handlers import Handlers
-
 from activecli._runtime import Backend, Runtime
 from activecli._runtime.base import Signal
 from activecli._state.core import Core
 from activecli._state.turn import Errand, Order, TurnState
+from activecli._sync.driver import Driver
+from activecli._sync.handlers import Handlers
 from activecli.errors import TurnInFlightError
 
 
 class Engine:
-    """Only a command, its turns and its subscriptions refer to this. When the last of them goes, so does the process."""
+    """Only a command, its turns and its subscriptions refer to this. With the last of them, the process goes."""
 
     def __init__(self, core: Core) -> None:
         self.core = core

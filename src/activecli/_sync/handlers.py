@@ -1,8 +1,8 @@
 # Generated from src/activecli/_async/handlers.py by build_sync.py. Do not edit.
 """Calls the user's handlers, apart from the driver, so that a slow one never keeps the CLI's output unread.
 
-On a loop each request has a job of its own, and one job feeds `on_event` in order. Blocking code calls them on the thread
-that waits for the turn, and starts a job only when there is no turn to wait for.
+On a loop each request has a job of its own, and one job feeds `on_event` in order. Blocking code calls them on the
+thread that waits for the turn, and starts a job only when there is no turn to wait for.
 """
 
 from __future__ import annotations
@@ -65,6 +65,8 @@ class Handlers:
                     request.cancel = backend.spawn(partial(self._answer, request), request.lapse, _context(turn))
 
     def _observe_in_job(self, backend: Backend) -> None:
+        finished = False
+
         def exited() -> None:
             self._release()
             if finished:
@@ -75,7 +77,6 @@ class Handlers:
             self._feed(None)
             finished = True
 
-        finished = False
         if self._acquire():
             backend.spawn(job, exited, _context(self._core.turn))
 

@@ -7,9 +7,8 @@ from collections import deque
 from time import monotonic
 from typing import Self
 
-from activecli._sync.engine import Engine
-
 from activecli import _checks
+from activecli._sync.engine import Engine
 from activecli.events import Event
 
 

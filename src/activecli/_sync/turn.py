@@ -6,12 +6,11 @@ from __future__ import annotations
 from time import monotonic
 from typing import Generic, Self
 
-from activecli._sync.engine import Engine
-
 from activecli import _checks
 from activecli._runtime import Backend
 from activecli._state.requests import Request
 from activecli._state.turn import TurnState
+from activecli._sync.engine import Engine
 from activecli.events import Event, RequestEvent, TextDeltaEvent
 from activecli.results import Result, T
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from activecli._providers import resolve
-from activecli.testing._dialects import DIALECTS
+from activecli.testing._dialects import DIALECTS, dialect_of
 from activecli.testing._dialects.base import Dialect
 from activecli.testing._server import HttpRequest, JsonResponse, Response, Server
 from activecli.testing._steps import Fail, Request, Run, Say, Step, Think, Write, check, expand
@@ -96,7 +96,7 @@ class Script:
         with self._lock:
             self._require_open()
             if base.name not in self._environments:
-                own = DIALECTS[base.name].configure(f"{self._server.url}/{base.name}", self._home)
+                own = dialect_of(base.name).configure(f"{self._server.url}/{base.name}", self._home)
                 self._environments[base.name] = {**_surroundings(self._server.url, self._home), **own}
         return base.replace(clear_env=True, env={**self._environments[base.name], **base.env})
 
@@ -137,7 +137,7 @@ class Script:
         name, _, path = http.path[1:].partition("/")
         if name not in DIALECTS:
             return JsonResponse(404, {"error": f"{http.path} is not part of a scripted API"})
-        dialect = DIALECTS[name]
+        dialect = dialect_of(name)
         request = dialect.read(replace(http, path=f"/{path}"))
         return self._answer(dialect, request) if isinstance(request, Request) else request
 

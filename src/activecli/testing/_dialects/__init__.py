@@ -1,8 +1,12 @@
-"""One module for each CLI, keyed by its provider's name. `base.Dialect` says what a module must have."""
+"""One module for each CLI, named as its provider is. `base.Dialect` says what a module must have."""
 
-from activecli.testing._dialects import claude
+from importlib import import_module
+from typing import cast
+
 from activecli.testing._dialects.base import Dialect
 
-DIALECTS: dict[str, Dialect] = {
-    "claude": claude,
-}
+DIALECTS = "claude", "codex", "gemini", "opencode"
+
+
+def dialect_of(name: str) -> Dialect:
+    return cast(Dialect, import_module(f"{__name__}.{name}"))

@@ -88,7 +88,7 @@ def repeats(failure: Fail) -> bool:
 def repeat_key(request: Request) -> Hashable:
     # A repeat may move the CLI's own notes between system messages and reminders, and join blocks differently.
     messages = (message for message in request.body["messages"] if message["role"] != "system")
-    marks = (block.get("text", block["type"]).strip() for message in messages for block in _blocks(message["content"]))
+    marks = (str(block.get("text", block["type"])).strip() for one in messages for block in _blocks(one["content"]))
     session = json.dumps(request.body.get("metadata"))
     return session, *(mark for mark in marks if not mark.startswith("<system-reminder>"))
 

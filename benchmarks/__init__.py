@@ -1,0 +1,1 @@
+"""Benchmarks of the host's cost. Run `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""A child process that plays a CLI: one module for each protocol, with `serve(argv, requests, out)`."""

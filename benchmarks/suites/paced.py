@@ -1,0 +1,10 @@
+"""2,000 text deltas at 1,000 a second, so that each one wakes the host."""
+
+from benchmarks.harness import Figures, per_delta
+from benchmarks.replay.workload import Workload
+
+ROUNDS = 3
+
+
+def measure(contender: str) -> Figures:
+    return per_delta(contender, Workload(deltas=2_000, rate=1_000))

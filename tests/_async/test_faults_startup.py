@@ -1,0 +1,186 @@
+"""A CLI that cannot be found, started, logged in or resumed."""
+
+import uuid
+
+import pytest
+
+from activecli import (
+    ActiveCliError,
+    AsyncCommand,
+    AuthError,
+    Claude,
+    CliExitedError,
+    CliNotFoundError,
+    DeadlineError,
+    ResumeError,
+    RetryPolicy,
+    WorkingDirError,
+)
+from tests.support.fakes import do
+from tests.support.leaks import is_running
+from tests.support.twins import AsyncTools
+
+NO_SUCH_SESSION = [
+    do.result(
+        0,
+        subtype="error_during_execution",
+        is_error=True,
+        errors=["No conversation found with session ID"],
+        startup_failure_reason="resume_target_not_found",
+        omit=["result", "origin", "terminal_reason"],
+    ),
+    do.exit(1),
+]
+
+
+async def test_a_missing_binary_is_named_and_the_message_is_kept(tmp_path):
+    async with AsyncCommand.open(Claude(tmp_path / "no-such-cli")) as command:
+        command.set_message("keep me")
+        with pytest.raises(CliNotFoundError, match="no-such-cli") as caught:
+            await command.send()
+        assert "binary=" in str(caught.value)
+        assert command.message == "keep me"
+
+
+async def test_a_binary_that_cannot_be_run_is_named(tmp_path):
+    (tmp_path / "not-a-program").write_text("hello")
+    async with AsyncCommand.open(Claude(tmp_path / "not-a-program")) as command:
+        with pytest.raises(ActiveCliError, match="not-a-program"):
+            await command.start()
+
+
+async def test_a_missing_directory_is_named_and_nothing_runs_elsewhere(fake, tmp_path):
+    async with AsyncCommand.open(fake.provider(), working_dir=tmp_path / "not-yet") as command:
+        with pytest.raises(WorkingDirError, match="not-yet"):
+            await command.send("hi")
+        assert fake.launches == []
+        (tmp_path / "not-yet").mkdir()
+        await command.ask("hi")
+    assert fake.launches[0]["cwd"] == str((tmp_path / "not-yet").resolve())
+
+
+async def test_a_login_prompt_at_start_up_is_bounded_and_shown(fake):
+    fake.launch(do.raw("Visit the login page to continue\n"), do.stderr("no credentials\n"), do.hang())
+    async with AsyncCommand.open(fake.provider(startup_timeout=0.7)) as command:
+        with pytest.raises(DeadlineError, match="start") as caught:
+            await command.send("hi")
+        assert not is_running(fake.pids[0])
+        assert "Visit the login page" in str(caught.value)
+        assert "no credentials" in caught.value.stderr
+
+
+async def test_an_exit_before_the_handshake_reaches_every_waiter(fake):
+    for _ in range(2):
+        fake.launch(do.stderr("error: unknown option '--frobnicate'\n"), do.exit(2))
+    async with AsyncCommand.open(fake.provider()) as command:
+        errors = await AsyncTools.gather(command.start, lambda: command.send("hi"))
+        for error in errors:
+            assert isinstance(error, CliExitedError)
+            assert (error.exit_code, error.provider) == (2, "claude")
+            assert "--frobnicate" in str(error)
+            assert "start" in str(error)
+
+
+async def test_a_failed_start_can_be_tried_again(fake):
+    fake.launch(do.exit(1))
+    async with AsyncCommand.open(fake.provider()) as command:
+        with pytest.raises(CliExitedError):
+            await command.set_message("hi").send()
+        assert (await command.ask()).text == "echo: hi"
+    assert fake.option("--resume") is None
+
+
+@pytest.mark.parametrize("how", ["interrupt", "stop"])
+async def test_start_up_can_be_given_up_from_elsewhere(fake, how):
+    fake.launch(do.mark(), do.hang())
+    async with AsyncCommand.open(fake.provider()) as command:
+
+        async def give_up():
+            await AsyncTools.until(fake.reached)
+            await getattr(command, how)()
+
+        outcome, error = await AsyncTools.gather(lambda: command.ask("never sent"), give_up)
+        assert error is None
+        assert outcome.status == "interrupted"
+        assert not is_running(fake.pids[0])
+        assert (await command.ask("next")).text == "echo: next"
+    assert fake.prompts == ["next"]
+
+
+async def test_one_process_is_started_ahead_of_need_and_serves_every_turn(fake):
+    async with AsyncCommand.open(fake.provider()) as command:
+        assert command.pid is None
+        await AsyncTools.gather(command.start, command.start)
+        assert fake.controls == ["initialize"]
+        for prompt in "abc":
+            assert (await command.ask(prompt)).text == "echo: " + prompt
+        assert fake.pids == [command.pid]
+
+
+async def test_a_logged_out_cli_raises_and_is_not_retried(fake):
+    fake.turn(do.fail(None, "Not logged in · Please run /login", "authentication_failed"))
+    async with AsyncCommand.open(fake.provider(), retry=RetryPolicy(initial_backoff=0)) as command:
+        with pytest.raises(AuthError, match="Not logged in") as caught:
+            await command.ask("hi")
+    assert "claude auth login" in str(caught.value)
+    assert fake.prompts == ["hi"]
+
+
+async def test_a_rejected_key_raises_without_waiting_for_the_clis_own_retries(fake):
+    retry = do.system("api_retry", attempt=1, retry_delay_ms=600, error_status=401, error="authentication_failed")
+    fake.turn(retry, do.hang())
+    async with AsyncCommand.open(fake.provider()) as command:
+        with pytest.raises(AuthError):
+            await command.ask("one")
+        assert (await command.ask("two")).text == "echo: two"
+
+
+async def test_a_refused_resume_never_starts_afresh(fake):
+    session = str(uuid.uuid4())
+    fake.launch(*NO_SUCH_SESSION).launch(*NO_SUCH_SESSION)
+    async with AsyncCommand.open(fake.provider(), resume=session) as command:
+        for _ in range(2):
+            with pytest.raises(ResumeError, match=session):
+                await command.ask("hi")
+    assert [fake.option("--resume", launch) for launch in range(len(fake.launches))] == [session, session]
+    assert fake.prompts == []
+
+
+async def test_a_resume_that_answers_with_another_id_is_an_error(fake):
+    session = str(uuid.uuid4())
+    fake.launch(do.session(str(uuid.uuid4())))
+    async with AsyncCommand.open(fake.provider(), resume=session) as command:
+        with pytest.raises(ResumeError):
+            await command.ask("hi")
+        assert command.session_id == session
+        assert command.history == []
+
+
+async def test_losing_a_session_that_had_a_turn_is_an_error(fake):
+    fake.launch().launch(*NO_SUCH_SESSION)
+    async with AsyncCommand.open(fake.provider()) as command:
+        await command.ask("one")
+        await command.stop()
+        with pytest.raises(ResumeError):
+            await command.ask("two")
+
+
+async def test_a_session_that_died_before_it_was_saved_gets_a_new_id(fake, caplog):
+    fake.turn(do.exit(137)).launch().launch(*NO_SUCH_SESSION)
+    async with AsyncCommand.open(fake.provider()) as command:
+        first = command.session_id
+        with pytest.raises(CliExitedError):
+            await command.ask("one")
+        assert (await command.ask("two")).text == "echo: two"
+        assert command.session_id == fake.option("--session-id") != first
+    assert "WARNING" in [record.levelname for record in caplog.records]
+
+
+async def test_a_saved_command_resumes_in_its_own_directory(fake, project):
+    async with AsyncCommand.open(fake.provider(), working_dir=project) as command:
+        await command.ask("one")
+        state, session = command.save(), command.session_id
+    async with AsyncCommand.load(state, fake.provider()) as command:
+        await command.ask("two")
+        assert command.total_cost_usd == pytest.approx(0.02)
+    assert (fake.option("--resume"), fake.launches[1]["cwd"]) == (session, str(project))

@@ -1,0 +1,1 @@
+# Generated from tests/_async/__init__.py by build_sync.py. Do not edit.
