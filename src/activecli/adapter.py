@@ -128,7 +128,7 @@ class Launch(msgspec.Struct, frozen=True):
 
 
 class TurnEnded(msgspec.Struct, kw_only=True):
-    """The turn is over. After an interrupt, say so only once its commands have stopped."""
+    """The turn is over. After an interrupt, the engine ends any command that the CLI has left running."""
 
     interrupted: bool = False
     error: ActiveCliError | None = None

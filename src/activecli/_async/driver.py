@@ -271,9 +271,12 @@ class AsyncDriver:
         return link
 
     async def _follow(self, link: Link, turn: TurnState) -> BaseException | None:
-        if await self._pump(lambda: turn.attempt.ended):
-            return None
-        return await self._retire()
+        attempt = turn.attempt
+        if not await self._pump(lambda: attempt.ended):
+            return await self._retire()
+        if attempt.cut_short:  # the CLIs end an interrupted turn before its commands are gone, or leave them running
+            await self.backend.offload(partial(link.child.end_commands, attempt.tools_since))
+        return None
 
     async def _retry(self, turn: TurnState, error: BaseException, attempts: int) -> bool:
         """If the turn is to be tried again, wait until it is time."""

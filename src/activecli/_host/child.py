@@ -1,4 +1,4 @@
-"""One CLI process and its pipes. Only `spawn`, `survey` and `kill` block; the owner waits on `watches()`."""
+"""One CLI process and its pipes. `spawn`, `survey`, `end_commands` and `kill` block; the owner waits on `watches()`."""
 
 from __future__ import annotations
 
@@ -238,6 +238,12 @@ class Child:
         with self._lock:
             if self._tree and not self._killed:
                 self._tree.members()
+
+    def end_commands(self, since: float) -> None:
+        """Return once the commands that began after this `time.monotonic()` are gone."""
+        with self._lock:
+            if self._tree and not self._killed:
+                self._tree.end_commands(since)
 
     def terminate(self) -> None:
         with self._lock, suppress(ProcessLookupError, PermissionError):

@@ -9,8 +9,10 @@ from __future__ import annotations
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
+_TIME_TO_TIDY = 0.2  # for a command that the CLI has just signalled
 _PATIENCE = 2.0  # for a killed process that is stuck in the kernel
 
 
@@ -57,16 +59,36 @@ class Tree:
         self._known = {(pid, young[pid][3]) for pid in found}
         return self._known
 
+    def end_commands(self, since: float) -> None:
+        """End the younger members that have a session of their own, as the CLIs give one to each command."""
+        if self._born is None:
+            return
+        ticks = int((time.clock_gettime(time.CLOCK_BOOTTIME) - time.monotonic() + since) * os.sysconf("SC_CLK_TCK"))
+
+        def commands() -> set[tuple[int, int]]:
+            stats = {member: _stat(member[0]) for member in self.members()}
+            older = {self._root, *(stat[2] for stat in stats.values() if stat and stat[3] < ticks)}
+            return {member for member, stat in stats.items() if stat and stat[2] not in older}
+
+        deadline = time.monotonic() + _TIME_TO_TIDY
+        while (left := commands()) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        _kill(left, commands)
+
     def kill(self) -> None:
         """Return once nothing is left. The root must not have been reaped, so that its id is still its own."""
         members = self.members()
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._root, signal.SIGKILL)
-        deadline = time.monotonic() + _PATIENCE
-        while members and time.monotonic() < deadline:
-            for pid, born in members:
-                if (stat := _stat(pid)) and stat[3] == born:
-                    with suppress(ProcessLookupError, PermissionError):
-                        os.kill(pid, signal.SIGKILL)
-            time.sleep(0.001)
-            members = self.members()
+        _kill(members, self.members)
+
+
+def _kill(found: set[tuple[int, int]], find: Callable[[], set[tuple[int, int]]]) -> None:
+    deadline = time.monotonic() + _PATIENCE
+    while found and time.monotonic() < deadline:
+        for pid, born in found:
+            if (stat := _stat(pid)) and stat[3] == born:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(pid, signal.SIGKILL)
+        time.sleep(0.001)
+        found = find()

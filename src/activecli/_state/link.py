@@ -237,7 +237,7 @@ class Link:
             self.turn = None
             turn.attempt.ended = ended
             self.mark_written(turn)
-        if ended.error is None or turn.origin == "agent":  # otherwise the driver may try again
+        if turn.origin == "agent" or not (ended.error or turn.attempt.cut_short):  # else the driver has more to do
             core.finish(turn, core.account(turn, ended, self.adapter.model, prompted=True), ended.error)
 
     def service(self) -> float | None:
@@ -280,6 +280,7 @@ class Link:
             turn.end(limit[1])
         if attempt.give_up_at is None:
             attempt.give_up_at = now + self.patience
+            attempt.cut_short = any(attempt.calls[call].kind == "execute" for call in attempt.running)
             waiting = self._requests(turn)
             for request in waiting:
                 self._core.requests.withdraw(request)

@@ -62,7 +62,10 @@ class Attempt:
         self.ended: TurnEnded | None = None
         self.give_up_at: float | None = None
         """Set with the interrupt: when to stop the process instead."""
-        self.heard = self._started = monotonic()
+        self.heard = self._started = self.tools_since = monotonic()
+        """`tools_since` is before the running calls began, and after the earlier ones ended."""
+        self.cut_short = False
+        """Whether the interrupt found a command running."""
         self._paused_at: float | None = None
         self._order = order
 
@@ -79,6 +82,8 @@ class Attempt:
             self.running.add(event.id)
         elif isinstance(event, ToolResultEvent):
             self.running.discard(event.id)
+            if not self.running and self.give_up_at is None:
+                self.tools_since = monotonic()
             if call := self.calls.get(event.id):
                 output = event.text[:_OUTPUT_KEPT]
                 self.calls[event.id] = msgspec.structs.replace(call, output=output, is_error=event.is_error)

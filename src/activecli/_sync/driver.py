@@ -272,9 +272,12 @@ class Driver:
         return link
 
     def _follow(self, link: Link, turn: TurnState) -> BaseException | None:
-        if self._pump(lambda: turn.attempt.ended):
-            return None
-        return self._retire()
+        attempt = turn.attempt
+        if not self._pump(lambda: attempt.ended):
+            return self._retire()
+        if attempt.cut_short:  # the CLIs end an interrupted turn before its commands are gone, or leave them running
+            self.backend.offload(partial(link.child.end_commands, attempt.tools_since))
+        return None
 
     def _retry(self, turn: TurnState, error: BaseException, attempts: int) -> bool:
         """If the turn is to be tried again, wait until it is time."""
