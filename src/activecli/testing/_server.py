@@ -12,7 +12,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
@@ -38,6 +38,7 @@ class Pause:
 class JsonResponse:
     status: int
     body: Any
+    headers: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -155,7 +156,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _send(self, response: Response) -> None:
         if isinstance(response, JsonResponse):
             data = json.dumps(response.body).encode()
-            self._begin(response.status, {"content-type": "application/json", "content-length": str(len(data))})
+            headers = {"content-type": "application/json", "content-length": str(len(data))}
+            self._begin(response.status, {**headers, **response.headers})
             if self.command != "HEAD":
                 self.wfile.write(data)
             return

@@ -1,0 +1,179 @@
+"""The top layer of the adapter: turns, and the agent's requests within them.
+
+A turn runs from `session/prompt` to its reply. An approval is always for one call: `allow_always` would switch Gemini
+CLI's mode, and in OpenCode cover a whole program in every session of the process.
+"""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+
+from activecli._providers.acp import frames
+from activecli._providers.acp.content import Call
+from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.provider import content_blocks, is_command
+from activecli._providers.acp.session import SessionLayer
+from activecli._providers.jsonrpc import Reply, RpcId
+from activecli.adapter import (
+    Alarm,
+    Answer,
+    Exchange,
+    Json,
+    Line,
+    Prompt,
+    Setup,
+    TurnEnded,
+    as_object,
+    as_objects,
+    as_text,
+)
+from activecli.events import PermissionRequestEvent, PlanEvent, SessionEvent
+from activecli.permissions import Permissions
+
+_CANCEL_AGAIN = 0.5  # Seconds. A cancel that overtakes the start of its turn is lost.
+_CANCELLED = {"outcome": {"outcome": "cancelled"}}
+# An edit to one of these can make a later process run commands, so `auto-edit` asks about it.
+_PROTECTED = {".git", ".claude", ".codex", ".gemini", ".opencode", ".env", "opencode.json", "opencode.jsonc"}
+
+
+class _Asked(NamedTuple):
+    rpc_id: RpcId
+    options: list[Json]
+    call: Call
+
+
+class AcpAdapter(SessionLayer):
+    def __init__(self, setup: Setup, profile: Profile) -> None:
+        super().__init__(setup, profile)
+        self._introduced = False
+        self._instructions = setup.instructions if profile.instructions_in_prompt else None  # Until they are told.
+        self._forgotten: tuple[Exchange, ...] = ()  # What left the agent's history, to be told again.
+        self._turn = 0  # The id of its request.
+        self._cancelling = False
+        self._asked: dict[str, _Asked] = {}
+
+    def prompt(self, prompt: Prompt) -> None:
+        if prompt.attachments and not as_object(self.offers.get("promptCapabilities")).get("image"):
+            self.output.append(TurnEnded(error=self.lacks("images")))
+            return
+        if not self._introduced:
+            self._introduced = True
+            line, servers = self.opened.line if self.opened else None, tuple(self.setup.mcp_servers)
+            self.output.append(
+                SessionEvent(session_id=self.session_id, model=self.model, mcp_servers=servers, _line=line)
+            )
+        missed = (*self._forgotten, *(turn for turn in prompt.missed if turn not in self._forgotten))
+        if is_command(prompt):  # The model may never see it, so what the model has to be told waits.
+            self._forgotten, missed, instructions = missed, (), None
+        else:
+            self._forgotten, instructions, self._instructions = (), self._instructions, None
+        prompt = msgspec.structs.replace(prompt, missed=missed)
+        params = {"sessionId": self.session_id, "prompt": content_blocks(prompt, instructions)}
+        self.in_turn, self._cancelling = True, False
+        self._turn = self.request("session/prompt", params, partial(self._on_ended, prompt, instructions, self.spent))
+
+    def interrupt(self) -> None:
+        if self.in_turn and not self._cancelling:
+            self._cancelling = True
+            self._cancel(self._turn)
+            self._cancel_requests()  # Gemini CLI does not end the turn while one is open.
+
+    def answer(self, request_id: str, answer: Answer) -> None:
+        if asked := self._asked.pop(request_id, None):
+            asked.call.approved = answer.outcome == "approved"
+            self._choose(asked, "allow_once" if asked.call.approved else "reject_once")
+
+    def on_request(self, rpc_id: RpcId, method: str, params: Json, line: Line) -> bool:
+        if method == "fs/write_text_file":
+            # OpenCode sends this after an edit that it has made itself, though no `fs` capability was offered.
+            self.refuse(rpc_id, f"Method not found: {method}")
+            return True
+        if method != "session/request_permission":
+            return False
+        if self._cancelling or not self.in_turn:
+            self.reply(rpc_id, _CANCELLED)
+            return True
+        about = as_object(params.get("toolCall"))
+        call = self.call(about)
+        asked = _Asked(rpc_id, as_objects(params.get("options")), call)
+        call.fields = _with_request(call.fields, about)
+        fields = frames.call_fields(call.name, call.fields)
+        session = as_text(params.get("sessionId"))
+        agent_id = session if session and session != self.session_id else None
+        if agent_id is None:
+            self.announce(call, line)
+        if (call.approved and self.profile.asks_twice) or self._is_free_edit(about, fields["paths"]):
+            self._choose(asked, "allow_once")
+            return True
+        request_id = self.new_id()
+        common: Json = {"request_id": request_id, "agent_id": agent_id, "_line": line}
+        plan = self.profile.plan_file(call.name, about)
+        if plan is not None and self.setup.permissions in (None, Permissions.PLAN):
+            text = self.plans.get(os.path.basename(plan), f"The plan is in {plan}.")
+            self.output.append(PlanEvent(text=text, **common))
+        else:
+            self.output.append(PermissionRequestEvent(id=call.id, **fields, **common))
+        self._asked[request_id] = asked
+        return True
+
+    def _is_free_edit(self, about: Json, paths: tuple[str, ...]) -> bool:
+        """Whether `auto-edit` covers a request."""
+        if self.setup.permissions is not Permissions.AUTO_EDIT or frames.kind(about) != "edit":
+            return False
+        return bool(paths) and all(_is_project_file(path, self.setup.working_dir) for path in paths)
+
+    def _choose(self, asked: _Asked, kind: str) -> None:
+        self.reply(asked.rpc_id, {"outcome": frames.option(asked.options, kind)})
+
+    def _cancel(self, turn: int) -> None:
+        if self.in_turn and turn == self._turn:
+            self.notify("session/cancel", {"sessionId": self.session_id})
+            self.output.append(Alarm(_CANCEL_AGAIN, partial(self._cancel, turn)))
+
+    def _cancel_requests(self) -> None:
+        for asked in self._asked.values():
+            self.reply(asked.rpc_id, _CANCELLED)
+        self._asked.clear()
+
+    def _on_ended(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
+        reason = as_text(reply.result.get("stopReason"))
+        # After a cancel OpenCode may fail the prompt, or say `end_turn`.
+        interrupted = self._cancelling or reason == "cancelled"
+        error = None
+        if not interrupted:
+            profile = self.profile
+            error = frames.failure(reply.error, profile) if reply.error else frames.stop_failure(reason, profile)
+        if self.profile.forgets_unfinished and (reply.error or reason == "cancelled") and not self.calls:
+            self._instructions = self._instructions or instructions
+            self._forgotten += prompt.missed
+            if interrupted:
+                said = "".join(block.text() for block in self.blocks.values())
+                self._forgotten += (Exchange(prompt.text, f"{said}\n[interrupted by the user]".lstrip()),)
+        self.finish_blocks()
+        self._cancel_requests()
+        self.calls.clear()
+        self.in_turn = self._cancelling = False
+        cost = None if not self.priced or self.spent is None or spent_before is None else self.spent - spent_before
+        usage = frames.usage(reply.result, self.profile)
+        self.output.append(TurnEnded(interrupted=interrupted, error=error, usage=usage, cost_usd=cost, line=reply.line))
+
+
+def _with_request(known: Json, about: Json) -> Json:
+    """A call's fields, with what a request adds. Its kind and input describe the permission, so the call's own stand."""
+    fields = {**known, **{key: value for key, value in about.items() if value}}
+    if frames.kind(known) != "other":
+        fields["kind"] = known["kind"]
+    if "rawInput" in known:
+        fields["rawInput"] = {**as_object(about.get("rawInput")), **as_object(known["rawInput"])}
+    fields["locations"] = [*as_objects(known.get("locations")), *as_objects(about.get("locations"))]
+    return fields
+
+
+def _is_project_file(path: str, working_dir: str) -> bool:
+    root = os.path.join(os.path.realpath(working_dir), "")
+    real = os.path.realpath(os.path.join(working_dir, path))
+    return real.startswith(root) and _PROTECTED.isdisjoint(real[len(root) :].lower().split(os.sep))

@@ -1,0 +1,177 @@
+"""The first layer of the adapter: `session/update`, as text, reasoning, tool calls and their results.
+
+ACP has no end of a block. One ends when something else begins: the other kind, a new message, a tool call.
+Outside a turn nothing is put out, as a session that is loaded replays its history as ordinary updates.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Literal
+
+import msgspec
+
+from activecli import _wire
+from activecli._providers.acp import frames
+from activecli._providers.acp.profile import Profile
+from activecli._providers.jsonrpc import JsonRpcAdapter
+from activecli.adapter import Json, Line, Setup, as_float, as_object, as_text
+from activecli.events import RetryEvent, TextDeltaEvent, ToolCallEvent, ToolResultEvent
+
+_TEXT, _THINKING = "agent_message_chunk", "agent_thought_chunk"
+_SILENT = {"available_commands_update", "user_message_chunk", "session_info_update", "config_option_update"}
+
+
+class _Content(msgspec.Struct, gc=False):
+    text: str
+
+
+class _Chunk(msgspec.Struct, gc=False, rename="camel"):
+    session_update: Literal["agent_message_chunk"]
+    content: _Content
+    message_id: str | None = None
+
+
+class _Params(msgspec.Struct, gc=False, rename="camel"):
+    session_id: str
+    update: _Chunk
+
+
+class _ChunkFrame(msgspec.Struct, gc=False):
+    """A chunk of text. Any other line fails to decode as this."""
+
+    method: Literal["session/update"]
+    params: _Params
+
+
+_decode_chunk = msgspec.json.Decoder(_ChunkFrame).decode
+
+
+class Call:
+    """A tool call. Each update about it gives only the fields that changed."""
+
+    def __init__(self, call_id: str, name: str) -> None:
+        self.id = call_id
+        self.name = name
+        self.fields: Json = {}
+        self.announced = self.ended = self.approved = False
+
+
+class ContentLayer(JsonRpcAdapter):
+    def __init__(self, setup: Setup, profile: Profile) -> None:
+        super().__init__(setup)
+        self.profile = profile
+        self.in_turn = False
+        self.mode: str | None = None
+        """The agent's own mode, as last heard."""
+        self.spent: float | None = None
+        """What the session has cost, as last heard."""
+        self.priced = profile.reports_cost
+        self.calls: dict[str, Call] = {}
+        self.plans: dict[str, str] = {}
+        """What was written in the plan mode, by file name."""
+        self._message_id: str | None = None
+
+    def receive(self, lines: list[Line]) -> None:
+        # Nearly every line is a chunk of text, so this loop has `delta()` inlined for the block that is already open.
+        blocks, emit, notice = self.blocks, self.output.append, self.profile.mode_notice or "\0"
+        for line in lines:
+            try:
+                params = _decode_chunk(line).params
+            except _wire.REJECTED:
+                self.receive_line(line)
+                continue
+            chunk = params.update
+            text, block = chunk.content.text, blocks.get(_TEXT)
+            if (
+                block is not None
+                and text
+                and notice not in text
+                and chunk.message_id == self._message_id
+                and params.session_id == self.session_id
+            ):
+                block.parts.append(text)
+                emit(TextDeltaEvent(block_id=block.id, text=text, _line=line))
+            else:
+                self.receive_line(line)
+
+    def on_notification(self, method: str, params: Json, line: Line) -> bool:
+        if method != "session/update":
+            return False
+        if self.session_id and params.get("sessionId") != self.session_id:
+            return not self.in_turn  # Another session's, such as a subagent's: no part of this turn's answer.
+        update = as_object(params.get("update"))
+        kind = as_text(update.get("sessionUpdate"))
+        if kind == "usage_update":
+            cost = as_object(update.get("cost"))
+            if cost.get("currency") == "USD":
+                self.spent, self.priced = as_float(cost.get("amount")), True
+        elif kind == "current_mode_update":
+            self.mode = as_text(update.get("currentModeId"))
+        elif not self.in_turn:
+            pass
+        elif kind in (_TEXT, _THINKING):
+            return self._on_chunk(kind, update, line)
+        elif kind in ("tool_call", "tool_call_update"):
+            return self._on_call(update, line)
+        else:
+            return kind in _SILENT
+        return True
+
+    def call(self, fields: Json) -> Call:
+        """The call that a frame is about."""
+        call_id = as_text(fields.get("toolCallId")) or self.new_id()
+        if call_id not in self.calls:
+            self.finish_blocks()
+            self.calls[call_id] = Call(call_id, self.profile.tool_name(fields))
+        return self.calls[call_id]
+
+    def announce(self, call: Call, line: Line | None) -> None:
+        if not call.announced:
+            call.announced = True
+            self.finish_blocks()
+            self.output.append(ToolCallEvent(id=call.id, _line=line, **frames.call_fields(call.name, call.fields)))
+
+    def _on_chunk(self, kind: str, update: Json, line: Line) -> bool:
+        text, profile = as_object(update.get("content")).get("text"), self.profile
+        if not isinstance(text, str):
+            return False
+        if kind == _THINKING:
+            text = profile.thought(text, update, line)
+            if isinstance(text, RetryEvent):
+                self.discard_blocks()
+                self.output.append(text)
+                return True
+        elif profile.mode_notice and text.startswith(profile.mode_notice):
+            mode = text.removeprefix(profile.mode_notice)
+            if mode.isalpha():
+                self.mode = mode
+                return True
+        if text:
+            message_id = as_text(update.get("messageId")) or None
+            if kind not in self.blocks or message_id != self._message_id:
+                self.finish_blocks()
+            self._message_id = message_id
+            self.delta(kind, text, line, thinking=kind == _THINKING)
+            if kind == _THINKING and profile.whole_thoughts:
+                self.finish_blocks()
+        return True
+
+    def _on_call(self, update: Json, line: Line) -> bool:
+        if not as_text(update.get("toolCallId")):
+            return False
+        call, status = self.call(update), update.get("status")
+        if call.ended:
+            return True
+        ended = status in ("completed", "failed")
+        # The content of the last update is the output, and says nothing of the input.
+        call.fields |= {k: v for k, v in update.items() if v is not None and not (ended and k == "content")}
+        if ended or status == "in_progress":  # While a call is pending, its input may be incomplete.
+            self.announce(call, line)
+        if ended:
+            text = frames.content_text(update) or as_text(update.get("rawOutput"))
+            self.output.append(ToolResultEvent(id=call.id, text=text, is_error=frames.tool_failed(update), _line=line))
+            call.ended, call.fields = True, {}
+            for diff in frames.diffs(update) if self.mode == "plan" else ():
+                self.plans[os.path.basename(as_text(diff.get("path")))] = as_text(diff.get("newText"))
+        return True

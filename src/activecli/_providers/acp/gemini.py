@@ -1,0 +1,129 @@
+"""Gemini CLI: how it is launched, and its quirks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Unpack
+
+from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.provider import AcpProvider
+from activecli.adapter import Json, Launch, Line, PrivateFile, Setup, as_object, as_text
+from activecli.errors import UnsupportedError
+from activecli.events import RetryEvent
+from activecli.permissions import Permissions
+from activecli.provider import Binary, Capabilities, LaunchOptions
+
+_RETRY = r"(?s)\[Retry (\d+)/\d+\] (.*)\. Retrying in (\d+)s\.\.\."
+
+# The user's allow rules outrank the built-in rules of the plan mode. Only an admin policy outranks those in turn.
+_PLAN_POLICY = rb"""
+[[rule]]
+toolName = ["run_shell_command", "write_file", "replace"]
+decision = "deny"
+priority = 900
+modes = ["plan"]
+denyMessage = "You are in Plan Mode. You may only read, and save a plan as a .md file in the plans directory."
+
+[[rule]]
+toolName = "*"
+mcpName = "*"
+decision = "deny"
+priority = 900
+modes = ["plan"]
+
+[[rule]]
+toolName = "exit_plan_mode"
+decision = "ask_user"
+priority = 900
+modes = ["plan"]
+
+[[rule]]
+toolName = ["write_file", "replace"]
+argsPattern = '\x00"file_path":"[^"]+[\\/]\.gemini[\\/]+tmp[\\/][^".]+[\\/]plans[\\/]+[\w-]+\.md"\x00'
+decision = "allow"
+priority = 950
+modes = ["plan"]
+
+[[rule]]
+toolName = ["write_file", "replace"]
+argsPattern = '\x00"file_path":"[\w-]+\.md"\x00'
+decision = "allow"
+priority = 950
+modes = ["plan"]
+"""
+
+
+class GeminiProfile(Profile):
+    label = "Gemini CLI"
+    login_advice = "Run `gemini` once to log in, or check GEMINI_API_KEY."
+    input_includes_cache = True
+    forgets_unfinished = True
+    whole_thoughts = True
+    mode_notice = "[MODE_UPDATE] "
+    trusted_mode = "autoEdit"
+
+    def mode(self, permissions: Permissions) -> str:
+        # `autoEdit` and `yolo` need a trusted folder, and trust would also run the project's hooks. So the looser
+        # modes are `default`, with the library answering.
+        return "plan" if permissions is Permissions.PLAN else "default"
+
+    def tool_name(self, call: Json) -> str:
+        name, separator, _ = as_text(call.get("toolCallId")).partition("__")
+        return name if separator else super().tool_name(call)
+
+    def plan_file(self, name: str, call: Json) -> str | None:
+        return as_text(call.get("title")).partition(": ")[2] if name == "exit_plan_mode" else None
+
+    def thought(self, text: str, update: Json, line: Line) -> str | RetryEvent:
+        if as_object(update.get("_meta")).get("retry"):
+            return RetryEvent(attempt=1, reason="the model's stream was cut short", _line=line)
+        if retry := re.fullmatch(_RETRY, text):
+            return RetryEvent(attempt=int(retry[1]), reason=retry[2], delay=float(retry[3]), _line=line)
+        return text.removeprefix("****\n")  # An empty heading.
+
+    def status(self, code: int, message: str) -> int | None:
+        return code if 400 <= code <= 599 else None
+
+
+class Gemini(AcpProvider):
+    """Gemini CLI, as `gemini --acp`."""
+
+    name = "gemini"
+    executable = "gemini"
+    install_hint = "npm install -g @google/gemini-cli"
+    profile = GeminiProfile()
+    capabilities = Capabilities(
+        modes=frozenset(Permissions) - {Permissions.AUTO},
+        model=True,
+        instructions=True,
+        images=True,
+        mcp_servers=True,
+        trust_project=True,
+        expand=True,
+        resume=True,
+        plans=True,
+        usage=True,
+    )
+
+    def __init__(self, binary: Binary | None = None, **options: Unpack[LaunchOptions]) -> None:
+        super().__init__(binary, **options)
+
+    def check_setup(self, setup: Setup) -> None:
+        if setup.mcp_servers and setup.trust_project is False:
+            raise UnsupportedError(
+                "Gemini CLI starts no MCP server in a folder that it does not trust, so mcp_servers cannot go with "
+                "trust_project=False. Leave out one of the two."
+            )
+
+    def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
+        args: list[str | PrivateFile] = ["--acp"]
+        if setup.permissions:
+            args += "--admin-policy", PrivateFile("plan.toml", _PLAN_POLICY)
+        env = {}
+        if "GEMINI_CLI_NO_RELAUNCH" not in self.env:
+            # The relaunched copy costs a second and 150 MB, and outlives a launcher that is killed.
+            env["GEMINI_CLI_NO_RELAUNCH"] = "true"
+        if setup.trust_project is not None:
+            env["GEMINI_CLI_TRUST_WORKSPACE"] = str(setup.trust_project).lower()
+        return Launch(args, env)

@@ -1,0 +1,95 @@
+"""OpenCode: how it is launched, and its quirks."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any, TypedDict, Unpack
+
+from activecli import _checks, _wire
+from activecli._providers.acp import opencode_config
+from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.provider import AcpProvider
+from activecli.adapter import Launch, PrivateFile, Setup
+from activecli.permissions import Permissions
+from activecli.provider import Binary, Capabilities, LaunchOptions
+
+# OpenCode passes on the API's words without its status.
+_STATUS_WORDS = {
+    429: r"rate.?limit|too many requests|quota|usage limit|resource.exhausted",
+    401: r"api.?key|unauthori[sz]ed|authenticat|invalid.{0,20}token|token.{0,20}expired",
+    500: r"server (had an )?error|overloaded|unavailable|bad gateway|timed? ?out|cannot connect to api",
+}
+
+
+class OpenCodeProfile(Profile):
+    label = "OpenCode"
+    login_advice = "Run `opencode auth login`, or check the provider's API key."
+    model_advice = " Name it as provider/model; `opencode models` lists them."
+    instructions_in_prompt = False
+    reports_cost = True
+    asks_twice = True
+    cost_probe = "/activecli-cost"  # It answers a command that it does not know with a usage update alone.
+
+    def mode(self, permissions: Permissions) -> str:
+        return opencode_config.agent_name(permissions)
+
+    def launch_key(self, setup: Setup) -> object:
+        return setup.permissions is None, setup.permissions is Permissions.BYPASS
+
+    def status(self, code: int, message: str) -> int | None:
+        return next((status for status, words in _STATUS_WORDS.items() if re.search(words, message, re.I)), None)
+
+
+class _Options(TypedDict, total=False):
+    config: Mapping[str, Any]
+
+
+class OpenCodeOptions(LaunchOptions, _Options, total=False):
+    """The keyword arguments of `OpenCode`."""
+
+
+class OpenCode(AcpProvider):
+    """OpenCode, as `opencode acp`. `config` holds settings of `opencode.json` for this provider's processes alone."""
+
+    name = "opencode"
+    executable = "opencode"
+    install_hint = "npm install -g opencode-ai"
+    profile = OpenCodeProfile()
+    capabilities = Capabilities(
+        modes=frozenset(Permissions) - {Permissions.AUTO},
+        model=True,
+        instructions=True,
+        images=True,
+        mcp_servers=True,
+        trust_project=True,
+        expand=True,
+        resume=True,
+        usage=True,
+        cost=True,
+    )
+
+    def __init__(self, binary: Binary | None = None, **options: Unpack[OpenCodeOptions]) -> None:
+        super().__init__(binary, **options)
+
+    def check_option(self, name: str, value: Any) -> Any:
+        if name != "config":
+            return super().check_option(name, value)
+        if value is not None and not isinstance(value, Mapping):
+            raise _checks.wrong_type(name, "a mapping", value)
+        return _wire.loads(_wire.dumps(value))
+
+    def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
+        config = opencode_config.for_run(setup, environ, self.options.get("config", {}))
+        env: dict[str, str | PrivateFile | None] = {
+            opencode_config.VARIABLE: _wire.dumps(config).decode(),
+            # `opencode acp` also serves HTTP on loopback, where any local user could otherwise run commands.
+            "OPENCODE_SERVER_PASSWORD": os.urandom(24).hex(),
+        }
+        if setup.instructions:
+            text = _wire.scrub(setup.instructions).encode()
+            env[opencode_config.INSTRUCTIONS] = PrivateFile("instructions.md", text)
+        if setup.trust_project is not None:
+            env["OPENCODE_DISABLE_PROJECT_CONFIG"] = None if setup.trust_project else "1"
+        return Launch(["acp"], env)

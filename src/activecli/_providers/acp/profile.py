@@ -1,0 +1,55 @@
+"""Where ACP agents differ. The defaults are the protocol as it is written, which is all that `Acp` assumes."""
+
+from __future__ import annotations
+
+from activecli.adapter import Json, Line, Setup, as_text
+from activecli.events import RetryEvent
+from activecli.permissions import Permissions
+
+
+class Profile:
+    """One agent's quirks. It keeps no state."""
+
+    label = "The agent"
+    login_advice = "Log in with the agent's own command."
+    model_advice = ""
+    instructions_in_prompt = True
+    """Whether there is no way to add to its system prompt."""
+    input_includes_cache = False
+    reports_cost = False
+    forgets_unfinished = False
+    """Whether a message leaves its history when the model's first reply to it is cancelled or fails."""
+    asks_twice = False
+    """Whether one tool call can bring several requests, each for a part of what it does."""
+    whole_thoughts = False
+    """Whether each chunk of reasoning is a block."""
+    mode_notice = ""
+    """What a chunk of text begins with when it only announces a new mode."""
+    cost_probe = ""
+    """A prompt that makes it report the session's cost so far, and calls no model."""
+    trusted_mode = ""
+    """A mode that it refuses exactly where it would drop the session's MCP servers."""
+
+    def mode(self, permissions: Permissions) -> str | None:
+        """The agent's own mode in which the library holds this ceiling."""
+        return None
+
+    def launch_key(self, setup: Setup) -> object:
+        """A value that changes when the process has to be started anew."""
+        return setup.permissions is None
+
+    def tool_name(self, call: Json) -> str:
+        """From the first frame about a call."""
+        return as_text(call.get("name")) or as_text(call.get("title")) or as_text(call.get("kind")) or "tool"
+
+    def plan_file(self, name: str, call: Json) -> str | None:
+        """The path of the plan, if this call asks to leave the plan mode."""
+        return None
+
+    def thought(self, text: str, update: Json, line: Line) -> str | RetryEvent:
+        """What a chunk of reasoning says, or the retry that it stands for."""
+        return text
+
+    def status(self, code: int, message: str) -> int | None:
+        """The HTTP status behind a failed prompt."""
+        return None

@@ -1,0 +1,156 @@
+"""The second layer of the adapter: the handshake, and bringing the session to the model and mode that are wanted.
+
+`authenticate` is never called: Gemini CLI would write the chosen method to the user's settings.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from activecli._providers.acp import frames
+from activecli._providers.acp.content import ContentLayer
+from activecli._providers.acp.profile import Profile
+from activecli._providers.jsonrpc import Reply
+from activecli.adapter import Broken, Json, Setup, as_object, as_objects, as_text
+from activecli.errors import ActiveCliError, ResumeError, UnsupportedError
+
+_PROTOCOL_VERSION = 1
+
+
+class SessionLayer(ContentLayer):
+    def __init__(self, setup: Setup, profile: Profile) -> None:
+        super().__init__(setup, profile)
+        self.session_id = setup.session_id if setup.resume else None
+        self.offers: Json = {}
+        """The agent's `agentCapabilities`."""
+        self.opened: Reply | None = None
+        self._launch_key = profile.launch_key(setup)
+        self._own_model: str | None = None  # The one that the session had when it was opened.
+        self._model_option: str | None = None  # The id of the config option that chooses it, if there is one.
+        self._steps: deque[Callable[[], object]] = deque()  # Requests to make one after another before `ready`.
+
+    def start(self) -> None:
+        params = {"protocolVersion": _PROTOCOL_VERSION, "clientCapabilities": {}}
+        self.request("initialize", params, self._on_initialized)
+
+    def needs_restart(self, setup: Setup) -> bool:
+        return self.profile.launch_key(setup) != self._launch_key
+
+    def configure(self, setup: Setup) -> bool:
+        if self.needs_restart(setup):
+            return False
+        self.setup = setup
+        self._adjust()
+        self._next()
+        return True
+
+    def lacks(self, what: str) -> UnsupportedError:
+        return UnsupportedError(f"{self.profile.label} does not support {what}. Leave it out, or use another provider.")
+
+    def _give_up(self, error: ActiveCliError) -> None:
+        self.output.append(Broken(error))
+
+    def _on_initialized(self, reply: Reply) -> None:
+        if reply.error:
+            return self._give_up(frames.failure(reply.error, self.profile, "could not start"))
+        if (version := reply.result.get("protocolVersion")) != _PROTOCOL_VERSION:
+            words = f"speaks version {version} of ACP, and this library version {_PROTOCOL_VERSION}"
+            return self._give_up(UnsupportedError(f"{self.profile.label} {words}."))
+        self.offers = as_object(reply.result.get("agentCapabilities"))
+        servers = [frames.mcp_server(name, server) for name, server in self.setup.mcp_servers.items()]
+        for server in servers:
+            if "type" in server and not as_object(self.offers.get("mcpCapabilities")).get(server["type"]):
+                return self._give_up(self.lacks(f"MCP servers of the type {server['type']}"))
+        params: Json = {"cwd": self.setup.working_dir, "mcpServers": servers}
+        if not self.setup.resume:
+            method = "session/new"
+        elif as_object(self.offers.get("sessionCapabilities")).get("resume") is not None:
+            method = "session/resume"  # It skips the replay.
+        elif self.offers.get("loadSession"):
+            method = "session/load"
+        else:
+            return self._give_up(self._resume_error("it cannot load sessions"))
+        self.request(method, {**params, "sessionId": self.session_id} if self.setup.resume else params, self._on_opened)
+
+    def _resume_error(self, words: str) -> ResumeError:
+        advice = "Check the id and the working directory, or open a command without `resume`."
+        message = f"{self.profile.label} could not resume session {self.session_id}: {words}\n  {advice}"
+        return ResumeError(message, session_id=self.session_id)
+
+    def _on_opened(self, reply: Reply) -> None:
+        result, profile, resumed = reply.result, self.profile, self.setup.resume
+        if reply.error and resumed and reply.error.code != frames.AUTH_REQUIRED:
+            return self._give_up(self._resume_error(frames.complaint(reply.error)))
+        if reply.error:
+            return self._give_up(frames.failure(reply.error, profile, "could not start a session"))
+        self.session_id = self.session_id or as_text(result.get("sessionId"))
+        if not self.session_id:
+            return self._give_up(UnsupportedError(f"{profile.label} began a session and gave it no id."))
+        self.opened = reply
+        self.model = as_text(as_object(result.get("models")).get("currentModelId")) or None
+        self.mode = as_text(as_object(result.get("modes")).get("currentModeId")) or None
+        for option in as_objects(result.get("configOptions")):
+            if option.get("category") == "model":
+                self._model_option, self.model = as_text(option.get("id")), as_text(option.get("currentValue")) or None
+        self._own_model = self.model
+        if not resumed:
+            self.spent = 0.0
+        if self.setup.mcp_servers and profile.trusted_mode:
+            self._step("session/set_mode", {"modeId": profile.trusted_mode}, self._on_trust_probed)
+            self._step("session/set_mode", {"modeId": self.mode}, partial(self._on_mode_set, self.mode))
+        self._adjust()
+        if resumed and profile.cost_probe:
+            # Cost comes as the session's total, so the first turn's own cost needs the total before it.
+            self._step("session/prompt", {"prompt": [{"type": "text", "text": profile.cost_probe}]}, lambda reply: None)
+        self._next()
+
+    def _adjust(self) -> None:
+        wanted = self.setup.model
+        model = self._own_model if wanted in (None, "default") else wanted
+        if model and model != self.model:
+            then = partial(self._on_model_set, model)
+            if self._model_option:
+                self._step("session/set_config_option", {"configId": self._model_option, "value": model}, then)
+            else:
+                self._step("session/set_model", {"modelId": model}, then)
+        mode = self.profile.mode(self.setup.permissions) if self.setup.permissions else None
+        if mode and mode != self.mode:
+            self._step("session/set_mode", {"modeId": mode}, partial(self._on_mode_set, mode))
+
+    def _step(self, method: str, params: Json, check: Callable[[Reply], ActiveCliError | None]) -> None:
+        def then(reply: Reply) -> None:
+            if error := check(reply):
+                self._give_up(error)
+            else:
+                self._next()
+
+        self._steps.append(partial(self.request, method, {"sessionId": self.session_id, **params}, then))
+
+    def _next(self) -> None:
+        self.ready = not self._steps
+        if self._steps:
+            self._steps.popleft()()
+
+    def _on_model_set(self, model: str, reply: Reply) -> ActiveCliError | None:
+        if reply.error:
+            words = f"refused the model {model}: {frames.complaint(reply.error).rstrip('.')}."
+            return UnsupportedError(f"{self.profile.label} {words}{self.profile.model_advice}")
+        self.model = model
+        return None
+
+    def _on_mode_set(self, mode: str | None, reply: Reply) -> ActiveCliError | None:
+        if reply.error:
+            words = f"refused its mode {mode}, which holds {self.setup.permissions}: {frames.complaint(reply.error)}"
+            return UnsupportedError(f"{self.profile.label} {words}\n  Check its settings, or use another mode.")
+        self.mode = mode
+        return None
+
+    def _on_trust_probed(self, reply: Reply) -> ActiveCliError | None:
+        if reply.error is None:
+            return None
+        return UnsupportedError(
+            f"{self.profile.label} does not trust {self.setup.working_dir}, so it would leave out mcp_servers. "
+            "Pass trust_project=True, which also loads the project's own hooks and settings."
+        )

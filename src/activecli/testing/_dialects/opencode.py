@@ -1,0 +1,121 @@
+"""OpenCode: an OpenAI-compatible chat API, with the models `scripted/one` (the default) and `scripted/two`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from activecli.testing._dialects.base import DUMMY_KEY, INPUT_TOKENS, OUTPUT_TOKENS, Block, chunks, new_id
+from activecli.testing._server import EventStream, HttpRequest, JsonResponse, Pause, Response
+from activecli.testing._steps import Call, Fail, Request, Run, Say, Think, Write
+
+Json = dict[str, Any]
+
+_MODEL = {
+    "tool_call": True,
+    "attachment": True,
+    "modalities": {"input": ["text", "image"], "output": ["text"]},
+    "limit": {"context": 1_000_000, "output": 8_000},
+    "cost": {"input": 1, "output": 10},  # Dollars for a million tokens.
+}
+_SWITCHED_OFF = "AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE", "SHARE"
+# OpenCode reports an error's words and not its status, so a failure is worded as OpenAI words it.
+_WORDS = {401: "Incorrect API key provided: ", 429: "Rate limit reached: "}
+_SERVER_ERROR = "The server had an error while processing your request: "
+
+
+def configure(url: str, home: Path) -> dict[str, str]:
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": f"{url}/v1", "apiKey": DUMMY_KEY},
+        "models": dict.fromkeys(("one", "two", "title"), _MODEL),
+    }
+    config = {
+        "$schema": "https://opencode.ai/config.json",
+        "model": "scripted/one",
+        "small_model": "scripted/title",
+        "enabled_providers": ["scripted"],
+        "provider": {"scripted": provider},
+        "autoupdate": False,
+        "share": "disabled",
+    }
+    folder = home / ".config" / "opencode"
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "opencode.json").write_text(json.dumps(config, indent=2))
+    # It tries to install its plugin package, and does without when that fails.
+    return {"npm_config_registry": f"{url}/npm/", **{f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF}}
+
+
+def read(http: HttpRequest) -> Request | Response:
+    body = http.body
+    if http.path != "/v1/chat/completions" or not isinstance(body, dict):
+        return error(Fail(404, f"{http.path} is not part of the scripted API"))
+    if body["model"] == "title":
+        return EventStream(_events([Say("A title")]))
+    seen = [message for message in body["messages"] if message["role"] != "system"]
+    replied = max((index + 1 for index, message in enumerate(seen) if message["role"] == "assistant"), default=0)
+    return Request(
+        model=body["model"],
+        text=_text([message for message in seen[replied:] if message["role"] == "user"]),
+        tool_results=[_text([message]) for message in seen[replied:] if message["role"] == "tool"],
+        transcript=_text(seen),
+        system=_text([message for message in body["messages"] if message["role"] == "system"]),
+        tool_names=[tool["function"]["name"] for tool in body.get("tools", [])],
+        body=body,
+    )
+
+
+def tool_call(step: Run | Write, request: Request) -> Call:
+    if isinstance(step, Run):
+        return Call("bash", {"command": step.command, "description": "Run a command"})
+    return Call("write", {"filePath": step.path, "content": step.content})
+
+
+def reply(blocks: Sequence[Block], request: Request) -> Response:
+    return EventStream(_events(blocks))
+
+
+def error(failure: Fail) -> Response:
+    words = _SERVER_ERROR if failure.status >= 500 else _WORDS.get(failure.status, "")
+    # Its retries cannot be switched off, but the API may say how long each waits.
+    return JsonResponse(failure.status, {"error": {"message": words + failure.message}}, {"retry-after-ms": "1"})
+
+
+def repeats(failure: Fail) -> bool:
+    return failure.status in (404, 408, 409, 429) or failure.status >= 500
+
+
+def repeat_key(request: Request) -> Hashable:
+    return json.dumps(request.body["messages"])
+
+
+def _text(messages: list[Json]) -> str:
+    texts = []
+    for message in messages:
+        content = message.get("content") or []
+        texts += [content] if isinstance(content, str) else [part["text"] for part in content if "text" in part]
+    return "\n".join(texts)
+
+
+def _events(blocks: Sequence[Block]) -> Iterator[Json | str | Pause]:
+    reply_id, calls = new_id("chat"), 0
+
+    def chunk(delta: Json, finish: str | None = None) -> Json:
+        return {"id": reply_id, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+    for block in blocks:
+        if isinstance(block, Call):
+            function = {"name": block.name, "arguments": json.dumps(block.arguments)}
+            call = {"index": calls, "id": new_id("call"), "type": "function", "function": function}
+            yield chunk({"tool_calls": [call]})
+            calls += 1
+        else:
+            field = "reasoning_content" if isinstance(block, Think) else "content"
+            for piece in chunks(block):
+                yield piece if isinstance(piece, Pause) else chunk({field: piece})
+    total = INPUT_TOKENS + OUTPUT_TOKENS
+    usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS, "total_tokens": total}
+    yield {**chunk({}, "tool_calls" if calls else "stop"), "usage": usage}
+    yield "[DONE]"
