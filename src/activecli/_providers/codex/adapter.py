@@ -1,0 +1,308 @@
+"""The top layer of the adapter: where a turn begins and ends.
+
+One turn of the library can span several of Codex's: those of subagents, and the one that carries out an approved plan.
+Every change of state ends in `_advance()`, which alone decides what is still to do before `TurnEnded`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from operator import sub
+from typing import Any
+
+import msgspec
+
+from activecli._providers.codex import frames
+from activecli._providers.codex.provider import turn_params
+from activecli._providers.codex.session import SessionLayer
+from activecli._providers.jsonrpc import Reply
+from activecli.adapter import (
+    Abort,
+    AgentTurnStarted,
+    Alarm,
+    Answer,
+    Json,
+    Line,
+    Prompt,
+    Setup,
+    TurnEnded,
+    as_object,
+    as_objects,
+    as_text,
+)
+from activecli.errors import AuthError, TurnFailedError
+from activecli.events import PlanEvent, RetryEvent
+from activecli.permissions import Permissions
+
+_SUBAGENT_WAIT = 2.0  # Seconds in which a subagent that was given work must begin it, to count as part of the turn.
+_CARRY_OUT = Prompt(text="The plan is approved. Implement it.")
+_SILENT = (
+    *("account/", "app/", "configWarning", "deprecationNotice", "guardianWarning", "hook/", "mcpServer/", "model/"),
+    *("item/autoApprovalReview/", "item/commandExecution/", "item/fileChange/", "item/mcpToolCall/", "item/plan/"),
+    *("item/reasoning/summaryPartAdded", "modelProvider/", "project/", "remoteControl/", "skills/", "thread/"),
+    *("turn/diff/", "turn/moderationMetadata", "turn/plan/", "warning"),
+)
+
+
+@dataclass
+class _Turn:
+    end: TurnEnded = field(default_factory=TurnEnded)
+    starting: bool = False
+    """From the prompt until Codex says that its turn has started."""
+    retries: int = 0
+    plan: str | None = None
+    plan_request: str | None = None
+
+
+class CodexAdapter(SessionLayer):
+    def __init__(self, setup: Setup, options: Mapping[str, Any], environ: Mapping[str, str]) -> None:
+        super().__init__(setup, options, environ)
+        self._turn: _Turn | None = None
+        self._running: dict[str, str] = {}  # The turn of each thread that has one.
+        self._expected: set[str] = set()  # Subagents that were given work and have not begun it.
+        self._used: set[str] = set()  # The threads that have had a turn since commands were last ended.
+        self._stopping = False
+        self._interrupted: set[str] = set()  # The turns that have been told to stop.
+        self._cleaning = 0  # Requests to end commands that have had no reply.
+        self._abandoned: set[tuple[str, str]] = set()  # Calls that got their result here, ahead of Codex's word.
+        self._totals: dict[str, list[int]] = {}
+        self._planning = setup.resume  # Whether the thread may be in Codex's plan mode.
+        self._instructed = not (setup.resume and setup.instructions)
+
+    def prompt(self, prompt: Prompt) -> None:
+        turn = self._turn = _Turn(starting=True)
+        if self.introduction:
+            self.output.append(self.introduction)
+            self.introduction = None
+        items = frames.history(prompt.missed)
+        if not self._instructed:  # A resumed thread ignores new `developerInstructions`.
+            items.insert(0, frames.message("developer", self.setup.instructions or ""))
+        if items:
+            params = {"threadId": self.session_id, "items": items}
+            self.request("thread/inject_items", params, partial(self._on_injected, turn, prompt))
+        else:
+            self._disarm(turn, prompt)
+
+    def interrupt(self) -> None:
+        self._stopping = True
+        if turn := self._turn:
+            turn.plan = turn.plan_request = None
+            # A main turn that is still to end says for itself whether the interrupt came in time.
+            turn.end.interrupted |= not turn.starting and self.session_id not in self._running
+        self._advance()
+
+    def answer(self, request_id: str, answer: Answer) -> None:
+        turn = self._turn
+        if turn is None or request_id != turn.plan_request:
+            super().answer(request_id, answer)
+            return
+        turn.plan_request = None
+        if answer.outcome == "approved":
+            mode = answer.permissions or Permissions.ASK_BEFORE_EDIT
+            self.setup = msgspec.structs.replace(self.setup, permissions=mode)
+            self._start_turn(turn, _CARRY_OUT)
+        self._advance()
+
+    def on_notification(self, method: str, params: Json, line: Line) -> bool:
+        thread = as_text(params.get("threadId"))
+        if method in ("item/started", "item/completed"):
+            return self._on_item(thread, as_object(params.get("item")), line, done=method == "item/completed")
+        if handler := _HANDLERS.get(method):
+            handler(self, thread, params, line)
+        return handler is not None or method.startswith(_SILENT)
+
+    def _on_injected(self, turn: _Turn, prompt: Prompt, reply: Reply) -> None:
+        if reply.error:
+            self._refused(turn, "the conversation so far", reply.error.message)
+        else:
+            self._instructed = True
+            self._disarm(turn, prompt)
+
+    def _disarm(self, turn: _Turn, prompt: Prompt) -> None:
+        """Start the turn, once a prompt that is to stay text names no skill."""
+
+        def on_skills(reply: Reply) -> None:
+            skills = (
+                skill for entry in as_objects(reply.result.get("data")) for skill in as_objects(entry.get("skills"))
+            )
+            names = None if reply.error else {as_text(skill.get("name")) for skill in skills}
+            self._start_turn(turn, msgspec.structs.replace(prompt, text=frames.without_mentions(prompt.text, names)))
+
+        if prompt.expand or not frames.may_mention(prompt.text):
+            self._start_turn(turn, prompt)
+        else:
+            self.request("skills/list", {"cwds": [self.setup.working_dir]}, on_skills)
+
+    def _start_turn(self, turn: _Turn, prompt: Prompt) -> None:
+        turn.starting = True
+        params = {"threadId": self.session_id, **turn_params(self.setup, prompt, self.options)}
+        if self.model:
+            params["model"] = self.model
+        planning = self.setup.permissions is Permissions.PLAN
+        if planning or self._planning:
+            # This brings plans and questions, and enforces nothing. Its settings replace the turn's.
+            settings = {"model": self.model, "reasoning_effort": self.effort, "developer_instructions": None}
+            params["collaborationMode"] = {"mode": "plan" if planning else "default", "settings": settings}
+        self.request("turn/start", params, partial(self._on_start_reply, turn, planning))
+
+    def _on_start_reply(self, turn: _Turn, planning: bool, reply: Reply) -> None:
+        if reply.error:
+            self._refused(turn, "the message", reply.error.message)
+        else:
+            self._planning = planning
+
+    def _refused(self, turn: _Turn, what: str, words: str) -> None:
+        turn.starting, turn.end.error = False, TurnFailedError(f"Codex refused {what}: {words}")
+        self._advance()
+
+    def on_turn_started(self, thread: str, params: Json, line: Line) -> None:
+        self._running[thread] = as_text(as_object(params.get("turn")).get("id"))
+        self._expected.discard(thread)
+        self._used.add(thread)
+        if self.agent(thread):
+            self.delegated = True
+        elif self._turn:
+            self._turn.starting = False
+        else:
+            self._turn = _Turn(TurnEnded(origin="agent"))
+            self.output.append(AgentTurnStarted())
+        self._advance()
+
+    def on_turn_completed(self, thread: str, params: Json, line: Line) -> None:
+        ended = as_object(params.get("turn"))
+        status = ended.get("status")
+        self._interrupted.discard(self._running.pop(thread, ""))
+        self.end_blocks(thread, keep=status == "interrupted")
+        if (turn := self._turn) and not self.agent(thread):
+            turn.starting, turn.end.line = False, line
+            turn.end.interrupted = status == "interrupted"
+            if status == "failed":
+                turn.end.error = frames.failure(as_object(ended.get("error")))
+            if status != "completed":
+                turn.plan = None
+                self._stopping |= status == "interrupted" or not self.setup.background
+            elif self._stopping and self._running:
+                turn.end.interrupted = True
+        self._advance()
+
+    def on_thread_closed(self, thread: str, params: Json, line: Line) -> None:
+        """A subagent that is closed or has crashed may never complete its turn."""
+        gone = as_object(params.get("status")).get("type", "notLoaded") in ("notLoaded", "systemError")
+        if gone and self.agent(thread):
+            self._expected.discard(thread)
+            self.on_turn_completed(thread, {}, line)
+
+    def on_error(self, thread: str, params: Json, line: Line) -> None:
+        turn = self._turn
+        if params.get("willRetry") is not True:  # `turn/completed` repeats it.
+            return
+        self.end_blocks(thread, keep=False)
+        reported = as_object(params.get("error"))
+        error = frames.failure(reported)
+        if isinstance(error, AuthError):  # Codex would only try the same credentials again.
+            self.output.append(Abort(error))
+        elif turn is not None:
+            turn.retries += 1
+            reason = as_text(reported.get("additionalDetails")) or as_text(reported.get("message"))
+            self.output.append(RetryEvent(attempt=turn.retries, reason=reason, agent_id=self.agent(thread), _line=line))
+
+    def on_usage(self, thread: str, params: Json, line: Line) -> None:
+        """Codex counts for a thread's whole life, and repeats the count when the thread is resumed."""
+        tokens = as_object(params.get("tokenUsage"))
+        before, total = self._totals.get(thread), frames.counts(tokens.get("total"))
+        self._totals[thread] = total
+        if self._turn and self._running.get(thread) == params.get("turnId"):
+            spent = frames.counts(tokens.get("last")) if before is None else map(sub, total, before)
+            self._turn.end.usage += frames.usage(spent)
+
+    def _on_item(self, thread: str, item: Json, line: Line, *, done: bool) -> bool:
+        key, kind = (thread, as_text(item.get("id"))), item.get("type")
+        if key in self._abandoned:
+            if done:
+                self._abandoned.remove(key)
+            return True
+        known = self.take_item(thread, item, line, done=done)
+        if not done:
+            return known
+        if turn := self._turn:
+            if kind == "plan" and not self.agent(thread):
+                turn.plan = as_text(item.get("text"))
+            elif item.get("status") == "declined" and not self._stopping:
+                turn.end.denied += (key[1],)
+        if kind == "subAgentActivity" and item.get("kind") == "started":
+            self._expect(as_text(item.get("agentThreadId")))
+        elif kind == "collabAgentToolCall" and item.get("tool") == "spawnAgent":
+            for receiver in item.get("receiverThreadIds") or ():
+                self._expect(receiver)
+        self._advance()
+        return known
+
+    def _expect(self, thread: str) -> None:
+        def give_up() -> None:
+            self._expected.discard(thread)
+            self._advance()
+
+        if thread not in self._used:
+            self._expected.add(thread)
+            self.output.append(Alarm(_SUBAGENT_WAIT, give_up))
+
+    def _advance(self) -> None:
+        turn, waits = self._turn, self._stopping or not self.setup.background
+        if self._stopping:
+            # Codex refuses an interrupt until `turn/started`, and runs on. So only turns that have started get one.
+            for thread, running in self._running.items():
+                if running not in self._interrupted:
+                    self._interrupted.add(running)
+                    self.request("turn/interrupt", {"threadId": thread, "turnId": running})
+        working = bool(self._running or self._expected)
+        self.busy = self.setup.background and (working or bool(self.calls))
+        if self.session_id in self._running or (turn and (turn.starting or turn.plan_request)):
+            return
+        if self._cleaning or (waits and working):
+            return
+        if turn and turn.plan is not None and not self._stopping:
+            turn.plan_request = self.new_id()
+            self.output.append(PlanEvent(request_id=turn.plan_request, text=turn.plan))
+            turn.plan = None
+        elif waits and self._used and (self._stopping or self.calls):
+            self._end_commands()
+        else:
+            self._finish(waits)
+
+    def _end_commands(self) -> None:
+        """A command outlives its turn, even an interrupted one, until it is ended this way."""
+
+        def on_cleaned(reply: Reply) -> None:
+            self._cleaning -= 1
+            self._advance()
+
+        threads, self._used = self._used, set()
+        self._cleaning = len(threads)
+        for thread in threads:
+            self.request("thread/backgroundTerminals/clean", {"threadId": thread}, on_cleaned)
+
+    def _finish(self, waits: bool) -> None:
+        if waits:
+            for key in list(self.calls):
+                self._abandoned.add(key)
+                self.end_call(key, "The call was stopped with its turn.", True)
+            self.busy = False
+        turn, self._turn, self._stopping = self._turn, None, False
+        if turn:
+            self.output.append(turn.end)
+
+
+_HANDLERS: dict[str, Callable[[CodexAdapter, str, Json, Line], None]] = {
+    "error": CodexAdapter.on_error,
+    "item/agentMessage/delta": CodexAdapter.on_text_delta,
+    "item/reasoning/summaryTextDelta": CodexAdapter.on_reasoning_delta,
+    "item/reasoning/textDelta": CodexAdapter.on_reasoning_delta,
+    "serverRequest/resolved": CodexAdapter.on_resolved,
+    "thread/closed": CodexAdapter.on_thread_closed,
+    "thread/status/changed": CodexAdapter.on_thread_closed,
+    "thread/tokenUsage/updated": CodexAdapter.on_usage,
+    "turn/completed": CodexAdapter.on_turn_completed,
+    "turn/started": CodexAdapter.on_turn_started,
+}

@@ -1,0 +1,149 @@
+"""Pure translations between Codex's objects and the library's."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from activecli._providers.codex import shell
+from activecli.adapter import Exchange, Json, as_int, as_object, as_objects, as_text
+from activecli.errors import AuthError, RateLimitError, TurnFailedError
+from activecli.events import Question
+from activecli.results import Usage
+
+_LIMITS = {
+    "rateLimitExceeded": True,
+    "usageLimitExceeded": False,
+    "apiKeySpendLimitExceeded": False,
+    "projectSpendLimitExceeded": False,
+    "organizationSpendLimitExceeded": False,
+}
+"""The kinds of error that are limits, and whether waiting a moment can help."""
+_PASSING = {
+    *("internalServerError", "serverOverloaded", "flexUnavailable", "httpConnectionFailed"),
+    *("responseStreamConnectionFailed", "responseStreamDisconnected", "responseTooManyFailedAttempts"),
+}
+_COUNTS = "inputTokens", "cachedInputTokens", "cacheWriteInputTokens", "outputTokens", "reasoningOutputTokens"
+_MENTION = re.compile(r"(?<=\[)[$@](?=[\w:-]+\]\s*\()|\$(?=([\w:-]+))", re.ASCII)
+
+
+def auth_error(reason: str, status: int | None = None) -> AuthError:
+    advice = "Run `codex login`, or set CODEX_API_KEY. Codex does not read OPENAI_API_KEY."
+    return AuthError(f"Codex cannot use its model: {reason}\n  {advice}", status=status)
+
+
+def failure(error: Json) -> TurnFailedError:
+    """The error of a turn. Its `codexErrorInfo` is a kind, or an object whose one key is."""
+    info = error.get("codexErrorInfo")
+    kind, detail = next(iter(as_object(info).items()), (as_text(info), None))
+    status = as_int(as_object(detail).get("httpStatusCode"))
+    words = " ".join(filter(None, map(as_text, (error.get("message"), error.get("additionalDetails")))))
+    if status == 401 or kind == "unauthorized" or words.startswith("Missing environment variable"):
+        return auth_error(words, status)
+    if status == 429 or kind in _LIMITS:
+        return RateLimitError(f"Codex reached a limit: {words}", status=status, retryable=_LIMITS.get(kind, True))
+    passing = kind in _PASSING if status is None else status >= 500 or status == 408
+    return TurnFailedError(f"Codex failed: {words or 'it gave no reason'}", status=status, retryable=passing)
+
+
+def counts(tokens: object) -> list[int]:
+    return [as_int(as_object(tokens).get(name)) or 0 for name in _COUNTS]
+
+
+def usage(spent: Iterable[int]) -> Usage:
+    given, read, written, output, reasoning = (max(count, 0) for count in spent)
+    return Usage(
+        input_tokens=max(given - read - written, 0),  # Codex's count includes the cached tokens.
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        output_tokens=output,
+        reasoning_tokens=reasoning,
+    )
+
+
+def command_fields(source: Json) -> Json:
+    """The fields of a tool call, from a command's item or its request for approval."""
+    wrapped = as_text(source.get("command"))
+    command = shell.unwrap(wrapped) or wrapped
+    arguments = {"command": command, "cwd": source.get("cwd")}
+    return {"name": "exec_command", "kind": "execute", "input": arguments, "command": command or None}
+
+
+def mcp_fields(server: object, tool: object, arguments: object) -> Json:
+    return {"name": f"mcp__{server}__{tool}", "input": as_object(arguments)}
+
+
+def call_fields(item: Json) -> Json | None:
+    """The fields of the tool call that an item stands for, or `None` if it is not one."""
+    match item.get("type"):
+        case "commandExecution":
+            return command_fields(item)
+        case "fileChange":
+            changes = as_objects(item.get("changes"))
+            ends = (end for one in changes for end in (one.get("path"), as_object(one.get("kind")).get("move_path")))
+            paths = tuple(filter(None, map(as_text, ends)))
+            return {"name": "apply_patch", "kind": "edit", "input": {"changes": changes}, "paths": paths}
+        case "mcpToolCall":
+            return mcp_fields(item.get("server"), item.get("tool"), item.get("arguments"))
+        case "dynamicToolCall":
+            return {"name": as_text(item.get("tool")), "input": as_object(item.get("arguments"))}
+        case "collabAgentToolCall":
+            return {"name": as_text(item.get("tool")), "input": _pick(item, "prompt", "receiverThreadIds")}
+        case "webSearch":
+            return {"name": "web_search", "kind": "fetch", "input": _pick(item, "query", "action")}
+        case "imageView":
+            path = as_text(item.get("path"))
+            return {"name": "view_image", "kind": "read", "input": {"path": path}, "paths": (path,)}
+        case "imageGeneration":
+            return {"name": "image_generation"}
+        case "sleep":
+            return {"name": "sleep", "input": _pick(item, "durationMs")}
+    return None
+
+
+def _pick(item: Json, *names: str) -> Json:
+    return {name: item[name] for name in names if item.get(name)}
+
+
+def call_output(item: Json) -> tuple[str, bool]:
+    """The text of a finished call, and whether it failed."""
+    parts = as_objects(as_object(item.get("result")).get("content") or item.get("contentItems"))
+    text = (
+        as_text(item.get("aggregatedOutput"))
+        or as_text(as_object(item.get("error")).get("message"))
+        or "\n".join(filter(None, (as_text(part.get("text")) for part in parts)))
+    )
+    return text, item.get("status") in ("failed", "declined", "interrupted") or item.get("success") is False
+
+
+def question(asked: Json) -> Question:
+    labels = tuple(as_text(option.get("label")) for option in as_objects(asked.get("options")))
+    return Question(text=as_text(asked.get("question")), header=as_text(asked.get("header")), options=labels)
+
+
+def message(role: str, text: str) -> Json:
+    part = {"type": "output_text" if role == "assistant" else "input_text", "text": text}
+    return {"type": "message", "role": role, "content": [part]}
+
+
+def history(missed: Iterable[Exchange]) -> list[Json]:
+    return [item for turn in missed for item in (message("user", turn.message), message("assistant", turn.answer))]
+
+
+def mcp_server(server: Mapping[str, Any]) -> Json:
+    """A server's table in Codex's configuration. Keys that are Codex's own pass through."""
+    return {"http_headers" if key == "headers" else key: value for key, value in server.items() if key != "type"}
+
+
+def may_mention(text: str) -> bool:
+    return _MENTION.search(text) is not None
+
+
+def without_mentions(text: str, skills: set[str] | None) -> str:
+    """Codex loads a skill for `$name` anywhere in a prompt, unless a word joiner parts the two. `None` is any name."""
+
+    def part(found: re.Match[str]) -> str:
+        return found[0] + "\u2060" if found[1] is None or skills is None or found[1] in skills else found[0]
+
+    return _MENTION.sub(part, text)

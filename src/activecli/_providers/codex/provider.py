@@ -1,0 +1,131 @@
+"""How Codex is launched, and what a message to it looks like."""
+
+from __future__ import annotations
+
+import re
+from binascii import b2a_base64
+from collections.abc import Callable, Mapping
+from pathlib import PurePath
+from typing import Any, Literal, TypeAlias, Unpack, get_args
+
+from activecli import _checks, _wire
+from activecli._providers.codex.modes import PLAN_ARGS, POLICIES
+from activecli.adapter import Adapter, Json, Launch, PrivateFile, Prompt, Setup
+from activecli.errors import UnsupportedError
+from activecli.permissions import Permissions
+from activecli.provider import Binary, Capabilities, LaunchOptions, Provider
+
+Summary: TypeAlias = Literal["auto", "concise", "detailed", "none"]
+
+KEY_VARIABLE = "CODEX_API_KEY"
+
+
+class CodexOptions(LaunchOptions, total=False):
+    """The keyword arguments of `Codex`."""
+
+    effort: str
+    summary: Summary
+    base_instructions: str
+    config: Mapping[str, Any]
+
+
+def _summary(name: str, value: object) -> object:
+    if _checks.instance(name, value, str) not in get_args(Summary):
+        raise ValueError(f"{name} must be one of {', '.join(get_args(Summary))}, not {value!r}")
+    return value
+
+
+def _config(name: str, value: object) -> object:
+    if not isinstance(value, Mapping):
+        raise _checks.wrong_type(name, "a mapping", value)
+    if dotted := [key for key in value if "." in str(key)]:
+        raise ValueError(f"{name} takes nested mappings, not a dotted key such as {dotted[0]!r}")
+    try:
+        return _checks.freeze(_wire.loads(_wire.dumps(value)))
+    except TypeError as error:
+        raise TypeError(f"{name} must hold only JSON values: {error}") from None
+
+
+_OPTIONS: dict[str, Callable[[str, Any], object]] = {
+    "effort": _checks.word,  # Each model has its own levels.
+    "summary": _summary,
+    "base_instructions": lambda name, value: _checks.instance(name, value, str),
+    "config": _config,
+}
+
+
+class Codex(Provider):
+    """OpenAI's Codex CLI. Beside the launch settings it takes `effort`, `summary`, `base_instructions` and `config`."""
+
+    name = "codex"
+    executable = "codex"
+    install_hint = "npm install -g @openai/codex"
+    capabilities = Capabilities(
+        modes=frozenset(POLICIES),
+        model=True,
+        instructions=True,
+        images=True,
+        mcp_servers=True,
+        trust_project=True,
+        background=True,
+        expand=True,
+        resume=True,
+        questions=True,
+        plans=True,
+        usage=True,
+    )
+
+    def __init__(self, binary: Binary | None = None, **options: Unpack[CodexOptions]) -> None:
+        super().__init__(binary, **options)
+
+    def check_option(self, name: str, value: Any) -> Any:
+        if name not in _OPTIONS:
+            return super().check_option(name, value)
+        return None if value is None else _OPTIONS[name](name, value)
+
+    def check_setup(self, setup: Setup) -> None:
+        for name, server in setup.mcp_servers.items():
+            if server.get("type") == "sse":
+                raise UnsupportedError(f"Codex cannot reach the MCP server {name!r} over sse. Use http or stdio.")
+            if not re.fullmatch(r"[\w-]+", name, re.ASCII):
+                raise UnsupportedError(f"Codex cannot name an MCP server {name!r}. Use letters, digits, _ and -.")
+
+    def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
+        args: list[str | PrivateFile] = ["app-server"]
+        if environ.get(KEY_VARIABLE):
+            # The server ignores the variable, so the adapter logs in with it. This keeps the key out of auth.json.
+            args += "-c", 'cli_auth_credentials_store="ephemeral"'
+        if setup.trust_project is not None:
+            args += "-c", _trust(setup.working_dir, setup.trust_project)
+        if setup.permissions is Permissions.PLAN:
+            args += PLAN_ARGS
+        return Launch(args)
+
+    def payload(self, setup: Setup, prompt: Prompt) -> dict[str, Any]:
+        return {"method": "turn/start", "params": turn_params(setup, prompt, self.options)}
+
+    def adapter(self, setup: Setup, environ: Mapping[str, str]) -> Adapter:
+        from activecli._providers.codex.adapter import CodexAdapter
+
+        return CodexAdapter(setup, self.options, environ)
+
+
+def _trust(working_dir: str, trusted: bool) -> str:
+    """Trust for this process alone. Codex reads each folder up to the repository's root, and judges each apart."""
+    folder, level = PurePath(working_dir), "trusted" if trusted else "untrusted"
+    keys = (_wire.dumps(str(path)).decode() for path in (folder, *folder.parents))
+    return "projects={" + ",".join(f'{key}={{trust_level="{level}"}}' for key in keys) + "}"
+
+
+def turn_params(setup: Setup, prompt: Prompt, options: Mapping[str, Any]) -> Json:
+    items: list[Json] = [{"type": "text", "text": prompt.text}] if prompt.text or not prompt.attachments else []
+    for image in prompt.attachments:
+        # As data: for a path that it cannot read, Codex tells only the model.
+        data = b2a_base64(image.data, newline=False).decode("ascii")
+        items.append({"type": "image", "url": f"data:{image.media_type};base64,{data}"})
+    params: Json = {"input": items}
+    if setup.permissions:
+        params |= POLICIES[setup.permissions]
+    if setup.model:
+        params["model"] = setup.model
+    return params | {name: options[name] for name in ("effort", "summary") if name in options}
