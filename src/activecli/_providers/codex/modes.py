@@ -13,7 +13,6 @@ from pathlib import PurePath
 from activecli.adapter import Json
 from activecli.permissions import Permissions
 
-
 _PLAN_PROFILE = "activecli-plan"
 PLAN_ARGS = (
     *("-c", f'permissions.{_PLAN_PROFILE}.filesystem={{":root"="read","/.activecli-plan"="deny"}}'),

@@ -56,10 +56,11 @@ def read(http: HttpRequest) -> Request | Response:
     body = http.body
     if http.path != "/v1/responses" or not isinstance(body, dict):
         return error(Fail(404, f"{http.path} is not part of the scripted API"))
-    tools = _tools(body)
-    if not tools:  # A summary of the history, as before a change of model.
-        return EventStream(_events([Say(_text(body["input"]))]))
     items: list[Json] = body["input"]
+    about = json.loads((body.get("client_metadata") or {}).get("x-codex-turn-metadata", "{}"))
+    if about.get("request_kind") == "compaction":
+        # As before a change of model. Codex keeps the user's messages, so the answers are all that a summary needs.
+        return EventStream(_events([Say(_text([item for item in items if item.get("role") == "assistant"]) or "ok")]))
     replies = (n for n, item in enumerate(items, 1) if item.get("role") == "assistant" or item.get("type") in _CALLS)
     new = items[max(replies, default=0) :]
     return Request(
@@ -68,7 +69,7 @@ def read(http: HttpRequest) -> Request | Response:
         tool_results=[_text([item]) for item in new if item.get("type") in _OUTPUTS],
         transcript=_text([item for item in items if item.get("role") != "developer"]),
         system="\n".join([body.get("instructions", ""), _text([i for i in items if i.get("role") == "developer"])]),
-        tool_names=list(tools),
+        tool_names=list(_tools(body)),
         body=body,
     )
 

@@ -1,0 +1,212 @@
+"""The Codex adapter on frames recorded from Codex 0.177.3, and on orders of events that are hard to provoke."""
+
+import json
+import pickle
+import shlex
+from pathlib import Path
+
+import pytest
+
+from activecli import (
+    AuthError,
+    BlockDiscardedEvent,
+    Codex,
+    Command,
+    PermissionRequestEvent,
+    RateLimitError,
+    RetryEvent,
+    TextEvent,
+    ThinkingDeltaEvent,
+    ThinkingEvent,
+    ToolResultEvent,
+    TurnFailedError,
+    UnknownEvent,
+    UnsupportedError,
+    Usage,
+)
+from activecli._providers.codex.shell import only_reads
+from activecli.adapter import Abort, Alarm, Prompt, Setup, TurnEnded, Withdrawn
+from tests.support.agents import of_type, streamed
+
+FIXTURES = Path(__file__).parent / "fixtures" / "codex"
+
+
+class Peer:
+    """Plays Codex to an adapter, from the point at which a prompt has been sent."""
+
+    def __init__(self, thread="main", **setup):
+        self.adapter = Codex().adapter(Setup(working_dir="/proj", **setup), {})
+        self.output, self.sent, self.thread = [], [], thread
+        self.adapter.start()
+        for method in "initialize", "account/read", "config/read":
+            self.reply(method)
+        self.reply("thread/start", thread={"id": thread}, model="gpt-5.5")
+        self.adapter.prompt(Prompt(text="go"))
+
+    def feed(self, *frames):
+        self.adapter.receive([json.dumps(frame).encode() for frame in frames])
+        self.output += self.adapter.take_output()
+        self.sent += map(json.loads, b"".join(self.adapter.outgoing).splitlines())
+        self.adapter.outgoing.clear()
+
+    def calls(self, method):
+        self.feed()
+        return [frame for frame in self.sent if frame.get("method") == method]
+
+    def reply(self, method, **result):
+        self.feed({"id": self.calls(method)[-1]["id"], "result": result})
+
+    def tell(self, method, thread="main", **params):
+        self.feed({"method": method, "params": {"threadId": thread, **params}})
+
+    def turn(self, status=None, thread="main", **fields):
+        self.tell("turn/completed" if status else "turn/started", thread, turn={"id": "t", "status": status, **fields})
+
+    @property
+    def ends(self):
+        return of_type(TurnEnded, self.output)
+
+
+def replay(name):
+    records = map(json.loads, (FIXTURES / f"app-server-{name}.jsonl").read_text("utf-8").splitlines())
+    frames = [record["msg"] for record in records if record["dir"] == "recv" and "method" in record["msg"]]
+    peer = Peer(next(frame["params"]["threadId"] for frame in frames if frame["method"] == "turn/started"))
+    peer.feed(*frames)
+    assert of_type(UnknownEvent, peer.output) == []
+    return peer
+
+
+def test_a_recorded_turn_with_approvals():
+    peer = replay("approvals")
+    command, patch = of_type(PermissionRequestEvent, peer.output)
+    assert command.command == "touch a; echo one; sleep .4; echo two; exit 3"
+    assert (patch.kind, patch.paths) == ("edit", ("/proj/b.txt",))
+    assert [each.request_id for each in of_type(Withdrawn, peer.output)] == [command.request_id, patch.request_id]
+    assert [(e.text, e.is_error) for e in of_type(ToolResultEvent, peer.output)] == [("one\ntwo\n", True), ("", False)]
+    assert streamed(peer.output) == "Both done"
+    spent = Usage(input_tokens=240, cache_read_tokens=60, cache_write_tokens=0, output_tokens=30, reasoning_tokens=12)
+    assert [(end.usage, end.cost_usd) for end in peer.ends] == [(spent, None)]
+
+
+def test_a_recorded_bad_login_is_not_waited_out():
+    assert isinstance(of_type(Abort, replay("401").output)[0].error, AuthError)
+
+
+def test_a_recorded_interrupt_ends_the_turn_only_after_its_commands():
+    peer = replay("interrupt")
+    assert peer.ends == []
+    peer.reply("thread/backgroundTerminals/clean")
+    assert [end.interrupted for end in peer.ends] == [True]
+
+
+def test_an_interrupt_is_held_until_the_turn_has_started():
+    peer = Peer()
+    peer.reply("turn/start", turn={"id": "t"})
+    peer.adapter.interrupt()
+    assert (peer.calls("turn/interrupt"), peer.ends) == ([], [])
+    peer.turn()
+    peer.adapter.interrupt()
+    assert [call["params"] for call in peer.calls("turn/interrupt")] == [{"threadId": "main", "turnId": "t"}]
+
+
+def test_a_retry_voids_the_text_that_it_cut():
+    peer = Peer()
+    peer.turn()
+    peer.tell("item/agentMessage/delta", itemId="a", delta="half")
+    peer.tell("error", willRetry=True, error={"message": "Reconnecting... 1/5"})
+    peer.tell("item/completed", item={"type": "agentMessage", "id": "b", "text": "whole"})
+    peer.turn("completed")
+    kinds = BlockDiscardedEvent, RetryEvent, TextEvent, TurnEnded
+    assert tuple(map(type, of_type(kinds, peer.output))) == kinds
+
+
+def test_the_parts_of_a_summary_are_one_block():
+    peer = Peer()
+    for index, text in (0, "a"), (0, "b"), (1, "c"), (1, "d"):
+        peer.tell("item/reasoning/summaryTextDelta", itemId="r", summaryIndex=index, delta=text)
+    peer.tell("item/completed", item={"type": "reasoning", "id": "r", "summary": ["ab", "cd"], "content": []})
+    assert "".join(event.text for event in of_type(ThinkingDeltaEvent, peer.output)) == "ab\n\ncd"
+    assert [event.text for event in of_type(ThinkingEvent, peer.output)] == ["ab\n\ncd"]
+
+
+def test_subagents_neither_end_nor_hang_the_turn():
+    peer = Peer()
+    peer.turn()
+    peer.turn(thread="quick")
+    peer.turn("failed", "quick")
+    peer.turn(thread="closed")
+    peer.tell(
+        "item/completed", item={"type": "subAgentActivity", "id": "s", "kind": "started", "agentThreadId": "mute"}
+    )
+    peer.turn("completed")
+    peer.tell("thread/closed", "closed")
+    assert peer.ends == []
+    of_type(Alarm, peer.output)[0].action()
+    peer.feed()
+    assert [(end.error, end.interrupted) for end in peer.ends] == [(None, False)]
+
+
+def test_every_request_gets_an_answer():
+    peer = Peer()
+    methods = "attestation/generate", "item/tool/call", "mcpServer/elicitation/request"
+    peer.feed(*({"id": number, "method": method, "params": None} for number, method in enumerate(methods)))
+    answers = [(frame["id"], frame.get("result"), "error" in frame) for frame in peer.sent if "method" not in frame]
+    assert answers == [(0, None, True), (1, None, True), (2, {"action": "decline"}, False)]
+
+
+@pytest.mark.parametrize(
+    ("info", "kind", "retryable"),
+    [
+        ({"httpConnectionFailed": {"httpStatusCode": 401}}, AuthError, False),
+        ({"httpConnectionFailed": {"httpStatusCode": None}}, TurnFailedError, True),
+        ({"responseTooManyFailedAttempts": {"httpStatusCode": 429}}, RateLimitError, True),
+        ("usageLimitExceeded", RateLimitError, False),
+        ("internalServerError", TurnFailedError, True),
+        ("contextWindowExceeded", TurnFailedError, False),
+        (None, TurnFailedError, False),
+    ],
+)
+def test_a_failure_has_its_type(info, kind, retryable):
+    peer = Peer()
+    peer.turn("failed", error={"message": "no", "codexErrorInfo": info})
+    assert [(type(end.error), end.error.retryable) for end in peer.ends] == [(kind, retryable)]
+
+
+def test_a_turn_without_a_network_is_not_left_to_retry_for_ever():
+    assert Peer().calls("thread/start")[0]["params"] == {
+        "config": {"features": {"unbounded_connection_retries": False}}
+    }
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["cat a b", "sed -n '1,20p' a", 'rg -n "a|b\\(" src | head -5', "ls -la && pwd 2>/dev/null", "find . -name '*.py'"],
+)
+def test_plain_reading_needs_no_approval(script):
+    assert only_reads(shlex.join(["/bin/bash", "-lc", script]), git=False)
+    assert not only_reads(shlex.join(["./bash", "-lc", script]), git=False)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        *("", "touch a", "cat a > b", "cat a; rm b", "cat a\nrm b", "cat $(rm b)", 'cat "`rm b`"', "cat a &", "cat *"),
+        *("sed -i s/a/b/ c", "sed -n 1p -i c", "sed -n '1w b' c", "find . -delete", "find . '-ex'ec rm", "sort -ro a"),
+        *("rg --pre=sh a", "A=b cat c", "./cat a", "git status", "cat 'a"),
+    ],
+)
+def test_anything_else_does(script):
+    assert not only_reads(shlex.join(["/bin/bash", "-lc", script]), git=False)
+
+
+def test_options_are_checked_where_they_are_given(tmp_path):
+    provider = Codex(effort="high", config={"features": {"apps": False}})
+    assert {pickle.loads(pickle.dumps(provider))} == {provider}
+    for options in {"summary": "long"}, {"config": {"features.apps": False}}:
+        with pytest.raises(ValueError, match=next(iter(options))):
+            Codex(**options)
+    with pytest.raises(TypeError, match="allowed_tools"):
+        Codex(allowed_tools=[])
+    servers = {"old": {"type": "sse", "url": "http://127.0.0.1/"}}
+    with pytest.raises(UnsupportedError, match="sse"):
+        Command.open(Codex(tmp_path / "absent"), mcp_servers=servers).ask("go")
