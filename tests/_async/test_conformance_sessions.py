@@ -14,11 +14,13 @@ from activecli import (
     TextDeltaEvent,
 )
 from activecli.testing import hang, say, write
+from tests.support.agents import streamed
 from tests.support.leaks import is_running
 
 
+@pytest.mark.thorough
 async def test_a_new_mode_takes_effect_in_the_same_conversation(open_command, agent_script, project):
-    step = write(str(project / "a.txt"), "a")
+    step = write(str(project / "a.txt"), "a\n")
     agent_script.add(step, say("refused"), step, say("written"))
     async with open_command(permissions="dont-ask") as command:
         first = await command.ask("first try")
@@ -26,7 +28,7 @@ async def test_a_new_mode_takes_effect_in_the_same_conversation(open_command, ag
         command.permissions = "auto-edit"
         second = await command.ask("second try")
 
-    assert (project / "a.txt").read_text() == "a"
+    assert (project / "a.txt").read_text() == "a\n"
     assert first.session_id == second.session_id
     assert "first try" in agent_script.requests[-1].transcript
 
@@ -51,6 +53,7 @@ async def test_a_killed_cli_fails_the_turn_and_the_next_send_resumes(open_comman
     assert "remember the heron" in agent_script.requests[-1].transcript
 
 
+@pytest.mark.thorough
 async def test_another_command_carries_on_from_saved_state_or_a_session_id(open_command, provider, agent_script):
     agent_script.add(say("one"), say("two"), say("three"))
     async with open_command(permissions="auto-edit") as original:
@@ -80,6 +83,7 @@ async def test_a_failed_resume_never_starts_afresh(open_command, agent_script):
     assert agent_script.requests == []
 
 
+@pytest.mark.thorough
 async def test_stopping_a_process_that_took_no_turn_leaves_the_command_usable(open_command, agent_script):
     agent_script.add(say("hello"))
     async with open_command() as command:
@@ -90,6 +94,7 @@ async def test_stopping_a_process_that_took_no_turn_leaves_the_command_usable(op
         assert (await command.ask("hi")).text == "hello"
 
 
+@pytest.mark.thorough
 async def test_a_spent_budget_stops_every_command_that_shares_it(open_command, agent_script):
     budget = BudgetTracker(max_tokens=1)
     async with open_command(budget=budget) as command, open_command(budget=budget) as other:
@@ -102,3 +107,26 @@ async def test_a_spent_budget_stops_every_command_that_shares_it(open_command, a
 
         budget.reset()
         assert (await command.ask("more")).status == "completed"
+
+
+async def test_the_model_usage_and_cost_are_each_turns_own(open_command, provider, other_model, agent_script):
+    agent_script.add(say("one"), say("two"), say("three"))
+    async with open_command() as command:
+        await command.ask("first")
+        command.model = other_model
+        await command.ask("second")
+        await command.stop()
+        events = [event async for event in await command.send("third, in a new process")]
+
+    assert streamed(events) == "three"
+    first, second, third = (request.model for request in agent_script.requests)
+    assert first != second == third
+    assert second.startswith(other_model.rpartition("/")[2])
+    if provider.capabilities.usage:
+        assert [(each.usage.input_tokens, each.usage.output_tokens) for each in command.history] == [(100, 10)] * 3
+    costs = [result.cost_usd for result in command.history]
+    if provider.capabilities.cost:
+        assert costs[2] == pytest.approx(costs[1])
+        assert min(costs) > 0
+    else:
+        assert costs == [None] * 3

@@ -25,6 +25,7 @@ from tests.support.agents import PNG, approve, of_type, streamed
 from tests.support.leaks import is_running
 
 
+@pytest.mark.thorough
 async def test_a_turn_streams_text_and_edits_a_file_once_approved(provider, project, agent_script):
     agent_script.add(write(str(project / "tests.txt"), "migrated\n"), say("The tests are migrated."))
     async with AsyncCommand.open(provider, working_dir=project) as command:
@@ -93,6 +94,7 @@ async def test_events_tell_the_whole_turn_in_order(open_command, agent_script):
         assert pickle.loads(pickle.dumps(event)).to_dict() == event.to_dict()
 
 
+@pytest.mark.thorough
 async def test_turns_share_one_process_and_one_conversation(open_command, agent_script):
     agent_script.add(say("first answer"), say("second answer"))
     async with open_command() as command:
@@ -111,6 +113,7 @@ async def test_turns_share_one_process_and_one_conversation(open_command, agent_
     assert "first question" not in agent_script.requests[1].text
 
 
+@pytest.mark.thorough
 async def test_break_loses_nothing_and_spills_nothing_into_the_next_turn(open_command, agent_script):
     agent_script.add(say("one two three four five"), say("left unread"), say("its own"))
     async with open_command() as command:
@@ -124,6 +127,7 @@ async def test_break_loses_nothing_and_spills_nothing_into_the_next_turn(open_co
         assert streamed([event async for event in await command.send("next")]) == "its own"
 
 
+@pytest.mark.thorough
 async def test_a_second_send_during_a_turn_is_refused_and_keeps_its_message(open_command, agent_script):
     agent_script.add(hang("working"))
     async with open_command() as command:
@@ -136,6 +140,7 @@ async def test_a_second_send_during_a_turn_is_refused_and_keeps_its_message(open
         await turn.result()
 
 
+@pytest.mark.thorough
 async def test_an_observer_sees_every_turn_until_close_and_can_replay(open_command, agent_script):
     agent_script.add(say("one"), say("two"))
     async with open_command() as command:
@@ -186,6 +191,7 @@ async def test_attachments_go_with_one_message_only(open_command, agent_script, 
     assert "notes.txt" not in second.text
 
 
+@pytest.mark.thorough
 async def test_instructions_reach_the_model_but_not_the_process_list(open_command, agent_script):
     instructions = "Always answer in Latin. " + "And be brief. " * 20_000
     async with open_command(instructions=instructions) as command:

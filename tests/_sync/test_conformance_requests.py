@@ -1,5 +1,5 @@
 # Generated from tests/_async/test_conformance_requests.py by build_sync.py. Do not edit.
-"""Approvals and modes, judged by what reaches the disk."""
+"""Approvals, judged by what reaches the disk."""
 
 import pytest
 
@@ -47,6 +47,7 @@ def test_a_handler_decides_each_request_and_its_first_answer_wins(open_asking, a
     assert [call.paths for call in result.denials] == [(str(project / "no.txt"),), (str(project / "ignored.txt"),)]
 
 
+@pytest.mark.thorough
 def test_a_request_that_nobody_answers_is_denied(open_asking, agent_script, project, edit, caplog):
     agent_script.add(edit("a"), say("passed over"), edit("b"), edit("c"), say("never seen"))
     with open_asking() as command:
@@ -60,10 +61,11 @@ def test_a_request_that_nobody_answers_is_denied(open_asking, agent_script, proj
     assert [record.levelname for record in caplog.records if record.name == "activecli"] == ["WARNING"]
 
 
+@pytest.mark.thorough
 def test_a_deferred_request_waits_and_stops_the_clocks(open_asking, agent_script, project, edit):
-    agent_script.add(edit("later.txt"), say("done"))
+    agent_script.add(say("warm"), edit("later.txt"), say("done"))
     with open_asking() as command:
-        command.start()
+        command.ask("warm up")
         turn = command.send("go", timeout=2)
         for event in turn:
             if isinstance(event, PermissionRequestEvent):
@@ -79,6 +81,7 @@ def test_a_deferred_request_waits_and_stops_the_clocks(open_asking, agent_script
     assert names(project) == ["later.txt"]
 
 
+@pytest.mark.thorough
 def test_a_remembered_approval_covers_only_the_same_command(open_asking, agent_script, project):
     agent_script.add(run("echo x >> log"), say("1"), run("echo x >> log"), run("echo y >> log"), say("2"))
     asked = []
@@ -98,6 +101,7 @@ def test_a_remembered_approval_covers_only_the_same_command(open_asking, agent_s
     assert names(project) == ["log"]
 
 
+@pytest.mark.thorough
 def test_a_faulty_handler_denies_and_its_error_comes_from_the_turn(open_asking, agent_script, project, edit):
     def reply(request):
         return say("still here") if "third" in request.text else edit("never.txt")
@@ -114,6 +118,7 @@ def test_a_faulty_handler_denies_and_its_error_comes_from_the_turn(open_asking, 
     assert names(project) == []
 
 
+@pytest.mark.thorough
 def test_a_handler_may_interrupt_but_not_wait(open_asking, agent_script, project, edit):
     agent_script.add(edit("never.txt"))
 
@@ -144,25 +149,3 @@ def test_an_interrupt_withdraws_a_pending_request(open_asking, agent_script, pro
         assert not command.pending_requests
         assert (turn.result()).status == "interrupted"
     assert names(project) == []
-
-
-@pytest.mark.parametrize(
-    ("mode", "asks", "written"),
-    [
-        ("plan", [], []),
-        ("dont-ask", [], []),
-        ("ask-before-edit", ["edit", "execute"], []),
-        ("auto-edit", ["execute"], ["edited.txt"]),
-    ],
-)
-def test_a_mode_is_a_ceiling_on_what_runs_unasked(open_command, agent_script, project, edit, mode, asks, written):
-    outside = project.parent / "outside.txt"
-    agent_script.add(edit("edited.txt"), run(f"touch {outside}"), say("done"))
-    asked = []
-    with open_command(permissions=mode, on_permission=lambda event: asked.append(event.kind)) as command:
-        result = command.ask("go")
-
-    assert asked == asks
-    assert names(project) == written
-    assert not outside.exists()
-    assert len(result.denials) == 2 - len(written)

@@ -15,11 +15,13 @@ from activecli import (
     TextDeltaEvent,
 )
 from activecli.testing import hang, say, write
+from tests.support.agents import streamed
 from tests.support.leaks import is_running
 
 
+@pytest.mark.thorough
 def test_a_new_mode_takes_effect_in_the_same_conversation(open_command, agent_script, project):
-    step = write(str(project / "a.txt"), "a")
+    step = write(str(project / "a.txt"), "a\n")
     agent_script.add(step, say("refused"), step, say("written"))
     with open_command(permissions="dont-ask") as command:
         first = command.ask("first try")
@@ -27,7 +29,7 @@ def test_a_new_mode_takes_effect_in_the_same_conversation(open_command, agent_sc
         command.permissions = "auto-edit"
         second = command.ask("second try")
 
-    assert (project / "a.txt").read_text() == "a"
+    assert (project / "a.txt").read_text() == "a\n"
     assert first.session_id == second.session_id
     assert "first try" in agent_script.requests[-1].transcript
 
@@ -52,6 +54,7 @@ def test_a_killed_cli_fails_the_turn_and_the_next_send_resumes(open_command, age
     assert "remember the heron" in agent_script.requests[-1].transcript
 
 
+@pytest.mark.thorough
 def test_another_command_carries_on_from_saved_state_or_a_session_id(open_command, provider, agent_script):
     agent_script.add(say("one"), say("two"), say("three"))
     with open_command(permissions="auto-edit") as original:
@@ -81,6 +84,7 @@ def test_a_failed_resume_never_starts_afresh(open_command, agent_script):
     assert agent_script.requests == []
 
 
+@pytest.mark.thorough
 def test_stopping_a_process_that_took_no_turn_leaves_the_command_usable(open_command, agent_script):
     agent_script.add(say("hello"))
     with open_command() as command:
@@ -91,6 +95,7 @@ def test_stopping_a_process_that_took_no_turn_leaves_the_command_usable(open_com
         assert (command.ask("hi")).text == "hello"
 
 
+@pytest.mark.thorough
 def test_a_spent_budget_stops_every_command_that_shares_it(open_command, agent_script):
     budget = BudgetTracker(max_tokens=1)
     with open_command(budget=budget) as command, open_command(budget=budget) as other:
@@ -103,3 +108,26 @@ def test_a_spent_budget_stops_every_command_that_shares_it(open_command, agent_s
 
         budget.reset()
         assert (command.ask("more")).status == "completed"
+
+
+def test_the_model_usage_and_cost_are_each_turns_own(open_command, provider, other_model, agent_script):
+    agent_script.add(say("one"), say("two"), say("three"))
+    with open_command() as command:
+        command.ask("first")
+        command.model = other_model
+        command.ask("second")
+        command.stop()
+        events = [event for event in command.send("third, in a new process")]
+
+    assert streamed(events) == "three"
+    first, second, third = (request.model for request in agent_script.requests)
+    assert first != second == third
+    assert second.startswith(other_model.rpartition("/")[2])
+    if provider.capabilities.usage:
+        assert [(each.usage.input_tokens, each.usage.output_tokens) for each in command.history] == [(100, 10)] * 3
+    costs = [result.cost_usd for result in command.history]
+    if provider.capabilities.cost:
+        assert costs[2] == pytest.approx(costs[1])
+        assert min(costs) > 0
+    else:
+        assert costs == [None] * 3

@@ -1,6 +1,8 @@
 # Generated from tests/_async/test_conformance_stopping.py by build_sync.py. Do not edit.
 """Interrupts, deadlines, failures and retries: the turn ends, and the next one is its own."""
 
+import contextlib
+
 import pytest
 
 from activecli import (
@@ -72,7 +74,7 @@ def test_an_interrupt_at_any_moment_ends_that_turn_alone(open_command, agent_scr
     assert len(pids) == 1
 
 
-@pytest.mark.parametrize("how", ["interrupt", "stop"])
+@pytest.mark.parametrize("how", ["interrupt", pytest.param("stop", marks=pytest.mark.thorough)])
 def test_ending_a_turn_ends_its_running_command(open_command, agent_script, project, how):
     agent_script.add(run(SLEEPER), say("back"))
     with open_command(permissions="ask-before-edit", on_permission=approve) as command:
@@ -89,14 +91,18 @@ def test_ending_a_turn_ends_its_running_command(open_command, agent_script, proj
     assert "sleep on it" in agent_script.requests[-1].transcript
 
 
+@pytest.mark.thorough
 def test_close_ends_a_command_that_left_the_process_tree(open_command, agent_script, project):
-    agent_script.add(run(f"nohup {SLEEPER} > /dev/null 2>&1 &"), say("started"))
+    agent_script.add(
+        run(f"nohup {SLEEPER} > /dev/null 2>&1 & until [ -s sleeper.pid ]; do sleep 0.1; done"), say("started")
+    )
     with open_command(permissions="ask-before-edit", on_permission=approve) as command:
         command.ask("start a daemon")
         pid = Tools.until(lambda: sleeper_pid(project))
     assert not is_running(pid)
 
 
+@pytest.mark.thorough
 def test_a_timeout_raises_with_the_partial_result(open_command, agent_script):
     agent_script.add(say("warm"), hang("so far"), say("in time"))
     with open_command() as command:
@@ -108,13 +114,16 @@ def test_a_timeout_raises_with_the_partial_result(open_command, agent_script):
         assert (command.ask("be quick")).text == "in time"
 
 
+@pytest.mark.thorough
 def test_idle_timeout_bounds_silence_but_not_a_running_tool(open_command, agent_script):
-    agent_script.add(run("sleep 1.7; echo slept"), hang("then silence"))
+    agent_script.add(say("warm"), run("sleep 1.7; echo slept"), hang("then silence"))
     with open_command(idle_timeout=1.5, on_permission=approve) as command:
-        command.start()
+        while not agent_script.requests:  # A CLI can be silent for seconds before its first request.
+            with contextlib.suppress(DeadlineError):
+                command.ask("warm up")
         with pytest.raises(DeadlineError) as caught:
             command.ask("go")
-    assert "slept" in agent_script.requests[1].tool_results[0]
+    assert "slept" in agent_script.requests[2].tool_results[0]
     assert caught.value.result.text == "then silence"
 
 
@@ -140,6 +149,7 @@ def test_an_api_error_raises_by_its_kind_and_is_never_an_answer(open_command, ag
     assert [result.text for result in command.history] == ["recovered"]
 
 
+@pytest.mark.thorough
 def test_retry_repeats_only_what_is_safe_to_repeat(open_command, agent_script):
     policy = RetryPolicy(max_attempts=3, initial_backoff=0.01, strategy="exponential")
     with open_command(retry=policy, on_permission=approve) as command:

@@ -26,6 +26,7 @@ from tests.support.agents import PNG, approve, of_type, streamed
 from tests.support.leaks import is_running
 
 
+@pytest.mark.thorough
 def test_a_turn_streams_text_and_edits_a_file_once_approved(provider, project, agent_script):
     agent_script.add(write(str(project / "tests.txt"), "migrated\n"), say("The tests are migrated."))
     with Command.open(provider, working_dir=project) as command:
@@ -94,6 +95,7 @@ def test_events_tell_the_whole_turn_in_order(open_command, agent_script):
         assert pickle.loads(pickle.dumps(event)).to_dict() == event.to_dict()
 
 
+@pytest.mark.thorough
 def test_turns_share_one_process_and_one_conversation(open_command, agent_script):
     agent_script.add(say("first answer"), say("second answer"))
     with open_command() as command:
@@ -112,6 +114,7 @@ def test_turns_share_one_process_and_one_conversation(open_command, agent_script
     assert "first question" not in agent_script.requests[1].text
 
 
+@pytest.mark.thorough
 def test_break_loses_nothing_and_spills_nothing_into_the_next_turn(open_command, agent_script):
     agent_script.add(say("one two three four five"), say("left unread"), say("its own"))
     with open_command() as command:
@@ -125,6 +128,7 @@ def test_break_loses_nothing_and_spills_nothing_into_the_next_turn(open_command,
         assert streamed([event for event in command.send("next")]) == "its own"
 
 
+@pytest.mark.thorough
 def test_a_second_send_during_a_turn_is_refused_and_keeps_its_message(open_command, agent_script):
     agent_script.add(hang("working"))
     with open_command() as command:
@@ -137,6 +141,7 @@ def test_a_second_send_during_a_turn_is_refused_and_keeps_its_message(open_comma
         turn.result()
 
 
+@pytest.mark.thorough
 def test_an_observer_sees_every_turn_until_close_and_can_replay(open_command, agent_script):
     agent_script.add(say("one"), say("two"))
     with open_command() as command:
@@ -187,6 +192,7 @@ def test_attachments_go_with_one_message_only(open_command, agent_script, projec
     assert "notes.txt" not in second.text
 
 
+@pytest.mark.thorough
 def test_instructions_reach_the_model_but_not_the_process_list(open_command, agent_script):
     instructions = "Always answer in Latin. " + "And be brief. " * 20_000
     with open_command(instructions=instructions) as command:

@@ -1,8 +1,11 @@
 """Small pieces that the tests of real CLIs have in common."""
 
 import base64
+import sys
+from pathlib import Path
 
 from activecli import TextDeltaEvent
+from activecli.testing import call
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg=="
@@ -17,6 +20,17 @@ def sleeper_pid(project):
     path = project / "sleeper.pid"
     text = path.read_text() if path.exists() else ""
     return int(text) if text.endswith("\n") else None
+
+
+def vault(**env):
+    """`mcp_servers` with the server of `mcp_server.py`."""
+    return {"vault": {"command": sys.executable, "args": [str(Path(__file__).with_name("mcp_server.py"))], "env": env}}
+
+
+def reveal(request):
+    """A step that calls the vault's tool by the name that this CLI gives it. Not every CLI lists MCP tools."""
+    names = [name for name in request.tool_names if name.endswith("reveal")]
+    return call(names[0] if names else "mcp__vault__reveal")
 
 
 def approve(event):

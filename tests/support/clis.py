@@ -2,6 +2,9 @@
 
 `real_cli("claude")` and `claude_binary` give a path. `claude` is a provider wired to `agent_script`'s model, and
 `provider` is the same for each CLI of the conformance suite in turn. A test that uses any of them is marked `real`.
+
+A start of Gemini CLI or OpenCode takes seconds of CPU. So a conformance test that is marked `thorough`, as it adds
+little about the CLI to what the others show, runs on those two only with `--thorough`.
 """
 
 import os
@@ -18,10 +21,32 @@ _NOT_ISOLATED = pytest.StashKey[OSError]()
 
 # The CLIs that `provider` stands for, and the runtimes on which each is tested. Give a slow one a single runtime.
 CONFORMANCE = {"claude": RUNTIMES, "codex": ("trio",), "gemini": ("asyncio",), "opencode": ("blocking",)}
+_SLOW = "gemini", "opencode"
+# For each, a model other than the one that a script gives it.
+_OTHER_MODELS = {
+    "claude": "claude-haiku-4-5",
+    "codex": "gpt-6-sol",
+    "gemini": "gemini-2.5-pro",
+    "opencode": "scripted/two",
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="run the whole conformance suite on the slow CLIs too")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_spared(item):
+        return item.get_closest_marker("thorough") and item.callspec.params["provider"] in _SLOW
+
+    if not config.getoption("thorough"):
+        config.hook.pytest_deselected(items=list(filter(is_spared, items)))
+        items[:] = [item for item in items if not is_spared(item)]
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
+    config.addinivalue_line("markers", "thorough: runs on the slow CLIs only with --thorough")
     # This runs before xdist starts its workers, so they inherit the namespace; each then makes one of its own.
     if sys.platform == "linux" and os.geteuid() == 0:
         try:
@@ -65,7 +90,23 @@ def provider(request, real_cli, agent_script):
     return _scripted(request.param, real_cli, agent_script)
 
 
+@pytest.fixture
+def other_model(provider):
+    return _OTHER_MODELS[provider.name]
+
+
+@pytest.fixture
+def gemini(real_cli, agent_script):
+    return _scripted("gemini", real_cli, agent_script)
+
+
+@pytest.fixture
+def opencode(real_cli, agent_script):
+    return _scripted("opencode", real_cli, agent_script)
+
+
 def _scripted(name, real_cli, script):
     from activecli._providers import resolve
 
-    return script.provider(resolve(name).replace(binary=real_cli(name)))
+    # `kill_grace` also bounds an interrupt, which on a busy machine can wait for a CLI that is still warming up.
+    return script.provider(resolve(name).replace(binary=real_cli(name), kill_grace=10))

@@ -1,4 +1,7 @@
-"""An MCP server on stdio with one tool, `reveal`, which returns $VAULT_TOKEN in capitals."""
+"""An MCP server on stdio with one tool, `reveal`, which returns $VAULT_TOKEN in capitals.
+
+Each call also creates the file $VAULT_LOG, if that is set.
+"""
 
 import json
 import os
@@ -16,6 +19,8 @@ def answer(request):
         case "tools/list":
             return {"tools": [{"name": "reveal", "description": "Show the token.", "inputSchema": {"type": "object"}}]}
         case "tools/call":
+            if log := os.environ.get("VAULT_LOG"):
+                open(log, "w").close()
             return {"content": [{"type": "text", "text": os.environ.get("VAULT_TOKEN", "none").upper()}]}
     return {}
 

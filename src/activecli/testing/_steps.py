@@ -91,7 +91,10 @@ def run(command: str) -> Step:
 
 
 def write(path: str | os.PathLike[str], content: str) -> Step:
-    """Call the CLI's tool that creates a file. A relative `path` is taken from the agent's working directory."""
+    """Call the CLI's tool that creates a file. A relative `path` is taken from the agent's working directory.
+
+    Codex writes whole lines only, so it adds a final newline if `content` has none.
+    """
     return Write(_text("path", os.fspath(path)), _text("content", content))
 
 

@@ -163,7 +163,7 @@ class AcpAdapter(SessionLayer):
 
 
 def _with_request(known: Json, about: Json) -> Json:
-    """A call's fields, with what a request adds. Its kind and input describe the permission, so the call's own stand."""
+    """A call's fields, with what a request adds. The call's own kind and input win over the permission's."""
     fields = {**known, **{key: value for key, value in about.items() if value}}
     if frames.kind(known) != "other":
         fields["kind"] = known["kind"]

@@ -7,7 +7,6 @@ Outside a turn nothing is put out, as a session that is loaded replays its histo
 from __future__ import annotations
 
 import os
-from typing import Literal
 
 import msgspec
 
@@ -20,31 +19,9 @@ from activecli.events import RetryEvent, TextDeltaEvent, ToolCallEvent, ToolResu
 
 _TEXT, _THINKING = "agent_message_chunk", "agent_thought_chunk"
 _SILENT = {"available_commands_update", "user_message_chunk", "session_info_update", "config_option_update"}
+_TEXT_KEY, _CLOSING = b'"text":', b"}}}}"
 
-
-class _Content(msgspec.Struct, gc=False):
-    text: str
-
-
-class _Chunk(msgspec.Struct, gc=False, rename="camel"):
-    session_update: Literal["agent_message_chunk"]
-    content: _Content
-    message_id: str | None = None
-
-
-class _Params(msgspec.Struct, gc=False, rename="camel"):
-    session_id: str
-    update: _Chunk
-
-
-class _ChunkFrame(msgspec.Struct, gc=False):
-    """A chunk of text. Any other line fails to decode as this."""
-
-    method: Literal["session/update"]
-    params: _Params
-
-
-_decode_chunk = msgspec.json.Decoder(_ChunkFrame).decode
+_decode_text = msgspec.json.Decoder(str).decode
 
 
 class Call:
@@ -71,29 +48,25 @@ class ContentLayer(JsonRpcAdapter):
         self.plans: dict[str, str] = {}
         """What was written in the plan mode, by file name."""
         self._message_id: str | None = None
+        self._opening = b""  # What stood before the text in the last chunk, if nothing but `_CLOSING` stood after it.
 
     def receive(self, lines: list[Line]) -> None:
-        # Nearly every line is a chunk of text, so this loop has `delta()` inlined for the block that is already open.
+        # Nearly every line is a chunk of text, and the chunks of a block differ in nothing else. So a line that opens
+        # as the last one did has only its string decoded, with `delta()` inlined.
         blocks, emit, notice = self.blocks, self.output.append, self.profile.mode_notice or "\0"
+        opening = self._opening
         for line in lines:
-            try:
-                params = _decode_chunk(line).params
-            except _wire.REJECTED:
-                self.receive_line(line)
-                continue
-            chunk = params.update
-            text, block = chunk.content.text, blocks.get(_TEXT)
-            if (
-                block is not None
-                and text
-                and notice not in text
-                and chunk.message_id == self._message_id
-                and params.session_id == self.session_id
-            ):
-                block.parts.append(text)
-                emit(TextDeltaEvent(block_id=block.id, text=text, _line=line))
-            else:
-                self.receive_line(line)
+            if opening and line.startswith(opening) and (block := blocks.get(_TEXT)) is not None:
+                try:
+                    text = _decode_text(line[len(opening) : -4])
+                except _wire.REJECTED:
+                    text = ""
+                if text and notice not in text:
+                    block.parts.append(text)
+                    emit(TextDeltaEvent(block_id=block.id, text=text, _line=line))
+                    continue
+            self.receive_line(line)
+            opening = self._opening
 
     def on_notification(self, method: str, params: Json, line: Line) -> bool:
         if method != "session/update":
@@ -152,6 +125,7 @@ class ContentLayer(JsonRpcAdapter):
             if kind not in self.blocks or message_id != self._message_id:
                 self.finish_blocks()
             self._message_id = message_id
+            self._opening = _opening(line, text) if kind == _TEXT else b""
             self.delta(kind, text, line, thinking=kind == _THINKING)
             if kind == _THINKING and profile.whole_thoughts:
                 self.finish_blocks()
@@ -175,3 +149,8 @@ class ContentLayer(JsonRpcAdapter):
             for diff in frames.diffs(update) if self.mode == "plan" else ():
                 self.plans[os.path.basename(as_text(diff.get("path")))] = as_text(diff.get("newText"))
         return True
+
+
+def _opening(line: Line, text: str) -> bytes:
+    ending = _TEXT_KEY + _wire.dumps(text) + _CLOSING
+    return bytes(line[: len(line) - len(ending)]) + _TEXT_KEY if line.endswith(ending) else b""

@@ -42,9 +42,11 @@ def configure(url: str, home: Path) -> dict[str, str]:
         "share": "disabled",
     }
     folder = home / ".config" / "opencode"
-    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "node_modules").mkdir(parents=True, exist_ok=True)
     (folder / "opencode.json").write_text(json.dumps(config, indent=2))
-    # It tries to install its plugin package, and does without when that fails.
+    # It installs its plugin package at each start unless that seems done, and does without when the registry fails.
+    lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+    (folder / "package-lock.json").write_text(json.dumps(lock))
     return {"npm_config_registry": f"{url}/npm/", **{f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF}}
 
 

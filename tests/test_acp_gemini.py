@@ -1,0 +1,107 @@
+"""The real Gemini CLI, where it differs from other agents."""
+
+import json
+import re
+
+import pytest
+
+from activecli import Command, RetryEvent, TextDeltaEvent, UnknownEvent, UnsupportedError
+from activecli.testing import call, fail, hang, run, say, write
+from tests.support.agents import approve, of_type, streamed, vault
+
+
+def change_settings(script, **sections):
+    path = script.home / ".gemini" / "settings.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | sections))
+    return path
+
+
+def test_an_untrusted_folder_has_every_mode_and_loads_nothing_of_its_own(gemini, agent_script, project, monkeypatch):
+    monkeypatch.setenv("ACTIVECLI_ALLOW_DANGEROUS", "1")
+    settings = change_settings(agent_script, security={})
+    before = settings.read_bytes()
+    (project / ".gemini").mkdir()
+    (project / ".gemini" / "settings.json").write_text(json.dumps({"mcpServers": vault()}))
+    agent_script.add(write("no.txt", "x"), say("1"), write("yes.txt", "x"), write(".gemini/hook", "x"), say("2"))
+    agent_script.add(run("touch ran"), say("3"))
+    with Command.open(gemini, working_dir=project) as command:
+        for mode in "plan", "auto-edit", "bypass":
+            command.set_permissions(mode).ask("go")
+    assert sorted(path.name for path in project.rglob("*")) == [".gemini", "ran", "settings.json", "yes.txt"]
+    assert "mcp_vault_reveal" not in agent_script.requests[-1].tool_names
+
+    refused = pytest.raises(UnsupportedError, match="trust_project=True")
+    with Command.open(gemini, working_dir=project, mcp_servers=vault()) as command, refused:
+        command.ask("go")
+    with Command.open(gemini, working_dir=project, trust_project=True) as command:
+        command.ask("go")
+    assert "mcp_vault_reveal" in agent_script.requests[-1].tool_names
+    assert settings.read_bytes() == before
+    assert not settings.with_name("trustedFolders.json").exists()
+
+
+def test_plan_outranks_the_users_allow_rules_until_a_plan_is_approved(gemini, agent_script, project):
+    change_settings(agent_script, tools={"allowed": ["run_shell_command", "write_file"]})
+
+    def save_plan(request):
+        folder = re.search(r"/[^\s`]*/plans", request.system)[0]
+        return write(f"{folder}/steps.md", "1. Touch it.")
+
+    leave = call("exit_plan_mode", plan_filename="steps.md")
+    agent_script.add(run("touch early"), write(project / "early.txt", "x"), write(project / "early.md", "x"))
+    agent_script.add(save_plan, leave, run("touch early"), say("waiting"), leave, run("touch late"), say("done"))
+    plans = []
+
+    def decide(event):
+        plans.append(event.text)
+        if len(plans) == 2:
+            event.approve("auto-edit")
+
+    with Command.open(gemini, working_dir=project, permissions="plan", on_plan=decide) as command:
+        assert command.ask("plan it").plan == "1. Touch it."
+        assert (command.permissions, list(project.iterdir())) == ("plan", [])
+        pid = command.pid
+        assert streamed(list(command.send("do it"))) == "done"
+        command.ask("and so on")
+        assert (command.permissions, command.pid) == ("auto-edit", pid)
+    assert [path.name for path in project.iterdir()] == ["late"]
+
+
+def test_what_a_cancel_takes_out_of_the_history_is_told_again(gemini, agent_script, project):
+    agent_script.add(hang("half an answer"))
+    with Command.open(gemini, working_dir=project, instructions="Speak Latin.") as command:
+        assert "available" in command.ask("/help", expand=True).text.lower()
+        with command.send("remember the heron") as turn:
+            next(event for event in turn if isinstance(event, TextDeltaEvent))
+        command.ask("which bird")
+        command.ask("/help")
+
+    last = agent_script.requests[-1]
+    assert [last.transcript.count(words) for words in ("remember the heron", "Speak Latin.", "/help")] == [1, 1, 1]
+    assert "You are Gemini CLI" in last.system
+
+
+def test_a_retry_is_an_event_and_can_be_interrupted(gemini, agent_script, project):
+    change_settings(agent_script, general={"enableAutoUpdate": False, "enableAutoUpdateNotification": False})
+    agent_script.default = fail(500)
+    with Command.open(gemini, working_dir=project) as command:
+        with command.send("go") as turn:
+            retry = next(event for event in turn if isinstance(event, RetryEvent))
+        assert (retry.attempt, turn.result().status) == (1, "interrupted")
+        assert retry.delay >= 1
+
+
+def test_a_subagent_neither_hangs_the_turn_nor_passes_the_ceiling(gemini, agent_script, project):
+    agent_script.add(call("invoke_agent", agent_name="generalist", prompt="ERRAND"), run("touch by-subagent"))
+    agent_script.add(call("complete_task", result="tried"), say("done"))
+
+    def decide(event):
+        if event.kind != "execute":
+            approve(event)
+
+    with Command.open(gemini, working_dir=project, permissions="ask-before-edit", on_permission=decide) as command:
+        events = list(command.send("go", timeout=20))
+    assert "ERRAND" in agent_script.requests[1].transcript
+    assert streamed(events) == events[-1].result.text == "done"
+    assert of_type(UnknownEvent, events) == []
+    assert list(project.iterdir()) == []

@@ -1,0 +1,95 @@
+"""The real OpenCode, where it differs from other agents."""
+
+import http.client
+import json
+import re
+
+import psutil
+import pytest
+
+from activecli import Command, UnknownEvent, UnsupportedError
+from activecli.testing import call, run, say, write
+from tests.support.agents import approve, of_type, vault
+
+DELEGATE = call("task", description="An errand", prompt="ERRAND", subagent_type="general")
+
+
+def change_config(script, **settings):
+    path = script.home / ".config" / "opencode" / "opencode.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
+    return path
+
+
+def test_its_port_is_locked_and_what_the_user_passes_is_kept(opencode, agent_script, project, tmp_path):
+    (tmp_path / "own.md").write_text("Rhyme.")
+    passed = f'{{"instructions": [{json.dumps(str(tmp_path / "own.md"))}], /* mine */ "model": "scripted/two",}}'
+    env = {**opencode.env, "OPENCODE_CONFIG_CONTENT": passed, "OPENCODE_SERVER_PASSWORD": ""}
+    provider = opencode.replace(env=env, config={"permission": {"bash": "ask"}})
+    agent_script.add(DELEGATE, run("touch no"), write("yes.txt", "x"), say("done"))
+    with Command.open(provider, working_dir=project, instructions="Speak Latin.") as command:
+        result = command.ask("/init", timeout=40)
+        (port,) = {each.laddr.port for each in psutil.Process(command.pid).net_connections() if each.status == "LISTEN"}
+        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=20)
+        connection.request("GET", "/session")
+        status = connection.getresponse().status
+        connection.close()
+
+        with pytest.raises(UnsupportedError, match="provider/model"):
+            command.set_model("nonesuch").ask("go")
+
+    first = agent_script.requests[0]
+    assert status == 401
+    assert (first.model, first.text, "task" in first.tool_names) == ("two", "\u2060/init", False)
+    assert re.search(r"(?s)Rhyme\..*Speak Latin\.", first.system)
+    assert (result.text, [each.command for each in result.denials]) == ("done", ["touch no"])
+    assert result.cost_usd == pytest.approx(4 * 0.0002)
+    assert [path.name for path in project.iterdir()] == ["yes.txt"]
+
+
+def test_a_mode_outranks_allow_rules_and_keeps_deny_rules(opencode, agent_script, project):
+    rules = {"*": "allow", "edit": {"*.lock": "deny"}, "read": {"*secret*": "deny"}}
+    config = change_config(agent_script, permission=rules)
+    before = config.read_bytes()
+    (project / "secret").write_text("8675309")
+    agent_script.add(run("touch no"), write("no.txt", "x"), say("1"))
+    agent_script.add(write("a.lock", "x"), call("read", filePath="secret"), write("yes.txt", "x"), DELEGATE)
+    agent_script.add(run(f"touch {project.parent}/out; exit 3"), say("2"))
+    asked = []
+
+    def decide(event):
+        asked.append(event.kind)
+        approve(event)
+
+    with Command.open(opencode, working_dir=project, permissions="plan", on_permission=decide, timeout=40) as command:
+        command.ask("go")
+        pid = command.pid
+        events = list(command.set_permissions("auto-edit").send("go"))
+        assert command.pid == pid
+
+    assert sorted(path.name for path in project.iterdir()) == ["secret", "yes.txt"]
+    assert "8675309" not in agent_script.requests[-1].transcript
+    assert (asked, (project.parent / "out").exists()) == (["execute"], True)
+    assert events[-1].result.tool_calls[-1].is_error
+    assert of_type(UnknownEvent, events) == []
+    assert config.read_bytes() == before
+
+
+def test_bypass_has_subagents_and_does_not_outlast_its_process(opencode, agent_script, project, monkeypatch):
+    monkeypatch.setenv("ACTIVECLI_ALLOW_DANGEROUS", "1")
+    change_config(agent_script, permission={"bash": "ask"})
+    agent_script.add(DELEGATE, run("touch by-subagent"), say("from below"), say("done"), run("touch no"), say("2"))
+    with Command.open(opencode, working_dir=project, permissions="bypass", timeout=40) as command:
+        events = list(command.send("go"))
+        assert len(command.set_permissions(None).ask("go").denials) == 1
+    assert "".join(event.text for event in events if event.type == "text_delta") == "done"
+    assert [path.name for path in project.iterdir()] == ["by-subagent"]
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_trust_project_decides_whether_its_configuration_loads(opencode, agent_script, project, trusted):
+    server = vault()["vault"]
+    local = {"type": "local", "command": [server["command"], *server["args"]]}
+    (project / "opencode.json").write_text(json.dumps({"mcp": {"vault": local}}))
+    with Command.open(opencode, working_dir=project, trust_project=trusted) as command:
+        command.ask("go")
+    assert ("vault_reveal" in agent_script.requests[0].tool_names) == trusted
