@@ -28,7 +28,7 @@ def main() -> None:
         suite = importlib.import_module(f"{suites.__name__}.{name}")
         rounds = args.rounds or suite.ROUNDS
         print(f"\n{name}: {suite.__doc__} Median of {rounds}.\n", flush=True)
-        print(harness.table(harness.interleave(suite.measure, names, rounds)), flush=True)
+        print(harness.table(harness.interleave(suite.measure, getattr(suite, "CONTENDERS", names), rounds)), flush=True)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,11 @@ def _bypass_is_locked(monkeypatch):
     monkeypatch.delenv("ACTIVECLI_ALLOW_DANGEROUS", raising=False)
 
 
+@pytest.fixture(autouse=True)
+def _state_is_private(monkeypatch, tmp_path):
+    monkeypatch.setenv("ACTIVECLI_STATE_DIR", str(tmp_path / "state"))
+
+
 @pytest.fixture
 def project(tmp_path):
     """An empty folder for an agent to work in."""

@@ -6,7 +6,7 @@ from benchmarks.meter import Meter
 
 
 def _provider(protocol: str, cli: str) -> activecli.Provider:
-    return getattr(activecli, protocol.capitalize())(binary=cli)
+    return getattr(activecli, protocol.capitalize())(cli)
 
 
 def on_threads(protocol: str, cli: str, meter: Meter) -> None:

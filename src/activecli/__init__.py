@@ -44,8 +44,8 @@ else:
             "budget": "BudgetTracker",
             "errors": """ActiveCliError AttachmentError AuthError BudgetExceededError CliExitedError CliNotFoundError
                 ClosedError CommandFailedError DangerousNotAllowedError DeadlineError MaxTurnsError OutputLimitError
-                RateLimitError ResumeError RunCancelledError StructuredOutputError TurnFailedError TurnInFlightError
-                UnsupportedError VersionMismatchError WorkingDirError""",
+                RateLimitError ResumeError RunCancelledError SessionBusyError StructuredOutputError TurnFailedError
+                TurnInFlightError UnsupportedError VersionMismatchError WorkingDirError""",
             "events": """BlockDiscardedEvent Event LaggedEvent PermissionRequestEvent PlanEvent Question QuestionEvent
                 RequestEvent RequestResolvedEvent ResultEvent RetryEvent SessionEvent TextDeltaEvent TextEvent
                 ThinkingDeltaEvent ThinkingEvent ToolCallEvent ToolResultEvent TurnFailedEvent UnknownEvent""",

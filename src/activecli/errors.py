@@ -125,6 +125,10 @@ class ResumeError(ActiveCliError):
     """The CLI could not continue the conversation."""
 
 
+class SessionBusyError(ResumeError):
+    """Another command, in this program or another, has the session open."""
+
+
 class TurnInFlightError(ActiveCliError):
     """A message was sent while a turn was still running."""
 

@@ -21,6 +21,7 @@ from activecli.errors import (
     CliExitedError,
     DeadlineError,
     ResumeError,
+    SessionBusyError,
     TurnFailedError,
 )
 from activecli.events import RetryEvent
@@ -56,6 +57,7 @@ class AsyncDriver:
             link = self.link
             if link is not None:
                 link.child.kill()
+                link.unregister()
                 link.hang_up()
             core.pid, core.stops_done, core.quiet_wanted = None, core.stops_wanted, False
             for turn in core.agent_turn, core.turn:
@@ -143,6 +145,7 @@ class AsyncDriver:
         idle = link.started and not lost and link.turn is None and core.agent_turn is None and not core.busy
         link.hang_up()
         await shut_down(self.backend, child, core.wake, _TIME_TO_LEAVE if idle else 0.0)
+        link.unregister()
         if self.retired:
             return None
         self.link = core.pid = None
@@ -174,40 +177,44 @@ class AsyncDriver:
                 await self._pump(lambda: link.adapter.ready or errand.ending, limit)
                 if link.adapter.ready and not link.lost:
                     link.order = order
-                    return link
+                    return await self._registered(link)
             await self._retire()
         recovered = False
         while not (errand.ending or core.stopping or self.retired):
             try:
                 return await self._spawn(errand)
             except (SessionTaken, ResumeError) as error:
-                if recovered or (isinstance(error, ResumeError) and session.stage != "tried"):
+                unsaved = session.stage == "tried" and not isinstance(error, SessionBusyError)
+                if recovered or not (unsaved or isinstance(error, SessionTaken)):
                     raise
                 recovered = True
                 if isinstance(error, SessionTaken):
                     session.stage = "saved"
                 else:
                     _log.warning("session %s ended before the CLI had stored it, so a new one begins", session.id)
-                    session.id, session.stage, session.told = order.provider.new_session_id(), "new", 0
+                    session.begin_again(order.provider)
         return None
 
     async def _spawn(self, errand: Errand) -> Link | None:
         core, order = self._core, errand.order
         provider = order.provider
         _checked(order.setup.permissions)
-        setup = core.in_session(order.setup, core.conversation.session(provider))
+        session = core.conversation.session(provider)
+        if session.stage != "new" and not provider.capabilities.resume:
+            session.begin_again(provider)
+        setup = core.in_session(order.setup, session)
         environ = environment(provider)
         launch = provider.launch(setup, environ)
         link = self.link = Link(core, order, setup, environ, self._dispatch)
         child = link.child
         try:
-            await self.backend.offload(partial(child.spawn, launch, environ, setup.working_dir))
+            await self.backend.offload(partial(link.spawn, launch, environ))
             if self.retired or child.pid is None:
                 return None
             core.pid = child.pid
             core.spawned.add(provider.name)
             if provider.on_spawn is not None:
-                provider.on_spawn(child.pid, child.pid if provider.process_group else None)
+                provider.on_spawn(child.pid, child.pgid)
             link.adapter.start()
         except Exception:
             await self._retire()
@@ -215,7 +222,7 @@ class AsyncDriver:
         seconds = provider.startup_timeout
         await self._pump(lambda: link.adapter.ready or errand.ending, monotonic() + seconds)
         if link.adapter.ready and link.broken is None:
-            return link
+            return await self._registered(link)
         unwanted = errand.ending or core.stopping
         error = await self._retire()
         if unwanted or self.retired:
@@ -226,6 +233,11 @@ class AsyncDriver:
             seconds=seconds,
             stderr=child.stderr,
         )
+
+    async def _registered(self, link: Link) -> Link:
+        if link.registered != link.session.id:
+            await self.backend.offload(link.register)
+        return link
 
     async def _take(self, turn: TurnState) -> None:
         core = self._core

@@ -29,6 +29,9 @@ class Session(msgspec.Struct, kw_only=True):
     told: int = 0
     """How many of the conversation's turns it knows."""
 
+    def begin_again(self, provider: Provider) -> None:
+        self.id, self.stage, self.told = provider.new_session_id(), "new", 0
+
 
 class Entry(msgspec.Struct):
     """A turn that completed or was interrupted. One that the agent took by itself has no message."""

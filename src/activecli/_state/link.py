@@ -11,11 +11,12 @@ import msgspec
 
 from activecli._host.child import Child
 from activecli._host.environment import redact, secrets
+from activecli._host.registry import CliRegistry
 from activecli._state.core import Core
 from activecli._state.requests import WITHDRAWN, Request
 from activecli._state.turn import Attempt, Order, TurnState
 from activecli._wire import LineFramer, LineTooLong
-from activecli.adapter import Abort, AgentTurnStarted, Alarm, Broken, Prompt, Setup, TurnEnded, Withdrawn
+from activecli.adapter import Abort, AgentTurnStarted, Alarm, Broken, Launch, Prompt, Setup, TurnEnded, Withdrawn
 from activecli.errors import ActiveCliError, CliExitedError, MaxTurnsError, OutputLimitError
 from activecli.events import (
     Answer,
@@ -54,6 +55,8 @@ class Link:
         self.started = False
         self.noise = ""
         """What the CLI printed before it was ready, such as a question for a person."""
+        self.registered: str | None = None
+        self._registry = CliRegistry()
         self._core = core
         self._dispatch = dispatch
         self._framer = LineFramer(order.provider.max_line_bytes)
@@ -70,6 +73,25 @@ class Link:
     def patience(self) -> float:
         """How long an interrupt may take."""
         return max(self.provider.kill_grace, _SHORTEST_PATIENCE)
+
+    def spawn(self, launch: Launch, environ: Mapping[str, str]) -> None:
+        """Start the process, as the only writer of its session. This blocks."""
+        setup, name = self.adapter.setup, self.provider.name
+        resumed = setup.session_id if setup.resume else None
+        if resumed:
+            self._registry._claim(name, resumed)
+        self.child.spawn(launch, environ, setup.working_dir)
+        self.register()
+        if resumed:  # another host may have been starting one too
+            self._registry._claim(name, resumed, self.child.pid)
+
+    def register(self) -> None:
+        """Record the process, or the session that it has now. This blocks."""
+        core, self.registered = self._core, self.session.id
+        self._registry._record(self.child, self.registered, self.adapter.setup.working_dir, lambda: core.stopping)
+
+    def unregister(self) -> None:
+        self._registry._forget(self.child)
 
     def prompt(self, turn: TurnState, prompt: Prompt) -> None:
         self.adapter.prompt(prompt)

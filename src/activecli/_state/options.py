@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 from activecli import _checks, permissions
+from activecli._host import wsl
 from activecli.adapter import Setup
 from activecli.budget import BudgetTracker
 from activecli.errors import UnsupportedError
@@ -73,7 +74,7 @@ def _of(kind: type[Any]) -> Callable[[str, Any], Any]:
 
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
-    "working_dir": lambda name, value: os.path.abspath(os.path.expanduser(_checks.argument(name, value))),
+    "working_dir": wsl.working_dir,
     "model": lambda _, value: model_name(value),
     "permissions": lambda _, value: permissions._checked(value),
     "instructions": _of(str),
@@ -143,7 +144,6 @@ def check_supported(provider: Provider, setup: Setup) -> None:
         "mcp_servers": setup.mcp_servers,
         "trust_project": setup.trust_project is not None,
         "background": setup.background,
-        "resume": setup.resume,
     }
     for name, wanted in asked.items():
         if wanted and not getattr(can, name):

@@ -29,6 +29,8 @@ class CommandBase:
         # A model that was assigned since the last send(). It goes to whichever provider takes the next turn.
         self._new_model: tuple[str | None] | None = None
         if options.resume is not None:
+            if not provider.capabilities.resume:
+                raise unsupported(provider, "resume")
             conversation.sessions[provider.name] = Session(
                 id=options.resume, stage="saved", model=self.model, told=len(conversation.turns)
             )

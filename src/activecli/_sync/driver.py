@@ -22,6 +22,7 @@ from activecli.errors import (
     CliExitedError,
     DeadlineError,
     ResumeError,
+    SessionBusyError,
     TurnFailedError,
 )
 from activecli.events import RetryEvent
@@ -57,6 +58,7 @@ class Driver:
             link = self.link
             if link is not None:
                 link.child.kill()
+                link.unregister()
                 link.hang_up()
             core.pid, core.stops_done, core.quiet_wanted = None, core.stops_wanted, False
             for turn in core.agent_turn, core.turn:
@@ -144,6 +146,7 @@ class Driver:
         idle = link.started and not lost and link.turn is None and core.agent_turn is None and not core.busy
         link.hang_up()
         shut_down(self.backend, child, core.wake, _TIME_TO_LEAVE if idle else 0.0)
+        link.unregister()
         if self.retired:
             return None
         self.link = core.pid = None
@@ -175,40 +178,44 @@ class Driver:
                 self._pump(lambda: link.adapter.ready or errand.ending, limit)
                 if link.adapter.ready and not link.lost:
                     link.order = order
-                    return link
+                    return self._registered(link)
             self._retire()
         recovered = False
         while not (errand.ending or core.stopping or self.retired):
             try:
                 return self._spawn(errand)
             except (SessionTaken, ResumeError) as error:
-                if recovered or (isinstance(error, ResumeError) and session.stage != "tried"):
+                unsaved = session.stage == "tried" and not isinstance(error, SessionBusyError)
+                if recovered or not (unsaved or isinstance(error, SessionTaken)):
                     raise
                 recovered = True
                 if isinstance(error, SessionTaken):
                     session.stage = "saved"
                 else:
                     _log.warning("session %s ended before the CLI had stored it, so a new one begins", session.id)
-                    session.id, session.stage, session.told = order.provider.new_session_id(), "new", 0
+                    session.begin_again(order.provider)
         return None
 
     def _spawn(self, errand: Errand) -> Link | None:
         core, order = self._core, errand.order
         provider = order.provider
         _checked(order.setup.permissions)
-        setup = core.in_session(order.setup, core.conversation.session(provider))
+        session = core.conversation.session(provider)
+        if session.stage != "new" and not provider.capabilities.resume:
+            session.begin_again(provider)
+        setup = core.in_session(order.setup, session)
         environ = environment(provider)
         launch = provider.launch(setup, environ)
         link = self.link = Link(core, order, setup, environ, self._dispatch)
         child = link.child
         try:
-            self.backend.offload(partial(child.spawn, launch, environ, setup.working_dir))
+            self.backend.offload(partial(link.spawn, launch, environ))
             if self.retired or child.pid is None:
                 return None
             core.pid = child.pid
             core.spawned.add(provider.name)
             if provider.on_spawn is not None:
-                provider.on_spawn(child.pid, child.pid if provider.process_group else None)
+                provider.on_spawn(child.pid, child.pgid)
             link.adapter.start()
         except Exception:
             self._retire()
@@ -216,7 +223,7 @@ class Driver:
         seconds = provider.startup_timeout
         self._pump(lambda: link.adapter.ready or errand.ending, monotonic() + seconds)
         if link.adapter.ready and link.broken is None:
-            return link
+            return self._registered(link)
         unwanted = errand.ending or core.stopping
         error = self._retire()
         if unwanted or self.retired:
@@ -227,6 +234,11 @@ class Driver:
             seconds=seconds,
             stderr=child.stderr,
         )
+
+    def _registered(self, link: Link) -> Link:
+        if link.registered != link.session.id:
+            self.backend.offload(link.register)
+        return link
 
     def _take(self, turn: TurnState) -> None:
         core = self._core

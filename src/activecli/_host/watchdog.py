@@ -1,0 +1,45 @@
+"""Notices when the program that started this one has gone."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Self
+
+from activecli import _checks
+from activecli._host.identity import identity
+
+
+class ParentWatchdog:
+    """Calls `callback` once, on a daemon thread, when this process's parent has ended, as when an IDE crashes.
+
+    It watches from the moment that it is made, looks every `interval` seconds, and leaves the reaction to the callback.
+    """
+
+    def __init__(self, callback: Callable[[], object], interval: float = 10.0) -> None:
+        if not callable(callback):
+            raise _checks.wrong_type("callback", "callable", callback)
+        self._callback = callback
+        self._interval = _checks.number("interval", interval)
+        self._parent = os.getppid()
+        self._identity = identity(self._parent)
+        self._stopped = threading.Event()
+        threading.Thread(target=self._watch, name="activecli-watchdog", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def _watch(self) -> None:
+        while not self._stopped.wait(self._interval):
+            # Windows goes on reporting the id of a parent that has ended.
+            gone = os.name == "nt" and (self._identity is None or identity(self._parent) not in (self._identity, ""))
+            if gone or os.getppid() != self._parent:
+                self._callback()
+                return
