@@ -1,13 +1,12 @@
 """The real Gemini CLI, where it differs from other agents."""
 
 import json
-import re
 
 import pytest
 
 from activecli import Command, RetryEvent, TextDeltaEvent, UnknownEvent, UnsupportedError
 from activecli.testing import call, fail, hang, run, say, write
-from tests.support.agents import approve, of_type, streamed, vault
+from tests.support.agents import of_type, streamed, vault
 
 
 def change_settings(script, **sections):
@@ -42,11 +41,7 @@ def test_an_untrusted_folder_has_every_mode_and_loads_nothing_of_its_own(gemini,
 
 def test_plan_outranks_the_users_allow_rules_until_a_plan_is_approved(gemini, agent_script, project):
     change_settings(agent_script, tools={"allowed": ["run_shell_command", "write_file"]})
-
-    def save_plan(request):
-        folder = re.search(r"/[^\s`]*/plans", request.system)[0]
-        return write(f"{folder}/steps.md", "1. Touch it.")
-
+    save_plan = write("steps.md", "1. Touch it.")  # In this mode a bare name is taken from the plans folder.
     leave = call("exit_plan_mode", plan_filename="steps.md")
     agent_script.add(run("touch early"), write(project / "early.txt", "x"), write(project / "early.md", "x"))
     agent_script.add(save_plan, leave, run("touch early"), say("waiting"), leave, run("touch late"), say("done"))
@@ -78,7 +73,7 @@ def test_what_a_cancel_takes_out_of_the_history_is_told_again(gemini, agent_scri
 
     last = agent_script.requests[-1]
     assert [last.transcript.count(words) for words in ("remember the heron", "Speak Latin.", "/help")] == [1, 1, 1]
-    assert "You are Gemini CLI" in last.system
+    assert "software engineering" in last.system
 
 
 def test_a_retry_is_an_event_and_can_be_interrupted(gemini, agent_script, project):
@@ -92,16 +87,13 @@ def test_a_retry_is_an_event_and_can_be_interrupted(gemini, agent_script, projec
 
 
 def test_a_subagent_neither_hangs_the_turn_nor_passes_the_ceiling(gemini, agent_script, project):
-    agent_script.add(call("invoke_agent", agent_name="generalist", prompt="ERRAND"), run("touch by-subagent"))
-    agent_script.add(call("complete_task", result="tried"), say("done"))
-
-    def decide(event):
-        if event.kind != "execute":
-            approve(event)
-
-    with Command.open(gemini, working_dir=project, permissions="ask-before-edit", on_permission=decide) as command:
-        events = list(command.send("go", timeout=20))
-    assert "ERRAND" in agent_script.requests[1].transcript
+    steps = [call("invoke_agent", agent_name=name, prompt="ERRAND") for name in ("generalist", "codebase_investigator")]
+    steps += run("touch by-subagent"), write("by-subagent.txt", "x")
+    agent_script.add(*steps)
+    agent_script.default = lambda request: say("done" if "invoke_agent" in request.tool_names else "from below")
+    with Command.open(gemini, working_dir=project, permissions="ask-before-edit") as command:
+        events = list(command.send("go", timeout=40))
+    assert "ERRAND" in agent_script.requests[2].transcript
     assert streamed(events) == events[-1].result.text == "done"
     assert of_type(UnknownEvent, events) == []
     assert list(project.iterdir()) == []

@@ -61,7 +61,7 @@ def test_a_mode_outranks_allow_rules_and_keeps_deny_rules(opencode, agent_script
         approve(event)
 
     with Command.open(opencode, working_dir=project, permissions="plan", on_permission=decide, timeout=40) as command:
-        command.ask("go")
+        assert [each.is_error for each in command.ask("go").tool_calls] == [True, True]
         pid = command.pid
         events = list(command.set_permissions("auto-edit").send("go"))
         assert command.pid == pid

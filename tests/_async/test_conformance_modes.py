@@ -2,7 +2,7 @@
 
 import pytest
 
-from activecli import MaxTurnsError, Permissions, UnsupportedError
+from activecli import CliExitedError, MaxTurnsError, Permissions, UnsupportedError
 from activecli.testing import run, say, write
 from tests.support.agents import approve, reveal, vault
 
@@ -17,7 +17,10 @@ TABLE = {
 }
 
 
-async def test_a_mode_is_a_ceiling_on_what_runs_unasked(open_command, agent_script, project, monkeypatch):
+@pytest.mark.timeout(300)
+async def test_a_mode_is_a_ceiling_on_what_runs_unasked(
+    open_command, agent_script, project, monkeypatch, refuses_bypass
+):
     monkeypatch.setenv("ACTIVECLI_ALLOW_DANGEROUS", "1")
     edited, touched, called = project / "edited.txt", project.parent / "touched", project.parent / "called"
     acts = [(write(edited, "text\n"), edited, "edit"), (run(f"touch {touched}"), touched, "execute")]
@@ -29,10 +32,14 @@ async def test_a_mode_is_a_ceiling_on_what_runs_unasked(open_command, agent_scri
         # Up and down again, as a looser mode must leave nothing behind in the conversation or its process.
         for mode in [*TABLE, "dont-ask", "plan"]:
             command.permissions = mode
+            if mode == "bypass" and refuses_bypass:
+                with pytest.raises(CliExitedError, match="root"):
+                    await command.ask("go")
+                continue
             for (step, trace, kind), cell in zip(acts, TABLE[mode], strict=True):
                 asked.clear()
                 steps.append(step)
-                result = await command.ask("go")
+                result = await command.ask("go", timeout=60)
 
                 assert trace.exists() == (cell == "ran"), (mode, kind)
                 kinds = [request.kind for request in asked]

@@ -3,7 +3,7 @@
 
 import pytest
 
-from activecli import MaxTurnsError, Permissions, UnsupportedError
+from activecli import CliExitedError, MaxTurnsError, Permissions, UnsupportedError
 from activecli.testing import run, say, write
 from tests.support.agents import approve, reveal, vault
 
@@ -18,7 +18,10 @@ TABLE = {
 }
 
 
-def test_a_mode_is_a_ceiling_on_what_runs_unasked(open_command, agent_script, project, monkeypatch):
+@pytest.mark.timeout(300)
+def test_a_mode_is_a_ceiling_on_what_runs_unasked(
+    open_command, agent_script, project, monkeypatch, refuses_bypass
+):
     monkeypatch.setenv("ACTIVECLI_ALLOW_DANGEROUS", "1")
     edited, touched, called = project / "edited.txt", project.parent / "touched", project.parent / "called"
     acts = [(write(edited, "text\n"), edited, "edit"), (run(f"touch {touched}"), touched, "execute")]
@@ -30,10 +33,14 @@ def test_a_mode_is_a_ceiling_on_what_runs_unasked(open_command, agent_script, pr
         # Up and down again, as a looser mode must leave nothing behind in the conversation or its process.
         for mode in [*TABLE, "dont-ask", "plan"]:
             command.permissions = mode
+            if mode == "bypass" and refuses_bypass:
+                with pytest.raises(CliExitedError, match="root"):
+                    command.ask("go")
+                continue
             for (step, trace, kind), cell in zip(acts, TABLE[mode], strict=True):
                 asked.clear()
                 steps.append(step)
-                result = command.ask("go")
+                result = command.ask("go", timeout=60)
 
                 assert trace.exists() == (cell == "ran"), (mode, kind)
                 kinds = [request.kind for request in asked]

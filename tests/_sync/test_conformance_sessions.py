@@ -124,7 +124,9 @@ def test_the_model_usage_and_cost_are_each_turns_own(open_command, provider, oth
     assert first != second == third
     assert second.startswith(other_model.rpartition("/")[2])
     if provider.capabilities.usage:
-        assert [(each.usage.input_tokens, each.usage.output_tokens) for each in command.history] == [(100, 10)] * 3
+        # A change of model can take a further call, which summarises the history.
+        counts = [(each.usage.input_tokens, each.usage.output_tokens) for each in command.history[::2]]
+        assert counts == [(100, 10)] * 2
     costs = [result.cost_usd for result in command.history]
     if provider.capabilities.cost:
         assert costs[2] == pytest.approx(costs[1])

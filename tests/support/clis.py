@@ -96,6 +96,12 @@ def other_model(provider):
 
 
 @pytest.fixture
+def refuses_bypass(provider):
+    """Whether the CLI itself will not start in the bypass mode here, as Claude Code will not for root."""
+    return provider.name == "claude" and sys.platform != "win32" and os.geteuid() == 0
+
+
+@pytest.fixture
 def gemini(real_cli, agent_script):
     return _scripted("gemini", real_cli, agent_script)
 

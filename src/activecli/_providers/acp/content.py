@@ -144,7 +144,8 @@ class ContentLayer(JsonRpcAdapter):
             self.announce(call, line)
         if ended:
             text = frames.content_text(update) or as_text(update.get("rawOutput"))
-            self.output.append(ToolResultEvent(id=call.id, text=text, is_error=frames.tool_failed(update), _line=line))
+            failed = status == "failed" or self.profile.went_wrong(update, text)
+            self.output.append(ToolResultEvent(id=call.id, text=text, is_error=failed, _line=line))
             call.ended, call.fields = True, {}
             for diff in frames.diffs(update) if self.mode == "plan" else ():
                 self.plans[os.path.basename(as_text(diff.get("path")))] = as_text(diff.get("newText"))

@@ -62,12 +62,6 @@ def content_text(call: Json) -> str:
     return "\n".join(as_text(block.get("text")) for block in blocks if block.get("type") == "text")
 
 
-def tool_failed(update: Json) -> bool:
-    """A command that exits with an error is `completed`, and only OpenCode gives its exit code."""
-    metadata = as_object(as_object(update.get("rawOutput")).get("metadata"))
-    return update.get("status") == "failed" or bool(as_int(metadata.get("exit")))
-
-
 def option(options: list[Json], wanted: str) -> Json:
     """The outcome that picks the option of one kind. The ids differ from agent to agent."""
     for each in options:

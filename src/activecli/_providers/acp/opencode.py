@@ -11,7 +11,7 @@ from activecli import _checks, _wire
 from activecli._providers.acp import opencode_config
 from activecli._providers.acp.profile import Profile
 from activecli._providers.acp.provider import AcpProvider
-from activecli.adapter import Launch, PrivateFile, Setup
+from activecli.adapter import Json, Launch, PrivateFile, Setup, as_object
 from activecli.permissions import Permissions
 from activecli.provider import Binary, Capabilities, LaunchOptions
 
@@ -37,6 +37,10 @@ class OpenCodeProfile(Profile):
 
     def launch_key(self, setup: Setup) -> object:
         return setup.permissions is None, setup.permissions is Permissions.BYPASS
+
+    def went_wrong(self, update: Json, output: str) -> bool:
+        exit_code = as_object(as_object(update.get("rawOutput")).get("metadata")).get("exit")
+        return bool(exit_code) or output.startswith("The arguments provided to the tool are invalid")
 
     def status(self, code: int, message: str) -> int | None:
         return next((status for status, words in _STATUS_WORDS.items() if re.search(words, message, re.I)), None)

@@ -42,6 +42,10 @@ class Profile:
         """From the first frame about a call."""
         return as_text(call.get("name")) or as_text(call.get("title")) or as_text(call.get("kind")) or "tool"
 
+    def went_wrong(self, update: Json, output: str) -> bool:
+        """Whether a call that is reported as `completed` failed."""
+        return False
+
     def plan_file(self, name: str, call: Json) -> str | None:
         """The path of the plan, if this call asks to leave the plan mode."""
         return None
