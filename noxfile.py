@@ -24,6 +24,19 @@ CLIS = {
     "opencode": ("opencode-ai", "1.19.5"),
 }
 
+PORTABLE_TESTS = [
+    "tests/test_child.py",
+    "tests/test_trees.py",
+    "tests/test_launchers.py",
+    "tests/test_cancellation.py",
+    "tests/test_testing_kit.py",
+    *(
+        f"tests/{twin}/test_faults_{name}.py"
+        for twin in ("_async", "_sync")
+        for name in ("output", "process", "requests", "time", "turns")
+    ),
+]
+
 
 def pythons():
     """The oldest supported Python and the newest one, of those on PATH or installed by pyenv."""
@@ -68,7 +81,8 @@ def lint(session):
     install(session, "lint")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
-    session.run("mypy", "--strict", "src")
+    for platform in ("linux", "darwin", "win32"):
+        session.run("mypy", "--strict", "--platform", platform, "--cache-dir", f".mypy_cache/{platform}", "src")
     session.run("python", "build_sync.py", "--check")
 
 
@@ -91,3 +105,49 @@ def bench(session):
     """Run the benchmarks. Arguments after `--` go to `python -m benchmarks`."""
     install(session, "bench")
     session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session(python=FIRST_PYTHON, default=False, venv_backend="virtualenv")
+def wine(session):
+    """Run the portable tests on Windows CPython under Wine. It needs `wine` and `micromamba` on PATH."""
+    for program in ("wine", "wineserver", "micromamba"):
+        if not shutil.which(program):
+            session.error(f"{program} was not found. Install Wine (Debian: wine and wine64) and micromamba.")
+    home, version = ROOT / ".nox" / "wine-python", "3.11"  # later ones call a part of WMI that Wine 8 lacks
+    if not (home / "python.exe").exists():
+        options = ["-y", "-q", "-p", str(home), "--platform", "win-64", "--override-channels", "-c", "conda-forge"]
+        session.run("micromamba", "create", *options, f"python={version}", external=True)
+    packages = home / "Lib" / "site-packages"
+    # pip judges markers by the system that it runs on, so what only Windows needs is named here.
+    wanted = [*PROJECT["project"]["dependencies"], *nox.project.dependency_groups(PROJECT, "test"), "cffi", "colorama"]
+    options = ["--target", str(packages), "--platform", "win_amd64", "--python-version", version, "--only-binary=:all:"]
+    session.run_install("python", "-m", "pip", "install", "-q", "--upgrade", *options, *wanted)
+    (packages / "activecli.pth").write_text(os.path.relpath(ROOT / "src", packages), encoding="utf-8")
+    # The overrides keep Wine from offering to download Mono and Gecko.
+    env = {"WINEPREFIX": str(ROOT / ".nox" / "wine-prefix"), "WINEDEBUG": "-all", "WINEDLLOVERRIDES": "mscoree,mshtml="}
+    # trio needs a part of Windows's socket driver that Wine lacks.
+    options = [
+        "-p",
+        "activecli.testing._pytest_plugin",
+        "--runtime",
+        "asyncio",
+        "--runtime",
+        "blocking",
+        "-m",
+        "not real",
+    ]
+    try:
+        session.run(
+            *("wine", str(home / "python.exe"), "-m", "pytest", *options, *(session.posargs or PORTABLE_TESTS)),
+            env=env,
+            external=True,
+        )
+    finally:
+        session.run("wineserver", "--kill", env=env, external=True, success_codes=[0, 1])
+
+
+@nox.session(python=FIRST_PYTHON, default=False)
+def portable(session):
+    """Run the tests that need neither a real CLI nor POSIX, as on Windows and macOS."""
+    install(session, "test")
+    session.run("pytest", "-m", "not real", *(session.posargs or PORTABLE_TESTS))

@@ -47,6 +47,7 @@ class LaunchOptions(TypedDict, total=False):
     kill_grace: float
     termination_signal: int
     process_group: bool
+    keep_daemons: bool
     startup_timeout: float
     max_line_bytes: int
     on_spawn: Callable[[int, int | None], object] | None
@@ -59,6 +60,7 @@ _DEFAULTS: dict[str, Any] = {
     "kill_grace": 3.0,
     "termination_signal": signal.SIGTERM,
     "process_group": True,
+    "keep_daemons": False,
     "startup_timeout": 60.0,
     "max_line_bytes": 256 << 20,
     "on_spawn": None,
@@ -70,6 +72,7 @@ _CHECKS: dict[str, Callable[[str, Any], object]] = {
     "kill_grace": lambda name, value: _checks.number(name, value, zero=True),
     "termination_signal": lambda name, value: signal.Signals(_checks.instance(name, value, int)),
     "process_group": lambda name, value: _checks.instance(name, value, bool),
+    "keep_daemons": lambda name, value: _checks.instance(name, value, bool),
     "startup_timeout": _checks.number,
     "max_line_bytes": _checks.count,
     "on_spawn": _checks.callback,
@@ -103,6 +106,8 @@ class Provider:
     termination_signal: signal.Signals
     process_group: bool
     """Give the CLI a session of its own, and end its whole tree. If false, only the CLI itself is ended."""
+    keep_daemons: bool
+    """Leave running what a finished command left behind, such as `nohup server &`."""
     startup_timeout: float
     """Seconds that the CLI has to get ready, and to answer a change of settings."""
     max_line_bytes: int

@@ -251,6 +251,19 @@ class Agent:
             time.sleep(0.002)
         log("grandchild", child.pid)
 
+    def daemon(self, clear_env=False):
+        """Like `grandchild(detached=True)`, but through a parent that has exited, as with `nohup cmd &`."""
+        import subprocess
+
+        ready = os.path.join(FOLDER, f"{os.getpid()}-{self._new('child')}")
+        argv = [sys.executable, "-I", "-S", "-c", _STUBBORN % ready]
+        parent = f"import subprocess as s; print(s.Popen({argv!r}, stdout=-3, stderr=-3, start_new_session=True).pid)"
+        env = {name: value for name, value in os.environ.items() if not clear_env or name == "SYSTEMROOT"}
+        pid = int(subprocess.check_output([*argv[:-1], parent], stdin=subprocess.DEVNULL, env=env))
+        while not os.path.exists(ready):
+            time.sleep(0.002)
+        log("daemon", pid)
+
     # The protocol.
 
     def _reset(self):

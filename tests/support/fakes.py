@@ -69,6 +69,10 @@ class Fake:
         return self._logged("grandchild")
 
     @property
+    def daemons(self):
+        return self._logged("daemon")
+
+    @property
     def signals(self):
         """The signals that came after `do.ignore("signals")`."""
         return self._logged("signal")

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import sys
 import threading
 import time
 from pathlib import Path
@@ -23,7 +24,7 @@ def is_running(pid):
 
 def _descriptors():
     found = set()
-    for name in os.listdir("/dev/fd"):
+    for name in range(256) if sys.platform == "win32" else os.listdir("/dev/fd"):
         with contextlib.suppress(OSError):  # The listing's own descriptor is closed by now.
             found.add((int(name), os.fstat(int(name)).st_ino))
     return found

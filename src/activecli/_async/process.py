@@ -22,6 +22,8 @@ async def serve(
 
         if not await backend.wait(wake, changed, deadline, watches=child.watches()):
             return False
+        if deadline is not None and monotonic() >= deadline:  # a flood of changes must not put it off
+            return bool(until())
     return True
 
 
@@ -36,8 +38,9 @@ async def shut_down(backend: AsyncBackend, child: Child, wake: Signal, patience:
             child.close_stdin()
             grace = child.provider.kill_grace
             if grace and not await serve(backend, child, wake, lambda: child.exited, monotonic() + patience):
-                child.terminate()
-                await serve(backend, child, wake, lambda: child.exited, monotonic() + grace)
+                # Windows has no signal, so there the grace is worth waiting for only if stdin has told the CLI.
+                told = child.terminate() or child.stdin == "pipe"
+                await serve(backend, child, wake, lambda: child.exited, monotonic() + (grace if told else 0))
         await backend.offload(child.kill)
         child.drain()
     finally:

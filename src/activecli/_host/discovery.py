@@ -19,7 +19,10 @@ def augmented_path(environ: Mapping[str, str]) -> str:
     if home := environ.get("HOME") or environ.get("USERPROFILE"):
         extra += [os.path.join(home, *folder.split("/")) for folder in _UNDER_HOME]
         extra += _nvm_folders(environ.get("NVM_DIR") or os.path.join(home, ".nvm"))
-    if sys.platform != "win32":
+    if sys.platform == "win32":
+        places = ("APPDATA", "npm"), ("LOCALAPPDATA", "Volta", "bin"), ("USERPROFILE", "scoop", "shims")
+        extra += [os.path.join(environ[name], *rest) for name, *rest in places if environ.get(name)]
+    else:
         extra += "/usr/local/bin", "/opt/homebrew/bin"
     return os.pathsep.join(dict.fromkeys([*folders, *filter(os.path.isdir, extra)]))
 
@@ -45,9 +48,15 @@ def _nvm_folders(root: str) -> list[str]:
 
 def find_executable(name: str | os.PathLike[str], path: str | None = None) -> str | None:
     """The absolute path of a program, or `None`. `path` replaces the augmented `PATH` of this process."""
-    import shutil
+    program, path = os.path.expanduser(name), augmented_path(os.environ) if path is None else path
+    if sys.platform == "win32":
+        from activecli._host.launchers import which
 
-    found = shutil.which(os.path.expanduser(name), path=augmented_path(os.environ) if path is None else path)
+        found = which(program, path, os.environ.get("PATHEXT"))
+    else:
+        import shutil
+
+        found = shutil.which(program, path=path)
     return None if found is None else os.path.abspath(found)
 
 

@@ -15,6 +15,7 @@ from activecli.provider import Provider
 _NESTING = "CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT"
 _SECRET_NAME = r"(?i)key|token|secret|passw|credential|auth|cookie|header"
 _SHORTEST_SECRET = 6
+_MARKER = "ACTIVECLI_TREE_"
 
 
 def environment(provider: Provider) -> dict[str, str]:
@@ -30,6 +31,16 @@ def updated(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> di
     if sys.platform == "win32":
         changes = {name.upper(): value for name, value in changes.items()}
     return {name: value for name, value in {**environ, **changes}.items() if value is not None}
+
+
+def new_marker() -> str:
+    """The name of the variable that a CLI's descendants are known by. The name is random, so nested use adds more."""
+    return _MARKER + os.urandom(8).hex().upper()
+
+
+def markers() -> dict[str, str]:
+    """Those of the trees that this process is in. They pass even through `clear_env`, or its CLIs would escape them."""
+    return {name: "1" for name in list(os.environ) if name.startswith(_MARKER)}
 
 
 def secrets(*settings: Mapping[str, Any]) -> Iterator[str]:

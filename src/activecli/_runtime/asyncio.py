@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -10,7 +11,7 @@ from contextvars import Context
 from threading import get_ident
 from time import monotonic
 
-from activecli._runtime.base import AsyncBackend, Condition, Signal, Watch
+from activecli._runtime.base import READY, AsyncBackend, Condition, Signal, Watch
 
 _tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
 
@@ -19,10 +20,11 @@ class AsyncioBackend(AsyncBackend):
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._thread = get_ident()
+        self._pid = os.getpid()
 
     @property
     def running(self) -> bool:
-        return self._loop.is_running()
+        return self._loop.is_running() and self._pid == os.getpid()
 
     def spawn(
         self, job: Callable[[], Awaitable[None]], on_exit: Callable[[], object], context: Context | None = None
@@ -70,12 +72,16 @@ class AsyncioBackend(AsyncBackend):
                 future.set_result(None)
 
         timer = None
+        calls: list[asyncio.Handle] = []
         signal.wakers.append(wake)
         try:
             if condition():
                 return True
             for fd, writable, callback in watches:
-                (loop.add_writer if writable else loop.add_reader)(fd, callback)
+                if fd == READY:
+                    calls.append(loop.call_soon(callback))
+                else:
+                    (loop.add_writer if writable else loop.add_reader)(fd, callback)
             while True:
                 if deadline is not None:
                     timer = loop.call_later(deadline - monotonic(), resolve)
@@ -91,8 +97,11 @@ class AsyncioBackend(AsyncBackend):
             signal.wakers.remove(wake)
             if timer is not None:
                 timer.cancel()
+            for call in calls:
+                call.cancel()
             for fd, writable, _ in watches:
-                (loop.remove_writer if writable else loop.remove_reader)(fd)
+                if fd != READY:
+                    (loop.remove_writer if writable else loop.remove_reader)(fd)
 
     async def _wait_shielded(
         self, signal: Signal, condition: Condition, deadline: float | None, watches: Sequence[Watch]

@@ -14,6 +14,8 @@ _T = TypeVar("_T")
 Condition: TypeAlias = Callable[[], object]
 Watch: TypeAlias = tuple[int, bool, Callable[[], object]]
 """A descriptor, whether to wait until it is writable and not readable, and what to call each time that it is."""
+READY = -1
+"""In place of a descriptor: call once, as soon as others have had their turn. Windows has no other kind of watch."""
 
 
 class Signal:

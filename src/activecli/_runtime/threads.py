@@ -12,7 +12,7 @@ from contextvars import Context, copy_context
 from time import monotonic
 from typing import Any, TypeVar
 
-from activecli._runtime.base import Condition, Signal, Watch, start_thread
+from activecli._runtime.base import READY, Condition, Signal, Watch, start_thread
 
 _T = TypeVar("_T")
 
@@ -22,7 +22,13 @@ _LONGEST_SLEEP = 0.1 if sys.platform == "win32" else 86400.0
 
 class Backend:
     runs_handlers_inline = True
-    running = True
+
+    def __init__(self) -> None:
+        self._pid = os.getpid()
+
+    @property
+    def running(self) -> bool:
+        return self._pid == os.getpid()  # a forked process has none of the threads
 
     def spawn(
         self, job: Callable[[], None], on_exit: Callable[[], object], context: Context | None = None
@@ -48,7 +54,11 @@ class Backend:
         watches: Sequence[Watch] = (),
     ) -> bool:
         """There is no shield against a second Ctrl-C: the caller leaves, and the job finishes alone."""
-        sleeper = _Poller(watches) if watches else _Latch()
+        if ready := [callback for fd, _, callback in watches if fd == READY]:
+            watches = [watch for watch in watches if watch[0] != READY]
+            for callback in ready:
+                callback()
+        sleeper = _sleeper(watches)
         wake = sleeper.wake
         signal.wakers.append(wake)
         try:
@@ -60,6 +70,7 @@ class Backend:
             return True
         finally:
             signal.wakers.remove(wake)
+            sleeper.close()
 
     def call(self, function: Callable[..., Any], *args: object) -> Any:
         value = function(*args)
@@ -86,32 +97,48 @@ class _Latch:
     def sleep(self, seconds: float) -> None:
         self._lock.acquire(timeout=seconds)
 
+    def close(self) -> None:
+        pass
 
-class _Poller:
-    """Sleeps on descriptors. Windows has none to watch, as each pipe there has a thread."""
 
-    _pipe: tuple[int, ...] = ()
+if sys.platform == "win32":
 
-    def __init__(self, watches: Sequence[Watch]) -> None:
-        assert sys.platform != "win32"
-        self._pipe = reader, writer = os.pipe()
-        os.set_blocking(writer, False)
-        self._poll = select.poll()
-        self._callbacks: dict[int, Callable[[], object]] = {}
-        for fd, writable, callback in (*watches, (reader, False, lambda: os.read(reader, 4096))):
-            self._poll.register(fd, select.POLLOUT if writable else select.POLLIN)
-            self._callbacks[fd] = callback
+    def _sleeper(watches: Sequence[Watch]) -> _Latch:
+        return _Latch()  # there are no descriptors to watch, as each pipe has a thread
 
-    def wake(self) -> None:
-        with suppress(BlockingIOError):
-            os.write(self._pipe[1], b"!")
+else:
 
-    def sleep(self, seconds: float) -> None:
-        assert sys.platform != "win32"
-        for fd, _ in self._poll.poll(seconds * 1000):
-            self._callbacks[fd]()
+    def _sleeper(watches: Sequence[Watch]) -> _Latch | _Poller:
+        return _Poller(watches) if watches else _Latch()
 
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        # Closed by the last reference, so that a thread still inside wake() cannot write to a reused descriptor.
-        for fd in self._pipe:
-            close(fd)
+    class _Poller:
+        """Sleeps on descriptors."""
+
+        def __init__(self, watches: Sequence[Watch]) -> None:
+            self._pid = os.getpid()
+            self._lock = threading.RLock()  # so that a thread still inside wake() cannot write to a reused descriptor
+            reader, writer = os.pipe()
+            self._pipe = [reader, writer]
+            os.set_blocking(writer, False)
+            self._poll = select.poll()
+            self._callbacks: dict[int, Callable[[], object]] = {}
+            for fd, writable, callback in (*watches, (reader, False, lambda: os.read(reader, 4096))):
+                self._poll.register(fd, select.POLLOUT if writable else select.POLLIN)
+                self._callbacks[fd] = callback
+
+        def wake(self) -> None:
+            if self._pid == os.getpid():
+                with self._lock, suppress(BlockingIOError):
+                    if self._pipe:
+                        os.write(self._pipe[1], b"!")
+
+        def sleep(self, seconds: float) -> None:
+            for fd, _ in self._poll.poll(seconds * 1000):
+                self._callbacks[fd]()
+
+        def close(self) -> None:
+            # Not left to a finaliser, which a waker could run on the main thread, where Ctrl-C would cut it short.
+            with self._lock:
+                pipe, self._pipe = self._pipe, []
+            for fd in pipe:
+                os.close(fd)

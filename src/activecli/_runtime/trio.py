@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import Context, copy_context
@@ -11,7 +12,7 @@ from time import monotonic
 
 import trio
 
-from activecli._runtime.base import AsyncBackend, Condition, Signal, Watch
+from activecli._runtime.base import READY, AsyncBackend, Condition, Signal, Watch
 
 _log = logging.getLogger("activecli")
 
@@ -20,10 +21,11 @@ class TrioBackend(AsyncBackend):
     def __init__(self) -> None:
         self._token = trio.lowlevel.current_trio_token()
         self._thread = get_ident()
+        self._pid = os.getpid()
 
     @property
     def running(self) -> bool:
-        return True  # a run cannot pause, and cancels its system tasks when it ends
+        return self._pid == os.getpid()  # a run cannot pause, and cancels its system tasks when it ends
 
     def spawn(
         self, job: Callable[[], Awaitable[None]], on_exit: Callable[[], object], context: Context | None = None
@@ -92,6 +94,10 @@ class TrioBackend(AsyncBackend):
 
 
 async def _serve(fd: int, writable: bool, callback: Callable[[], object]) -> None:
+    if fd == READY:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        callback()
+        return
     ready = trio.lowlevel.wait_writable if writable else trio.lowlevel.wait_readable
     while True:
         await ready(fd)

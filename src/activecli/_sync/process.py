@@ -23,6 +23,8 @@ def serve(
 
         if not backend.wait(wake, changed, deadline, watches=child.watches()):
             return False
+        if deadline is not None and monotonic() >= deadline:  # a flood of changes must not put it off
+            return bool(until())
     return True
 
 
@@ -37,8 +39,9 @@ def shut_down(backend: Backend, child: Child, wake: Signal, patience: float = 0.
             child.close_stdin()
             grace = child.provider.kill_grace
             if grace and not serve(backend, child, wake, lambda: child.exited, monotonic() + patience):
-                child.terminate()
-                serve(backend, child, wake, lambda: child.exited, monotonic() + grace)
+                # Windows has no signal, so there the grace is worth waiting for only if stdin has told the CLI.
+                told = child.terminate() or child.stdin == "pipe"
+                serve(backend, child, wake, lambda: child.exited, monotonic() + (grace if told else 0))
         backend.offload(child.kill)
         child.drain()
     finally:

@@ -1,0 +1,112 @@
+"""Ends the CLIs of a host that was killed outright, on POSIX systems.
+
+The guardian is a shell in a session of its own that reads a pipe to which nobody writes. When the host dies the pipe
+closes, and the shell becomes a Python that runs `sweep.main`. What to end is in the ledger, a file with no name that
+has one slot for each CLI. There is one guardian for a host, and only while the host has a CLI.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from subprocess import DEVNULL, PIPE, Popen
+from typing import IO
+
+from activecli._host.forking import lock
+
+assert sys.platform != "win32"
+
+_log = logging.getLogger("activecli")
+
+_SLOT = 2048  # within one page, so that the host's death cannot tear a write
+_WAIT = "trap '' HUP INT TERM; read x; "
+_SWEEP = "import sys; sys.path += sys.argv[1:]; from activecli._host.sweep import main; main()"
+# A frozen or embedded program has no Python to run. The CLIs end their commands themselves on SIGTERM.
+_SIGNAL_ONLY = 'while read -r target x; do [ "${target:-0}" = 0 ] || kill -s TERM -- "$target"; done <&1'
+_INHERITED = "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME"
+
+_slots: dict[str, int] = {}
+_ledger: IO[bytes] | None = None
+_shell: Popen[bytes] | None = None
+
+
+def watch(marker: str, target: int, details: str) -> None:
+    """Add or update an entry. `target` is a pid, a negated process group, or 0 for a CLI that is about to start."""
+    global _ledger, _shell
+    with lock:
+        if marker not in _slots:
+            _slots[marker] = min(set(range(len(_slots) + 1)).difference(_slots.values()))
+        try:
+            _ledger = _ledger or _nameless_file()
+            _write(_slots[marker], f"{target} {marker} {details}")
+            if _shell is None or _shell.poll() is not None:
+                _dismiss()
+                _shell = _start(_ledger)
+        except OSError as error:
+            _log.warning("the CLI will outlive this process if it is killed, as no guardian could start: %s", error)
+
+
+def release(marker: str) -> None:
+    global _ledger
+    with lock:
+        slot = _slots.pop(marker, None)
+        if _slots:
+            if slot is not None:
+                _write(slot, "")
+            return
+        _dismiss()
+        if _ledger is not None:
+            _ledger.close()
+            _ledger = None
+
+
+def _write(slot: int, line: str) -> None:
+    if _ledger is not None:
+        os.pwrite(_ledger.fileno(), line.encode()[: _SLOT - 1].ljust(_SLOT - 1) + b"\n", slot * _SLOT)
+
+
+def _nameless_file() -> IO[bytes]:
+    if sys.platform == "linux":
+        try:
+            return open(os.memfd_create("activecli-ledger"), "r+b", buffering=0)
+        except (AttributeError, OSError):
+            pass
+    import tempfile
+
+    return tempfile.TemporaryFile(buffering=0)
+
+
+def _start(ledger: IO[bytes]) -> Popen[bytes]:
+    python = sys.executable or ""
+    if getattr(sys, "frozen", False) or not os.path.basename(python).lower().startswith(("python", "pypy")):
+        argv = [_WAIT + _SIGNAL_ONLY, "activecli-guardian"]
+    else:
+        modules = [sys.modules[name] for name in ("activecli", "psutil") if name in sys.modules]
+        folders = [os.path.dirname(os.path.abspath(module.__path__[0])) for module in modules]
+        argv = [_WAIT + 'exec "$@" <&1 >&2', "activecli-guardian", python, "-S", "-P", "-c", _SWEEP, *folders]
+    env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    # The ledger goes as stdout, since a shell cannot name a descriptor above 9.
+    return Popen(["/bin/sh", "-c", *argv], 0, None, PIPE, ledger, DEVNULL, cwd="/", env=env, start_new_session=True)
+
+
+def _dismiss() -> None:
+    global _shell
+    if _shell is not None:
+        _shell.kill()
+        with _shell:  # closes the pipe and reaps
+            _shell = None
+
+
+def _disown() -> None:
+    """In a forked process, whose copy of the pipe would hide the host's death. It gets a guardian of its own."""
+    global _ledger, _shell
+    _slots.clear()
+    if _shell is not None:
+        _shell.returncode = 0
+    for file in filter(None, (_ledger, _shell.stdin if _shell else None)):
+        file.close()
+    _ledger = _shell = None
+
+
+os.register_at_fork(after_in_child=_disown)

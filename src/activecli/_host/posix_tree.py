@@ -1,0 +1,130 @@
+"""Finds and ends what a CLI started on a POSIX system, including commands that have left its process group.
+
+A process belongs to the tree if it carries the CLI's marker variable, or if its parent or the leader of its session
+belongs. Only processes younger than the CLI are looked into, and nothing that is read from them is kept.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+assert sys.platform != "win32"
+
+from activecli._host.processes import Process, Table
+
+_TIME_TO_TIDY = 0.2  # for a command that the CLI has just signalled
+_PATIENCE = 2.0  # for a killed process that is stuck in the kernel
+_LISTINGS = 4
+
+
+class Tree:
+    """`born` is the root's start time, or `None` if it was gone before that could be read."""
+
+    def __init__(
+        self, table: Table, root: int, born: float | None, marker: str, *, leads: bool, keep_daemons: bool
+    ) -> None:
+        self._table = table
+        self._root = root
+        self._born = born
+        self._marker = marker
+        self._leads = leads
+        self._keep_daemons = keep_daemons
+        self._known = set() if born is None else {(root, born)}
+        self._older: set[tuple[int, int]] = set()
+        self._unmarked: set[tuple[int, float]] = set()
+        self._out_of_reach: set[tuple[int, float]] = set()
+
+    def _young(self) -> dict[int, Process]:
+        """The table is listed until it holds nothing new, as a daemon forks and exits while it is being read."""
+        young: dict[int, Process] = {}
+        seen = set(self._older)
+        for _ in range(_LISTINGS):
+            listing = set(self._table.listing())
+            self._older &= listing
+            if listing <= seen:
+                break
+            for entry in listing - seen:
+                if (process := self._table.process(entry[0])) is None:
+                    continue
+                if process.born >= (self._born or 0):
+                    young[entry[0]] = process
+                elif entry[1]:
+                    self._older.add(entry)
+            seen |= listing
+        return young
+
+    def _is_marked(self, pid: int, born: float) -> bool:
+        if self._keep_daemons or (pid, born) in self._unmarked:
+            return False
+        carries = self._table.carries(pid, self._marker)
+        if carries is False:
+            self._unmarked.add((pid, born))
+        return bool(carries)
+
+    def members(self) -> dict[int, Process]:
+        """The running processes. They are remembered, as a parent's exit hides a child."""
+        young = self._young()
+        self._unmarked &= {(pid, process.born) for pid, process in young.items()}
+        # A session's id is not reused while it has members, so it is the root's unless another now has that pid.
+        has_session = self._leads and (self._root not in young or young[self._root].born == self._born)
+        found = {
+            pid
+            for pid, (_, _, session, born) in young.items()
+            if (has_session and session == self._root) or (pid, born) in self._known or self._is_marked(pid, born)
+        }
+        while more := {
+            pid
+            for pid, process in young.items()
+            if pid not in found and (process.parent in found or (process.session in found and not self._keep_daemons))
+        }:
+            found |= more
+        self._known = {(pid, young[pid].born) for pid in found}
+        return {pid: young[pid] for pid in found if young[pid].running}
+
+    def survey(self) -> None:
+        self.members()
+
+    def end_commands(self, since: float) -> None:
+        """End the younger members that have a session of their own, as the CLIs give one to each command."""
+        began = self._table.time_of(since)
+
+        def commands() -> dict[int, Process]:
+            members = self.members()
+            older = {self._root, *(process.session for process in members.values() if process.born < began)}
+            return {pid: process for pid, process in members.items() if process.session not in older}
+
+        deadline = time.monotonic() + _TIME_TO_TIDY
+        while (left := commands()) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        self._kill(left, commands)
+
+    @property
+    def root_is_running(self) -> bool:
+        root = self._table.process(self._root)
+        return root is not None and root.born == self._born and root.running
+
+    def signal(self, number: int) -> None:
+        """Signal the root's group, or the root if it leads none, unless its pid may be another's by now."""
+        if self._born is not None and self._table.is_same(self._root, self._born):
+            with suppress(ProcessLookupError, PermissionError):
+                (os.killpg if self._leads else os.kill)(self._root, number)
+
+    def kill(self) -> None:
+        """Return once nothing is left."""
+        members = self.members()
+        self.signal(signal.SIGKILL)
+        self._kill(members, self.members)
+
+    def _kill(self, found: dict[int, Process], find: Callable[[], dict[int, Process]]) -> None:
+        deadline = time.monotonic() + _PATIENCE
+        while left := {(pid, process.born) for pid, process in found.items()} - self._out_of_reach:
+            self._out_of_reach.update(member for member in left if not self._table.kill(*member))
+            if time.monotonic() >= deadline:
+                break
+            time.sleep(0.001)
+            found = find()

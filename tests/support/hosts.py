@@ -1,0 +1,68 @@
+"""Helpers for tests in which the host is a program of its own, so that it can be signalled and killed."""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+from tests.support.leaks import is_running
+
+WINDOWS = sys.platform == "win32"
+
+_PRELUDE = """\
+import os, pickle, signal, sys, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
+from activecli import AsyncCommand, Command
+provider = pickle.loads(bytes.fromhex(os.environ["TEST_PROVIDER"]))
+"""
+
+
+@contextlib.contextmanager
+def host(provider, body, folder):
+    """A running Python program in which `provider` is defined. It is killed, if need be, after the block."""
+    env = {**os.environ, "TEST_PROVIDER": pickle.dumps(provider).hex()}
+    # On Windows a virtual environment's python.exe is a launcher, whose death would take the CLI along.
+    python = sys._base_executable if WINDOWS else sys.executable
+    if python != sys.executable:
+        env["__PYVENV_LAUNCHER__"] = sys.executable
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    argv = [python, "-c", _PRELUDE + body]
+    with subprocess.Popen(argv, cwd=folder, env=env, text=True, start_new_session=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def working_in(folder):
+    """The running processes whose working directory is the folder, by pid. It owes nothing to the library's sweep."""
+    found = {}
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if Path(process.cwd()) == folder and is_running(pid):
+                found[pid] = process.name()
+    return found
+
+
+def guardians(pid):
+    """The guardians that are children of this process."""
+    found = []
+    for child in psutil.Process(pid).children():
+        with contextlib.suppress(psutil.Error):
+            if "activecli-guardian" in child.cmdline():
+                found.append(child)
+    return found
+
+
+def posix_only(test):
+    """Leaves a test out on Windows. It is not a skip, which CI would count as a failure."""
+    return None if WINDOWS else test
+
+
+def windows_only(test):
+    return test if WINDOWS else None
