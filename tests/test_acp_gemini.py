@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from activecli import Command, RetryEvent, TextDeltaEvent, UnknownEvent, UnsupportedError
+from activecli import Command, ResumeError, RetryEvent, TextDeltaEvent, UnknownEvent, UnsupportedError
 from activecli.testing import call, fail, hang, run, say, write
 from tests.support.agents import of_type, streamed, vault
 
@@ -97,3 +97,12 @@ def test_a_subagent_neither_hangs_the_turn_nor_passes_the_ceiling(gemini, agent_
     assert streamed(events) == events[-1].result.text == "done"
     assert of_type(UnknownEvent, events) == []
     assert list(project.iterdir()) == []
+
+
+@pytest.mark.xfail(raises=ResumeError, strict=True, reason="The engine takes an interrupted turn for a stored one.")
+def test_a_conversation_whose_only_turn_was_cancelled_goes_on_in_a_new_process(gemini, agent_script, project):
+    agent_script.default = lambda request: say("here") if "second" in request.text else hang()
+    with Command.open(gemini, working_dir=project) as command:
+        command.send("first").interrupt()
+        command.stop()
+        assert command.ask("second").text == "here"
