@@ -99,7 +99,6 @@ def test_a_subagent_neither_hangs_the_turn_nor_passes_the_ceiling(gemini, agent_
     assert list(project.iterdir()) == []
 
 
-@pytest.mark.xfail(raises=ResumeError, strict=True, reason="The engine takes an interrupted turn for a stored one.")
 def test_a_conversation_whose_only_turn_was_cancelled_goes_on_in_a_new_process(gemini, agent_script, project):
     agent_script.default = lambda request: say("here") if "second" in request.text else hang()
     with Command.open(gemini, working_dir=project) as command:

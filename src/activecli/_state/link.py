@@ -251,10 +251,10 @@ class Link:
         self._pass_answers()
         self._publish()
         self.session.id = self.adapter.session_id or self.session.id
-        if ended.error is None:
-            self.session.stage = "saved"
-        else:
+        if ended.error is not None:
             ended.error.args = tuple(redact(str(part), self.child.hidden) for part in ended.error.args)
+        elif not ended.interrupted:
+            self.session.stage = "saved"
         if turn is self.turn:
             self.turn = None
             turn.attempt.ended = ended
