@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from activecli import Command, ResumeError, RetryEvent, TextDeltaEvent, UnknownEvent, UnsupportedError
+from activecli import Command, RetryEvent, TextDeltaEvent, UnknownEvent, UnsupportedError
 from activecli.testing import call, fail, hang, run, say, write
 from tests.support.agents import of_type, streamed, vault
 
