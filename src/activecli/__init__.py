@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 from activecli._lazy import exports as _exports
 
 if TYPE_CHECKING:
+    from activecli._async.client import AsyncClient as AsyncClient
     from activecli._async.command import AsyncCommand as AsyncCommand
+    from activecli._async.login import AsyncLoginSession as AsyncLoginSession
     from activecli._async.subscription import AsyncSubscription as AsyncSubscription
     from activecli._async.turn import AsyncTurn as AsyncTurn
     from activecli._providers.acp import Acp as Acp
@@ -13,11 +15,14 @@ if TYPE_CHECKING:
     from activecli._providers.acp import OpenCode as OpenCode
     from activecli._providers.claude import Claude as Claude
     from activecli._providers.codex import Codex as Codex
+    from activecli._sync.client import Client as Client
     from activecli._sync.command import Command as Command
+    from activecli._sync.login import LoginSession as LoginSession
     from activecli._sync.subscription import Subscription as Subscription
     from activecli._sync.turn import Turn as Turn
     from activecli.attachments import Attachment as Attachment
     from activecli.budget import BudgetTracker as BudgetTracker
+    from activecli.cancel import CancelToken as CancelToken
     from activecli.errors import *  # noqa: F403
     from activecli.events import *  # noqa: F403
     from activecli.permissions import Permissions as Permissions
@@ -27,21 +32,32 @@ if TYPE_CHECKING:
     from activecli.results import ToolCall as ToolCall
     from activecli.results import Usage as Usage
     from activecli.retry import RetryPolicy as RetryPolicy
+    from activecli.status import AuthStatus as AuthStatus
+    from activecli.status import McpServer as McpServer
+    from activecli.status import Version as Version
+    from activecli.subcommand import CommandOutput as CommandOutput
+    from activecli.subcommand import RawCommand as RawCommand
+    from activecli.subcommand import Subcommand as Subcommand
 else:
     __all__, __getattr__, __dir__ = _exports(
         globals(),
         {
+            "_async.client": "AsyncClient",
             "_async.command": "AsyncCommand",
+            "_async.login": "AsyncLoginSession",
             "_async.subscription": "AsyncSubscription",
             "_async.turn": "AsyncTurn",
             "_providers.acp": "Acp Gemini OpenCode",
             "_providers.claude": "Claude",
             "_providers.codex": "Codex",
+            "_sync.client": "Client",
             "_sync.command": "Command",
+            "_sync.login": "LoginSession",
             "_sync.subscription": "Subscription",
             "_sync.turn": "Turn",
             "attachments": "Attachment",
             "budget": "BudgetTracker",
+            "cancel": "CancelToken",
             "errors": """ActiveCliError AttachmentError AuthError BudgetExceededError CliExitedError CliNotFoundError
                 ClosedError CommandFailedError DangerousNotAllowedError DeadlineError MaxTurnsError OutputLimitError
                 RateLimitError ResumeError RunCancelledError SessionBusyError StructuredOutputError TurnFailedError
@@ -53,5 +69,7 @@ else:
             "provider": "Capabilities Provider",
             "results": "Result ToolCall Usage",
             "retry": "RetryPolicy",
+            "status": "AuthStatus McpServer Version",
+            "subcommand": "CommandOutput RawCommand Subcommand",
         },
     )

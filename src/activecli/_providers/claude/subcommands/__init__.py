@@ -1,0 +1,1 @@
+"""Claude Code's subcommands. Whatever reads its prose is in `prose`."""

@@ -1,0 +1,5 @@
+from activecli.toolkit import Toolkit
+
+
+class ClaudeToolkit(Toolkit):
+    pass

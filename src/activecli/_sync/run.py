@@ -1,0 +1,151 @@
+# Generated from src/activecli/_async/run.py by build_sync.py. Do not edit.
+"""The job that owns the process of one subcommand. Every way of ending it goes through `shut_down`."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+from typing import Any, Generic, TypeVar
+
+from activecli._host.child import Child, Stdin
+from activecli._host.environment import environment
+from activecli._runtime import Runtime
+from activecli._runtime.base import Signal
+from activecli._state.client import ClientBase
+from activecli._sync.process import serve, shut_down
+from activecli.adapter import Launch
+from activecli.errors import ActiveCliError, DeadlineError, OutputLimitError, RunCancelledError
+from activecli.subcommand import CommandOutput, Subcommand
+
+_log = logging.getLogger("activecli")
+
+_T = TypeVar("_T")
+
+
+class Run(Generic[_T]):
+    """`stop` and `write` are safe from any thread. With `converse`, stdin stays open and output notifies `wake`."""
+
+    def __init__(self, client: ClientBase, command: Subcommand[_T], *, converse: bool = False) -> None:
+        self.command = command
+        self.label = client._label(command)
+        self.wake = Signal(reentrant=True)
+        self.stdout, self.stderr = bytearray(), bytearray()
+        self.done = False
+        self._client = client
+        self._converse = converse
+        self._backend = Runtime.current()
+        self._began = False
+        self._error: BaseException | None = None
+        data = command.to_stdin()
+        self._outbox = [] if data is None else [data]
+        stdin: Stdin = "terminal" if command.needs_terminal() else "pipe" if converse or self._outbox else "null"
+        # A provider's `args` are flags of a turn, which a subcommand would refuse.
+        provider = client.provider.replace(args=()) if client.provider.args else client.provider
+        on_stdout, on_stderr = partial(self._take, "stdout", self.stdout), partial(self._take, "stderr", self.stderr)
+        self.child = Child(provider, on_stdout, self.wake.notify, on_stderr=on_stderr, stdin=stdin)
+        self.child.hidden += command.secrets()
+
+    def start(self) -> None:
+        self._backend.spawn(self._run, self._exited)
+
+    def write(self, data: bytes) -> None:
+        self._outbox.append(data)
+        self.wake.notify()
+
+    def stop(self, error: BaseException | None = None) -> None:
+        """Ask for the end. The first reason stands, however the CLI then exits."""
+        if self._error is None and not self.done:
+            self._error = error or RunCancelledError(f"`{self.label}` was cancelled.")
+            self.wake.notify()
+
+    def wait(self, until: Callable[[], object] = bool, deadline: float | None = None) -> bool:
+        """Wait for the end, or for a condition."""
+        self._notice_dead_loop()
+        return Runtime.current().wait(self.wake, lambda: self.done or until(), deadline)
+
+    def end(self) -> None:
+        """Stop, and wait until the tree is gone, even in a task that is being cancelled."""
+        self.stop()
+        self._notice_dead_loop()
+        if not self.done:  # A job that has not begun will see the stop, and start nothing.
+            Runtime.current().wait(self.wake, lambda: self.done or not self._began, shield=True)
+
+    def result(self) -> _T:
+        child = self.child
+        if isinstance(self._error, ActiveCliError):
+            self._error._fill(provider=child.provider.name)
+        if self._error is not None:
+            raise self._error
+        assert child.exit_code is not None
+        stdout, stderr = self.stdout.decode(errors="replace"), self.stderr.decode(errors="replace")
+        return self._client._read(self.command, CommandOutput(stdout, stderr, child.exit_code), child.hidden)
+
+    def _notice_dead_loop(self) -> None:
+        if not self.done and not self._backend.running:
+            self.stop()
+            self.child.kill()
+            self.done = True
+
+    def _take(self, stream: str, kept: bytearray, chunk: bytes) -> None:
+        if self._error is not None:
+            return
+        limit = self._client.output_limit
+        if limit is not None and len(kept) + len(chunk) > limit:
+            # Not the output itself: that of `mcp get`, for one, holds the values of variables.
+            _log.warning("%s wrote more than %d bytes to %s, which are dropped", self.label, limit, stream)
+            message = f"`{self.label}` wrote more than {limit} bytes to {stream}. Raise the client's output_limit."
+            self.stop(OutputLimitError(message, stream=stream, limit_bytes=limit))
+            return
+        kept += chunk
+        if self._converse:
+            self.wake.notify()
+
+    def _run(self) -> None:
+        self._began = True
+        child, began = self.child, monotonic()
+        try:
+            try:
+                if self._error is None:
+                    self._follow()
+            except Exception as error:
+                self.stop(error)
+            shut_down(self._backend, child, self.wake)
+        except Exception as error:
+            self.stop(error)
+        else:
+            self.done = True
+            where, elapsed = self._client.working_dir, monotonic() - began
+            _log.debug("%s in %s ended with status %s after %.2f s", self.label, where, child.exit_code, elapsed)
+
+    def _follow(self) -> None:
+        client, child, command = self._client, self.child, self.command
+        provider, seconds = child.provider, client.timeout
+        deadline = None if seconds is None else monotonic() + seconds
+        env: dict[str, Any] = {name: value for name, value in command.to_env().items() if name not in provider.env}
+        launch = Launch([*client.global_args, *command.to_argv()], env)
+        self._backend.offload(partial(child.spawn, launch, environment(provider), client.working_dir))
+        if child.pid is None:
+            self.stop()
+        elif provider.on_spawn is not None:
+            provider.on_spawn(child.pid, child.pgid)
+        while not child.exited and self._error is None:
+            while self._outbox:
+                child.write(self._outbox.pop(0))
+            if child.stdin == "pipe" and not self._converse:
+                child.finish_stdin()
+            if not serve(self._backend, child, self.wake, self._is_wanted, deadline):
+                message = f"`{self.label}` did not finish within {seconds:g} s. Raise the client's timeout."
+                self.stop(DeadlineError(message, seconds=seconds))
+
+    def _is_wanted(self) -> object:
+        return self.child.exited or self._error is not None or self._outbox
+
+    def _exited(self) -> None:
+        self.stop()  # It counts only if the loop was torn down under the job.
+        try:
+            self.child.close()
+        finally:
+            self.done = True
+            self.wake.notify()
