@@ -136,6 +136,8 @@ class TurnEnded(msgspec.Struct, kw_only=True):
     cost_usd: float | None = None
     text: str = ""
     """The answer, used only if the turn had no block of text."""
+    output: Any = None
+    """The structured answer, as the CLI gave it."""
     denied: tuple[str, ...] = ()
     """The ids of tool calls that the CLI refused by itself."""
     origin: Literal["user", "agent"] = "user"

@@ -46,6 +46,7 @@ class Core:
         self.quiet_wanted = False
         """Whether to interrupt work that outlived its turn."""
         self.closing = False
+        self.cancelled: BaseException | None = None
         self.poked = False
         self.wake = Signal(reentrant=True)
 
@@ -54,6 +55,8 @@ class Core:
         self.agent_turn: TurnState | None = None
         self.busy = False
         self.pid: int | None = None
+        self.last_exit: tuple[int | None, BaseException | None] | None = None
+        """The status of the last process that ended, and the error if it was not told to."""
         self.spawned: set[str] = set()
         """The providers that have had a process."""
         self.changed = Signal()
@@ -80,6 +83,15 @@ class Core:
     def begin(self, turn: TurnState) -> None:
         self._latest = self.replay.seq, weakref.ref(turn)
         self.turn = turn
+        if self.cancelled is not None:
+            turn.end(self.cancelled)
+
+    def cancel(self, error: BaseException) -> None:
+        """Fail the turn, even one that is yet to begin. It takes no lock, so a signal handler may call it."""
+        self.cancelled = error
+        if (turn := self.turn) is not None:
+            turn.end(error)
+        self.poke()
 
     def turn_of(self, seq: int) -> TurnState | None:
         """The user's latest turn, if the event came during it."""
@@ -95,7 +107,8 @@ class Core:
         return [request for request in self.requests.pending.copy().values() if request.handler and not request.claimed]
 
     def in_session(self, setup: Setup, session: Session) -> Setup:
-        return msgspec.structs.replace(setup, session_id=session.id, resume=session.stage != "new")
+        resume = session.stage != "new" and session.id is not None  # a CLI can end before it has named its session
+        return msgspec.structs.replace(setup, session_id=session.id, resume=resume)
 
     def publish(self, events: list[Event], turn: TurnState | None) -> None:
         if turn is not None and turn.origin == "agent":

@@ -90,6 +90,12 @@ class Link:
         core, self.registered = self._core, self.session.id
         self._registry._record(self.child, self.registered, self.adapter.setup.working_dir, lambda: core.stopping)
 
+    def adopt(self) -> None:
+        """Record a session that the CLI named only in the turn, and raise if it has another writer. This blocks."""
+        self.register()
+        if self.registered:
+            self._registry._claim(self.provider.name, self.registered, self.child.pid)
+
     def unregister(self) -> None:
         self._registry._forget(self.child)
 
@@ -105,7 +111,9 @@ class Link:
             return
         ready = self.adapter.ready
         try:
-            self.adapter.receive(self._framer.feed(chunk))
+            lines = self._framer.feed(chunk)
+            self._count(len(chunk), len(lines))
+            self.adapter.receive(lines)
             self.flush()
         except LineTooLong as overflow:
             self.adapter.receive(overflow.before)
@@ -119,6 +127,21 @@ class Link:
         for turn in self.turn, self._core.agent_turn:
             if turn is not None:
                 turn.attempt.heard = monotonic()
+
+    def _count(self, size: int, lines: int) -> None:
+        """Raise if the turn has brought more than its limits allow."""
+        options, turn = self._core.options, self._core.agent_turn or self.turn
+        if turn is None:
+            return
+        attempt = turn.attempt
+        attempt.bytes_read += size
+        attempt.lines_read += lines
+        if (limit := options.max_turn_bytes) and attempt.bytes_read > limit:
+            message = f"The CLI wrote more than {limit:,} bytes in one turn. Raise the limit if it needs more."
+            raise OutputLimitError(message, stream="stdout", limit_bytes=limit)
+        if (limit := options.max_turn_events) and attempt.lines_read > limit:
+            message = f"The CLI wrote more than {limit:,} lines in one turn. Raise max_turn_events if it needs more."
+            raise OutputLimitError(message, stream="stdout")
 
     def flush(self) -> None:
         """Act on all that the adapter has put out."""
@@ -137,7 +160,9 @@ class Link:
         self._publish()
         if adapter.ready:
             self.started = True
-            self.session.id = adapter.session_id or self.session.id
+            if adapter.session_id and adapter.session_id != self.session.id:
+                self.session.id = adapter.session_id
+                core.poke()
         if core.busy != adapter.busy:
             core.busy = adapter.busy
             core.changed.notify()
@@ -259,7 +284,8 @@ class Link:
             self.turn = None
             turn.attempt.ended = ended
             self.mark_written(turn)
-        if turn.origin == "agent" or not (ended.error or turn.attempt.cut_short):  # else the driver has more to do
+        driver_has_more_to_do = ended.error or turn.attempt.cut_short or core.options.one_shot
+        if turn.origin == "agent" or not driver_has_more_to_do:
             core.finish(turn, core.account(turn, ended, self.adapter.model, prompted=True), ended.error)
 
     def service(self) -> float | None:

@@ -117,6 +117,12 @@ class Options:
     background: bool = False
     carry_context: bool = True
 
+    # Not arguments of `open()`: what is built on a command sets them.
+    one_shot = False
+    """Whether the process ends with its turn, before the turn is done."""
+    max_turn_bytes: int | None = None
+    max_turn_events: int | None = None
+
     def __init__(self, given: Mapping[str, Any]) -> None:
         for name, value in given.items():
             if name not in _CHECKS:

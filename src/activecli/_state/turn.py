@@ -55,6 +55,7 @@ class Attempt:
         self.running: set[str] = set()
         self.denied: set[str] = set()
         self.plan: str | None = None
+        self.bytes_read = self.lines_read = 0
         self.acted = False
         """Whether a tool call or a request was seen, after which the turn is never repeated."""
         self.rounds = 0
@@ -156,6 +157,7 @@ class TurnState(Errand):
         denied = attempt.denied.union(ended.denied)
         return Result(
             text="\n\n".join(attempt.texts) if attempt.had_text else ended.text,
+            output=ended.output,
             status="interrupted" if ended.interrupted or ended.error else "completed",
             usage=self._usage,
             cost_usd=self._cost,

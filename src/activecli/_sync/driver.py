@@ -60,6 +60,7 @@ class Driver:
                 link.child.kill()
                 link.unregister()
                 link.hang_up()
+                core.last_exit = link.child.exit_code, error
             core.pid, core.stops_done, core.quiet_wanted = None, core.stops_wanted, False
             for turn in core.agent_turn, core.turn:
                 if turn is not None:
@@ -149,8 +150,10 @@ class Driver:
         link.unregister()
         if self.retired:
             return None
-        self.link = core.pid = None
         error = link.explain() if lost else None
+        if child.pid is not None:
+            core.last_exit = child.exit_code, error
+        self.link = core.pid = None
         if turn := core.agent_turn:
             core.finish(turn, core.account(turn, TurnEnded(interrupted=True), link.adapter.model, prompted=True), error)
         core.changed.notify()
@@ -252,6 +255,8 @@ class Driver:
                     error = self._follow(link, turn)
             except Exception as raised:
                 error = raised
+            if core.options.one_shot:
+                self._retire()
             if turn.done:
                 return
             ended = turn.attempt.ended or TurnEnded(interrupted=True)
@@ -285,6 +290,11 @@ class Driver:
 
     def _follow(self, link: Link, turn: TurnState) -> BaseException | None:
         attempt = turn.attempt
+        if link.registered is None and self._pump(lambda: attempt.ended or link.session.id):
+            try:
+                self.backend.offload(link.adopt)
+            except SessionBusyError as error:
+                turn.end(error)
         if not self._pump(lambda: attempt.ended):
             return self._retire()
         if attempt.cut_short:  # the CLIs end an interrupted turn before its commands are gone, or leave them running

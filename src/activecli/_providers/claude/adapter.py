@@ -12,6 +12,7 @@ from typing import Literal
 
 from activecli._providers.claude import frames
 from activecli._providers.claude.control import ControlLayer
+from activecli._providers.claude.options import ORIGINS
 from activecli._providers.claude.provider import new_uuid, user_frame
 from activecli.adapter import (
     Abort,
@@ -29,7 +30,7 @@ from activecli.adapter import (
     as_objects,
     as_text,
 )
-from activecli.errors import ActiveCliError
+from activecli.errors import ActiveCliError, CliExitedError
 
 _FOLLOW_UP_WAIT = 1.0  # Seconds from the end of a background command in which its follow-up turn may still begin.
 _SILENT_FRAMES = {"keep_alive", "tool_progress"}
@@ -42,11 +43,13 @@ _SILENT_SYSTEM_FRAMES = {
 class ClaudeAdapter(ControlLayer):
     counts_turns = True
 
-    def __init__(self, setup: Setup, environ: Mapping[str, str]) -> None:
+    def __init__(self, setup: Setup, environ: Mapping[str, str], run: Mapping[str, object] | None = None) -> None:
         super().__init__(setup, environ)
+        self._run = run or {}  # See `options.RunOptions`.
+        fresh = not setup.resume and ORIGINS.isdisjoint(self._run)
         self._introduced = False
         self._resuming = setup.resume  # Until the CLI has shown that it opened the session that was asked for.
-        self._total = None if setup.resume else 0.0  # The session's cost at the last result, if that is known.
+        self._total = 0.0 if fresh else None  # The session's cost at the last result, if that is known.
         self._running: Literal["user", "agent"] | None = None
         self._prompt: str | None = None  # The uuid of the prompt that has had no end yet.
         self._prompt_state = ""  # Its last lifecycle state.
@@ -79,7 +82,10 @@ class ClaudeAdapter(ControlLayer):
             return None
         if not self._resuming:
             taken = "Session ID" in stderr and "is already in use" in stderr
-            return SessionTaken(f"Claude Code already has a session {self.session_id}.") if taken else None
+            words = f"Claude Code already has a session {self.session_id}."
+            if taken and "session_id" in self._run:
+                return CliExitedError(f"{words} Pass it as resume, or choose another session_id.")
+            return SessionTaken(words) if taken else None
         if frames.lacks_session(stderr):
             return frames.resume_error(self.session_id, "it has no such session")
         return None
@@ -129,7 +135,7 @@ class ClaudeAdapter(ControlLayer):
 
     def on_result(self, frame: Json, line: Line) -> bool:
         if not self._introduced and (frame.get("startup_failure_reason") or not self.ready):
-            self.give_up(frames.startup_failure(frame, self.session_id))
+            self.give_up(frames.startup_failure(frame, as_text(self._run.get("resume")) or self.session_id))
             return True
         mine = self._answers_prompt(frame)
         if mine and self._running == "agent":
@@ -207,6 +213,7 @@ class ClaudeAdapter(ControlLayer):
             usage=frames.usage(result),
             cost_usd=cost,
             text="" if error or interrupted else as_text(result.get("result")),
+            output=None if error or interrupted else result.get("structured_output"),
             denied=tuple(filter(None, dict.fromkeys(denied + refused))),
             origin=origin,
             line=line,

@@ -4,10 +4,12 @@ Annotations here are read at run time, so the module has no `from __future__ imp
 """
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeAlias, TypedDict, get_args
 
 from activecli import _checks, _wire
+from activecli._providers.claude.mcp_config import McpConfigBuilder
 from activecli.adapter import PrivateFile
 from activecli.permissions import Permissions
 
@@ -18,6 +20,7 @@ Config: TypeAlias = Path | Mapping[str, Any]
 Effort: TypeAlias = Literal["low", "medium", "high", "xhigh", "max"]
 Source: TypeAlias = Literal["user", "project", "local"]
 Hermetic: TypeAlias = Literal["full", "project"]
+Prompts: TypeAlias = Literal["host", "none"]
 
 MODE_FLAGS = {
     Permissions.PLAN: "plan",
@@ -85,6 +88,36 @@ def _config(name: str, value: object) -> object:
     return _checks.freeze(parsed)
 
 
+def _servers(name: str, value: object) -> object:
+    return _config(name, value.to_dict() if isinstance(value, McpConfigBuilder) else value)
+
+
+def _schema(name: str, value: object) -> object:
+    schema = _config(name, value) if isinstance(value, Mapping | str) else None
+    if not isinstance(schema, Mapping):
+        raise _checks.wrong_type(name, "a mapping, or the text of a JSON object", value)
+    return schema
+
+
+def is_uuid(text: str) -> bool:
+    return bool(re.fullmatch(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", text))
+
+
+def _uuid(name: str, value: object) -> str:
+    text = _str(name, value).strip()
+    if not is_uuid(text):
+        raise ValueError(f"{name} must be a UUID, not {text[:80]!r}")
+    return text
+
+
+def _name(name: str, value: object) -> str:
+    return _filled(name, _str(name, value)).strip()
+
+
+def _pull_request(name: str, value: object) -> object:
+    return _name(name, value) if isinstance(value, str) else _checks.count(name, value)
+
+
 _words = _each(_checks.word)
 
 
@@ -134,6 +167,25 @@ class Text(Flag):
         return [PrivateFile(f"{stem}.txt", _wire.scrub(value).encode(), f"{self.flag}=")]
 
 
+class MaybeNamed(Flag):
+    """The bare flag for `True`, which leaves the name to the CLI."""
+
+    def __init__(self, flag: str) -> None:
+        super().__init__(flag, lambda name, value: value if isinstance(value, bool) else _checks.word(name, value))
+
+    def render(self, value: Any, stem: str) -> list[Argument]:
+        if isinstance(value, bool):
+            return [self.flag] if value else []
+        return super().render(value, stem)
+
+
+class Inline(Flag):
+    """JSON for a flag that takes no file."""
+
+    def render(self, value: Any, stem: str) -> list[Argument]:
+        return [f"{self.flag}={_wire.dumps(value).decode()}"]
+
+
 class Options(TypedDict, total=False):
     """The options that hold for a whole process. A relative path starts from the working directory."""
 
@@ -154,7 +206,7 @@ class Options(TypedDict, total=False):
     allowed_tools: Annotated[Sequence[str], Flag("--allowed-tools", _words)]
     disallowed_tools: Annotated[Sequence[str], Flag("--disallowed-tools", _words)]
     add_dirs: Annotated[Sequence[Path], Repeated("--add-dir")]
-    mcp_config: Annotated[Sequence[Config], Repeated("--mcp-config", _config)]
+    mcp_config: Annotated[Sequence[Config | McpConfigBuilder], Repeated("--mcp-config", _servers)]
     strict_mcp_config: Annotated[bool, Switch("--strict-mcp-config")]
     plugin_dirs: Annotated[Sequence[Path], Repeated("--plugin-dir")]
     plugin_urls: Annotated[Sequence[str], Repeated("--plugin-url")]
@@ -183,9 +235,36 @@ class Options(TypedDict, total=False):
     debug_file: Annotated[Path, Flag("--debug-file")]
 
 
-FLAGS: dict[str, Flag] = {name: hint.__metadata__[0] for name, hint in Options.__annotations__.items()}
+class RunOptions(TypedDict, total=False):
+    """The options that belong to one query or session, and so not to a provider, which many commands can share."""
 
-_EXCLUSIVE = [
+    resume: Annotated[str, Flag("--resume", _name)]
+    continue_session: Annotated[bool, Switch("--continue")]
+    from_pr: Annotated[int | str, Flag("--from-pr", _pull_request)]
+    fork_session: Annotated[bool, Switch("--fork-session")]
+    session_id: Annotated[str, Flag("--session-id", _uuid)]
+    worktree: Annotated[bool | str, MaybeNamed("--worktree")]
+    tmux: Annotated[bool, Switch("--tmux")]
+
+    json_schema: Annotated[Mapping[str, Any] | str, Inline("--json-schema", _schema)]
+    include_partial_messages: Annotated[bool, Switch("--include-partial-messages")]
+    replay_user_messages: Annotated[bool, Switch("--replay-user-messages")]
+    prompt_suggestions: Annotated[bool, Switch("--prompt-suggestions=true", "--prompt-suggestions=false")]
+
+    permission_prompts: Annotated[Prompts, Flag("--permission-prompts", _one_of(Prompts))]
+    permission_prompt_tool: Annotated[str, Flag("--permission-prompt-tool", _checks.word)]
+    allow_dangerously_skip_permissions: Annotated[bool, Switch("--allow-dangerously-skip-permissions")]
+
+
+FLAGS: dict[str, Flag] = {name: hint.__metadata__[0] for name, hint in Options.__annotations__.items()}
+RUN_FLAGS: dict[str, Flag] = {name: hint.__metadata__[0] for name, hint in RunOptions.__annotations__.items()}
+
+ORIGINS = frozenset({"resume", "continue_session", "from_pr"})
+"""The options that name an earlier session."""
+OPENING = ORIGINS | {"fork_session", "session_id"}
+"""The options that choose a session. Once its id is known, it is resumed by that alone."""
+
+EXCLUSIVE = [
     ("system_prompt", "system_prompt_file"),
     ("append_system_prompt", "append_system_prompt_file"),
     ("hermetic", "setting_sources"),
@@ -193,7 +272,7 @@ _EXCLUSIVE = [
 
 
 def check_together(options: Mapping[str, Any]) -> None:
-    for one, other in _EXCLUSIVE:
+    for one, other in EXCLUSIVE:
         if one in options and other in options:
             raise ValueError(f"give {one} or {other}, not both")
 
@@ -210,5 +289,5 @@ def expand(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def render(options: Mapping[str, Any]) -> list[Argument]:
     """The arguments for checked and expanded options, in the order of the table."""
-    given = ((name, flag) for name, flag in FLAGS.items() if name in options)
+    given = ((name, flag) for name, flag in (FLAGS | RUN_FLAGS).items() if name in options)
     return [part for name, flag in given for part in flag.render(options[name], name.replace("_", "-"))]

@@ -12,13 +12,13 @@ from activecli._providers.claude import options as table
 from activecli.adapter import Adapter, Json, Launch, Prompt, Setup
 from activecli.attachments import Attachment
 from activecli.errors import UnsupportedError
-from activecli.permissions import Permissions
+from activecli.permissions import Permissions, _check_gate
 from activecli.provider import Binary, Capabilities, LaunchOptions, Provider
 
-_PROTOCOL = (
-    *("-p", "--output-format", "stream-json", "--input-format", "stream-json", "--verbose"),
-    *("--include-partial-messages", "--permission-prompt-tool", "stdio"),
-)
+RUN = "_run"
+"""The option under which a query or a session gives its own copy of the provider its checked `RunOptions`."""
+
+_PROTOCOL = "-p", "--output-format", "stream-json", "--input-format", "stream-json", "--verbose"
 _BARE_PLAN = (
     "With {0}, Claude Code skips the hook that keeps the plan mode read-only. Leave out {0}, or use another mode."
 )
@@ -58,6 +58,8 @@ class Claude(Provider):
         table.check_together(self.options)
 
     def check_option(self, name: str, value: Any) -> Any:
+        if name == RUN:
+            return value
         if name not in table.FLAGS:
             return super().check_option(name, value)
         return None if value is None else table.FLAGS[name].check(name, value)
@@ -81,15 +83,24 @@ class Claude(Provider):
                 "Leave out one of the two."
             )
 
-    def new_session_id(self) -> str:
-        return new_uuid()
+    def new_session_id(self) -> str | None:
+        # Which session `--continue` or a title leads to, only the CLI knows.
+        chosen: str | None = self.options[RUN].get("session_id") if RUN in self.options else new_uuid()
+        return chosen
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
         simple = environ.get("CLAUDE_CODE_SIMPLE", "").strip().lower() in ("1", "true", "yes", "on")
         if simple and setup.permissions is Permissions.PLAN:
             raise UnsupportedError(_BARE_PLAN.format("CLAUDE_CODE_SIMPLE"))
+        run = self._run_for(setup)
+        if run.get("allow_dangerously_skip_permissions"):
+            _check_gate("allow_dangerously_skip_permissions")
         args: list[table.Argument] = [*_PROTOCOL]
-        if setup.session_id:
+        if RUN not in self.options:
+            args.append("--include-partial-messages")
+        if "permission_prompt_tool" not in run:
+            args += "--permission-prompt-tool", "stdio"
+        if setup.session_id and "session_id" not in run:
             args += "--resume" if setup.resume else "--session-id", setup.session_id
         if setup.permissions:
             args += "--permission-mode", table.MODE_FLAGS[setup.permissions]
@@ -105,7 +116,7 @@ class Claude(Provider):
         }
         if setup.background:
             env["CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS"] = "1"
-        args += table.render(self._options_for(setup))
+        args += table.render(self._options_for(setup) | run)
         return Launch(args, {name: value for name, value in env.items() if name not in self.env})
 
     def payload(self, setup: Setup, prompt: Prompt) -> dict[str, Any]:
@@ -114,7 +125,16 @@ class Claude(Provider):
     def adapter(self, setup: Setup, environ: Mapping[str, str]) -> Adapter:
         from activecli._providers.claude.adapter import ClaudeAdapter
 
-        return ClaudeAdapter(setup, environ)
+        return ClaudeAdapter(setup, environ, self._run_for(setup))
+
+    def _run_for(self, setup: Setup) -> dict[str, Any]:
+        run = dict(self.options.get(RUN, ()))
+        if setup.resume:
+            run = {name: value for name, value in run.items() if name not in table.OPENING}
+            if run.get("worktree") is True:  # The CLI goes back to the session's worktree, unless told to make another.
+                del run["worktree"]
+                run.pop("tmux", None)
+        return run
 
     def _options_for(self, setup: Setup) -> dict[str, Any]:
         """The provider's options, with what the command adds to them."""
@@ -122,7 +142,8 @@ class Claude(Provider):
         if setup.instructions:
             parts = options.get("append_system_prompt"), setup.instructions
             options["append_system_prompt"] = "\n\n".join(filter(None, parts))
-        if setup.resume and not _SYSTEM_PROMPTS.isdisjoint(options):
+        resumed = setup.resume or not table.ORIGINS.isdisjoint(options.get(RUN, ()))
+        if resumed and not _SYSTEM_PROMPTS.isdisjoint(options):
             # Otherwise a resumed session keeps the system prompt of its first launch, and ignores this one.
             options.setdefault("system_prompt_snapshot", False)
         if setup.mcp_servers:
