@@ -36,6 +36,12 @@ PORTABLE_TESTS = [
         for name in ("output", "process", "requests", "time", "turns")
     ),
 ]
+# Parts of the names of those that need a POSIX shell or signals.
+NEED_POSIX = "steps_are_played_in_order", "ends_a_hang_and_a_command", "gets_a_scratch_home", "then_terminates"
+
+
+def portable_options(*left_out):
+    return ["-n", "2", "-m", "not real", "-k", " and ".join(f"not {name}" for name in left_out)]
 
 
 def pythons():
@@ -61,9 +67,9 @@ def install(session, group):
     session.install("-e", ".", *nox.project.dependency_groups(PROJECT, group))
 
 
-def install_clis(session):
-    for name, (package, version) in CLIS.items():
-        folder = ROOT / ".clis" / name
+def install_clis(session, root=ROOT / ".clis", tag=None):
+    for name, (package, pinned) in CLIS.items():
+        folder, version = root / name, tag or pinned
         manifest = folder / "node_modules" / package / "package.json"
         if manifest.exists() and json.loads(manifest.read_bytes())["version"] == version:
             continue
@@ -101,6 +107,15 @@ def tests(session):
 
 
 @nox.session(python=FIRST_PYTHON, default=False)
+def newest(session):
+    """Run every test on real CLIs against the latest release of each, installed beside the pinned ones."""
+    install(session, "test")
+    root = ROOT / ".clis" / "newest"
+    install_clis(session, root, "latest")
+    session.run("pytest", "-n", "auto", "-m", "real", "--thorough", *session.posargs, env={"TEST_CLIS": str(root)})
+
+
+@nox.session(python=FIRST_PYTHON, default=False)
 def bench(session):
     """Run the benchmarks. Arguments after `--` go to `python -m benchmarks`."""
     install(session, "bench")
@@ -122,20 +137,11 @@ def wine(session):
     wanted = [*PROJECT["project"]["dependencies"], *nox.project.dependency_groups(PROJECT, "test"), "cffi", "colorama"]
     options = ["--target", str(packages), "--platform", "win_amd64", "--python-version", version, "--only-binary=:all:"]
     session.run_install("python", "-m", "pip", "install", "-q", "--upgrade", *options, *wanted)
-    (packages / "activecli.pth").write_text(os.path.relpath(ROOT / "src", packages), encoding="utf-8")
+    session.run("python", "-m", "pip", "install", "-q", "--upgrade", "--no-deps", "--target", str(packages), ".")
     # The overrides keep Wine from offering to download Mono and Gecko.
     env = {"WINEPREFIX": str(ROOT / ".nox" / "wine-prefix"), "WINEDEBUG": "-all", "WINEDLLOVERRIDES": "mscoree,mshtml="}
-    # trio needs a part of Windows's socket driver that Wine lacks.
-    options = [
-        "-p",
-        "activecli.testing._pytest_plugin",
-        "--runtime",
-        "asyncio",
-        "--runtime",
-        "blocking",
-        "-m",
-        "not real",
-    ]
+    # trio needs a part of Windows's socket driver that Wine lacks, and Wine holds a windowless child's stdout open.
+    options = ["--runtime", "asyncio", "--runtime", "blocking", *portable_options(*NEED_POSIX, "closes_its_stdout")]
     try:
         session.run(
             *("wine", str(home / "python.exe"), "-m", "pytest", *options, *(session.posargs or PORTABLE_TESTS)),
@@ -150,4 +156,5 @@ def wine(session):
 def portable(session):
     """Run the tests that need neither a real CLI nor POSIX, as on Windows and macOS."""
     install(session, "test")
-    session.run("pytest", "-m", "not real", *(session.posargs or PORTABLE_TESTS))
+    options = portable_options(*NEED_POSIX) if sys.platform == "win32" else portable_options()
+    session.run("pytest", *options, *(session.posargs or PORTABLE_TESTS))

@@ -12,6 +12,8 @@ import pytest
 
 from activecli import AsyncCommand, Command
 from activecli._host.child import stop_all
+from activecli.testing import run, say
+from tests.support.agents import approve, sleeper_pid
 from tests.support.fakes import Fake, do
 from tests.support.hosts import WINDOWS, guardians, host, posix_only, windows_only
 from tests.support.leaks import is_running
@@ -75,6 +77,20 @@ def test_an_interrupt_ends_the_command_that_the_cli_left_running(fake):
         Tools.until(fake.reached)
         command.interrupt()
         assert list(map(is_running, everyone(fake))) == [True, True, False]
+
+
+def test_the_stand_in_runs_a_command_in_the_systems_shell_and_an_interrupt_ends_it(agent_script, project):
+    source = "import os, time\nwith open('sleeper.pid', 'w') as file: print(os.getpid(), file=file)\ntime.sleep(300)"
+    (project / "sleeper.py").write_text(source, encoding="utf-8")
+    agent_script.add(run(f'"{sys.executable}" sleeper.py'), say("back"))
+    with Command.open(agent_script.provider(), working_dir=project, on_permission=approve) as command:
+        turn = command.send("sleep")
+        while not sleeper_pid(project):
+            turn.next_event(timeout=0.02)
+        pid = command.pid
+        turn.interrupt()
+        assert not is_running(sleeper_pid(project))
+        assert (command.ask("again").text, command.pid) == ("back", pid)
 
 
 def test_keep_daemons_spares_only_what_was_left_behind(fake, sweep):

@@ -16,7 +16,9 @@ import pytest
 from tests.support.network import keep_to_loopback
 from tests.support.runtimes import RUNTIMES
 
-_INSTALLS = Path(__file__).resolve().parents[2] / ".clis"
+_INSTALLS = Path(
+    os.environ.get("TEST_CLIS") or Path(__file__).resolve().parents[2] / ".clis"
+)  # `nox -s newest` sets it
 _NOT_ISOLATED = pytest.StashKey[OSError]()
 
 # The CLIs that `provider` stands for, and the runtimes on which each is tested. Give a slow one a single runtime.
@@ -69,7 +71,7 @@ def real_cli(pytestconfig):
             pytest.skip(f"Root runs a real CLI only in a network namespace, and making one failed: {error}")
         path = _INSTALLS / name / "node_modules" / ".bin" / name
         if not path.exists():
-            pytest.skip(f"{name} is not installed in .clis/{name}. Run `nox`, which installs it with npm.")
+            pytest.skip(f"{name} is not installed in {_INSTALLS / name}. Run `nox`, which installs it with npm.")
         return path
 
     return find

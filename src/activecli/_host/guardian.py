@@ -10,6 +10,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
+from contextlib import suppress
 from subprocess import DEVNULL, PIPE, Popen
 from typing import IO
 
@@ -53,7 +54,8 @@ def release(marker: str) -> None:
         slot = _slots.pop(marker, None)
         if _slots:
             if slot is not None:
-                _write(slot, "")
+                with suppress(OSError):  # a stale entry is harmless, as the sweep checks start times
+                    _write(slot, "")
             return
         _dismiss()
         if _ledger is not None:

@@ -51,6 +51,7 @@ class Keeper:
             "folder": folder if len(json.dumps(folder)) < _LONGEST_FOLDER else None,
         }
         guardian.watch(self._marker, 0, json.dumps(entry))  # first, so that there is no moment without one
+        older = table.listing() if provider.process_group else ()
         stdin, stdout, stderr = streams
         popen = self._popen = Popen(argv, 0, None, stdin, stdout, stderr, cwd=cwd, env=env, start_new_session=leads)
         root = table.process(popen.pid)
@@ -58,7 +59,9 @@ class Keeper:
         entry["keep_daemons"] = provider.keep_daemons  # until now the marker was all there was to go by
         guardian.watch(self._marker, -popen.pid if leads else popen.pid, json.dumps(entry))
         if provider.process_group:
-            self._tree = Tree(table, popen.pid, born, self._marker, leads=leads, keep_daemons=provider.keep_daemons)
+            self._tree = Tree(
+                table, popen.pid, born, self._marker, leads=leads, keep_daemons=provider.keep_daemons, older=older
+            )
         return popen
 
     def watch_exit(self, pid: int, on_exit: Callable[[], object]) -> Watch | None:

@@ -10,7 +10,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 assert sys.platform != "win32"
@@ -23,10 +23,21 @@ _LISTINGS = 4
 
 
 class Tree:
-    """`born` is the root's start time, or `None` if it was gone before that could be read."""
+    """`born` is the root's start time, or `None` if it was gone before that could be read.
+
+    `older` is the table's listing from before the root started, which saves reading each of those processes.
+    """
 
     def __init__(
-        self, table: Table, root: int, born: float | None, marker: str, *, leads: bool, keep_daemons: bool
+        self,
+        table: Table,
+        root: int,
+        born: float | None,
+        marker: str,
+        *,
+        leads: bool,
+        keep_daemons: bool,
+        older: Iterable[tuple[int, int]] = (),
     ) -> None:
         self._table = table
         self._root = root
@@ -35,47 +46,39 @@ class Tree:
         self._leads = leads
         self._keep_daemons = keep_daemons
         self._known = set() if born is None else {(root, born)}
-        self._older: set[tuple[int, int]] = set()
-        self._unmarked: set[tuple[int, float]] = set()
+        self._strangers = {entry for entry in older if entry[1]}  # never read again
         self._out_of_reach: set[tuple[int, float]] = set()
 
-    def _young(self) -> dict[int, Process]:
+    def _young(self) -> dict[tuple[int, int], Process]:
         """The table is listed until it holds nothing new, as a daemon forks and exits while it is being read."""
-        young: dict[int, Process] = {}
-        seen = set(self._older)
+        young: dict[tuple[int, int], Process] = {}
+        seen = set(self._strangers)
         for _ in range(_LISTINGS):
             listing = set(self._table.listing())
-            self._older &= listing
+            self._strangers &= listing
             if listing <= seen:
                 break
             for entry in listing - seen:
                 if (process := self._table.process(entry[0])) is None:
                     continue
                 if process.born >= (self._born or 0):
-                    young[entry[0]] = process
+                    young[entry] = process
                 elif entry[1]:
-                    self._older.add(entry)
+                    self._strangers.add(entry)
             seen |= listing
         return young
 
-    def _is_marked(self, pid: int, born: float) -> bool:
-        if self._keep_daemons or (pid, born) in self._unmarked:
-            return False
-        carries = self._table.carries(pid, self._marker)
-        if carries is False:
-            self._unmarked.add((pid, born))
-        return bool(carries)
-
     def members(self) -> dict[int, Process]:
         """The running processes. They are remembered, as a parent's exit hides a child."""
-        young = self._young()
-        self._unmarked &= {(pid, process.born) for pid, process in young.items()}
+        entries = self._young()
+        young = {pid: process for (pid, _), process in entries.items()}
+        marked = {} if self._keep_daemons else {pid: self._table.carries(pid, self._marker) for pid in young}
         # A session's id is not reused while it has members, so it is the root's unless another now has that pid.
         has_session = self._leads and (self._root not in young or young[self._root].born == self._born)
         found = {
             pid
             for pid, (_, _, session, born) in young.items()
-            if (has_session and session == self._root) or (pid, born) in self._known or self._is_marked(pid, born)
+            if (has_session and session == self._root) or (pid, born) in self._known or marked.get(pid)
         }
         while more := {
             pid
@@ -84,6 +87,11 @@ class Tree:
         }:
             found |= more
         self._known = {(pid, young[pid].born) for pid in found}
+        self._strangers.update(
+            (pid, tag)
+            for pid, tag in entries
+            if tag and marked.get(pid) is False and pid not in found and pid != self._root
+        )
         return {pid: young[pid] for pid in found if young[pid].running}
 
     def survey(self) -> None:

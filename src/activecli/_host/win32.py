@@ -12,7 +12,7 @@ assert sys.platform == "win32"
 _KILL_ON_JOB_CLOSE = 0x2000
 _PROCESS_ID_LIST, _EXTENDED_LIMITS = 3, 9
 _MORE_DATA = 234
-_ACCESS = 0x0001 | 0x0100 | 0x0800 | 0x1000 | 0x100000  # terminate, set quota, resume, query, synchronise
+_ACCESS = 0x0001 | 0x0100 | 0x0400 | 0x0800 | 0x100000  # terminate, set quota, query, resume, synchronise
 _INFINITE = 0xFFFFFFFF
 _UNIX_EPOCH = 11_644_473_600
 
