@@ -59,11 +59,15 @@ class Subcommand(Generic[_T_co]):
         return None
 
     def to_env(self) -> Mapping[str, str | None]:
-        """Variables for this run alone. The provider's own `env` wins."""
+        """Variables for this run alone. They win over the provider's `env`."""
         return {}
 
     def needs_terminal(self) -> bool:
         """Whether the process gets this program's own stdin, stdout and stderr."""
+        return False
+
+    def needs_keyboard(self) -> bool:
+        """Whether it would hang unless that stdin is a terminal, and so is refused."""
         return False
 
     def secrets(self) -> Iterable[str]:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, TypeVar
 
+from activecli import _wire
 from activecli.errors import TurnFailedError
 from activecli.status import AuthStatus, McpServer, Version
 from activecli.subcommand import CommandOutput, Subcommand
+
+_T = TypeVar("_T")
+_J = TypeVar("_J", dict[str, Any], list[Any])
 
 _ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[@-Z\\^_])"
 
@@ -18,12 +22,75 @@ def plain(text: str) -> str:
     return re.sub(_ESCAPE, "", text).replace("\r\n", "\n")
 
 
+def find_json(text: str, kind: type[_J], key: str | None = None) -> _J:
+    """The first object or array, with `key` if given, that has its lines to itself. Noise around it is passed over."""
+    import json
+
+    text, decoder, end = plain(text).lstrip("\ufeff"), json.JSONDecoder(strict=False), 0
+    for start in re.finditer(r"(?m)^[\[{]", text):
+        if start.start() < end:
+            continue
+        try:
+            value, end = decoder.raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(value, kind) and (key is None or key in value) and not text[end:].partition("\n")[0].strip():
+            found: _J = _wire.scrub(value)
+            return found
+    raise ValueError(f"it holds no JSON {'array' if kind is list else 'object'}" + (f" with {key!r}" if key else ""))
+
+
+class Fixed(Subcommand[_T]):
+    """A run that always has the same arguments, and changes nothing."""
+
+    repeatable = True
+    words: ClassVar[str]
+
+    def to_argv(self) -> list[str]:
+        return self.words.split()
+
+    def describe(self) -> str:
+        return self.words
+
+
+class Probe(Subcommand[bool]):
+    """Asks for a subcommand's help, from which `known` tells whether the CLI has it."""
+
+    repeatable = True
+
+    def __init__(self, word: str, known: Callable[[str], bool]) -> None:
+        self._word = word
+        self._known = known
+
+    def to_argv(self) -> list[str]:
+        return [self._word, "--help"]
+
+    def describe(self) -> str:
+        return "--help"
+
+    def accepts(self, output: CommandOutput) -> bool:
+        return output.exit_code >= 0  # If the CLI is broken, the run itself will show how.
+
+    def parse(self, output: CommandOutput) -> bool:
+        return self._known(output.stdout + output.stderr)
+
+
 class Login(Subcommand[CommandOutput]):
     """A run that shows a URL, and exits once the user has been there."""
 
     url_pattern: ClassVar[str] = r"https://\S+/oauth/authorize\S*"
     takes_code: ClassVar[bool] = False
     """Whether it reads a code from stdin."""
+
+    def __init__(self, name: str, argv: Sequence[str]) -> None:
+        self._name = name
+        self._argv = tuple(argv)
+
+    def to_argv(self) -> list[str]:
+        return list(self._argv)
+
+    def describe(self) -> str:
+        return self._name
 
     def parse(self, output: CommandOutput) -> CommandOutput:
         return output
@@ -34,14 +101,8 @@ class Login(Subcommand[CommandOutput]):
         return (match[1].rstrip(".,;:!?)]}>'\""), None) if match else None
 
 
-class VersionCommand(Subcommand[Version]):
-    repeatable = True
-
-    def to_argv(self) -> list[str]:
-        return ["--version"]
-
-    def describe(self) -> str:
-        return "--version"
+class VersionCommand(Fixed[Version]):
+    words = "--version"
 
     def parse(self, output: CommandOutput) -> Version:
         text = plain(output.stdout)
@@ -53,7 +114,7 @@ class VersionCommand(Subcommand[Version]):
 
 
 class Toolkit:
-    """A provider's class may name one as `toolkit`. A method that returns `None` means that the CLI has no such thing."""
+    """A provider's class may hold one as `toolkit`. A method returns `None` if the CLI has no such command."""
 
     tested: ClassVar[tuple[Version, Version] | None] = None
     """The oldest and the newest version that the library is meant for."""

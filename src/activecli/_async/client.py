@@ -27,7 +27,7 @@ _T = TypeVar("_T")
 
 
 class AsyncClient(ClientBase):
-    """Settings for running a CLI's subcommands, each in a process of its own. It can be shared, and needs no closing."""
+    """Runs a CLI's subcommands, each in a process of its own. It can be shared, and needs no closing."""
 
     async def execute(
         self, command: Subcommand[_T], *, cancel: CancelToken | None = None, retry: RetryPolicy | None = None
@@ -46,6 +46,7 @@ class AsyncClient(ClientBase):
 
             client = self if retry is None else self.replace(retry=retry)
             return cast(_T, await query.execute(client, cast(Any, command), cancel))
+        self._check_keyboard(command)
         await self._require_known(command, cancel)
         return await self._repeat(command, cancel, retry or (self.retry if command.repeatable else None))
 

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from activecli._async.process import serve, shut_down
 from activecli._host.child import Child, Stdin
@@ -122,8 +122,7 @@ class AsyncRun(Generic[_T]):
         client, child, command = self._client, self.child, self.command
         provider, seconds = child.provider, client.timeout
         deadline = None if seconds is None else monotonic() + seconds
-        env: dict[str, Any] = {name: value for name, value in command.to_env().items() if name not in provider.env}
-        launch = Launch([*client.global_args, *command.to_argv()], env)
+        launch = Launch([*client.global_args, *command.to_argv()], command.to_env())
         await self._backend.offload(partial(child.spawn, launch, environment(provider), client.working_dir))
         if child.pid is None:
             self.stop()

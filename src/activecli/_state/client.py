@@ -105,6 +105,11 @@ class ClientBase:
         if command.cli is not None and command.cli not in names:
             raise unsupported(self._provider, f"{type(command).__name__}, which is for {command.cli}")
 
+    def _check_keyboard(self, command: Subcommand[Any]) -> None:
+        if command.needs_keyboard() and not os.isatty(0):
+            message = f"`{self._label(command)}` needs a terminal, and this program's stdin is not one."
+            raise UnsupportedError(f"{message} Run it from a terminal.", provider=self._provider.name)
+
     def _offered(self, what: str, command: _T | None, advice: str = "") -> _T:
         if command is None:
             name = self._provider.name

@@ -7,13 +7,12 @@ import logging
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from activecli._sync.login import LoginSession
-from activecli._sync.run import Run
-
 from activecli import _checks
 from activecli._runtime import Runtime
 from activecli._runtime.base import Signal
 from activecli._state.client import ClientBase, may_pass, standing
+from activecli._sync.login import LoginSession
+from activecli._sync.run import Run
 from activecli.cancel import CancelToken
 from activecli.errors import ActiveCliError
 from activecli.retry import RetryPolicy
@@ -29,7 +28,7 @@ _T = TypeVar("_T")
 
 
 class Client(ClientBase):
-    """Settings for running a CLI's subcommands, each in a process of its own. It can be shared, and needs no closing."""
+    """Runs a CLI's subcommands, each in a process of its own. It can be shared, and needs no closing."""
 
     def execute(
         self, command: Subcommand[_T], *, cancel: CancelToken | None = None, retry: RetryPolicy | None = None
@@ -48,6 +47,7 @@ class Client(ClientBase):
 
             client = self if retry is None else self.replace(retry=retry)
             return cast(_T, query.execute(client, cast(Any, command), cancel))
+        self._check_keyboard(command)
         self._require_known(command, cancel)
         return self._repeat(command, cancel, retry or (self.retry if command.repeatable else None))
 

@@ -7,9 +7,8 @@ import weakref
 from time import monotonic
 from typing import TYPE_CHECKING, Self
 
-from activecli._sync.run import Run
-
 from activecli import _checks
+from activecli._sync.run import Run
 from activecli.errors import ClosedError, DeadlineError, UnsupportedError
 from activecli.subcommand import CommandOutput
 from activecli.toolkit import Login

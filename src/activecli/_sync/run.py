@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from activecli._host.child import Child, Stdin
 from activecli._host.environment import environment
@@ -123,8 +123,7 @@ class Run(Generic[_T]):
         client, child, command = self._client, self.child, self.command
         provider, seconds = child.provider, client.timeout
         deadline = None if seconds is None else monotonic() + seconds
-        env: dict[str, Any] = {name: value for name, value in command.to_env().items() if name not in provider.env}
-        launch = Launch([*client.global_args, *command.to_argv()], env)
+        launch = Launch([*client.global_args, *command.to_argv()], command.to_env())
         self._backend.offload(partial(child.spawn, launch, environment(provider), client.working_dir))
         if child.pid is None:
             self.stop()

@@ -1,0 +1,85 @@
+"""`claude auth` and `claude setup-token`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import KW_ONLY
+from typing import Literal, TypeAlias
+
+from activecli import _wire
+from activecli._providers.claude.subcommands.base import (
+    ClaudeCommand,
+    PlainCommand,
+    TerminalCommand,
+    option,
+    switch,
+)
+from activecli.status import AuthStatus
+from activecli.subcommand import CommandOutput
+from activecli.toolkit import find_json
+
+AuthStrategy: TypeAlias = Literal["bedrock", "vertex", "api-key", "oauth-token", "subscription"]
+
+_FIELDS = {
+    "auth_method": "authMethod",
+    "api_provider": "apiProvider",
+    "email": "email",
+    "org_id": "orgId",
+    "org_name": "orgName",
+    "subscription_type": "subscriptionType",
+}
+_SWITCHES: dict[str, AuthStrategy] = {"CLAUDE_CODE_USE_BEDROCK": "bedrock", "CLAUDE_CODE_USE_VERTEX": "vertex"}
+_KEYS: dict[str, AuthStrategy] = {"ANTHROPIC_API_KEY": "api-key", "CLAUDE_CODE_OAUTH_TOKEN": "oauth-token"}
+
+
+def auth_strategy(environ: Mapping[str, str | None] | None = None) -> AuthStrategy:
+    """How the CLI would authenticate in an environment, by default this program's. It does not prove a login."""
+    variables = os.environ if environ is None else environ
+    for name, strategy in (_SWITCHES | _KEYS).items():
+        value = (variables.get(name) or "").strip().lower()
+        if value and (name in _KEYS or value not in ("0", "false", "no", "off")):
+            return strategy
+    return "subscription"
+
+
+class AuthStatusCommand(ClaudeCommand[AuthStatus]):
+    words = "auth status"
+    repeatable = True
+
+    def to_argv(self) -> list[str]:
+        return [*super().to_argv(), "--json"]
+
+    def accepts(self, output: CommandOutput) -> bool:
+        return output.exit_code in (0, 1)  # 1 when logged out
+
+    def parse(self, output: CommandOutput) -> AuthStatus:
+        data = find_json(output.stdout, dict, "loggedIn")
+        if not isinstance(logged_in := data.pop("loggedIn"), bool):
+            raise ValueError("loggedIn is neither true nor false")
+        known = {name: _wire.as_text(data.pop(key, None)) or None for name, key in _FIELDS.items()}
+        return AuthStatus(logged_in=logged_in, extra=data, **known)
+
+
+class AuthLoginCommand(TerminalCommand):
+    """Logs in at the user's terminal. `Client.login` takes the same options, and needs none."""
+
+    words = "auth login"
+    exclusive = (("claudeai", "console"),)
+
+    _: KW_ONLY
+    claudeai: bool = switch("--claudeai")
+    console: bool = switch("--console")
+    email: str | None = option("--email")
+    sso: bool = switch("--sso")
+
+
+class AuthLogoutCommand(PlainCommand):
+    words = "auth logout"
+
+
+class SetupTokenCommand(TerminalCommand):
+    words = "setup-token"
+
+    def needs_keyboard(self) -> bool:
+        return True  # over pipes it hangs, and says nothing

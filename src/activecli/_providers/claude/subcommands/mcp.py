@@ -1,0 +1,172 @@
+"""`claude mcp`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, field
+from typing import Any, Literal, TypeAlias
+
+from activecli import _checks, _wire
+from activecli._providers.claude.subcommands import prose
+from activecli._providers.claude.subcommands.base import (
+    ClaudeCommand,
+    Path,
+    PlainCommand,
+    Scope,
+    TerminalCommand,
+    one_of,
+    option,
+    pairs,
+    scope_option,
+    switch,
+)
+from activecli.status import McpServer
+from activecli.subcommand import CommandOutput
+
+Transport: TypeAlias = Literal["stdio", "sse", "http"]
+
+
+def _port(name: str, value: object) -> int:
+    if (port := _checks.count(name, value)) > 65535:
+        raise ValueError(f"{name} must be at most 65535, not {port}")
+    return port
+
+
+def _server(name: str, value: object) -> object:
+    if not isinstance(value, str | Mapping):
+        raise _checks.wrong_type(name, "a mapping or JSON text", value)
+    data = _wire.loads(value.encode() if isinstance(value, str) else _wire.dumps(value))
+    if not isinstance(data, dict):
+        raise ValueError(f"{name} must be a JSON object")
+    return _checks.freeze(data)
+
+
+class McpListCommand(ClaudeCommand[list[McpServer]]):
+    """The servers of the working directory. The CLI starts each to check its health."""
+
+    words = "mcp list"
+    repeatable = True
+
+    def parse(self, output: CommandOutput) -> list[McpServer]:
+        return prose.mcp_list(output.stdout)
+
+
+class McpGetCommand(ClaudeCommand[McpServer]):
+    """The CLI joins `args` with spaces, so one that holds a space comes back as two."""
+
+    words = "mcp get"
+    repeatable = True
+
+    name: str
+
+    def parse(self, output: CommandOutput) -> McpServer:
+        return prose.mcp_get(self.name, output.stdout)
+
+
+class McpAddCommand(PlainCommand):
+    """`env` and `headers` are in the process's arguments, which `McpAddJsonCommand` avoids."""
+
+    words = "mcp add"
+
+    name: str
+    command_or_url: Path
+    _: KW_ONLY
+    args: Sequence[Path] | None = option(None, _checks.arguments, secret=True)
+    transport: Transport | None = option("--transport", one_of(Transport))
+    """The default is `http` for a URL, and otherwise `stdio`."""
+    scope: Scope | None = scope_option()
+    env: Mapping[str, Path] | None = pairs("-e", "=")
+    headers: Mapping[str, str] | None = pairs("-H", ": ")
+    callback_port: int | None = option("--callback-port", _port)
+    client_id: str | None = option("--client-id")
+    client_secret: str | None = option(None, _checks.argument, secret=True)
+    web: bool = switch("--web")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # Left to itself, the CLI would save a URL as a program to run, and drop what the transport has no use for.
+        is_url = str(self.command_or_url).lower().startswith(("http://", "https://"))
+        if is_url and self.transport is None and not self.web:
+            vars(self)["transport"] = "http"
+        remote = self.web or self.transport in ("http", "sse")
+        for name in ("args", "env") if remote else ("headers", "callback_port", "client_id", "client_secret"):
+            if getattr(self, name):
+                raise ValueError(f"{name} is only for {'a stdio' if remote else 'an http or sse'} server")
+        if self.client_secret and not self.client_id:
+            raise ValueError("client_secret needs client_id")
+
+    def to_argv(self) -> list[str]:
+        # The name goes first, as `-e` and `-H` take every word up to the next flag.
+        secret = ["--client-secret"] if self.client_secret else []
+        target = map(str, (self.command_or_url, *(self.args or ())))
+        return ["mcp", "add", self.name, *self._flags(), *secret, "--", *target]
+
+    def to_env(self) -> Mapping[str, str | None]:
+        return {"MCP_CLIENT_SECRET": self.client_secret} if self.client_secret else {}
+
+
+class McpAddJsonCommand(PlainCommand):
+    """`config` is one server's entry, as in `.mcp.json`. It goes by stdin."""
+
+    words = "mcp add-json"
+
+    name: str
+    config: Mapping[str, Any] | str = field(repr=False, metadata={"check": _server})
+    _: KW_ONLY
+    scope: Scope | None = scope_option()
+    client_secret: str | None = option(None, _checks.argument, secret=True)
+
+    def to_argv(self) -> list[str]:
+        secret = ["--client-secret"] if self.client_secret else []
+        return ["mcp", "add-json", self.name, "-", *self._flags(), *secret]
+
+    def to_stdin(self) -> bytes:
+        return _wire.dumps(self.config)
+
+    def to_env(self) -> Mapping[str, str | None]:
+        return {"MCP_CLIENT_SECRET": self.client_secret} if self.client_secret else {}
+
+
+class McpRemoveCommand(PlainCommand):
+    words = "mcp remove"
+
+    name: str
+    _: KW_ONLY
+    scope: Scope | None = scope_option()
+
+
+class McpAddFromDesktopCommand(TerminalCommand):
+    """Lets the user pick servers of Claude Desktop. Only on macOS and WSL."""
+
+    words = "mcp add-from-claude-desktop"
+
+    _: KW_ONLY
+    scope: Scope | None = scope_option()
+
+
+class McpLoginCommand(TerminalCommand):
+    words = "mcp login"
+
+    name: str
+    _: KW_ONLY
+    no_browser: bool = switch("--no-browser")
+
+
+class McpLogoutCommand(PlainCommand):
+    words = "mcp logout"
+
+    name: str
+
+
+class McpServeCommand(TerminalCommand):
+    """Claude Code as an MCP server on this program's own stdin and stdout. `Client.to_argv` gives it to another."""
+
+    words = "mcp serve"
+
+    _: KW_ONLY
+    debug: bool = switch("--debug")
+    verbose: bool = switch("--verbose")
+
+
+class McpResetProjectChoicesCommand(PlainCommand):
+    words = "mcp reset-project-choices"

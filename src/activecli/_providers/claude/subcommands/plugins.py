@@ -1,0 +1,261 @@
+"""`claude plugin`. Where the CLI wants a confirmation, it fails without `yes`, which is never added unasked."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from activecli import _checks, _wire
+from activecli._providers.claude.subcommands.base import (
+    ClaudeCommand,
+    Path,
+    PlainCommand,
+    Scope,
+    operands,
+    option,
+    pairs,
+    scope_option,
+    switch,
+    table,
+)
+from activecli._providers.claude.subcommands.records import (
+    Marketplace,
+    Plugin,
+    PluginChange,
+    PluginOptions,
+    ValidationReport,
+    read_all,
+)
+from activecli.subcommand import CommandOutput
+from activecli.toolkit import find_json
+
+UpdateScope: TypeAlias = Literal["local", "user", "project", "managed"]
+
+
+class ChangeCommand(ClaudeCommand[PluginChange]):
+    """One that reports what it did in a line of JSON, unless its arguments rule that out."""
+
+    def _has_json(self) -> bool:
+        return True
+
+    def to_argv(self) -> list[str]:
+        return [*super().to_argv(), *["--json"] * self._has_json()]
+
+    def parse(self, output: CommandOutput) -> PluginChange:
+        if not self._has_json():
+            return PluginChange(message=output.stdout.strip())
+        return PluginChange.read(find_json(output.stdout, dict, "outcome"))
+
+
+class PluginListCommand(ClaudeCommand[list[Plugin]]):
+    """With `available`, the marketplaces' other plugins follow, with `installed` false."""
+
+    words = "plugin list"
+    repeatable = True
+
+    _: KW_ONLY
+    available: bool = switch("--available")
+    data_size: bool = switch("--data-size")
+
+    def to_argv(self) -> list[str]:
+        return [*super().to_argv(), "--json"]
+
+    def parse(self, output: CommandOutput) -> list[Plugin]:
+        if not self.available:
+            return read_all(Plugin, find_json(output.stdout, list))
+        data = find_json(output.stdout, dict, "installed")
+        offered = [
+            msgspec.structs.replace(each, id=each.id or _wire.as_text(each.raw.get("pluginId")), installed=False)
+            for each in read_all(Plugin, data.get("available"))
+        ]
+        return read_all(Plugin, data["installed"]) + offered
+
+
+class PluginInstallCommand(ChangeCommand):
+    words = "plugin install"
+
+    plugin: str
+    _: KW_ONLY
+    scope: Scope | None = scope_option()
+    config: Mapping[str, str] | None = pairs("--config", "=")
+    marketplace: Path | None = option("--marketplace")
+    yes: bool = switch("--yes")
+    accept_command: str | None = option("--accept-command")
+
+
+class PluginUninstallCommand(ChangeCommand):
+    words = "plugin uninstall"
+
+    plugin: str
+    _: KW_ONLY
+    scope: Scope | None = scope_option()
+    keep_data: bool = switch("--keep-data")
+    prune: bool = switch("--prune")
+    yes: bool = switch("--yes")
+
+    def _has_json(self) -> bool:
+        return not self.prune
+
+
+class PluginEnableCommand(ChangeCommand):
+    words = "plugin enable"
+
+    plugin: str
+    _: KW_ONLY
+    scope: Scope | None = scope_option()
+
+
+class PluginDisableCommand(ChangeCommand):
+    words = "plugin disable"
+    exclusive = ("plugin", "all"), ("scope", "all")
+
+    plugin: str | None = None
+    _: KW_ONLY
+    all: bool = switch("--all")
+    scope: Scope | None = scope_option()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.plugin or self.all):
+            raise ValueError("give a plugin, or all=True")
+
+
+class PluginUpdateCommand(ChangeCommand):
+    words = "plugin update"
+
+    plugin: str
+    _: KW_ONLY
+    scope: UpdateScope | None = scope_option(UpdateScope)
+    yes: bool = switch("--yes")
+    accept_command: str | None = option("--accept-command")
+
+
+class PluginValidateCommand(ClaudeCommand[ValidationReport]):
+    """A plugin that is not valid is an answer: a report whose `success` is false."""
+
+    words = "plugin validate"
+    repeatable = True
+
+    path: Path
+    _: KW_ONLY
+    strict: bool = switch("--strict")
+    profile: str | None = option("--profile")
+
+    def to_argv(self) -> list[str]:
+        return [*super().to_argv(), "--json"]
+
+    def accepts(self, output: CommandOutput) -> bool:
+        return output.exit_code in (0, 1)
+
+    def parse(self, output: CommandOutput) -> ValidationReport:
+        return ValidationReport.read(find_json(output.stdout, dict, "success"))
+
+
+class PluginDetailsCommand(PlainCommand):
+    words = "plugin details"
+    repeatable = True
+
+    name: str
+
+
+class PluginConfigureCommand(ClaudeCommand[PluginOptions]):
+    """Shows a plugin's options, or saves `values`, which go by stdin."""
+
+    words = "plugin configure"
+
+    plugin: str
+    _: KW_ONLY
+    values: Mapping[str, str] | None = option(None, table("="), secret=True)
+
+    def to_argv(self) -> list[str]:
+        return [*super().to_argv(), *["--values-stdin"] * (self.values is not None), "--json"]
+
+    def to_stdin(self) -> bytes | None:
+        return None if self.values is None else _wire.dumps(self.values)
+
+    def parse(self, output: CommandOutput) -> PluginOptions:
+        return PluginOptions.read(find_json(output.stdout, dict))
+
+
+class PluginPruneCommand(PlainCommand):
+    words = "plugin prune"
+
+    _: KW_ONLY
+    scope: Scope | None = scope_option()
+    dry_run: bool = switch("--dry-run")
+    yes: bool = switch("--yes")
+
+
+class PluginTagCommand(PlainCommand):
+    words = "plugin tag"
+
+    path: Path | None = None
+    _: KW_ONLY
+    dry_run: bool = switch("--dry-run")
+    force: bool = switch("--force")
+    message: str | None = option("--message", _checks.argument)
+    push: bool = switch("--push")
+    remote: str | None = option("--remote")
+
+
+class PluginInitCommand(PlainCommand):
+    words = "plugin init"
+
+    name: str
+    _: KW_ONLY
+    author: str | None = option("--author")
+    author_email: str | None = option("--author-email")
+    description: str | None = option("--description", _checks.argument)
+    force: bool = switch("--force")
+    components: Sequence[str] | None = option("--with", operands)
+
+
+class MarketplaceListCommand(ClaudeCommand[list[Marketplace]]):
+    words = "plugin marketplace list"
+    repeatable = True
+
+    def to_argv(self) -> list[str]:
+        return [*super().to_argv(), "--json"]
+
+    def parse(self, output: CommandOutput) -> list[Marketplace]:
+        return read_all(Marketplace, find_json(output.stdout, list))
+
+
+class MarketplaceAddCommand(ChangeCommand):
+    """`source` is a URL, `owner/repo` on GitHub, or a folder: a path object, or text that starts with `/` or `./`."""
+
+    words = "plugin marketplace add"
+
+    source: Path
+    _: KW_ONLY
+    scope: Scope | None = scope_option()
+    sparse: Sequence[Path] | None = option("--sparse", operands)
+    claudeai: bool = switch("--claudeai")
+
+    def __post_init__(self) -> None:
+        if isinstance(self.source, os.PathLike):  # pathlib drops the "./" that tells a folder from a repository
+            vars(self)["source"] = os.path.join(os.curdir, self.source)
+        super().__post_init__()
+
+
+class MarketplaceRemoveCommand(ChangeCommand):
+    words = "plugin marketplace remove"
+
+    name: str
+    _: KW_ONLY
+    scope: Scope | None = scope_option()
+
+
+class MarketplaceUpdateCommand(ChangeCommand):
+    """With no name, all are updated."""
+
+    words = "plugin marketplace update"
+
+    name: str | None = None
+
+    def _has_json(self) -> bool:
+        return self.name is not None

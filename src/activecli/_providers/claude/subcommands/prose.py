@@ -1,0 +1,115 @@
+"""All that is read from Claude Code's prose, which can change with any release."""
+
+from __future__ import annotations
+
+import re
+
+from activecli.errors import AuthError, RateLimitError, TurnFailedError
+from activecli.status import McpServer, McpStatus
+from activecli.toolkit import plain
+
+_STATUSES: dict[McpStatus, str] = {
+    "connected": r"connected",
+    "failed": r"failed|connection error",
+    "needs-auth": r"needs auth",
+    "pending": r"pending|connecting",
+    "disabled": r"disabled|rejected",
+    "not-checked": r"not checked",
+}
+_SCOPES = "user", "project", "local", "claude.ai", "managed", "enterprise"
+# Targets and details can both hold " - ". The status begins at the first that a glyph or a known status follows.
+_BEFORE_STATUS = rf"(?i) - (?=[^\w\s\x00-\x7f]|! |(?:[^\w\s] )?(?:{'|'.join(_STATUSES.values())}))"
+
+_NOT_AUTH = r"model.{0,80}(not found|not exist|not available|not have access)|not_found_error"
+_AUTH_WORD = r"auth|credential|token|denied|\b40[13]\b"
+_LOG_IN = "Run `claude auth login`, or check ANTHROPIC_API_KEY."
+_REFUSALS: tuple[tuple[str, type[TurnFailedError], str], ...] = (
+    (rf"(?s)\A(?=.*(bedrock|vertex))(?=.*({_AUTH_WORD}))", AuthError, "Check the cloud provider's credentials."),
+    (r"\b429\b|rate.?limit|too many requests|quota|usage limit", RateLimitError, "Try again later."),
+    (r"(token|session|login|credentials?).{0,30}expired|expired.{0,20}(token|credential)", AuthError, _LOG_IN),
+    (r"\b40[13]\b|invalid (x-)?api.key|unauthori[sz]ed|authentication_error", AuthError, _LOG_IN),
+    (r"not (logged in|authenticated|signed in)|run /login|could not resolve auth", AuthError, _LOG_IN),
+    (r"api error:? 5\d\d\b|\b5\d\d \{|overloaded|internal server error", TurnFailedError, "Try again later."),
+)
+
+
+def mcp_list(text: str) -> list[McpServer]:
+    text = plain(text)
+    servers = []
+    # Warnings about the configuration follow the list, under a heading.
+    for line in re.split(r"(?im)^MCP config diagnostics", text)[0].splitlines():
+        name, colon, rest = line.partition(": ")
+        if not colon or " - " not in rest or line[0].isspace():
+            continue
+        parts = re.split(_BEFORE_STATUS, rest, maxsplit=1)
+        target, words = parts if len(parts) == 2 else rest.rsplit(" - ", 1)
+        remote = re.fullmatch(r"(\w+://.*?)(?: \((\w+)\))?", target)
+        url, transport = (remote[1], remote[2] and remote[2].lower()) if remote else (None, "stdio")
+        status, detail = _status(words)
+        target = url or target.strip()
+        servers.append(
+            McpServer(name=name, status=status, detail=detail, transport=transport, target=target, url=url, raw=line)
+        )
+    if not servers and not re.search(r"(?i)no MCP servers", text):
+        raise ValueError("it lists no server, and does not say that there is none")
+    return servers
+
+
+def mcp_get(name: str, text: str) -> McpServer:
+    text = plain(text)
+    facts: dict[str, str] = {}
+    lists: dict[str, list[str]] = {}
+    key = ""
+    for line in text.splitlines():
+        if line.startswith("    "):
+            lists.setdefault(key, []).append(line[4:])
+        elif match := re.fullmatch(r"  (\w[\w ]*):(?: (.*))?", line):
+            key = match[1]
+            facts.setdefault(key, match[2] or "")
+    if "Status" not in facts:
+        raise ValueError("it gives no status")
+    status, detail = _status(facts["Status"])
+    scope, command, args = facts.get("Scope"), facts.get("Command"), tuple(facts.get("Args", "").split())
+    return McpServer(
+        name=name,
+        status=status,
+        detail=facts.get("Issue") or detail,
+        transport=facts.get("Type"),
+        target=facts.get("URL") or " ".join(filter(None, (command, *args))),
+        scope=next((known for known in _SCOPES if (scope or "").lower().startswith(known)), scope),
+        command=command,
+        args=args,
+        url=facts.get("URL"),
+        env=dict(line.split("=", 1) for line in lists.get("Environment", ()) if "=" in line),
+        headers=dict(line.split(": ", 1) for line in lists.get("Headers", ()) if ": " in line),
+        raw=text,
+    )
+
+
+def _status(text: str) -> tuple[McpStatus, str | None]:
+    words = re.sub(r"^\W+", "", text).strip()
+    for status, pattern in _STATUSES.items():
+        if re.match(pattern, words, re.I):
+            detail = re.search(r" [—·] (.+)| \((.+)\)$", words)
+            return status, (detail[1] or detail[2]) if detail else None
+    return "unknown", words
+
+
+def is_subcommand_help(text: str) -> bool:
+    """Whether `WORD --help` printed something other than the help of the whole program."""
+    return not re.search(r"(?m)^Usage: \S+ \[options\] \[command\] \[prompt\]", plain(text))
+
+
+def refusal(stdout: str, stderr: str) -> TurnFailedError | None:
+    """The API's refusal behind a failure. Of stdout only lines that are errors count: ids and sums can hold a 401."""
+    said = re.findall(r"(?im)^(?:\W*(?:api error|error:|failed to|not logged in|invalid api key)).*", stdout)
+    text = "\n".join([*said, stderr]).strip()
+    # The CLI's complaint about its own arguments quotes them.
+    if re.search(_NOT_AUTH, text, re.I) or re.match(r"error: (unknown|option|missing|too many arg)", text):
+        return None
+    for pattern, kind, advice in _REFUSALS:
+        if re.search(pattern, text, re.I):
+            status = re.search(r"\b(40[13]|429|5\d\d)\b", text)
+            message = f"Claude Code's request was refused: {text[-1000:]}\n  {advice}"
+            return kind(message, status=status and int(status[1]), retryable=kind is not AuthError)
+    return None

@@ -1,0 +1,129 @@
+"""What the subcommands that print JSON return. A field that the CLI leaves out is `None`, and `raw` has them all."""
+
+from __future__ import annotations
+
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from activecli._wire import as_object, as_objects, as_text
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    raw: dict[str, Any] = {}
+
+    @classmethod
+    def read(cls, data: dict[str, Any]) -> Self:
+        """A field of a type that was not expected is left at its default, so that it cannot hide the rest."""
+        values = {}
+        for field in msgspec.structs.fields(cls):
+            try:
+                values[field.name] = msgspec.convert(data[field.encode_name], field.type)
+            except (KeyError, msgspec.ValidationError):
+                continue
+        return cls(**values | {"raw": data})
+
+    def __repr__(self) -> str:
+        shown = ((name, getattr(self, name)) for name in self.__struct_fields__ if name != "raw")
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in shown if value is not None)})"
+
+
+_R = TypeVar("_R", bound=Record)
+
+
+def read_all(kind: type[_R], items: object) -> list[_R]:
+    return [kind.read(item) for item in as_objects(items)]
+
+
+class Plugin(Record, frozen=True, kw_only=True):
+    id: str = ""
+    """`name@marketplace`."""
+    installed: bool = True
+    enabled: bool = False
+    version: str | None = None
+    scope: str | None = None
+    description: str | None = None
+    install_path: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.id.rpartition("@")[0] or self.id
+
+
+class Marketplace(Record, frozen=True, kw_only=True):
+    name: str = ""
+    source: str | None = None
+    """Its kind, such as `directory` or `github`."""
+    path: str | None = None
+    repo: str | None = None
+    url: str | None = None
+    install_location: str | None = None
+
+
+class PluginChange(Record, frozen=True, kw_only=True):
+    """What the CLI did to a plugin or a marketplace."""
+
+    message: str = ""
+    plugin_id: str | None = None
+    marketplace: str | None = None
+    scope: str | None = None
+    old_version: str | None = None
+    new_version: str | None = None
+
+
+class PluginOptions(Record, frozen=True, kw_only=True):
+    plugin_id: str | None = None
+    schema: dict[str, Any] = {}
+    configured: tuple[str, ...] = ()
+    unconfigured: tuple[str, ...] = ()
+
+
+class Finding(msgspec.Struct, frozen=True):
+    file: str
+    path: str
+    """The field that it is about."""
+    message: str
+
+
+class ValidationReport(Record, frozen=True, kw_only=True):
+    success: bool = False
+    target: str | None = None
+
+    @property
+    def errors(self) -> list[Finding]:
+        return self._findings("errors")
+
+    @property
+    def warnings(self) -> list[Finding]:
+        return self._findings("warnings")
+
+    def _findings(self, kind: str) -> list[Finding]:
+        return [
+            Finding(as_text(file.get("file")), as_text(item.get("path")), as_text(item.get("message")))
+            for file in (as_object(self.raw.get("manifest")), *as_objects(self.raw.get("contents")))
+            for item in as_objects(file.get(kind))
+        ]
+
+    def __bool__(self) -> bool:
+        return self.success
+
+
+class AutoModeRules(Record, frozen=True, kw_only=True, rename=None):
+    allow: tuple[str, ...] = ()
+    soft_deny: tuple[str, ...] = ()
+    hard_deny: tuple[str, ...] = ()
+    environment: tuple[str, ...] = ()
+
+
+class ActiveSession(Record, frozen=True, kw_only=True):
+    id: str | None = None
+    """The short id of a background session."""
+    session_id: str | None = None
+    name: str | None = None
+    kind: str | None = None
+    status: str | None = None
+    state: str | None = None
+    pid: int | None = None
+    cwd: str | None = None
+    started_at: int | None = None
+    """In milliseconds since the epoch."""

@@ -1,0 +1,125 @@
+"""The subcommands that look after an installation and its data, and those that ask a model."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY
+
+from activecli import _checks
+from activecli._providers.claude.subcommands.base import (
+    ClaudeCommand,
+    Path,
+    PlainCommand,
+    option,
+    switch,
+)
+from activecli._providers.claude.subcommands.records import (
+    AutoModeRules,
+)
+from activecli.subcommand import CommandOutput
+from activecli.toolkit import find_json
+
+
+class DoctorCommand(PlainCommand):
+    words = "doctor"
+    repeatable = True
+
+
+class InstallCommand(PlainCommand):
+    """`target` is `stable`, `latest` or a version."""
+
+    words = "install"
+
+    target: str | None = None
+    _: KW_ONLY
+    force: bool = switch("--force")
+
+
+class UpdateCommand(PlainCommand):
+    words = "update"
+
+
+class PurgeCommand(PlainCommand):
+    """Deletes a project's transcripts and other data for good. With no path and no `all`, the user picks a project."""
+
+    words = "purge"
+    exclusive = ("path", "all"), ("yes", "interactive")
+
+    path: Path | None = None
+    _: KW_ONLY
+    all: bool = switch("--all")
+    dry_run: bool = switch("--dry-run")
+    yes: bool = switch("--yes")
+    interactive: bool = switch("--interactive")
+
+    def needs_terminal(self) -> bool:
+        return self.interactive or not (self.path or self.all)
+
+    def needs_keyboard(self) -> bool:
+        return self.needs_terminal()
+
+
+class ImportCommand(PlainCommand):
+    """Takes over another agent's configuration. `digest`, from a dry run, confirms it; without one the user picks."""
+
+    words = "import"
+
+    source: str | None = None
+    _: KW_ONLY
+    dry_run: bool = switch("--dry-run")
+    digest: str | None = option(None)
+
+    def to_argv(self) -> list[str]:
+        return [*super().to_argv(), *([f"--yes={self.digest}"] if self.digest else [])]
+
+    def needs_terminal(self) -> bool:
+        return not (self.dry_run or self.digest)
+
+
+class AutoModeConfigCommand(ClaudeCommand[AutoModeRules]):
+    words = "auto-mode config"
+    repeatable = True
+
+    def parse(self, output: CommandOutput) -> AutoModeRules:
+        return AutoModeRules.read(find_json(output.stdout, dict))
+
+
+class AutoModeDefaultsCommand(AutoModeConfigCommand):
+    words = "auto-mode defaults"
+
+    _: KW_ONLY
+    label: str | None = option("--label")
+
+
+class AutoModeCritiqueCommand(PlainCommand):
+    words = "auto-mode critique"
+    repeatable = True
+    calls_api = True
+
+    _: KW_ONLY
+    model: str | None = option("--model")
+
+
+class AutoModeResetCommand(PlainCommand):
+    words = "auto-mode reset"
+
+    _: KW_ONLY
+    yes: bool = switch("--yes")
+
+
+class UltrareviewCommand(PlainCommand):
+    """A review in the cloud, of a pull request or against a base branch. The client's timeout has to outlast it."""
+
+    words = "ultrareview"
+    calls_api = True
+
+    target: str | int | None = None
+    _: KW_ONLY
+    json: bool = switch("--json")
+    timeout_minutes: float | None = option("--timeout", _checks.number)
+    post: bool = switch("--post")
+    trust_workspace: bool = switch("--trust-workspace")
+
+    def __post_init__(self) -> None:
+        if isinstance(self.target, int):
+            vars(self)["target"] = str(_checks.count("target", self.target))
+        super().__post_init__()
