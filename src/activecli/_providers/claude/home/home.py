@@ -1,0 +1,239 @@
+"""`ClaudeHome`: where each kind of state lies, and in which order it is listed."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from itertools import islice
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, Literal
+
+from activecli._providers.claude.home import activity, definitions, files, sessions
+from activecli._providers.claude.home.activity import BackgroundJob, RunningSession, StoredTask, TypedPrompt
+from activecli._providers.claude.home.definitions import AgentDefinition, CommandDefinition, Note, SkillDefinition
+from activecli._providers.claude.home.files import StrPath, T
+from activecli._providers.claude.home.projects import StoredProject, describe_project, slug_of
+from activecli._providers.claude.home.sessions import StoredSession
+from activecli._providers.claude.home.settings import SettingsLayer, read_layer
+from activecli._providers.claude.home.transcript import TranscriptEntry, read_entries
+from activecli._providers.claude.home.worktrees import Worktree, list_worktrees
+
+Order = Literal["newest", "name"]
+
+
+class ClaudeHome:
+    """Claude Code's state on disk. `root` defaults to `CLAUDE_CONFIG_DIR`, or else `~/.claude`.
+
+    Nothing is cached, and the CLI is never run. Where agents, skills, commands and settings take `working_dir`, those
+    of that project follow the user's own, and win a lookup.
+    """
+
+    def __init__(self, root: StrPath | None = None) -> None:
+        if root == "":
+            raise ValueError("root is empty: give a folder, or None for the CLI's own")
+        self.root = _absolute(root or os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude")
+
+    def __repr__(self) -> str:
+        return f"ClaudeHome({str(self.root)!r})"
+
+    # History
+
+    def projects(
+        self, limit: int | None = None, *, offset: int = 0, order: Order = "newest", include_empty: bool = True
+    ) -> list[StoredProject]:
+        """The directories in which the CLI has been used."""
+        page = _page(limit, offset, order)
+        found = files.read_each(files.folders_in(self.root / "projects"), describe_project)
+        if order == "newest":
+            found.sort(key=lambda project: project.modified, reverse=True)
+        return [project for project in found if include_empty or project.session_count][page]
+
+    def sessions(
+        self,
+        working_dir: StrPath | None = None,
+        limit: int | None = None,
+        *,
+        slug: str | None = None,
+        offset: int = 0,
+        order: Order = "newest",
+        include_empty: bool = True,
+    ) -> list[StoredSession]:
+        """The sessions of one project, or of all. Only the ends of files are read, and none past `limit`."""
+        page = _page(limit, offset, order)
+        if working_dir is not None:
+            if slug is not None:
+                raise ValueError("give working_dir or slug, not both")
+            slug = slug_of(working_dir)
+        projects = self.root / "projects"
+        folders = files.scan(projects) if slug is None else [projects / files.check_name(slug, "project")]
+        found = [each for folder in folders for each in sessions.transcripts(folder)]
+        found.sort(key=itemgetter(0 if order == "newest" else 1), reverse=order == "newest")
+        kept = (each for each in sessions.describe_each(found) if include_empty or not each.is_empty)
+        return list(islice(kept, page.start, page.stop))
+
+    def session(self, session_id: str) -> StoredSession:
+        path = sessions.locate(self.root / "projects", session_id)
+        try:
+            return sessions.describe(path.name, str(path), path.stat())
+        except OSError as error:
+            raise files.unreadable(path, error) from error
+
+    def read_session(self, session_id: str, *, max_line_bytes: int | None = None) -> Iterator[TranscriptEntry]:
+        """Every entry in file order, read as it is asked for. A line over `max_line_bytes` is skipped, not held."""
+        return read_entries(sessions.locate(self.root / "projects", session_id), max_line_bytes)
+
+    def typed_prompts(self) -> Iterator[TypedPrompt]:
+        """What was typed in the terminal interface, oldest first."""
+        return map(activity.typed_prompt, files.read_records(self.root / "history.jsonl"))
+
+    # Agents, skills and commands
+
+    def agents(self, working_dir: StrPath | None = None) -> list[AgentDefinition]:
+        return _list(self._markdown("agents", working_dir), definitions.read_agent)
+
+    def agent(self, stem: str, working_dir: StrPath | None = None) -> AgentDefinition:
+        return definitions.read_agent(self._find("agent", stem, self._markdown("agents", working_dir)), stem)
+
+    def write_agent(
+        self,
+        stem: str,
+        *,
+        description: str,
+        body: str,
+        name: str | None = None,
+        tools: Sequence[str] | None = None,
+        model: str | None = None,
+        skills: Sequence[str] | None = None,
+        extra: Mapping[str, Any] | None = None,
+        overwrite: bool = True,
+    ) -> AgentDefinition:
+        """Save an agent of the user's, atomically. With `overwrite=False`, one that exists is a `FileExistsError`."""
+        from activecli._providers.claude.home.front_matter import join
+
+        known = {known: path for path, known in self._markdown("agents", None).items()}
+        if files.check_name(stem, "agent") not in known and ":" in stem:
+            raise ValueError(f"{stem!r} is not a valid name for a new agent: a colon stands for a subfolder")
+        if not (isinstance(description, str) and isinstance(body, str)):
+            raise TypeError("description and body must each be a str")
+        if not description.strip():
+            raise ValueError("description is empty, and the CLI ignores an agent that has none")
+        fields: dict[str, Any] = {"name": name or stem.rpartition(":")[2], "description": description, "model": model}
+        for key, names in (("tools", tools), ("skills", skills)):
+            if isinstance(names, str):
+                raise TypeError(f"{key} must be a list of names, not one str")
+            fields[key] = None if names is None else list(names)
+        if repeated := sorted(fields.keys() & (extra or {}).keys()):
+            raise ValueError(f"pass {', '.join(repeated)} by keyword, not in extra")
+        text = join({**{key: value for key, value in fields.items() if value is not None}, **(extra or {})}, body)
+        path = known.get(stem, self.root / "agents" / f"{stem}.md")
+        definitions.write_atomically(path, text, overwrite=overwrite)
+        return definitions.read_agent(path, stem)
+
+    def delete_agent(self, stem: str) -> None:
+        """Remove an agent of the user's."""
+        self._find("agent", stem, self._markdown("agents", None)).unlink()
+
+    def skills(self, working_dir: StrPath | None = None) -> list[SkillDefinition]:
+        return _list(self._skills(working_dir), definitions.read_skill)
+
+    def skill(self, stem: str, working_dir: StrPath | None = None) -> SkillDefinition:
+        return definitions.read_skill(self._find("skill", stem, self._skills(working_dir)), stem)
+
+    def scheduled_tasks(self) -> list[SkillDefinition]:
+        return _list(definitions.skill_files(self.root / "scheduled-tasks"), definitions.read_skill)
+
+    def commands(self, working_dir: StrPath | None = None) -> list[CommandDefinition]:
+        """Custom slash commands. Those built in and those of plugins are not listed."""
+        return _list(self._markdown("commands", working_dir), definitions.read_command)
+
+    def command(self, stem: str, working_dir: StrPath | None = None) -> CommandDefinition:
+        return definitions.read_command(self._find("command", stem, self._markdown("commands", working_dir)), stem)
+
+    # The rest
+
+    def settings(self, working_dir: StrPath | None = None) -> list[SettingsLayer]:
+        """The user's two layers, then the project's two: lowest precedence first. Bad JSON raises."""
+        layers = [read_layer("user", self.root), read_layer("user-local", self.root)]
+        if working_dir is not None:
+            folder = _absolute(working_dir) / ".claude"
+            layers += read_layer("project", folder), read_layer("project-local", folder)
+        return layers
+
+    def jobs(self) -> list[BackgroundJob]:
+        """Background jobs, newest first."""
+        paths = (folder / "state.json" for folder in files.folders_in(self.root / "jobs"))
+        return _newest_first(files.read_each(filter(os.path.isfile, paths), activity.read_job), lambda job: job.created)
+
+    def job(self, job_id: str) -> BackgroundJob:
+        path = self.root / "jobs" / files.check_name(job_id, "job") / "state.json"
+        return activity.read_job(files.require(path, f"job {job_id!r}"))
+
+    def running_sessions(self) -> list[RunningSession]:
+        """The CLI processes that have announced themselves, newest first. Some may have been killed since."""
+        found = files.read_each(files.files_in(self.root / "sessions", ".json"), activity.read_running)
+        return _newest_first(found, lambda session: session.started)
+
+    def tasks(self, session_id: str) -> list[StoredTask]:
+        """A session's task list, in numeric order."""
+        paths = files.files_in(self.root / "tasks" / files.check_name(session_id, "session"), ".json")
+        return files.read_each(sorted(paths, key=lambda path: (len(path.name), path.name)), activity.read_task)
+
+    def plans(self) -> list[Note]:
+        """Saved plans, newest first."""
+        found = _list(definitions.markdown_files(self.root / "plans"), definitions.read_note)
+        return _newest_first(found, lambda plan: plan.modified)
+
+    def memory(self, working_dir: StrPath) -> list[Note]:
+        """What the CLI remembers about a project. For a git repository, give the root of its main checkout."""
+        folder = self.root / "projects" / slug_of(working_dir) / "memory"
+        return _list(definitions.markdown_files(folder), definitions.read_note)
+
+    def worktrees(self, repo: StrPath) -> list[Worktree]:
+        """The worktrees of a repository, the main one first. This runs git."""
+        return list_worktrees(repo)
+
+    def _folders(self, name: str, working_dir: StrPath | None) -> list[Path]:
+        return [self.root / name, *([] if working_dir is None else [_absolute(working_dir) / ".claude" / name])]
+
+    def _markdown(self, name: str, working_dir: StrPath | None) -> dict[Path, str]:
+        return _gather(self._folders(name, working_dir), definitions.markdown_files)
+
+    def _skills(self, working_dir: StrPath | None) -> dict[Path, str]:
+        return _gather(self._folders("skills", working_dir), definitions.skill_files)
+
+    def _find(self, kind: str, stem: str, stems: dict[Path, str]) -> Path:
+        files.check_name(stem, kind)
+        for path in reversed(stems):
+            if stems[path] == stem:
+                return path
+        known = ", ".join(islice(stems.values(), 20)) or "none"
+        raise files.NotStoredError(f"There is no {kind} {stem!r} in {self.root}. There are: {known}.")
+
+
+def _absolute(path: StrPath) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def _gather(folders: list[Path], find: Callable[[Path], dict[Path, str]]) -> dict[Path, str]:
+    return {path: stem for folder in folders for path, stem in sorted(find(folder).items(), key=itemgetter(1))}
+
+
+def _list(stems: dict[Path, str], read: Callable[[Path, str], T]) -> list[T]:
+    return files.read_each(stems, lambda path: read(path, stems[path]))
+
+
+def _newest_first(items: list[T], time_of: Callable[[T], datetime | None]) -> list[T]:
+    return sorted(items, key=lambda item: time.timestamp() if (time := time_of(item)) else 0, reverse=True)
+
+
+def _page(limit: int | None, offset: int, order: Order) -> slice:
+    if order not in ("newest", "name"):
+        raise ValueError(f"order must be 'newest' or 'name', not {order!r}")
+    for name, value in (("limit", 0 if limit is None else limit), ("offset", offset)):
+        if type(value) is not int:
+            raise TypeError(f"{name} must be an int, not {type(value).__name__}")
+        if value < 0:
+            raise ValueError(f"{name} must be 0 or more, not {value}")
+    return slice(offset, None if limit is None else offset + limit)
