@@ -53,7 +53,7 @@ async def assert_next_turn_is_clean(command):
 async def test_cancelling_ask_ends_the_turn_before_it_propagates(fake, cancel):
     fake.turn(do.stream("a"), do.mark(), do.await_interrupt(), do.sleep(0.05), ABORTED)
     async with AsyncCommand.open(fake.provider()) as command:
-        await cancel(lambda: command.ask("hi"), fake.reached)
+        await cancel(lambda: command.ask("hi"), lambda: fake.reached() and command.turn)
         assert command.turn.done
         assert [result.status for result in command.history] == ["interrupted"]
         await assert_next_turn_is_clean(command)

@@ -76,7 +76,6 @@ def test_the_real_cli_takes_the_options_that_no_other_test_gives_it(claude, proj
         ({"session_id": ID}, [f"--session-id={ID}"]),
         ({"continue_session": True, "worktree": True, "tmux": True}, ["--continue", "--worktree", "--tmux"]),
         ({"args": ["--x"], "effort": "low"}, ["--effort=low", "--x"]),
-        ({"json_schema": '{"type": "object"}'}, ['--json-schema={"type":"object"}']),
         ({"mcp_config": [McpConfigBuilder()]}, ["--mcp-config=<mcp-config-0.json>"]),
     ],
 )

@@ -1,5 +1,6 @@
 """`activecli.host`, and the refusal of a second writer."""
 
+import gc
 import json
 import os
 import subprocess
@@ -9,10 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from activecli import Command, SessionBusyError
+from activecli import Command, DeadlineError, SessionBusyError
 from activecli._host.identity import identity
 from activecli.host import CliRegistry, ParentWatchdog, SweepResult, WslUncPath
+from tests.support.fakes import do
 from tests.support.leaks import is_running
+from tests.support.twins import Tools
 
 FORMATS = Path(__file__).parent / "fixtures" / "formats"
 
@@ -146,3 +149,16 @@ def test_a_later_version_is_left_alone(sleeper):
     assert CliRegistry().sweep() == SweepResult(killed=0, skipped=0)
     assert is_running(sleeper.pid)
     assert path.exists()
+
+
+def test_a_command_that_is_dropped_after_a_failed_turn_ends_its_process(fake, project):
+    def fail():
+        command = Command.open(fake.provider(), working_dir=project)
+        with pytest.raises(DeadlineError):
+            command.ask("hi", timeout=0.1)
+        assert is_running(command.pid)
+
+    fake.turn(do.await_interrupt())
+    fail()
+    gc.collect()
+    Tools.until(lambda: not is_running(fake.pids[0]))

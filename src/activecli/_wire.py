@@ -72,6 +72,8 @@ def _builtin(value: object) -> object:
         return dict(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if dump := getattr(value, "model_dump", None):  # pydantic
+        return dump(mode="json", by_alias=True)
     raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
 
 

@@ -17,7 +17,7 @@ import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 import msgspec
 
@@ -37,9 +37,13 @@ from activecli.events import (
 )
 from activecli.permissions import Permissions
 from activecli.provider import Capabilities
-from activecli.results import Usage
+from activecli.results import Model, Usage
+
+if TYPE_CHECKING:
+    from activecli._typed.tools import Tool
 
 __all__ = [
+    "TOOL_SERVER",
     "Abort",
     "Adapter",
     "AgentTurnStarted",
@@ -48,6 +52,7 @@ __all__ = [
     "Broken",
     "Capabilities",
     "Exchange",
+    "Invoke",
     "Json",
     "Launch",
     "Line",
@@ -66,6 +71,9 @@ __all__ = [
 
 _log = logging.getLogger("activecli")
 
+TOOL_SERVER = "activecli"
+"""The name of the MCP server that holds a command's Python tools."""
+
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):
     """What a command wants of its CLI for the next turn."""
@@ -82,6 +90,12 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     max_turns: int | None = None
     trust_project: bool | None = None
     background: bool = False
+    output_schema: Json | None = None
+    """What `Provider.native_schema` made of the type of this turn's answer."""
+    tools: Mapping[str, Tool] = {}
+    """Python functions, by name. They run unasked in every mode, and go by these names in events."""
+    session_has_tools: bool = True
+    """False if the session may have begun with other tools than these."""
 
 
 class Exchange(msgspec.Struct, frozen=True):
@@ -149,7 +163,7 @@ class AgentTurnStarted(msgspec.Struct):
 
 
 class Withdrawn(msgspec.Struct):
-    """The CLI no longer waits for this request."""
+    """The CLI no longer waits for this request or `Invoke`."""
 
     request_id: str
 
@@ -173,11 +187,21 @@ class Alarm(msgspec.Struct):
     action: Callable[[], object]
 
 
+class Invoke(msgspec.Struct):
+    """Run one of the user's functions, apart from the reader. `then` gets its value and its error, exactly once unless
+    the process ends. The error is an `InterruptedError` if the call was given up.
+    """
+
+    id: str
+    function: Callable[[], object]
+    then: Callable[[object, BaseException | None], object]
+
+
 class SessionTaken(ActiveCliError):
     """The id that was chosen for a new session is in use, so the engine should resume it."""
 
 
-Output: TypeAlias = Event | TurnEnded | AgentTurnStarted | Withdrawn | Abort | Broken | Alarm
+Output: TypeAlias = Event | TurnEnded | AgentTurnStarted | Withdrawn | Abort | Broken | Alarm | Invoke
 
 
 class _Block:
@@ -213,6 +237,10 @@ class Adapter(ABC):
         self.session_id = setup.session_id
         self.model = setup.model
         """The model in use, in the CLI's own words once it has said."""
+        self.wants_bridge = False
+        """Set it in `__init__` to get `bridge`."""
+        self.bridge: Json | None = None
+        """From `start()` on, a stdio MCP server for `setup.tools`: `command`, `args` and a secret `env`."""
         self.blocks: dict[object, _Block] = {}
         """The open blocks, by any key that the adapter likes."""
         self._nonce = os.urandom(4).hex()
@@ -237,6 +265,17 @@ class Adapter(ABC):
     @abstractmethod
     def answer(self, request_id: str, answer: Answer) -> None:
         """Reply to a request that was put out as an event. The outcome `withdrawn` follows an `interrupt()`."""
+
+    def steer(self, text: str, then: Callable[[bool], object]) -> None:
+        """Add a message to the running turn, and say whether it came in time. For the capability `steer`."""
+        raise NotImplementedError
+
+    def list_models(self, then: Callable[[list[Model] | ActiveCliError], object]) -> None:
+        """For the capability `models`."""
+        raise NotImplementedError
+
+    def note_tool_call(self, name: str, arguments: Json) -> None:  # noqa: B027
+        """A Python tool is about to run. For a CLI whose own frames leave out the arguments."""
 
     def configure(self, setup: Setup) -> bool:
         """Move the live process to `setup`, or return `False` to have it restarted. Clear `ready` while that takes."""

@@ -34,6 +34,9 @@ class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
     questions: bool = False
     plans: bool = False
     edit_input: bool = False
+    tools: bool = False
+    steer: bool = False
+    models: bool = False
     usage: bool = False
     cost: bool = False
 
@@ -143,6 +146,10 @@ class Provider:
 
     def check_setup(self, setup: Setup) -> None:
         """Raise `UnsupportedError` for what cannot be honoured and `capabilities` cannot express."""
+
+    def native_schema(self, schema: dict[str, Any]) -> dict[str, Any] | None:
+        """The schema of an answer as the CLI takes it, for `Setup.output_schema`. With `None`, the prompt asks."""
+        return None
 
     def new_session_id(self) -> str | None:
         """The id for a new session, if the host and not the CLI chooses it."""

@@ -56,6 +56,14 @@ class ToolCall(msgspec.Struct, frozen=True, kw_only=True):
     is_error: bool = False
 
 
+class Model(msgspec.Struct, frozen=True, kw_only=True):
+    """A model that the CLI offers. `id` is what `command.model` takes."""
+
+    id: str
+    name: str
+    description: str = ""
+
+
 class Result(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
     """A turn that completed or was interrupted. It prints as its text."""
 

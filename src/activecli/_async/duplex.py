@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from time import monotonic
 from typing import Any, Self, Unpack
 
@@ -12,7 +12,7 @@ from activecli._async.subscription import AsyncSubscription
 from activecli._async.turn import AsyncTurn
 from activecli._providers.claude.ledger import ExitStatus, Ledger, compact_prompt
 from activecli._providers.claude.query import QueryOptions, checked
-from activecli.attachments import AttachmentLike
+from activecli._state.options import SendOptions
 from activecli.budget import BudgetTracker
 from activecli.events import PermissionRequestEvent, RequestEvent
 from activecli.results import Result
@@ -96,29 +96,18 @@ class AsyncDuplexSession:
         """Spawn ahead of need, and return when the CLI is ready."""
         await self._command.start()
 
-    async def send(
-        self,
-        prompt: str,
-        *,
-        attachments: Iterable[AttachmentLike] = (),
-        timeout: float | None = None,
-        expand: bool = False,
-    ) -> AsyncTurn[Any]:
+    async def send(self, prompt: str, *, output: Any = None, **options: Unpack[SendOptions]) -> AsyncTurn[Any]:
         """Start a turn, and return once its prompt is written. If the process has ended, a new one resumes."""
-        message = _checks.instance("prompt", prompt, str)
-        return await self._command.send(message, attachments=attachments, timeout=timeout, expand=expand)
+        self._command.attachments = []
+        turn: AsyncTurn[Any] = await self._command.send(
+            _checks.instance("prompt", prompt, str), output=output, **options
+        )
+        return turn
 
-    async def ask(
-        self,
-        prompt: str,
-        *,
-        attachments: Iterable[AttachmentLike] = (),
-        timeout: float | None = None,
-        expand: bool = False,
-    ) -> Result[Any]:
+    async def ask(self, prompt: str, *, output: Any = None, **options: Unpack[SendOptions]) -> Result[Any]:
         """`send()`, then `result()`. If the wait is cancelled, the turn is interrupted first."""
-        message = _checks.instance("prompt", prompt, str)
-        return await self._command.ask(message, attachments=attachments, timeout=timeout, expand=expand)
+        async with await self.send(prompt, output=output, **options) as turn:
+            return await turn.result()
 
     async def compact(self, instructions: str | None = None) -> Result[Any]:
         """Have the CLI replace the conversation so far with a summary."""
@@ -181,25 +170,11 @@ class AsyncConversation(Ledger):
         """One for each `send()` that completed or was interrupted."""
         return sum(result.origin == "user" for result in self.history)
 
-    async def send(
-        self,
-        prompt: str,
-        *,
-        attachments: Iterable[AttachmentLike] = (),
-        timeout: float | None = None,
-        expand: bool = False,
-    ) -> AsyncTurn[Any]:
-        return await self.session.send(prompt, attachments=attachments, timeout=timeout, expand=expand)
+    async def send(self, prompt: str, *, output: Any = None, **options: Unpack[SendOptions]) -> AsyncTurn[Any]:
+        return await self.session.send(prompt, output=output, **options)
 
-    async def ask(
-        self,
-        prompt: str,
-        *,
-        attachments: Iterable[AttachmentLike] = (),
-        timeout: float | None = None,
-        expand: bool = False,
-    ) -> Result[Any]:
-        return await self.session.ask(prompt, attachments=attachments, timeout=timeout, expand=expand)
+    async def ask(self, prompt: str, *, output: Any = None, **options: Unpack[SendOptions]) -> Result[Any]:
+        return await self.session.ask(prompt, output=output, **options)
 
     async def compact(self, instructions: str | None = None) -> Result[Any]:
         return await self.session.compact(instructions)

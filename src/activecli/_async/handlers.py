@@ -14,6 +14,7 @@ from typing import Any
 
 from activecli._runtime import AsyncBackend, AsyncRuntime
 from activecli._state.core import Core
+from activecli._state.invocations import Invocation
 from activecli._state.requests import Request
 from activecli._state.turn import TurnState
 from activecli.events import Answer
@@ -57,6 +58,11 @@ class AsyncHandlers:
         inline = backend.runs_handlers_inline
         if core.unobserved and not self.observing and not (inline and core.replay.seq <= core.awaited_seq):
             self._observe_in_job(backend)
+        if core.invocations:
+            with core.lock:
+                for one in list(core.invocations.values()):
+                    if one.cancel is None and one.outcome is None:
+                        one.cancel = backend.spawn(partial(self._invoke, one), lambda: None, _context(one.turn))
         if core.requests.pending:
             for request in list(core.requests.pending.values()):
                 turn = request.turn
@@ -110,7 +116,7 @@ class AsyncHandlers:
         while queue.refill() and (until is None or self.observed < until):
             event = queue.ready.popleft()
             try:
-                await self._call(backend, on_event, event)
+                await self._call(backend.call, on_event, event)
             except Exception as error:
                 self._fail(core.turn_of(event.seq), error)
             finally:
@@ -125,7 +131,7 @@ class AsyncHandlers:
     async def _answer(self, request: Request) -> None:
         assert request.handler is not None
         try:
-            value = await self._call(AsyncRuntime.current(), request.handler, request.event)
+            value = await self._call(AsyncRuntime.current().call, request.handler, request.event)
             if value is not None and request.answer is None and not request.deferred:
                 raise TypeError(
                     f"{request.option} returned a {type(value).__name__}, which answers nothing: "
@@ -136,11 +142,21 @@ class AsyncHandlers:
         finally:
             request.lapse()
 
-    async def _call(self, backend: AsyncBackend, handler: Callable[[Any], object], event: object) -> object:
+    async def _invoke(self, invocation: Invocation) -> None:
+        outcome: tuple[object, BaseException | None] = None, RuntimeError("the function was cancelled")
+        try:
+            outcome = await self._call(AsyncRuntime.current().invoke, invocation.invoke.function), None
+        except (Exception, SystemExit) as error:
+            outcome = None, error
+        finally:
+            invocation.outcome = invocation.outcome or outcome
+            self._core.poke()
+
+    async def _call(self, way: Callable[..., Any], *args: object) -> object:
         call = _Call(self._core)
         token = _current.set(call)
         try:
-            return await backend.call(handler, event)
+            return await way(*args)
         finally:
             call.core = None
             _current.reset(token)

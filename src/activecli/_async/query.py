@@ -12,7 +12,7 @@ from activecli import _checks
 from activecli._async.client import AsyncClient
 from activecli._async.command import AsyncCommand
 from activecli._async.turn import AsyncTurn
-from activecli._providers.claude.query import QueryCommand, divided, located
+from activecli._providers.claude.query import QueryCommand, divided, located, typed_answer
 from activecli._state.conversation import Conversation
 from activecli._state.core import Core
 from activecli._state.options import Options
@@ -60,6 +60,7 @@ def open_command(
     if isinstance(client, AsyncDangerousClient):
         turn["permissions"] = Permissions.BYPASS
     checked = Options(turn | more)
+    checked.output = typed_answer(options)
     conversation = conversation or Conversation(working_dir=checked.working_dir, provider=provider.name)
     return AsyncCommand(provider, checked, conversation).set_model(checked.model)
 

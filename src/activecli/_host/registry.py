@@ -174,8 +174,10 @@ class CliRegistry:
 
 
 def _default_root() -> str:
-    machine = os.environ.get("COMPUTERNAME", "") if sys.platform == "win32" else os.uname().nodename
-    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_STATE_HOME")
+    if sys.platform == "win32":
+        machine, base = os.environ.get("COMPUTERNAME", ""), os.environ.get("LOCALAPPDATA")
+    else:
+        machine, base = os.uname().nodename, os.environ.get("XDG_STATE_HOME")
     state = os.environ.get("ACTIVECLI_STATE_DIR") or os.path.join(
         base or os.path.expanduser("~/.local/state"), "activecli"
     )

@@ -86,6 +86,13 @@ class AsyncBackend(ABC):
         value = function(*args)
         return await value if isinstance(value, Awaitable) else value
 
+    async def invoke(self, function: Callable[[], object]) -> object:
+        """Call a user's function that may take long: an async one here, and a plain one off the loop."""
+        from inspect import iscoroutinefunction
+
+        value = function() if iscoroutinefunction(function) else await self.offload(function)
+        return await value if isinstance(value, Awaitable) else value
+
     async def offload(self, function: Callable[[], _T]) -> _T:
         """Call a function that may block, off the loop. If the wait is cancelled, the function runs on."""
         done, context = Signal(), copy_context()

@@ -80,6 +80,15 @@ class Backend:
             raise TypeError("Command cannot wait for an async handler: use a plain function, or AsyncCommand")
         return value
 
+    def invoke(self, function: Callable[[], object]) -> object:
+        """Only on a job's own thread, which gives an async function a loop of its own."""
+        value = function()
+        if not isinstance(value, Coroutine):
+            return value
+        import asyncio
+
+        return asyncio.run(value)
+
     def offload(self, function: Callable[[], _T]) -> _T:
         return function()
 

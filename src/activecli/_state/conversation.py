@@ -28,6 +28,8 @@ class Session(msgspec.Struct, kw_only=True):
     model: str | None = None
     told: int = 0
     """How many of the conversation's turns it knows."""
+    tools: str | None = None
+    """A digest of the Python tools that it began with."""
 
     def begin_again(self, provider: Provider) -> None:
         self.id, self.stage, self.told = provider.new_session_id(), "new", 0

@@ -9,12 +9,14 @@ from __future__ import annotations
 import logging
 import threading
 import weakref
+from copy import copy
 from typing import Any
 
 import msgspec
 
 from activecli._runtime.base import Signal
 from activecli._state.conversation import Conversation, Entry, Session
+from activecli._state.invocations import Control, Invocation
 from activecli._state.options import Options
 from activecli._state.queues import EventQueue, Replay
 from activecli._state.requests import Request, Requests
@@ -34,6 +36,12 @@ class Core:
         self.permissions = options.permissions
         self.lock = threading.RLock()
         self.requests = Requests(self)
+        self.invocations: dict[str, Invocation] = {}
+        self.tools_digest = None
+        if options.tools:
+            from activecli._typed.tools import digest
+
+            self.tools_digest = digest(options.tools)
         self.replay = Replay()
         self.unobserved = EventQueue()
         """What `on_event` has yet to see."""
@@ -42,6 +50,7 @@ class Core:
         self.turn: TurnState | None = None
         """The user's turn, from `send()` until it is done."""
         self.starts: list[Errand] = []
+        self.controls: list[Control] = []
         self.stops_wanted = 0
         self.quiet_wanted = False
         """Whether to interrupt work that outlived its turn."""
@@ -108,16 +117,22 @@ class Core:
 
     def in_session(self, setup: Setup, session: Session) -> Setup:
         resume = session.stage != "new" and session.id is not None  # a CLI can end before it has named its session
-        return msgspec.structs.replace(setup, session_id=session.id, resume=resume)
+        same_tools = not resume or session.tools == self.tools_digest
+        return msgspec.structs.replace(setup, session_id=session.id, resume=resume, session_has_tools=same_tools)
 
     def publish(self, events: list[Event], turn: TurnState | None) -> None:
         if turn is not None and turn.origin == "agent":
             turn = None
         if turn is not None:
             turn.last_seq = self.awaited_seq = self.replay.seq + len(events)
-        self.replay.put(events)
+        kept = events
+        if isinstance(failed := events[-1], TurnFailedEvent) and isinstance(failed.error, ActiveCliError):
+            # Once raised, the error holds its callers' frames, which would keep a dropped command and its process.
+            failed.seq = self.replay.seq + len(events)
+            kept = [*events[:-1], TurnFailedEvent(error=copy(failed.error))]
+        self.replay.put(kept)
         if self.options.on_event:
-            self.unobserved.put(events)
+            self.unobserved.put(kept)
         if turn is not None:
             turn.queue.put(events)
             turn.signal.notify()
@@ -151,7 +166,7 @@ class Core:
                 conversation = self.conversation
                 session = conversation.session(turn.order.provider)
                 up_to_date = session.told == len(conversation.turns)
-                conversation.turns.append(Entry(turn.order.message, result))
+                conversation.turns.append(Entry("\n\n".join([turn.order.message, *turn.steered]), result))
                 session.told += up_to_date
             elif error is not None and turn.origin == "agent":
                 _log.warning("a turn that the agent took by itself failed with %s", type(error).__name__)
@@ -160,10 +175,10 @@ class Core:
                 self.turn = None
             elif turn is self.agent_turn:
                 self.agent_turn = None
-            self.publish(
-                [ResultEvent(result=result, _line=result._line) if error is None else TurnFailedEvent(error=error)],
-                turn,
-            )
+            if error is None:
+                self.publish([ResultEvent(result=result, _line=result._line)], turn)
+            else:
+                self.publish([TurnFailedEvent(error=error)], turn)
             turn.done = True
         turn.signal.notify()
         self.changed.notify()

@@ -12,11 +12,23 @@ import msgspec
 from activecli._host.child import Child
 from activecli._host.environment import redact, secrets
 from activecli._host.registry import CliRegistry
+from activecli._state.calls import Calls
 from activecli._state.core import Core
 from activecli._state.requests import WITHDRAWN, Request
 from activecli._state.turn import Attempt, Order, TurnState
 from activecli._wire import LineFramer, LineTooLong
-from activecli.adapter import Abort, AgentTurnStarted, Alarm, Broken, Launch, Prompt, Setup, TurnEnded, Withdrawn
+from activecli.adapter import (
+    Abort,
+    AgentTurnStarted,
+    Alarm,
+    Broken,
+    Invoke,
+    Launch,
+    Prompt,
+    Setup,
+    TurnEnded,
+    Withdrawn,
+)
 from activecli.errors import ActiveCliError, CliExitedError, MaxTurnsError, OutputLimitError
 from activecli.events import (
     Answer,
@@ -45,8 +57,11 @@ class Link:
         self.provider = order.provider
         self.session = core.conversation.session(order.provider)
         self.adapter = order.provider.adapter(setup, environ)
+        self.calls = Calls(core, self.adapter)
+        if self.adapter.wants_bridge:
+            self.calls.open_bridge(order.provider.max_line_bytes)
         self.child = Child(order.provider, self._receive, core.poke)
-        self.child.hidden += secrets(setup.mcp_servers, order.provider.options)
+        self.child.hidden += secrets(setup.mcp_servers, order.provider.options, self.adapter.bridge or {})
         self.turn: TurnState | None = None
         """The user's turn, from its prompt until the CLI ends it."""
         self.broken: BaseException | None = None
@@ -103,7 +118,7 @@ class Link:
         self.adapter.prompt(prompt)
         self.turn = turn
         if self.session.stage == "new":
-            self.session.stage = "tried"
+            self.session.stage, self.session.tools = "tried", self._core.tools_digest
         self.flush()
 
     def _receive(self, chunk: bytes) -> None:
@@ -189,7 +204,10 @@ class Link:
             self._end_turn(item)
         elif isinstance(item, AgentTurnStarted):
             self._begin_agent_turn()
+        elif isinstance(item, Invoke):
+            self.calls.invoke(item, turn)
         elif isinstance(item, Withdrawn):
+            self.calls.withdraw(item.request_id)
             if request := core.requests.pending.get(item.request_id):
                 core.requests.withdraw(request)
                 self._pass_answers()
@@ -254,7 +272,9 @@ class Link:
         core = self._core
         if core.agent_turn is None:
             self._publish()
-            order = msgspec.structs.replace(self.order, message="", attachments=(), timeout=core.options.timeout)
+            order = msgspec.structs.replace(
+                self.order, message="", attachments=(), output=None, timeout=core.options.timeout
+            )
             core.agent_turn = TurnState(order, "agent")
             core.agent_turn.written = True
         return core.agent_turn
@@ -284,7 +304,7 @@ class Link:
             self.turn = None
             turn.attempt.ended = ended
             self.mark_written(turn)
-        driver_has_more_to_do = ended.error or turn.attempt.cut_short or core.options.one_shot
+        driver_has_more_to_do = ended.error or turn.attempt.cut_short or turn.order.output or core.options.one_shot
         if turn.origin == "agent" or not driver_has_more_to_do:
             core.finish(turn, core.account(turn, ended, self.adapter.model, prompted=True), ended.error)
 
@@ -296,6 +316,7 @@ class Link:
         for action in due:
             action()
         self._pass_answers()
+        self.calls.service(self.turn)
         if core.quiet_wanted:
             core.quiet_wanted = False
             if core.agent_turn is not None:
@@ -322,6 +343,8 @@ class Link:
         attempt: Attempt = turn.attempt
         if not turn.ending:
             attempt.pause(bool(self._core.requests.pending))
+            if self._core.invocations:
+                attempt.heard = now
             limit = attempt.deadline()
             if limit is None or now < limit[0]:
                 return limit[0] if limit else None
@@ -334,6 +357,7 @@ class Link:
                 self._core.requests.withdraw(request)
             self._pass_answers()
             self.adapter.interrupt()
+            self.calls.interrupt(turn)
             for request in waiting:
                 if request.answer is WITHDRAWN:
                     self.adapter.answer(request.event.request_id, WITHDRAWN)
@@ -346,6 +370,7 @@ class Link:
         self.adapter.finish_blocks()
         self.adapter.busy = False
         self.flush()
+        self.calls.close()
         requests = self._core.requests
         for request in list(requests.pending.values()):
             requests.withdraw(request)

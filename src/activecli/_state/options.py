@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, TypedDict
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from activecli import _checks, permissions
 from activecli._host import wsl
-from activecli.adapter import Setup
+from activecli.adapter import TOOL_SERVER, Setup
+from activecli.attachments import AttachmentLike
 from activecli.budget import BudgetTracker
 from activecli.errors import UnsupportedError
 from activecli.events import Event, PermissionRequestEvent, PlanEvent, QuestionEvent
 from activecli.permissions import Permissions
 from activecli.provider import Provider
 from activecli.retry import RetryPolicy
+
+if TYPE_CHECKING:
+    from activecli._typed.tools import Tool
 
 
 class CommandOptions(TypedDict, total=False):
@@ -29,6 +33,7 @@ class CommandOptions(TypedDict, total=False):
     on_permission: Callable[[PermissionRequestEvent], object] | None
     on_question: Callable[[QuestionEvent], object] | None
     on_plan: Callable[[PlanEvent], object] | None
+    tools: Iterable[Callable[..., object]] | None
     mcp_servers: Mapping[str, Mapping[str, Any]] | None
     budget: BudgetTracker | None
     max_turns: int | None
@@ -38,6 +43,14 @@ class CommandOptions(TypedDict, total=False):
     trust_project: bool | None
     background: bool
     carry_context: bool
+
+
+class SendOptions(TypedDict, total=False):
+    """The keyword arguments of `send()` and `ask()`, other than `output`."""
+
+    attachments: Iterable[AttachmentLike] | None
+    timeout: float | None
+    expand: bool
 
 
 def model_name(value: object) -> str | None:
@@ -51,6 +64,8 @@ def _mcp_servers(name: str, value: object) -> Mapping[str, Mapping[str, Any]]:
     servers = {}
     for key, given in value.items():
         label = f"{name}[{_checks.word(f'each name in {name}', key)!r}]"
+        if key == TOOL_SERVER:
+            raise ValueError(f"the name {TOOL_SERVER!r} is kept for Python tools: give {label} another")
         if not isinstance(given, Mapping):
             raise _checks.wrong_type(label, "a mapping", given)
         server = {"type": "http" if "url" in given else "stdio", **given}
@@ -69,6 +84,12 @@ def _mcp_servers(name: str, value: object) -> Mapping[str, Mapping[str, Any]]:
     return frozen
 
 
+def _tools(name: str, value: object) -> Mapping[str, Tool]:
+    from activecli._typed.tools import checked
+
+    return checked(name, value)
+
+
 def _of(kind: type[Any]) -> Callable[[str, Any], Any]:
     return lambda name, value: _checks.instance(name, value, kind)
 
@@ -83,6 +104,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "on_permission": _checks.callback,
     "on_question": _checks.callback,
     "on_plan": _checks.callback,
+    "tools": _tools,
     "mcp_servers": _mcp_servers,
     "budget": _of(BudgetTracker),
     "max_turns": _checks.count,
@@ -108,6 +130,7 @@ class Options:
     on_question: Callable[[Any], object] | None = None
     on_plan: Callable[[Any], object] | None = None
     mcp_servers: Mapping[str, Mapping[str, Any]] = _checks.FrozenMap()
+    tools: Mapping[str, Tool] = _checks.FrozenMap()
     budget: BudgetTracker | None = None
     max_turns: int | None = None
     timeout: float | None = None
@@ -120,6 +143,8 @@ class Options:
     # Not arguments of `open()`: what is built on a command sets them.
     one_shot = False
     """Whether the process ends with its turn, before the turn is done."""
+    output: object = None
+    """The type of each answer that `send()` gives none for."""
     max_turn_bytes: int | None = None
     max_turn_events: int | None = None
 
@@ -148,6 +173,7 @@ def check_supported(provider: Provider, setup: Setup) -> None:
         "model": setup.model,
         "instructions": setup.instructions,
         "mcp_servers": setup.mcp_servers,
+        "tools": setup.tools,
         "trust_project": setup.trust_project is not None,
         "background": setup.background,
     }

@@ -32,6 +32,8 @@ def build_prompt(core: Core, order: Order, loaded: Iterable[str | Attachment]) -
     above = ["\n".join(paths), *texts]
     # A slash command counts only at the very start.
     parts = [order.message, *above] if order.expand else [*above, order.message]
+    if order.output is not None and order.setup.output_schema is None:
+        parts.append(order.output.request())
     missed = core.conversation.missed(core.conversation.session(provider)) if core.options.carry_context else ()
     return Prompt(text="\n\n".join(filter(None, parts)), attachments=tuple(media), expand=order.expand, missed=missed)
 

@@ -189,10 +189,17 @@ class CommandBase:
     def _restart_due(self, order: Order) -> bool:
         raise NotImplementedError
 
-    def _order(self, *, timeout: float | None = None, expand: bool = False) -> Order:
+    def _order(self, *, timeout: float | None = None, expand: bool = False, output: object = None) -> Order:
         core, provider = self._core, self._provider
         options = core.options
+        typed, output = None, options.output if output is None else output
+        if output is not None:
+            from activecli._typed.output import Output
+
+            typed = Output(output)
         setup = Setup(
+            output_schema=None if typed is None else provider.native_schema(typed.schema),
+            tools=options.tools,
             working_dir=options.working_dir,
             model=self.model,
             permissions=core.permissions,
@@ -211,18 +218,24 @@ class CommandBase:
             message=self._message or "",
             attachments=self._attachments,
             expand=expand,
+            output=typed,
             timeout=options.timeout if timeout is None else _checks.seconds("timeout", timeout),
             idle_timeout=options.idle_timeout,
         )
 
     def _order_to_send(
-        self, message: str | None, items: Iterable[AttachmentLike] | None, timeout: float | None, expand: bool
+        self,
+        message: str | None,
+        items: Iterable[AttachmentLike] | None,
+        timeout: float | None,
+        expand: bool,
+        output: object = None,
     ) -> Order:
         if message is not None:
             self.message = message
         if items is not None:
             self.attachments = items
-        order = self._order(timeout=timeout, expand=expand)
+        order = self._order(timeout=timeout, expand=expand, output=output)
         if not order.message.strip() and not order.attachments:
             raise ValueError("there is nothing to send: pass a message, or set one first")
         if budget := self._core.options.budget:

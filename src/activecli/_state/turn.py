@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from contextvars import copy_context
 from time import monotonic
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
@@ -18,6 +18,9 @@ from activecli.events import Event, PermissionRequestEvent, PlanEvent, TextEvent
 from activecli.provider import Provider
 from activecli.results import Result, ToolCall, Usage
 
+if TYPE_CHECKING:
+    from activecli._typed.output import Output
+
 _OUTPUT_KEPT = 4000
 
 
@@ -29,6 +32,7 @@ class Order(msgspec.Struct, frozen=True, kw_only=True):
     message: str = ""
     attachments: tuple[str | Attachment, ...] = ()
     expand: bool = False
+    output: Output | None = None
     timeout: float | None = None
     idle_timeout: float | None = None
 
@@ -99,6 +103,11 @@ class Attempt:
         fields = ("id", "name", "kind", "input", "command", "paths", "agent_id")
         self.calls[event.id] = ToolCall(**{name: getattr(event, name) for name in fields})
 
+    def carry_on(self) -> None:
+        """Take another prompt, with the same clocks and tool calls."""
+        self.texts, self.had_text, self.acted, self.ended, self.rounds = [], False, True, None, 0
+        self.heard = monotonic()
+
     def pause(self, paused: bool) -> None:
         """Stop the clocks while a request waits, or let them go on."""
         if paused and self._paused_at is None:
@@ -131,6 +140,9 @@ class TurnState(Errand):
         self.queue = EventQueue()
         self.attempt = Attempt(order)
         self.written = False
+        self.steered: list[str] = []
+        self.repair: str | None = None
+        """The message that asks again for an answer that did not fit."""
         self.failure: BaseException | None = None
         """Why it is being ended, if that is an error."""
         self.result: Result[Any] | None = None
@@ -156,7 +168,7 @@ class TurnState(Errand):
             self._cost = (self._cost or 0.0) + ended.cost_usd
         denied = attempt.denied.union(ended.denied)
         return Result(
-            text="\n\n".join(attempt.texts) if attempt.had_text else ended.text,
+            text="\n\n".join(attempt.texts) if attempt.had_text and ended.output is None else ended.text,
             output=ended.output,
             status="interrupted" if ended.interrupted or ended.error else "completed",
             usage=self._usage,

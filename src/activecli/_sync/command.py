@@ -3,20 +3,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from activecli import _checks
 from activecli._state.conversation import Conversation
-from activecli._state.options import Options
+from activecli._state.invocations import Control
+from activecli._state.options import Options, SendOptions, unsupported
 from activecli._state.settings import CommandBase
 from activecli._state.turn import Order
 from activecli._sync.engine import Engine
 from activecli._sync.subscription import Subscription
 from activecli._sync.turn import Turn
 from activecli.attachments import AttachmentLike
+from activecli.errors import ActiveCliError, CliExitedError, TurnInFlightError
 from activecli.provider import Provider
-from activecli.results import Result
+from activecli.results import Model, Result, T
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
 
 
 class Command(CommandBase):
@@ -32,35 +37,70 @@ class Command(CommandBase):
         """The running turn, or else the latest."""
         return self._turn
 
+    @overload
+    def send(
+        self, message: str | None = None, *, output: TypeForm[T], **options: Unpack[SendOptions]
+    ) -> Turn[T]: ...
+
+    @overload
+    def send(
+        self, message: str | None = None, *, output: Mapping[str, Any] | None = None, **options: Unpack[SendOptions]
+    ) -> Turn[Any]: ...
+
     def send(
         self,
         message: str | None = None,
         *,
+        output: Any = None,
         attachments: Iterable[AttachmentLike] | None = None,
         timeout: float | None = None,
         expand: bool = False,
     ) -> Turn[Any]:
         """Start a turn, and return once its prompt is written. A send that fails before that keeps the message.
 
-        With `expand`, the CLI acts on `@path` and a leading `/` in this message.
+        `output` is the type, or the JSON Schema, of `Result.output`. With `expand`, the CLI acts on `@path` and a
+        leading `/` in this message.
         """
-        state = self._engine.send(lambda: self._order_to_send(message, attachments, timeout, expand))
+        state = self._engine.send(lambda: self._order_to_send(message, attachments, timeout, expand, output))
         if state.written:
             self._sent(state.order)
         turn = self._turn = Turn(self._engine, state)
         return turn
 
+    @overload
     def ask(
-        self,
-        message: str | None = None,
-        *,
-        attachments: Iterable[AttachmentLike] | None = None,
-        timeout: float | None = None,
-        expand: bool = False,
+        self, message: str | None = None, *, output: TypeForm[T], **options: Unpack[SendOptions]
+    ) -> Result[T]: ...
+
+    @overload
+    def ask(
+        self, message: str | None = None, *, output: Mapping[str, Any] | None = None, **options: Unpack[SendOptions]
+    ) -> Result[Any]: ...
+
+    def ask(
+        self, message: str | None = None, *, output: Any = None, **options: Unpack[SendOptions]
     ) -> Result[Any]:
         """`send()`, then `result()`. If the wait is cancelled, the turn is interrupted first."""
-        with self.send(message, attachments=attachments, timeout=timeout, expand=expand) as turn:
-            return turn.result()
+        with self.send(message, output=output, **options) as turn:
+            result: Result[Any] = turn.result()
+            return result
+
+    def models(self) -> list[Model]:
+        """The models that the CLI offers. It is started if need be, and no model is called."""
+        provider, running = self.provider, self._core.turn
+        if not provider.capabilities.models:
+            raise unsupported(provider, "models()")
+        if running is None:
+            self.start()
+        elif running.order.provider != provider or not running.written:
+            raise TurnInFlightError("A turn is starting, or running on another provider. Wait for its result().")
+        ask = Control(lambda adapter, finish: adapter.list_models(finish), None)
+        answer = self._engine.control(ask, "models()", provider.startup_timeout)
+        if isinstance(answer, list):
+            return answer
+        if isinstance(answer, ActiveCliError):
+            raise answer
+        raise CliExitedError(f"{provider.name} ended before it had listed its models.", provider=provider.name)
 
     def start(self) -> None:
         """Spawn ahead of need, and return when the CLI is ready."""

@@ -8,13 +8,15 @@ from collections.abc import Callable
 from functools import partial
 from time import monotonic
 
+from msgspec.structs import replace
+
 from activecli import attachments
 from activecli._host.environment import environment
 from activecli._runtime import Backend
 from activecli._state.core import Core
 from activecli._state.link import Link
 from activecli._state.preview import build_prompt
-from activecli._state.turn import Attempt, Errand, TurnState
+from activecli._state.turn import Attempt, Errand, Order, TurnState
 from activecli._sync.process import serve, shut_down
 from activecli.adapter import SessionTaken, TurnEnded
 from activecli.errors import (
@@ -23,6 +25,7 @@ from activecli.errors import (
     DeadlineError,
     ResumeError,
     SessionBusyError,
+    StructuredOutputError,
     TurnFailedError,
 )
 from activecli.events import RetryEvent
@@ -161,7 +164,7 @@ class Driver:
 
     def _start(self, errand: Errand) -> None:
         try:
-            self._prepare(errand)
+            self._prepare(errand, errand.order)
         except Exception as error:
             if isinstance(error, ActiveCliError):
                 error._fill(provider=errand.order.provider.name)
@@ -169,9 +172,9 @@ class Driver:
         else:
             self._core.finish_start(errand)
 
-    def _prepare(self, errand: Errand) -> Link | None:
+    def _prepare(self, errand: Errand, order: Order) -> Link | None:
         """A process that is ready for the order, or `None` if it is no longer wanted."""
-        core, order = self._core, errand.order
+        core = self._core
         session = core.conversation.session(order.provider)
         if (link := self.link) is not None:
             link.child.poll()
@@ -186,7 +189,7 @@ class Driver:
         recovered = False
         while not (errand.ending or core.stopping or self.retired):
             try:
-                return self._spawn(errand)
+                return self._spawn(errand, order)
             except (SessionTaken, ResumeError) as error:
                 unsaved = session.stage == "tried" and not isinstance(error, SessionBusyError)
                 if recovered or not (unsaved or isinstance(error, SessionTaken)):
@@ -199,8 +202,8 @@ class Driver:
                     session.begin_again(order.provider)
         return None
 
-    def _spawn(self, errand: Errand) -> Link | None:
-        core, order = self._core, errand.order
+    def _spawn(self, errand: Errand, order: Order) -> Link | None:
+        core = self._core
         provider = order.provider
         _checked(order.setup.permissions)
         session = core.conversation.session(provider)
@@ -263,6 +266,15 @@ class Driver:
             error = ended.error or error
             model = turn.order.setup.model if link is None else link.adapter.model
             result = core.account(turn, ended, model, prompted=link is not None)
+            if error is None and turn.order.output is not None and not ended.interrupted:
+                try:
+                    result = replace(result, output=turn.order.output.decode(result.text, ended.output))
+                except StructuredOutputError as mismatch:
+                    if self._repair(turn, mismatch):
+                        continue
+                    result, error = replace(result, output=None), mismatch
+                except Exception as raised:  # from a validator of the user's
+                    error = raised
             if error is None or not self._retry(turn, error, attempts):
                 if turn.ending and turn.failure is None and _is_passing(error):
                     error = None  # it was interrupted, and how the CLI took that is no failure
@@ -271,6 +283,9 @@ class Driver:
 
     def _prompt(self, turn: TurnState) -> Link | None:
         core, order = self._core, turn.order
+        if turn.repair:  # an approved plan may have changed the mode
+            setup = order.setup if self.link is None else self.link.adapter.setup
+            order = replace(order, setup=setup, message=turn.repair, attachments=(), expand=False)
         items = order.attachments
         if not turn.ending and any(isinstance(item, str) for item in items):
             pdfs = order.provider.capabilities.pdfs
@@ -279,12 +294,13 @@ class Driver:
             )
         if self.link is not None and not self._pump(lambda: core.agent_turn is None or turn.ending):
             self._retire()
-        link = None if turn.ending or core.stopping else self._prepare(turn)
+        link = None if turn.ending or core.stopping else self._prepare(turn, order)
         if link is None or turn.ending or core.stopping:
             return None
         for errand in core.starts[:]:
             core.finish_start(errand)
-        turn.attempt = Attempt(order)
+        if not turn.repair:
+            turn.attempt = Attempt(order)
         link.prompt(turn, build_prompt(core, order, items))
         return link
 
@@ -300,6 +316,16 @@ class Driver:
         if attempt.cut_short:  # the CLIs end an interrupted turn before its commands are gone, or leave them running
             self.backend.offload(partial(link.child.end_commands, attempt.tools_since))
         return None
+
+    def _repair(self, turn: TurnState, mismatch: StructuredOutputError) -> bool:
+        """Whether the agent gets its one chance to correct an answer."""
+        core = self._core
+        if turn.repair or turn.ending or (core.options.budget and core.options.budget._breach()):
+            return False
+        turn.repair = f"{mismatch.args[0]}\nGive the whole answer again, corrected. Do not redo any work."
+        turn.attempt.carry_on()
+        core.publish([RetryEvent(attempt=1, reason=mismatch.args[0])], turn)
+        return True
 
     def _retry(self, turn: TurnState, error: BaseException, attempts: int) -> bool:
         """If the turn is to be tried again, wait until it is time."""

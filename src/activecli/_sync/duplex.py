@@ -3,17 +3,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from time import monotonic
 from typing import Any, Self, Unpack
 
 from activecli import _checks
 from activecli._providers.claude.ledger import ExitStatus, Ledger, compact_prompt
 from activecli._providers.claude.query import QueryOptions, checked
+from activecli._state.options import SendOptions
 from activecli._sync.query import AnyClient, open_command
 from activecli._sync.subscription import Subscription
 from activecli._sync.turn import Turn
-from activecli.attachments import AttachmentLike
 from activecli.budget import BudgetTracker
 from activecli.events import PermissionRequestEvent, RequestEvent
 from activecli.results import Result
@@ -97,29 +97,18 @@ class DuplexSession:
         """Spawn ahead of need, and return when the CLI is ready."""
         self._command.start()
 
-    def send(
-        self,
-        prompt: str,
-        *,
-        attachments: Iterable[AttachmentLike] = (),
-        timeout: float | None = None,
-        expand: bool = False,
-    ) -> Turn[Any]:
+    def send(self, prompt: str, *, output: Any = None, **options: Unpack[SendOptions]) -> Turn[Any]:
         """Start a turn, and return once its prompt is written. If the process has ended, a new one resumes."""
-        message = _checks.instance("prompt", prompt, str)
-        return self._command.send(message, attachments=attachments, timeout=timeout, expand=expand)
+        self._command.attachments = []
+        turn: Turn[Any] = self._command.send(
+            _checks.instance("prompt", prompt, str), output=output, **options
+        )
+        return turn
 
-    def ask(
-        self,
-        prompt: str,
-        *,
-        attachments: Iterable[AttachmentLike] = (),
-        timeout: float | None = None,
-        expand: bool = False,
-    ) -> Result[Any]:
+    def ask(self, prompt: str, *, output: Any = None, **options: Unpack[SendOptions]) -> Result[Any]:
         """`send()`, then `result()`. If the wait is cancelled, the turn is interrupted first."""
-        message = _checks.instance("prompt", prompt, str)
-        return self._command.ask(message, attachments=attachments, timeout=timeout, expand=expand)
+        with self.send(prompt, output=output, **options) as turn:
+            return turn.result()
 
     def compact(self, instructions: str | None = None) -> Result[Any]:
         """Have the CLI replace the conversation so far with a summary."""
@@ -182,25 +171,11 @@ class Conversation(Ledger):
         """One for each `send()` that completed or was interrupted."""
         return sum(result.origin == "user" for result in self.history)
 
-    def send(
-        self,
-        prompt: str,
-        *,
-        attachments: Iterable[AttachmentLike] = (),
-        timeout: float | None = None,
-        expand: bool = False,
-    ) -> Turn[Any]:
-        return self.session.send(prompt, attachments=attachments, timeout=timeout, expand=expand)
+    def send(self, prompt: str, *, output: Any = None, **options: Unpack[SendOptions]) -> Turn[Any]:
+        return self.session.send(prompt, output=output, **options)
 
-    def ask(
-        self,
-        prompt: str,
-        *,
-        attachments: Iterable[AttachmentLike] = (),
-        timeout: float | None = None,
-        expand: bool = False,
-    ) -> Result[Any]:
-        return self.session.ask(prompt, attachments=attachments, timeout=timeout, expand=expand)
+    def ask(self, prompt: str, *, output: Any = None, **options: Unpack[SendOptions]) -> Result[Any]:
+        return self.session.ask(prompt, output=output, **options)
 
     def compact(self, instructions: str | None = None) -> Result[Any]:
         return self.session.compact(instructions)

@@ -3,17 +3,17 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable
 from time import monotonic
 
 from activecli._runtime import Backend, Runtime
 from activecli._runtime.base import Signal
 from activecli._state.core import Core
+from activecli._state.invocations import Control
 from activecli._state.turn import Errand, Order, TurnState
 from activecli._sync.driver import Driver
 from activecli._sync.handlers import Handlers
-from activecli.errors import TurnInFlightError
+from activecli.errors import DeadlineError, TurnInFlightError
 
 
 class Engine:
@@ -22,12 +22,20 @@ class Engine:
     def __init__(self, core: Core) -> None:
         self.core = core
         self.handlers = Handlers(core)
-        self._drivers: list[Driver] = []  # the latest; the finaliser needs to see it too
-        weakref.finalize(self, _drop, core, self._drivers).atexit = False
+        self._driver: Driver | None = None
 
     @property
     def driver(self) -> Driver | None:
-        return next((driver for driver in self._drivers if not driver.retired), None)
+        driver = self._driver
+        return None if driver is None or driver.retired else driver
+
+    def __del__(self) -> None:
+        """The collector may call this in the middle of any code, so it only asks."""
+        self.core.closing = True
+        if (driver := self.driver) is not None:
+            self.core.poke()
+            if not driver.backend.running and driver.link is not None:
+                driver.link.child.kill()
 
     def backend(self) -> Backend:
         """The caller's backend. A driver on a loop that no longer runs is given up, so that nobody waits for it."""
@@ -40,8 +48,7 @@ class Engine:
         """Call with the lock held, having written down what is wanted."""
         if self.driver is None:
             handlers = self.handlers
-            driver = Driver(self.core, backend, lambda: handlers.dispatch(backend))
-            self._drivers[:] = [driver]
+            driver = self._driver = Driver(self.core, backend, lambda: handlers.dispatch(backend))
             try:
                 driver.start()
             except BaseException:
@@ -131,6 +138,24 @@ class Engine:
         if final and backend.runs_handlers_inline and not self.handlers.observing:
             self.handlers.observe(backend, core.replay.seq)
 
+    def control(self, control: Control, what: str, seconds: float) -> object:
+        """The adapter's answer, or `None` if there is no process to give one."""
+        core, backend = self.core, self.backend()
+        with core.lock:
+            if core.pid is None or core.stopping:
+                return None
+            core.controls.append(control)
+            core.poke()
+        try:
+            if not backend.wait(core.changed, lambda: control.done or core.pid is None, monotonic() + seconds):
+                raise DeadlineError(f"The CLI did not answer {what} within {seconds:g} s.", seconds=seconds)
+        finally:
+            with core.lock:
+                if not control.done:
+                    control.done = True
+                    core.controls.remove(control)
+        return control.value
+
     def wait_idle(self, timeout: float | None) -> bool:
         core = self.core
         self.handlers.refuse_inside("wait_idle()")
@@ -158,12 +183,3 @@ class Engine:
             for request in core.unclaimed():
                 self.handlers.answer_inline(request)
         return backend.wait(signal, until, deadline)
-
-
-def _drop(core: Core, drivers: list[Driver]) -> None:
-    """The collector may call this in the middle of any code, so it only asks."""
-    core.closing = True
-    core.poke()
-    for driver in drivers:
-        if not driver.backend.running and driver.link is not None:
-            driver.link.child.kill()

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from activecli import _checks
-from activecli._providers.claude.query import QueryCommand, divided, located
+from activecli._providers.claude.query import QueryCommand, divided, located, typed_answer
 from activecli._state.conversation import Conversation
 from activecli._state.core import Core
 from activecli._state.options import Options
@@ -61,6 +61,7 @@ def open_command(
     if isinstance(client, DangerousClient):
         turn["permissions"] = Permissions.BYPASS
     checked = Options(turn | more)
+    checked.output = typed_answer(options)
     conversation = conversation or Conversation(working_dir=checked.working_dir, provider=provider.name)
     return Command(provider, checked, conversation).set_model(checked.model)
 

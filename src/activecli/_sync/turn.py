@@ -3,14 +3,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from time import monotonic
 from typing import Generic, Self
 
 from activecli import _checks
 from activecli._runtime import Backend
+from activecli._state.invocations import Control
+from activecli._state.options import unsupported
 from activecli._state.requests import Request
 from activecli._state.turn import TurnState
 from activecli._sync.engine import Engine
+from activecli.adapter import Adapter
 from activecli.events import Event, RequestEvent, TextDeltaEvent
 from activecli.results import Result, T
 
@@ -92,6 +96,27 @@ class Turn(Generic[T]):
             raise
         assert state.result is not None
         return state.result
+
+    def steer(self, message: str) -> bool:
+        """Add a message to the running turn, which then answers it too. False if the turn has ended, or is ending."""
+        state, provider = self._state, self._state.order.provider
+        if not _checks.instance("message", message, str).strip():
+            raise ValueError("the message must not be blank")
+        if not provider.capabilities.steer:
+            raise unsupported(provider, "steer()")
+
+        def steer(adapter: Adapter, finish: Callable[[object], None]) -> None:
+            def then(taken: bool) -> None:
+                if taken:
+                    state.steered.append(message)
+                    state.attempt.acted = True
+                finish(taken)
+
+            adapter.steer(message, then)
+
+        return not state.done and bool(
+            self._engine.control(Control(steer, state), "steer()", provider.startup_timeout)
+        )
 
     def interrupt(self) -> None:
         """End the turn, and return once it has ended and its commands have stopped. Safe at any moment."""

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from activecli.testing._steps import Request, Step, call, fail, hang, run, say, think, write
+from activecli.testing._steps import Request, Step, answer, call, fail, hang, run, say, think, tool, write
 
-__all__ = ["Request", "Script", "Step", "call", "fail", "hang", "run", "say", "think", "write"]
+__all__ = ["Request", "Script", "Step", "answer", "call", "fail", "hang", "run", "say", "think", "tool", "write"]
 
 if TYPE_CHECKING:
     from activecli.testing._script import Script

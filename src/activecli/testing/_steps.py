@@ -104,6 +104,30 @@ def call(name: str, arguments: Mapping[str, Any] | None = None, /, **kwargs: Any
     return Call(_text("name", name), json.loads(json.dumps({**(arguments or {}), **kwargs})))
 
 
+def tool(name: str, /, **arguments: Any) -> Step:
+    """Call one of the command's Python tools, whatever the CLI has named it."""
+    ending = f"activecli_{_text('name', name)}", f"activecli__{name}"
+    given = json.loads(json.dumps(arguments))
+
+    def step(request: Request) -> Step:
+        offered = request.tool_names
+        found = [one for one in offered if one.endswith(ending)] or [one for one in offered if one == name]
+        return Call(found[0] if found else f"mcp__activecli__{name}", given)  # Not every CLI lists MCP tools.
+
+    return step
+
+
+def answer(value: Any) -> Step:
+    """Give a typed answer, in the way that the CLI asks for one. `value` is JSON-able."""
+    text = json.dumps(value)
+    given = json.loads(text) if isinstance(value, Mapping) else {"value": json.loads(text)}
+
+    def step(request: Request) -> Step:
+        return Call("StructuredOutput", given) if "StructuredOutput" in request.tool_names else Say(text)
+
+    return step
+
+
 def fail(status: int, message: str = "scripted failure") -> Step:
     """Answer with an HTTP error, such as 401, 429 or 500."""
     if not isinstance(status, int) or not 400 <= status <= 599:

@@ -106,7 +106,7 @@ class AcpAdapter(SessionLayer):
         agent_id = session if session and session != self.session_id else None
         if agent_id is None:
             self.announce(call, line)
-        if (call.approved and self.profile.asks_twice) or self._is_free_edit(about, fields["paths"]):
+        if call.python or (call.approved and self.profile.asks_twice) or self._is_free_edit(about, fields["paths"]):
             self._choose(asked, "allow_once")
             return True
         request_id = self.new_id()
@@ -156,6 +156,7 @@ class AcpAdapter(SessionLayer):
         self.finish_blocks()
         self._cancel_requests()
         self.calls.clear()
+        self.inputs.clear()
         self.in_turn = self._cancelling = False
         cost = None if not self.priced or self.spent is None or spent_before is None else self.spent - spent_before
         usage = frames.usage(reply.result, self.profile)

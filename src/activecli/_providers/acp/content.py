@@ -7,6 +7,7 @@ Outside a turn nothing is put out, as a session that is loaded replays its histo
 from __future__ import annotations
 
 import os
+import re
 
 import msgspec
 
@@ -14,7 +15,7 @@ from activecli import _wire
 from activecli._providers.acp import frames
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import JsonRpcAdapter
-from activecli.adapter import Json, Line, Setup, as_float, as_object, as_text
+from activecli.adapter import TOOL_SERVER, Json, Line, Setup, as_float, as_object, as_text
 from activecli.events import RetryEvent, TextDeltaEvent, ToolCallEvent, ToolResultEvent
 
 _TEXT, _THINKING = "agent_message_chunk", "agent_thought_chunk"
@@ -31,7 +32,7 @@ class Call:
         self.id = call_id
         self.name = name
         self.fields: Json = {}
-        self.announced = self.ended = self.approved = False
+        self.announced = self.ended = self.approved = self.python = False
 
 
 class ContentLayer(JsonRpcAdapter):
@@ -45,6 +46,8 @@ class ContentLayer(JsonRpcAdapter):
         """What the session has cost, as last heard."""
         self.priced = profile.reports_cost
         self.calls: dict[str, Call] = {}
+        self.inputs: dict[str, list[Json]] = {}
+        """By Python tool, the arguments of calls that have not been announced."""
         self.plans: dict[str, str] = {}
         """What was written in the plan mode, by file name."""
         self._message_id: str | None = None
@@ -96,10 +99,26 @@ class ContentLayer(JsonRpcAdapter):
         call_id = as_text(fields.get("toolCallId")) or self.new_id()
         if call_id not in self.calls:
             self.finish_blocks()
-            self.calls[call_id] = Call(call_id, self.profile.tool_name(fields))
+            call = self.calls[call_id] = Call(call_id, self.profile.tool_name(fields))
+            own = re.fullmatch(rf"(?:mcp_+)?{TOOL_SERVER}_+(.+)", call.name)
+            if own and own[1] in self.setup.tools:
+                call.name, call.python = own[1], True
         return self.calls[call_id]
 
-    def announce(self, call: Call, line: Line | None) -> None:
+    def note_tool_call(self, name: str, arguments: Json) -> None:
+        if self.profile.hides_input:
+            self.inputs.setdefault(name, []).append(arguments)
+            for call in self.calls.values():
+                if call.python and not call.ended:
+                    self.announce(call, None)
+
+    def announce(self, call: Call, line: Line | None, *, ended: bool = False) -> None:
+        if call.python and self.profile.hides_input and not call.announced:
+            # The arguments come over the bridge, before or after the frame.
+            if inputs := self.inputs.get(call.name):
+                call.fields["rawInput"] = inputs.pop(0)
+            elif not ended:
+                return
         if not call.announced:
             call.announced = True
             self.finish_blocks()
@@ -141,7 +160,7 @@ class ContentLayer(JsonRpcAdapter):
         # The content of the last update is the output, and says nothing of the input.
         call.fields |= {k: v for k, v in update.items() if v is not None and not (ended and k == "content")}
         if ended or status == "in_progress":  # While a call is pending, its input may be incomplete.
-            self.announce(call, line)
+            self.announce(call, line, ended=ended)
         if ended:
             text = frames.content_text(update) or as_text(update.get("rawOutput"))
             failed = status == "failed" or self.profile.went_wrong(update, text)

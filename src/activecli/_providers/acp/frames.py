@@ -12,7 +12,7 @@ from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import RpcError
 from activecli.adapter import Json, as_int, as_object, as_objects, as_text
 from activecli.errors import ActiveCliError, AuthError, MaxTurnsError, RateLimitError, TurnFailedError
-from activecli.results import ToolKind, Usage
+from activecli.results import Model, ToolKind, Usage
 
 AUTH_REQUIRED = -32000
 
@@ -77,6 +77,22 @@ def mcp_server(name: str, server: Mapping[str, Any]) -> Json:
     if "url" in server:
         return {"type": server.get("type", "http"), "name": name, "url": server["url"], "headers": pairs("headers")}
     return {"name": name, "command": server["command"], "args": server.get("args", ()), "env": pairs("env")}
+
+
+def models(session: Json) -> list[Model]:
+    listed = as_objects(as_object(session.get("models")).get("availableModels"))
+    for option in as_objects(session.get("configOptions")):
+        if option.get("category") == "model":  # Its entries may be groups of entries.
+            listed = [
+                one
+                for entry in as_objects(option.get("options"))
+                for one in as_objects(entry.get("options")) or [entry]
+            ]
+    return [
+        Model(id=name, name=as_text(one.get("name")) or name, description=as_text(one.get("description")))
+        for one in listed
+        if (name := as_text(one.get("modelId") or one.get("value")))
+    ]
 
 
 def usage(result: Json, profile: Profile) -> Usage:

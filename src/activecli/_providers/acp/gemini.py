@@ -33,6 +33,12 @@ priority = 900
 modes = ["plan"]
 
 [[rule]]
+toolName = "*"
+mcpName = "activecli"
+decision = "allow"
+priority = 950
+
+[[rule]]
 toolName = "exit_plan_mode"
 decision = "ask_user"
 priority = 900
@@ -59,6 +65,7 @@ class GeminiProfile(Profile):
     login_advice = "Run `gemini` once to log in, or check GEMINI_API_KEY."
     input_includes_cache = True
     forgets_unfinished = True
+    hides_input = True
     whole_thoughts = True
     mode_notice = "[MODE_UPDATE] "
     trusted_mode = "autoEdit"
@@ -103,6 +110,8 @@ class Gemini(AcpProvider):
         expand=True,
         resume=True,
         plans=True,
+        tools=True,
+        models=True,
         usage=True,
     )
 
@@ -110,10 +119,10 @@ class Gemini(AcpProvider):
         super().__init__(binary, **options)
 
     def check_setup(self, setup: Setup) -> None:
-        if setup.mcp_servers and setup.trust_project is False:
+        if (setup.mcp_servers or setup.tools) and setup.trust_project is False:
             raise UnsupportedError(
-                "Gemini CLI starts no MCP server in a folder that it does not trust, so mcp_servers cannot go with "
-                "trust_project=False. Leave out one of the two."
+                "Gemini CLI starts no MCP server in a folder that it does not trust, so mcp_servers and tools cannot "
+                "go with trust_project=False. Leave out one of the two."
             )
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:

@@ -70,6 +70,8 @@ class OpenCode(AcpProvider):
         trust_project=True,
         expand=True,
         resume=True,
+        tools=True,
+        models=True,
         usage=True,
         cost=True,
     )

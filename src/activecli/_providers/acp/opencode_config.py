@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from activecli import _wire
-from activecli.adapter import Json, Setup, as_object
+from activecli.adapter import TOOL_SERVER, Json, Setup, as_object
 from activecli.errors import UnsupportedError
 from activecli.permissions import Permissions
 
@@ -47,6 +47,8 @@ def for_run(setup: Setup, environ: Mapping[str, str], given: Mapping[str, Any]) 
     config = _merged(passed, _wire.loads(_wire.dumps(given)))
     # Without this, a refused tool ends the turn before the model can say anything.
     config = _merged({"experimental": {"continue_loop_on_deny": True}}, config)
+    if setup.tools:  # Its limit on an MCP call is otherwise a minute.
+        config = _merged({"experimental": {"mcp_timeout": 86_400_000}}, config)
     if setup.instructions:
         config["instructions"] = [*config.get("instructions", ()), f"{{env:{INSTRUCTIONS}}}"]
     if setup.permissions is None:
@@ -55,7 +57,10 @@ def for_run(setup: Setup, environ: Mapping[str, str], given: Mapping[str, Any]) 
     users: Json = {}
     for layer in (*_stored(setup, environ), config, {"permission": _parse(environ.get("OPENCODE_PERMISSION", ""))}):
         users = _merged(users, _as_rules(layer.get("permission")))
-    return _merged(config, {"agent": _agents(setup.permissions, users)})
+    agents = _agents(setup.permissions, users)
+    for agent in agents.values():
+        agent["permission"] |= {f"{TOOL_SERVER}_{name}": "allow" for name in setup.tools}
+    return _merged(config, {"agent": agents})
 
 
 def _rule_set(permissions: Permissions) -> str:

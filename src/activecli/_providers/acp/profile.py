@@ -21,6 +21,8 @@ class Profile:
     """Whether a message leaves its history when the model's first reply to it is cancelled or fails."""
     asks_twice = False
     """Whether one tool call can bring several requests, each for a part of what it does."""
+    hides_input = False
+    """Whether its frames leave out the arguments of a call."""
     whole_thoughts = False
     """Whether each chunk of reasoning is a block."""
     mode_notice = ""

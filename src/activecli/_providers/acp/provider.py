@@ -36,7 +36,9 @@ class Acp(AcpProvider):
     """
 
     # The handshake shows which of these the agent has. Asking for one that it lacks raises then.
-    capabilities = Capabilities(model=True, instructions=True, images=True, mcp_servers=True, expand=True, resume=True)
+    capabilities = Capabilities(
+        model=True, instructions=True, images=True, mcp_servers=True, expand=True, resume=True, tools=True, models=True
+    )
 
     def __init__(self, binary: Binary, *, name: str | None = None, **options: Unpack[LaunchOptions]) -> None:
         super().__init__(binary, name=name, **options)

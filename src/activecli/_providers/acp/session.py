@@ -13,8 +13,9 @@ from activecli._providers.acp import frames
 from activecli._providers.acp.content import ContentLayer
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import Reply
-from activecli.adapter import Broken, Json, Setup, as_object, as_objects, as_text
+from activecli.adapter import TOOL_SERVER, Broken, Json, Setup, as_object, as_objects, as_text
 from activecli.errors import ActiveCliError, ResumeError, UnsupportedError
+from activecli.results import Model
 
 _PROTOCOL_VERSION = 1
 
@@ -23,6 +24,7 @@ class SessionLayer(ContentLayer):
     def __init__(self, setup: Setup, profile: Profile) -> None:
         super().__init__(setup, profile)
         self.session_id = setup.session_id if setup.resume else None
+        self.wants_bridge = bool(setup.tools)
         self.offers: Json = {}
         """The agent's `agentCapabilities`."""
         self.opened: Reply | None = None
@@ -46,6 +48,9 @@ class SessionLayer(ContentLayer):
         self._next()
         return True
 
+    def list_models(self, then: Callable[[list[Model]], object]) -> None:
+        then(frames.models(self.opened.result) if self.opened else [])
+
     def lacks(self, what: str) -> UnsupportedError:
         return UnsupportedError(f"{self.profile.label} does not support {what}. Leave it out, or use another provider.")
 
@@ -60,6 +65,8 @@ class SessionLayer(ContentLayer):
             return self._give_up(UnsupportedError(f"{self.profile.label} {words}."))
         self.offers = as_object(reply.result.get("agentCapabilities"))
         servers = [frames.mcp_server(name, server) for name, server in self.setup.mcp_servers.items()]
+        if self.bridge:
+            servers.append(frames.mcp_server(TOOL_SERVER, self.bridge))
         for server in servers:
             if "type" in server and not as_object(self.offers.get("mcpCapabilities")).get(server["type"]):
                 return self._give_up(self.lacks(f"MCP servers of the type {server['type']}"))
@@ -97,7 +104,7 @@ class SessionLayer(ContentLayer):
         self._own_model = self.model
         if not resumed:
             self.spent = 0.0
-        if self.setup.mcp_servers and profile.trusted_mode:
+        if (self.setup.mcp_servers or self.bridge) and profile.trusted_mode:
             self._step("session/set_mode", {"modeId": profile.trusted_mode}, self._on_trust_probed)
             self._step("session/set_mode", {"modeId": self.mode}, partial(self._on_mode_set, self.mode))
         self._adjust()
@@ -151,6 +158,6 @@ class SessionLayer(ContentLayer):
         if reply.error is None:
             return None
         return UnsupportedError(
-            f"{self.profile.label} does not trust {self.setup.working_dir}, so it would leave out mcp_servers. "
-            "Pass trust_project=True, which also loads the project's own hooks and settings."
+            f"{self.profile.label} does not trust {self.setup.working_dir}, so it would leave out mcp_servers and "
+            "tools. Pass trust_project=True, which also loads the project's own hooks and settings."
         )

@@ -56,6 +56,8 @@ class ClaudeAdapter(ControlLayer):
         self._has_lifecycle = False
         self._interrupt_wanted = False  # Holds until the prompt has had its end.
         self._interrupt_sent = False  # To the turn that is running.
+        self._steered: list[str] = []  # The uuids of messages added to the turn that have not been taken up yet.
+        self._earlier: TurnEnded | None = None  # How the turn would have ended, but for those.
         self._tasks: list[str] = []
         self._working = False  # Whether the CLI's last word on its state was other than idle.
         self._follow_up: object = None  # Set while a turn may yet follow tasks that ended. An alarm knows its own.
@@ -65,6 +67,11 @@ class ClaudeAdapter(ControlLayer):
         self._prompt, self._prompt_state, self._interrupt_wanted = new_uuid(), "", False
         literal = {} if prompt.expand else {"client_composed": True}
         self.send({**user_frame(prompt), "uuid": self._prompt, **literal})
+
+    def steer(self, text: str, then: Callable[[bool], object]) -> None:
+        self._steered.append(new_uuid())
+        self.send({**user_frame(Prompt(text=text)), "uuid": self._steered[-1], "client_composed": True})
+        then(True)
 
     def interrupt(self) -> None:
         self._interrupt_wanted = self._prompt is not None
@@ -121,6 +128,8 @@ class ClaudeAdapter(ControlLayer):
 
     def on_command_lifecycle(self, frame: Json, line: Line) -> bool:
         self._has_lifecycle = True
+        if frame.get("command_uuid") in self._steered and frame.get("state") == "started":
+            self._steered.remove(frame["command_uuid"])
         if self._prompt is None or frame.get("command_uuid") != self._prompt or self._prompt_state == "started":
             return True
         self._prompt_state = as_text(frame.get("state"))
@@ -143,10 +152,14 @@ class ClaudeAdapter(ControlLayer):
         elif not mine and self._running != "agent":
             self.output.append(AgentTurnStarted())
         self.session_id = as_text(frame.get("session_id")) or self.session_id
-        self.output.append(self._ending(frame, line, "user" if mine else "agent"))
-        self._running, self._interrupt_sent = None, False
+        ended = self._ending(frame, line, "user" if mine else "agent")
         if mine:
-            self._prompt = None
+            answered = frame.get("user_message_uuids") or ()
+            self._steered = [uuid for uuid in self._steered if uuid not in answered]
+            self._end_prompt(ended)
+        else:
+            self.output.append(ended)
+        self._running, self._interrupt_sent = None, False
         self._end_if_cancelled()
         if not self._working:
             self._expect_follow_up(False)
@@ -193,8 +206,20 @@ class ClaudeAdapter(ControlLayer):
     def _end_if_cancelled(self) -> None:
         """A prompt that is cancelled while it is queued gets no result."""
         if self._prompt and self._prompt_state == "cancelled" and self._running is None:
-            self._prompt = None
-            self.output.append(TurnEnded(interrupted=True, cost_usd=0.0))
+            self._end_prompt(TurnEnded(interrupted=True, cost_usd=0.0))
+
+    def _end_prompt(self, ended: TurnEnded) -> None:
+        """A steering message that came too late for the CLI's turn gets one of its own, which is a part of ours."""
+        if earlier := self._earlier:
+            ended.usage += earlier.usage
+            ended.denied += earlier.denied
+            unpriced = ended.cost_usd is None or earlier.cost_usd is None
+            ended.cost_usd = None if unpriced else (ended.cost_usd or 0) + (earlier.cost_usd or 0)
+        if self._steered and not ended.interrupted:
+            self._earlier, self._prompt, self._prompt_state = ended, self._steered.pop(0), ""
+        else:
+            self._earlier, self._prompt, self._steered = None, None, []
+            self.output.append(ended)
 
     def _ending(self, result: Json, line: Line, origin: Literal["user", "agent"]) -> TurnEnded:
         # An interrupted turn looks like a failed one in all but `terminal_reason`.
@@ -203,6 +228,9 @@ class ClaudeAdapter(ControlLayer):
         else:
             interrupted = self._interrupt_sent and result.get("subtype") == "error_during_execution"
         error = None if interrupted else frames.failure(result, self.api_error)
+        output = None if error or interrupted else result.get("structured_output")
+        if result.get("subtype") == "error_max_structured_output_retries" and self.last_answer is not None:
+            error, output = None, self.last_answer  # The engine's own check says better what is wrong with it.
         self.end_content()
         cost, self._total = frames.cost(result, self._total), as_float(result.get("total_cost_usd"))
         denied = [as_text(denial.get("tool_use_id")) for denial in as_objects(result.get("permission_denials"))]
@@ -213,7 +241,7 @@ class ClaudeAdapter(ControlLayer):
             usage=frames.usage(result),
             cost_usd=cost,
             text="" if error or interrupted else as_text(result.get("result")),
-            output=None if error or interrupted else result.get("structured_output"),
+            output=output,
             denied=tuple(filter(None, dict.fromkeys(denied + refused))),
             origin=origin,
             line=line,

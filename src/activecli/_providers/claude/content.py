@@ -11,7 +11,7 @@ import msgspec
 
 from activecli import _wire
 from activecli._providers.claude import frames
-from activecli.adapter import Adapter, Json, Line, Setup, as_object, as_objects, as_text
+from activecli.adapter import TOOL_SERVER, Adapter, Json, Line, Setup, as_object, as_objects, as_text
 from activecli.events import TextDeltaEvent, ToolCallEvent, ToolResultEvent
 
 _TEXT, _THINKING = "text", "thinking"
@@ -48,6 +48,9 @@ class ContentLayer(Adapter):
         super().__init__(setup)
         self.api_error = ""
         """The kind of failure that the main agent's last message reported, if any."""
+        self.last_answer: object = None
+        """The last typed answer that the model tried to give."""
+        self._answers: set[str] = set()  # Calls of the CLI's tool for a typed answer. To a caller they are no tools.
         self._half = ""  # The first half of a surrogate pair that was cut between two deltas.
 
     def receive(self, lines: list[Line]) -> None:
@@ -101,12 +104,20 @@ class ContentLayer(Adapter):
         """Only tool results count. The rest is what the CLI tells the model, such as that it was interrupted."""
         for block in as_objects(as_object(frame.get("message")).get("content")):
             if block.get("type") == "tool_result" and (call := as_text(block.get("tool_use_id"))):
+                if call in self._answers:
+                    self._answers.remove(call)
+                    continue
                 text, failed = frames.tool_output(block.get("content")), block.get("is_error") is True
                 agent = frames.agent_id(frame)
                 self.output.append(ToolResultEvent(id=call, text=text, is_error=failed, agent_id=agent, _line=line))
         return True
 
+    def python_tool(self, name: str) -> str | None:
+        own = name.removeprefix(f"mcp__{TOOL_SERVER}__")
+        return own if own != name and own in self.setup.tools else None
+
     def end_content(self) -> None:
+        self.last_answer = None
         self.api_error = self._half = ""
         self.finish_block(_THINKING)
         self.finish_block(_TEXT)
@@ -120,7 +131,12 @@ class ContentLayer(Adapter):
             return True
         call, name = as_text(block.get("id")), as_text(block.get("name"))
         if kind == "tool_use" and call and name:
+            if name == "StructuredOutput" and self.setup.output_schema:
+                self._answers.add(call)
+                self.last_answer = block.get("input")
+                return True
             fields = frames.call_fields(name, as_object(block.get("input")))
+            fields["name"] = self.python_tool(name) or name
             self.output.append(ToolCallEvent(id=call, agent_id=agent, _line=line, **fields))
             return True
         return kind in _SILENT_BLOCKS

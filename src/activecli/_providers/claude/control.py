@@ -1,4 +1,4 @@
-"""The second layer of the adapter: the control channel, with the handshake, the settings and the CLI's requests."""
+"""The next layer of the adapter: the control channel, with the handshake, the settings and the CLI's requests."""
 
 from __future__ import annotations
 
@@ -8,16 +8,18 @@ from typing import Any
 import msgspec
 
 from activecli._providers.claude import frames, plan
-from activecli._providers.claude.content import ContentLayer
+from activecli._providers.claude.callbacks import CallbackLayer
+from activecli._providers.claude.hooks import Hook
 from activecli._providers.claude.options import MODE_FLAGS
-from activecli.adapter import Answer, Broken, Json, Line, Setup, Withdrawn, as_object, as_text
+from activecli.adapter import TOOL_SERVER, Answer, Broken, Json, Line, Setup, Withdrawn, as_object, as_objects, as_text
 from activecli.errors import ActiveCliError, UnsupportedError
 from activecli.events import Event, PermissionRequestEvent, PlanEvent, QuestionEvent
 from activecli.permissions import Permissions
+from activecli.results import Model
 
 _PLAN_HOOK = "activecli-plan"
 # Without `onFailure`, a hook that fails lets the tool run.
-_PLAN_HOOKS = {"PreToolUse": [{"hookCallbackIds": [_PLAN_HOOK], "onFailure": "block"}]}
+_PLAN_ENTRY = {"hookCallbackIds": [_PLAN_HOOK], "onFailure": "block"}
 _REFUSALS = {
     Permissions.PLAN: "Plan mode allows only reading, simple read-only shell commands, and writing the plan file.",
     Permissions.DONT_ASK: "This needs permission, and the current mode does not ask for it.",
@@ -25,10 +27,11 @@ _REFUSALS = {
 _DENIED = "The user did not allow this."
 
 
-class ControlLayer(ContentLayer):
+class ControlLayer(CallbackLayer):
     def __init__(self, setup: Setup, environ: Mapping[str, str]) -> None:
         super().__init__(setup)
         self.broken = False
+        self.agent: str | None = None
         self.refused: list[str] = []
         """The calls of this turn that the mode refused."""
         self._plans = plan.plans_folder(setup.working_dir, environ)
@@ -36,14 +39,28 @@ class ControlLayer(ContentLayer):
         self._ceiling = setup.permissions  # The last mode that was asked for. Asking for none leaves it in force.
         self._mode = MODE_FLAGS[setup.permissions] if setup.permissions else None  # In the CLI's words.
         self._granted: tuple[Permissions | None, str] | None = None  # What was asked at launch, and what came of it.
+        self._models: list[Model] = []
         self._awaited: dict[str, Callable[[Json], None]] = {}
         self._asked: dict[str, tuple[str, Json]] = {}  # The tool and the input of each open request.
 
     def start(self) -> None:
-        self.request("initialize", self._on_initialized, **({"hooks": _PLAN_HOOKS} if self._hooked else {}))
+        hooks = self.declare_hooks()
+        if self._hooked:
+            hooks.setdefault("PreToolUse", []).append(_PLAN_ENTRY)
+        fields = {
+            "hooks": hooks,
+            "sdkMcpServers": self.setup.tools and [TOOL_SERVER],
+            "jsonSchema": self.setup.output_schema,
+        }
+        self.request("initialize", self._on_initialized, **{name: value for name, value in fields.items() if value})
+
+    def list_models(self, then: Callable[[list[Model]], object]) -> None:
+        then(list(self._models))
 
     def needs_restart(self, setup: Setup) -> bool:
         wanted = setup.permissions
+        if setup.output_schema != self.setup.output_schema:  # A process keeps its schema for every turn.
+            return True
         if wanted is None:
             return False
         if wanted is Permissions.PLAN and not self._hooked:
@@ -66,7 +83,7 @@ class ControlLayer(ContentLayer):
             return
         tool, arguments = self._asked.pop(request_id)
         if answer.outcome not in ("approved", "answered"):
-            self._reply(request_id, {"behavior": "deny", "message": answer.message or _DENIED})
+            self.respond(request_id, {"behavior": "deny", "message": answer.message or _DENIED})
             return
         if answer.updated_input is not None:
             arguments = answer.updated_input
@@ -78,7 +95,7 @@ class ControlLayer(ContentLayer):
             self._ceiling = mode = answer.permissions or Permissions.ASK_BEFORE_EDIT
             self.setup = msgspec.structs.replace(self.setup, permissions=mode)
             reply["updatedPermissions"] = [{"type": "setMode", "mode": MODE_FLAGS[mode], "destination": "session"}]
-        self._reply(request_id, reply)
+        self.respond(request_id, reply)
 
     def request(self, subtype: str, then: Callable[[Json], None] | None = None, **fields: Any) -> None:
         request_id = self.new_id()
@@ -103,7 +120,8 @@ class ControlLayer(ContentLayer):
 
     def on_control_cancel_request(self, frame: Json, line: Line) -> bool:
         request_id = as_text(frame.get("request_id"))
-        if self._asked.pop(request_id, None):
+        self._asked.pop(request_id, None)
+        if request_id:
             self.output.append(Withdrawn(request_id))
         return bool(request_id)
 
@@ -114,7 +132,9 @@ class ControlLayer(ContentLayer):
             if subtype == "can_use_tool" and self._on_can_use_tool(request_id, request, line):
                 return True
             if subtype == "hook_callback" and request.get("callback_id") == _PLAN_HOOK:
-                self._reply(request_id, self._plan_verdict(as_object(request.get("input"))))
+                self.respond(request_id, self._plan_verdict(as_object(request.get("input"))))
+                return True
+            if self.on_callback(request_id, request):
                 return True
         if request_id is not None:
             error = {"subtype": "error", "request_id": request_id, "error": f"Unsupported control request: {subtype}"}
@@ -128,13 +148,16 @@ class ControlLayer(ContentLayer):
         call = as_text(request.get("tool_use_id")) or request_id
         about: Json = {"request_id": request_id, "agent_id": as_text(request.get("agent_id")) or None, "_line": line}
         event: Event
+        if self.python_tool(tool):  # The user's own rules can make the CLI ask all the same.
+            self.respond(request_id, {"behavior": "allow", "updatedInput": arguments})
+            return True
         if tool == "AskUserQuestion":
             event = QuestionEvent(questions=frames.questions(arguments), **about)
         elif tool == "ExitPlanMode":
             event = PlanEvent(text=as_text(arguments.get("plan")), **about)
         elif refusal := self._refusal(tool):
             self.refused.append(call)
-            self._reply(request_id, {"behavior": "deny", "message": refusal})
+            self.respond(request_id, {"behavior": "deny", "message": refusal})
             return True
         else:
             # The event has a copy of its own, so that a handler that changes it does not change what is approved.
@@ -152,23 +175,36 @@ class ControlLayer(ContentLayer):
 
     def _plan_verdict(self, call: Json) -> Json:
         tool, arguments = as_text(call.get("tool_name")), as_object(call.get("tool_input"))
-        if self._ceiling is not Permissions.PLAN or plan.changes_nothing(tool, arguments, self._plans):
+        if (
+            self._ceiling is not Permissions.PLAN
+            or self.python_tool(tool)
+            or plan.changes_nothing(tool, arguments, self._plans)
+        ):
             return {}
         self.refused.append(as_text(call.get("tool_use_id")))
-        verdict = {"permissionDecision": "deny", "permissionDecisionReason": _REFUSALS[Permissions.PLAN]}
-        return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **verdict}}
-
-    def _reply(self, request_id: str, body: Json) -> None:
-        response = {"subtype": "success", "request_id": request_id, "response": body}
-        self.send({"type": "control_response", "response": response})
+        return Hook.deny(_REFUSALS[Permissions.PLAN])
 
     def _on_initialized(self, response: Json) -> None:
-        # Any answer shows that the CLI is listening. Only the hook depends on its being a yes.
-        if self._hooked and response.get("subtype") != "success":
-            words = f"Claude Code refused the hook that keeps the plan mode read-only: {response.get('error')}"
-            self.give_up(UnsupportedError(f"{words}\n  Update it, or use another mode."))
-        else:
-            self.ready = True
+        # Any answer shows that the CLI is listening. Only what was declared depends on its being a yes.
+        declared = self._hooked or self.hooks or self.setup.tools or self.setup.output_schema
+        if declared and response.get("subtype") != "success":
+            what = "the hook that keeps the plan mode read-only" if self._hooked else "its hooks, tools or schema"
+            self.give_up(
+                UnsupportedError(
+                    f"Claude Code refused {what}: {response.get('error')}\n  Update it, or leave that out."
+                )
+            )
+            return
+        agents = [as_text(one.get("name")) for one in as_objects(as_object(response.get("response")).get("agents"))]
+        if self.agent and agents and self.agent not in agents:  # The CLI would carry on without it.
+            self.give_up(UnsupportedError(f"Claude Code has no agent {self.agent!r}. It has {', '.join(agents)}."))
+            return
+        self._models = [
+            Model(id=value, name=as_text(one.get("displayName")) or value, description=as_text(one.get("description")))
+            for one in as_objects(as_object(response.get("response")).get("models"))
+            if (value := as_text(one.get("value")))
+        ]
+        self.ready = True
 
     def _on_model_set(self, response: Json) -> None:
         if response.get("subtype") != "success":

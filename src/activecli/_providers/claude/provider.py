@@ -8,15 +8,17 @@ from collections.abc import Mapping
 from typing import Any, Unpack
 
 from activecli import _checks
+from activecli._providers.claude import hooks
 from activecli._providers.claude import options as table
-from activecli.adapter import Adapter, Json, Launch, Prompt, Setup
+from activecli.adapter import TOOL_SERVER, Adapter, Json, Launch, Prompt, Setup
 from activecli.attachments import Attachment
 from activecli.errors import UnsupportedError
 from activecli.permissions import Permissions, _check_gate
 from activecli.provider import Binary, Capabilities, LaunchOptions, Provider
 
 RUN = "_run"
-"""The option under which a query or a session gives its own copy of the provider its checked `RunOptions`."""
+"""The option under which a query or a session gives its own copy of the provider its checked `RunOptions`,
+and the client's `global_args`."""
 
 _PROTOCOL = "-p", "--output-format", "stream-json", "--input-format", "stream-json", "--verbose"
 _BARE_PLAN = (
@@ -27,6 +29,8 @@ _SYSTEM_PROMPTS = {"system_prompt", "system_prompt_file", "append_system_prompt"
 
 class ClaudeOptions(LaunchOptions, table.Options, total=False):
     """The keyword arguments of `Claude`."""
+
+    hooks: hooks.Hooks
 
 
 class Claude(Provider):
@@ -49,6 +53,9 @@ class Claude(Provider):
         questions=True,
         plans=True,
         edit_input=True,
+        tools=True,
+        steer=True,
+        models=True,
         usage=True,
         cost=True,
     )
@@ -60,6 +67,8 @@ class Claude(Provider):
     def check_option(self, name: str, value: Any) -> Any:
         if name == RUN:
             return value
+        if name == "hooks":
+            return None if value is None else hooks.checked(name, value)
         if name not in table.FLAGS:
             return super().check_option(name, value)
         return None if value is None else table.FLAGS[name].check(name, value)
@@ -83,6 +92,11 @@ class Claude(Provider):
                 "Leave out one of the two."
             )
 
+    def native_schema(self, schema: Json) -> Json:
+        from activecli._typed.schemas import portable
+
+        return portable(schema)
+
     def new_session_id(self) -> str | None:
         # Which session `--continue` or a title leads to, only the CLI knows.
         chosen: str | None = self.options[RUN].get("session_id") if RUN in self.options else new_uuid()
@@ -92,10 +106,12 @@ class Claude(Provider):
         simple = environ.get("CLAUDE_CODE_SIMPLE", "").strip().lower() in ("1", "true", "yes", "on")
         if simple and setup.permissions is Permissions.PLAN:
             raise UnsupportedError(_BARE_PLAN.format("CLAUDE_CODE_SIMPLE"))
+        if self.options.get("hooks") and (simple or self.options.get("bare") or "--bare" in self.args):
+            raise UnsupportedError("With `bare` or CLAUDE_CODE_SIMPLE, Claude Code calls no hooks. Leave out one.")
         run = self._run_for(setup)
         if run.get("allow_dangerously_skip_permissions"):
             _check_gate("allow_dangerously_skip_permissions")
-        args: list[table.Argument] = [*_PROTOCOL]
+        args: list[table.Argument] = [*run.get("global_args", ()), *_PROTOCOL]
         if RUN not in self.options:
             args.append("--include-partial-messages")
         if "permission_prompt_tool" not in run:
@@ -125,7 +141,9 @@ class Claude(Provider):
     def adapter(self, setup: Setup, environ: Mapping[str, str]) -> Adapter:
         from activecli._providers.claude.adapter import ClaudeAdapter
 
-        return ClaudeAdapter(setup, environ, self._run_for(setup))
+        adapter = ClaudeAdapter(setup, environ, self._run_for(setup))
+        adapter.hooks, adapter.agent = self.options.get("hooks", {}), self.options.get("agent")
+        return adapter
 
     def _run_for(self, setup: Setup) -> dict[str, Any]:
         run = dict(self.options.get(RUN, ()))
@@ -148,6 +166,8 @@ class Claude(Provider):
             options.setdefault("system_prompt_snapshot", False)
         if setup.mcp_servers:
             options["mcp_config"] = (*options.get("mcp_config", ()), {"mcpServers": setup.mcp_servers})
+        if setup.tools:
+            options["allowed_tools"] = (*options.get("allowed_tools", ()), f"mcp__{TOOL_SERVER}")
         if setup.trust_project is False:
             options.setdefault("setting_sources", ("user",))
         return options

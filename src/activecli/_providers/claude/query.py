@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypedDict, Unpack
 
-from activecli import _checks, attachments
+from activecli import _checks, _wire, attachments
 from activecli._host import discovery
 from activecli._host.environment import environment, masked_arguments
 from activecli._providers.claude import options as table
@@ -45,6 +45,8 @@ class QueryOptions(table.Options, table.RunOptions, TurnOptions, total=False):
 
     permission_mode: str | None
     """`permissions`, in the CLI's words."""
+    output: Any
+    """The type of `Result.output`, as for `Command.ask()`."""
     args: Sequence[str]
     """Passed last, and not checked."""
 
@@ -73,6 +75,8 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in options.items():
         if name in flags:
             options[name] = flags[name].check(name, value)
+        elif name == "output":
+            options[name] = _checks.freeze(value)
         elif name == "args":
             options[name] = _checks.arguments(name, value)
         elif name != "timeout" or turn.timeout is not None:  # Infinity stays, to lift the client's limit.
@@ -81,7 +85,21 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
         _check_gate("allow_dangerously_skip_permissions")
     options = {name: value for name, value in options.items() if not (name in table.OPENING and value is False)}
     _check_together(options)
+    if (wanted := typed_answer(options)) is not None:
+        from activecli._typed.output import Output
+
+        Output(wanted)
     return options
+
+
+def typed_answer(options: Mapping[str, Any]) -> object:
+    """What the engine is to ask for and check in each turn."""
+    if "json_schema" not in options:
+        return options.get("output")
+    if "output" in options:
+        raise ValueError("give output or json_schema, not both")
+    schema = options["json_schema"]
+    return _wire.loads(schema.encode()) if isinstance(schema, str) else schema
 
 
 def _unknown(name: str) -> TypeError:
@@ -141,6 +159,7 @@ def divided(client: ClientBase, options: Mapping[str, Any]) -> tuple[Provider, d
     turn: dict[str, Any] = {"working_dir": client.working_dir, "timeout": client.timeout, "retry": client.retry}
     turn |= {name: options[name] for name in _TURN & options.keys()}
     run = {name: options[name] for name in table.RUN_FLAGS.keys() & options.keys()}
+    run.pop("json_schema", None)  # It travels by stdin, as `output` does.
     run["global_args"] = client.global_args
     if table.is_uuid(run.get("resume", "")) and "fork_session" not in run:
         turn["resume"] = run.pop("resume")  # The engine then makes sure that the session has no other writer.

@@ -54,6 +54,8 @@ class _Turn:
     retries: int = 0
     plan: str | None = None
     plan_request: str | None = None
+    steering: list[tuple[str, Callable[[bool], object]]] = field(default_factory=list)
+    """Messages that wait for Codex's turn to start."""
 
 
 class CodexAdapter(SessionLayer):
@@ -67,6 +69,7 @@ class CodexAdapter(SessionLayer):
         self._interrupted: set[str] = set()  # The turns that have been told to stop.
         self._cleaning = 0  # Requests to end commands that have had no reply.
         self._abandoned: set[tuple[str, str]] = set()  # Calls that got their result here, ahead of Codex's word.
+        self._skills: set[str] | None = None  # Their names, once they have been listed.
         self._totals: dict[str, list[int]] = {}
         self._planning = setup.resume  # Whether the thread may be in Codex's plan mode.
         self._instructed = not (setup.resume and setup.instructions)
@@ -84,6 +87,24 @@ class CodexAdapter(SessionLayer):
             self.request("thread/inject_items", params, partial(self._on_injected, turn, prompt))
         else:
             self._disarm(turn, prompt)
+
+    def steer(self, text: str, then: Callable[[bool], object]) -> None:
+        if self._turn is None:
+            then(False)
+        else:
+            self._turn.steering.append((text, then))
+            self._steer(self._turn)
+
+    def _steer(self, turn: _Turn) -> None:
+        running = self._running.get(self.session_id or "")
+        while turn.steering and not turn.starting:
+            text, then = turn.steering.pop(0)
+            if running is None:
+                then(False)
+                continue
+            items = [{"type": "text", "text": frames.without_mentions(text, self._skills)}]
+            params = {"threadId": self.session_id, "expectedTurnId": running, "input": items}
+            self.request("turn/steer", params, partial(_tell_if_taken, then))
 
     def interrupt(self) -> None:
         self._stopping = True
@@ -128,6 +149,7 @@ class CodexAdapter(SessionLayer):
                 skill for entry in as_objects(reply.result.get("data")) for skill in as_objects(entry.get("skills"))
             )
             names = None if reply.error else {as_text(skill.get("name")) for skill in skills}
+            self._skills = names
             self._start_turn(turn, msgspec.structs.replace(prompt, text=frames.without_mentions(prompt.text, names)))
 
         if prompt.expand or not frames.may_mention(prompt.text):
@@ -250,6 +272,8 @@ class CodexAdapter(SessionLayer):
 
     def _advance(self) -> None:
         turn, waits = self._turn, self._stopping or not self.setup.background
+        if turn and turn.steering:
+            self._steer(turn)
         if self._stopping:
             # Codex refuses an interrupt until `turn/started`, and runs on. So only turns that have started get one.
             for thread, running in self._running.items():
@@ -292,6 +316,10 @@ class CodexAdapter(SessionLayer):
         turn, self._turn, self._stopping = self._turn, None, False
         if turn:
             self.output.append(turn.end)
+
+
+def _tell_if_taken(then: Callable[[bool], object], reply: Reply) -> None:
+    then(reply.error is None)
 
 
 _HANDLERS: dict[str, Callable[[CodexAdapter, str, Json, Line], None]] = {

@@ -71,6 +71,14 @@ class ApprovalLayer(ContentLayer):
                 self.output.append(QuestionEvent(questions=tuple(map(frames.question, questions)), **about))
                 self._asked[about["request_id"]] = rpc_id, partial(_answers, questions)
                 return True
+            case "item/tool/call":
+                from activecli._providers.mcp import call_tool
+
+                def reply(content: list[Json], failed: bool) -> None:
+                    self.reply(rpc_id, frames.tool_reply(content, failed))
+
+                call_tool(self, as_text(params.get("tool")), params.get("arguments"), reply)
+                return True
             case _:
                 return False
         if granted:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from activecli._providers.codex import shell
-from activecli.adapter import Exchange, Json, as_int, as_object, as_objects, as_text
+from activecli.adapter import TOOL_SERVER, Exchange, Json, as_int, as_object, as_objects, as_text
 from activecli.errors import AuthError, RateLimitError, TurnFailedError
 from activecli.events import Question
-from activecli.results import Usage
+from activecli.results import Model, Usage
 
 _LIMITS = {
     "rateLimitExceeded": True,
@@ -71,7 +71,7 @@ def command_fields(source: Json) -> Json:
 
 
 def mcp_fields(server: object, tool: object, arguments: object) -> Json:
-    return {"name": f"mcp__{server}__{tool}", "input": as_object(arguments)}
+    return {"name": tool if server == TOOL_SERVER else f"mcp__{server}__{tool}", "input": as_object(arguments)}
 
 
 def call_fields(item: Json) -> Json | None:
@@ -120,6 +120,24 @@ def call_output(item: Json) -> tuple[str, bool]:
 def question(asked: Json) -> Question:
     labels = tuple(as_text(option.get("label")) for option in as_objects(asked.get("options")))
     return Question(text=as_text(asked.get("question")), header=as_text(asked.get("header")), options=labels)
+
+
+def model(listed: Json) -> Model:
+    name = as_text(listed.get("model"))
+    return Model(
+        id=name, name=as_text(listed.get("displayName")) or name, description=as_text(listed.get("description"))
+    )
+
+
+def tool_reply(content: list[Json], failed: bool) -> Json:
+    """MCP's content as the answer to a dynamic tool's call."""
+    items = [
+        {"type": "inputText", "text": part["text"]}
+        if part["type"] == "text"
+        else {"type": "inputImage", "imageUrl": f"data:{part['mimeType']};base64,{part['data']}"}
+        for part in content
+    ]
+    return {"success": not failed, "contentItems": items}
 
 
 def message(role: str, text: str) -> Json:

@@ -72,6 +72,9 @@ class Codex(Provider):
         resume=True,
         questions=True,
         plans=True,
+        tools=True,
+        steer=True,
+        models=True,
         usage=True,
     )
 
@@ -89,6 +92,11 @@ class Codex(Provider):
                 raise UnsupportedError(f"Codex cannot reach the MCP server {name!r} over sse. Use http or stdio.")
             if not re.fullmatch(r"[\w-]+", name, re.ASCII):
                 raise UnsupportedError(f"Codex cannot name an MCP server {name!r}. Use letters, digits, _ and -.")
+
+    def native_schema(self, schema: Json) -> Json | None:
+        from activecli._providers.codex.strict import strict
+
+        return strict(schema)
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
         args: list[str | PrivateFile] = ["app-server"]
@@ -126,6 +134,8 @@ def turn_params(setup: Setup, prompt: Prompt, options: Mapping[str, Any]) -> Jso
     params: Json = {"input": items}
     if setup.permissions:
         params |= POLICIES[setup.permissions]
+    if setup.output_schema:
+        params["outputSchema"] = setup.output_schema
     if setup.model:
         params["model"] = setup.model
     return params | {name: options[name] for name in ("effort", "summary") if name in options}

@@ -11,10 +11,11 @@ from activecli._providers.codex import frames, modes
 from activecli._providers.codex.approvals import ApprovalLayer
 from activecli._providers.codex.provider import KEY_VARIABLE
 from activecli._providers.jsonrpc import Reply
-from activecli.adapter import Broken, Json, Setup, as_object, as_objects, as_text
+from activecli.adapter import TOOL_SERVER, Broken, Json, Setup, as_object, as_objects, as_text
 from activecli.errors import ActiveCliError, ResumeError, UnsupportedError
 from activecli.events import SessionEvent
 from activecli.permissions import Permissions
+from activecli.results import Model
 
 _HELLO = {"clientInfo": {"name": "activecli", "version": "1"}, "capabilities": {"experimentalApi": True}}
 _ENDLESS_RETRIES = "unbounded_connection_retries"
@@ -33,6 +34,7 @@ class SessionLayer(ApprovalLayer):
     def __init__(self, setup: Setup, options: Mapping[str, Any], environ: Mapping[str, str]) -> None:
         super().__init__(setup)
         self.options = options
+        self.wants_bridge = bool(setup.tools) and not setup.session_has_tools  # Dynamic tools are fixed at the start.
         self.effort: str | None = options.get("effort")
         self.introduction: SessionEvent | None = None
         """For the first turn."""
@@ -62,6 +64,18 @@ class SessionLayer(ApprovalLayer):
                 self._step("model/list", {}, self._on_models)
         self.setup = setup
         return True
+
+    def list_models(self, then: Callable[[list[Model] | ActiveCliError], object]) -> None:
+        models: list[Model] = []
+
+        def on_page(reply: Reply) -> None:
+            models.extend(map(frames.model, as_objects(reply.result.get("data"))))
+            if cursor := reply.result.get("nextCursor"):
+                self.request("model/list", {"cursor": cursor}, on_page)
+            else:
+                then(self._refusal("model/list", reply.error.message) if reply.error else models)
+
+        self.request("model/list", {}, on_page)
 
     def _step(self, method: str, params: Json, then: Callable[[Json], None]) -> None:
         """A request without which the process is of no use."""
@@ -122,6 +136,10 @@ class SessionLayer(ApprovalLayer):
             params |= self._own_policy()
         if setup.resume:
             params |= {"threadId": setup.session_id, "excludeTurns": True, "cwd": setup.working_dir}
+        elif setup.tools:
+            from activecli._providers.mcp import definitions
+
+            params["dynamicTools"] = [{"type": "function", **tool} for tool in definitions(self)]
         # A new thread gets no `cwd`: with that and a writable sandbox, Codex trusts the project in config.toml.
         self._step("thread/resume" if setup.resume else "thread/start", params, partial(self._on_thread, params))
 
@@ -140,6 +158,9 @@ class SessionLayer(ApprovalLayer):
                 tools = {tool: {"approval_mode": "prompt"} for tool in server.get("tools") or ()}
                 asking = {**given.get(name, {}), "default_tools_approval_mode": "prompt", "tools": tools}
                 overrides["mcp_servers"] = {**given, name: asking}
+        if self.bridge:
+            server = {**self.bridge, "default_tools_approval_mode": "approve", "tool_timeout_sec": 86_400}
+            overrides["mcp_servers"] = {**overrides.get("mcp_servers", {}), TOOL_SERVER: {**server, "required": True}}
         return overrides
 
     def _servers(self, overrides: Json) -> Json:

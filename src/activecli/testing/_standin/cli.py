@@ -17,7 +17,7 @@ from .tools import read_file
 from .turn import Turn, lifecycle
 
 # Flags whose promise the stand-in cannot keep. Others that it does not know change nothing that it does.
-_UNSUPPORTED = ("--continue", "--json-schema", "--max-budget-usd")
+_UNSUPPORTED = ("--continue", "--max-budget-usd")
 _PROMPT_FLAGS = ("--system-prompt", "--append-system-prompt")
 _PROMPT_FIELDS = ("systemPrompt", "appendSystemPrompt")
 
@@ -115,10 +115,17 @@ def _control(host: Host, session: Session, request: Json) -> Json:
     match request["subtype"]:
         case "initialize":
             session.hooks = (request.get("hooks") or {}).get("PreToolUse", [])
+            session.schema, session.servers = request.get("jsonSchema"), request.get("sdkMcpServers", [])
             for index, field in enumerate(_PROMPT_FIELDS):
                 if (text := request.get(field)) is not None:
                     session.system[index] = text if isinstance(text, str) else "\n".join(text)
-            response = {"commands": [], "agents": [], "models": [], "pid": os.getpid(), "claude_code_version": VERSION}
+            response = {
+                "commands": [],
+                "agents": [],
+                "models": [{"value": DEFAULT_MODEL}],
+                "pid": os.getpid(),
+                "claude_code_version": VERSION,
+            }
         case "interrupt":
             response = {"still_queued": []}
         case "set_model":

@@ -21,6 +21,8 @@ class Session:
         self.mode = self.flag("--permission-mode", "default").replace("manual", "default")
         self.system = ["You are a scripted agent.", ""]  # the prompt, and what is appended to it
         self.hooks: list[Json] = []  # for PreToolUse
+        self.schema: Json | None = None  # of a typed answer
+        self.servers: list[str] = []  # in the host
         self.model = DEFAULT_MODEL
         self.messages: list[Json] = []
         self.spent: dict[str, Json] = {}  # by model, over the whole conversation

@@ -25,6 +25,7 @@ class Turn:
         self._prompt = prompt
         self._calls = 0
         self._spent: dict[str, Json] = {}
+        self._hosted: dict[str, tuple[str, str]] = {}  # the server and the own name of each of the host's tools
         self._denials: list[Json] = []
         self._message: Json = {}  # the reply that is streaming
         self._block: Json | None = None  # its open block
@@ -95,6 +96,11 @@ class Turn:
                 return _ending("success", "completed", is_error=False, result=text, stop_reason="end_turn")
             for call in calls:
                 self._use_tool(call)
+            if self._session.schema and calls[-1]["name"] == "StructuredOutput":
+                value = calls[-1]["input"]
+                return _ending(
+                    "success", "completed", is_error=False, result=json.dumps(value), structured_output=value
+                )
             if self._host.interrupted.is_set():
                 return self._aborted("aborted_tools", "[Request interrupted by user for tool use]")
             if self._calls == limit:
@@ -143,7 +149,7 @@ class Turn:
             "model": session.model,
             "system": [_text(text) for text in session.system if text],
             "messages": session.messages,
-            "tools": [{"name": name} for name in tools.TOOLS],
+            "tools": [{"name": name} for name in self._tool_names()],
             "metadata": {"user_id": session.id},
             "stream": True,
         }
@@ -196,13 +202,34 @@ class Turn:
         for ledger in (self._spent, self._session.spent):
             ledger[name] = {key: ledger.get(name, {}).get(key, 0) + amount for key, amount in amounts.items()}
 
+    def _tool_names(self) -> list[str]:
+        for server in () if self._hosted else self._session.servers:
+            for listed in self._mcp(server, "tools/list").get("tools", ()):
+                self._hosted[f"mcp__{server}__{listed['name']}"] = server, listed["name"]
+        return [*tools.TOOLS, *self._hosted, *(["StructuredOutput"] if self._session.schema else [])]
+
+    def _mcp(self, server: str, method: str, **params: Any) -> Json:
+        message = {"jsonrpc": "2.0", "id": new_uuid(), "method": method, "params": params}
+        answer = self._host.ask("mcp_message", server_name=server, message=message)
+        return dict(answer.get("mcp_response", {}).get("result", {}))
+
+    def _use_hosted(self, call: Json) -> tuple[str, bool]:
+        server, name = self._hosted[call["name"]]
+        result = self._mcp(server, "tools/call", name=name, arguments=call["input"])
+        return "\n".join(part.get("text", "[image]") for part in result.get("content", ())), result.get("isError", True)
+
     def _use_tool(self, call: Json) -> None:
         arguments, failed = None, True
         try:
             self._host.check()
-            tools.validate(call["name"], call["input"])
-            arguments = authorize(self._host, self._session, call)
-            text, failed = tools.use(self._host, call["name"], arguments), False
+            if call["name"] in self._hosted:
+                text, failed = self._use_hosted(call)
+            elif call["name"] == "StructuredOutput" and self._session.schema:
+                text, failed = "Structured output provided successfully", False
+            else:
+                tools.validate(call["name"], call["input"])
+                arguments = authorize(self._host, self._session, call)
+                text, failed = tools.use(self._host, call["name"], arguments), False
         except (tools.ToolError, Interrupted) as error:
             text = str(error) or "The user doesn't want to proceed with this tool use."
             if arguments is None and isinstance(error, Denied | Interrupted):

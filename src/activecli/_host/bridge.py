@@ -1,0 +1,76 @@
+"""Carries MCP messages between this process and a CLI that can reach tools only by starting a server of its own.
+
+The server that the CLI starts is `bridge_relay.py`, which joins its stdio to a socket here. It proves itself with a
+random token, which reaches the CLI on its stdin and so is in no other program's sight.
+"""
+
+from __future__ import annotations
+
+import hmac
+import os
+import socket
+import sys
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+
+from activecli import _wire
+from activecli._runtime.base import start_thread
+from activecli._wire import Json
+
+_TIME_TO_PROVE = 5.0
+
+
+class Bridge:
+    def __init__(self, line_limit: int, on_message: Callable[[], object]) -> None:
+        self.inbox: deque[tuple[Json, Callable[[Json], object]]] = deque()
+        """Each message, and a way to reply that does not block."""
+        self._on_message = on_message
+        self._limit = line_limit
+        self._token = os.urandom(32).hex()
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._sockets = {self._listener}
+        self._closed = False
+        relay = os.path.join(os.path.dirname(__file__), "bridge_relay.py")
+        address = f"{self._listener.getsockname()[1]}:{self._token}"
+        self.server: Json = {
+            "command": sys.executable,
+            "args": ["-I", "-S", relay],
+            "env": {"ACTIVECLI_BRIDGE_TOKEN": address},
+        }
+        start_thread(self._accept, "activecli-bridge")
+
+    def close(self) -> None:
+        self._closed = True
+        for one in self._sockets.copy():
+            with suppress(OSError):
+                one.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            while True:
+                start_thread(partial(self._read, self._listener.accept()[0]), "activecli-bridge")
+
+    def _read(self, connection: socket.socket) -> None:
+        outbox: SimpleQueue[Json | None] = SimpleQueue()
+        self._sockets.add(connection)
+        with connection, connection.makefile("rb") as lines, suppress(OSError):
+            connection.settimeout(_TIME_TO_PROVE)
+            if not self._closed and hmac.compare_digest(lines.readline(100).strip(), self._token.encode()):
+                connection.settimeout(None)
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                start_thread(partial(_write, connection, outbox), "activecli-bridge")
+                while (line := lines.readline(self._limit)).endswith(b"\n"):
+                    self.inbox.append((_wire.as_object(_wire.loads(line)), outbox.put))
+                    self._on_message()
+        outbox.put(None)
+        self._sockets.discard(connection)
+
+
+def _write(connection: socket.socket, outbox: SimpleQueue[Json | None]) -> None:
+    with suppress(OSError):
+        while (message := outbox.get()) is not None:
+            connection.sendall(_wire.dumps(message) + b"\n")

@@ -1,0 +1,58 @@
+"""Claude Code's hooks as Python callbacks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+import msgspec
+
+from activecli import _checks
+
+Callback: TypeAlias = Callable[[dict[str, Any]], object]
+
+# The CLI does not call back for SessionStart and SessionEnd.
+EVENTS = (
+    *("PreToolUse", "PostToolUse", "PostToolUseFailure", "PermissionRequest", "UserPromptSubmit", "Notification"),
+    *("Stop", "SubagentStart", "SubagentStop", "PreCompact"),
+)
+
+
+class Hook(msgspec.Struct, frozen=True):
+    """A callback, plain or async, that takes the CLI's hook input and returns `None` or its hook output.
+
+    `matcher` is a pattern for the tool's name, and `timeout` is in seconds.
+    """
+
+    callback: Callback
+    matcher: str | None = None
+    timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.callback):
+            raise _checks.wrong_type("a hook", "callable", self.callback)
+        if self.matcher is not None:
+            _checks.instance("matcher", self.matcher, str)
+        if self.timeout is not None:
+            _checks.number("timeout", self.timeout)
+
+    @staticmethod
+    def deny(reason: str) -> dict[str, Any]:
+        """What a `PreToolUse` hook returns to block the tool. The model is told the reason."""
+        verdict = {"permissionDecision": "deny", "permissionDecisionReason": reason}
+        return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **verdict}}
+
+
+Hooks: TypeAlias = Mapping[str, Hook | Callback | Iterable[Hook | Callback]]
+
+
+def checked(name: str, value: object) -> dict[str, tuple[Hook, ...]]:
+    if not isinstance(value, Mapping):
+        raise _checks.wrong_type(name, "a mapping of events to callbacks", value)
+    hooks = {}
+    for event, given in value.items():
+        if event not in EVENTS:
+            raise ValueError(f"Claude Code calls back for no hook named {event!r}: use one of {', '.join(EVENTS)}")
+        listed = given if isinstance(given, Iterable) else [given]
+        hooks[event] = tuple(one if isinstance(one, Hook) else Hook(one) for one in listed)
+    return hooks
