@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
+import sys
 from collections.abc import Iterator
 from datetime import datetime
-from io import BytesIO, FileIO
+from io import BytesIO
 from typing import Any
 
 import msgspec
@@ -19,7 +21,10 @@ _WINDOW = 1 << 16
 # Most first prompts end within the first of these sizes. One with pasted images can need the last.
 _HEAD_SIZES = 1 << 12, _WINDOW, 1 << 20, 1 << 23
 _PREVIEW = 160
-_TITLE_LINES = b'{"type":"custom-title"', b'{"type":"ai-title"', b'{"type": "custom-title"', b'{"type": "ai-title"'
+_TITLE_LINES = b'{"type":"custom-title"', b'{"type":"ai-title"'
+_TIME_KEY = b'"timestamp":'
+_OWN_TIME = re.compile(rb'"uuid":"[-0-9a-f]{36}","timestamp":"([-+:.0-9TZ]+)"')
+_UUID_FIELD = len('"uuid":"",') + 36
 # Text that the CLI or an editor sends in the user's name.
 _NOT_TYPED = "<local-command-", "<system-reminder>", "<ide_", "<session-start-hook>", "[Request interrupted by user"
 _COMMAND = r"<command-(?:name|args)>([^<]*)<"
@@ -59,34 +64,39 @@ def _parse(line: bytes) -> _Line:
 
 def read_ends(path: str, size: int) -> Ends:
     ends = Ends()
-    with FileIO(path) as file:
+    file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
         _read_start(file, size, ends)
-        file.seek(max(0, size - _WINDOW))
-        tail = BytesIO(file.read(_WINDOW)).readlines()
-        for line in reversed(tail):
-            if b'"timestamp"' in line and (time := _last_time(line)):
-                ends.last_timestamp = time
-                break
+        tail = _read(file, max(0, size - _WINDOW), _WINDOW)
+        ends.last_timestamp = _last_time(tail)
         ends.title = _title(tail)
         if ends.title is None and size > _WINDOW:
-            file.seek(0)
-            ends.title = _title(BytesIO(file.read(_WINDOW)).readlines())
+            ends.title = _title(_read(file, 0, _WINDOW))
+    finally:
+        os.close(file)
     return ends
 
 
-def _first_lines(file: FileIO, size: int) -> Iterator[bytes]:
+def _read(file: int, start: int, size: int) -> bytes:
+    if sys.platform == "win32":
+        os.lseek(file, start, os.SEEK_SET)
+        return os.read(file, size)
+    else:
+        return os.pread(file, size, start)
+
+
+def _first_lines(file: int, size: int) -> Iterator[bytes]:
     done = 0
     for end in _HEAD_SIZES:
-        for line in BytesIO(file.read(end - done)):
+        for line in BytesIO(_read(file, done, end - done)):
             if line.endswith(b"\n") or size <= end:
                 done += len(line)
                 yield line
         if size <= end:
             return
-        file.seek(done)
 
 
-def _read_start(file: FileIO, size: int, ends: Ends) -> None:
+def _read_start(file: int, size: int, ends: Ends) -> None:
     for line in map(_parse, _first_lines(file, size)):
         ends.first_timestamp = ends.first_timestamp or as_time(line.timestamp)
         if ends.cwd is None:
@@ -111,19 +121,24 @@ def _preview(message: object) -> str | None:
     return None
 
 
-def _last_time(line: bytes) -> datetime | None:
-    if time := as_time(_parse(line).timestamp):
-        return time
-    # The window or a crash has cut the line. An entry's own time comes after its message.
-    _, found, rest = line.rpartition(b'"timestamp":"')
-    return as_time(rest.partition(b'"')[0].decode(errors="replace")) if found else None
+def _last_time(tail: bytes) -> datetime | None:
+    end = len(tail)
+    while end > 0:
+        start = tail.rfind(b"\n", 0, end)
+        if (at := tail.find(_TIME_KEY, start + 1, end)) >= 0:
+            # An entry's own time follows its uuid. That spares decoding a long line, and works on one that is cut.
+            own = _OWN_TIME.match(tail, max(0, at - _UUID_FIELD), end)
+            if time := as_time(own[1].decode() if own else _parse(tail[start + 1 : end]).timestamp):
+                return time
+        end = start
+    return None
 
 
-def _title(lines: list[bytes]) -> str | None:
+def _title(window: bytes) -> str | None:
     """The last name that the user gave, else the last that the CLI made up."""
     made_up = None
-    for line in [line for line in reversed(lines) if line.startswith(_TITLE_LINES)]:
-        record = _parse(line)
+    # Cutting lines is several times faster than searching the window for a word.
+    for record in reversed([_parse(line) for line in BytesIO(window) if line.startswith(_TITLE_LINES)]):
         if given := optional_text(record.custom_title):
             return given
         made_up = made_up or optional_text(record.ai_title)

@@ -13,7 +13,7 @@ from activecli._wire import Json
 
 # The CLI ends the block at the first three dashes, even in the middle of a line.
 _BLOCK = re.compile(r"---[^\S\n]*\n(.*?)---\s*", re.DOTALL)
-_PAIR = re.compile(r"^([A-Za-z_-]+):[ \t]+(\S.*)$", re.MULTILINE)
+_PAIR = re.compile(r"^([A-Za-z_-]+):[^\S\n]+(\S.*)$", re.MULTILINE)
 _SPECIAL = re.compile(r"[{}\[\]*&#!|>%@`]|: |:$")
 _BLOCK_SCALAR = re.compile(r"[|>][-+\d]*")
 _REJECTED = yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError
@@ -70,8 +70,9 @@ def _quoted(pair: re.Match[str]) -> str:
     if (_SPECIAL.search(value) or "\t" in value) and not (
         is_quoted or _BLOCK_SCALAR.fullmatch(value) or _is_list(value)
     ):
-        value = json.dumps(value, ensure_ascii=False)
-    return f"{key}: {value}"
+        return f"{key}: {json.dumps(value, ensure_ascii=False)}"
+    # YAML allows a tab after the colon, and PyYAML does not.
+    return pair[0].replace("\t", " ")
 
 
 def _is_list(value: str) -> bool:

@@ -43,8 +43,9 @@ class TranscriptEntry(msgspec.Struct, kw_only=True, gc=False):
 
     @property
     def text(self) -> str:
-        """The message's text, without reasoning, tool calls and tool results."""
-        return "\n".join(texts(self.message))
+        """What the user or the assistant said, without reasoning, tool calls and tool results."""
+        # The CLI's records of its API requests hold copies of messages.
+        return "\n".join(texts(self.message)) if self.type in ("user", "assistant") else ""
 
     def __repr__(self) -> str:
         return f"<TranscriptEntry {self.type} {self.text[:60]!r}>"
