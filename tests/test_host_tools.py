@@ -160,5 +160,4 @@ def test_a_command_that_is_dropped_after_a_failed_turn_ends_its_process(fake, pr
 
     fake.turn(do.await_interrupt())
     fail()
-    gc.collect()
-    Tools.until(lambda: not is_running(fake.pids[0]))
+    Tools.until(lambda: gc.collect() >= 0 and not is_running(fake.pids[0]))

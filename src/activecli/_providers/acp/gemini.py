@@ -6,9 +6,10 @@ import re
 from collections.abc import Mapping
 from typing import Unpack
 
+from activecli import _wire
 from activecli._providers.acp.profile import Profile
 from activecli._providers.acp.provider import AcpProvider
-from activecli.adapter import Json, Launch, Line, PrivateFile, Setup, as_object, as_text
+from activecli.adapter import TOOL_SERVER, Json, Launch, Line, PrivateFile, Setup, as_object, as_text
 from activecli.errors import UnsupportedError
 from activecli.events import RetryEvent
 from activecli.permissions import Permissions
@@ -33,12 +34,6 @@ priority = 900
 modes = ["plan"]
 
 [[rule]]
-toolName = "*"
-mcpName = "activecli"
-decision = "allow"
-priority = 950
-
-[[rule]]
 toolName = "exit_plan_mode"
 decision = "ask_user"
 priority = 900
@@ -57,6 +52,13 @@ argsPattern = '\x00"file_path":"[\w-]+\.md"\x00'
 decision = "allow"
 priority = 950
 modes = ["plan"]
+"""
+# By full name: over ACP, a rule with one server as its `mcpName` does not match.
+_TOOLS_POLICY = b"""
+[[rule]]
+toolName = %s
+decision = "allow"
+priority = 950
 """
 
 
@@ -128,7 +130,9 @@ class Gemini(AcpProvider):
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
         args: list[str | PrivateFile] = ["--acp"]
         if setup.permissions:
-            args += "--admin-policy", PrivateFile("plan.toml", _PLAN_POLICY)
+            names = [f"mcp_{TOOL_SERVER}_{name}" for name in setup.tools]
+            tools = _TOOLS_POLICY % _wire.dumps(names) if names else b""
+            args += "--admin-policy", PrivateFile("plan.toml", _PLAN_POLICY + tools)
         env = {}
         if "GEMINI_CLI_NO_RELAUNCH" not in self.env:
             # The relaunched copy costs a second and 150 MB, and outlives a launcher that is killed.
