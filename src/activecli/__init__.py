@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from activecli.permissions import Permissions as Permissions
     from activecli.provider import Capabilities as Capabilities
     from activecli.provider import Provider as Provider
+    from activecli.results import Model as Model
     from activecli.results import Result as Result
     from activecli.results import ToolCall as ToolCall
     from activecli.results import Usage as Usage
@@ -67,7 +68,7 @@ else:
                 ThinkingDeltaEvent ThinkingEvent ToolCallEvent ToolResultEvent TurnFailedEvent UnknownEvent""",
             "permissions": "Permissions",
             "provider": "Capabilities Provider",
-            "results": "Result ToolCall Usage",
+            "results": "Model Result ToolCall Usage",
             "retry": "RetryPolicy",
             "status": "AuthStatus McpServer Version",
             "subcommand": "CommandOutput RawCommand Subcommand",

@@ -121,10 +121,13 @@ class RawCommand(Subcommand[CommandOutput]):
         return self.interactive
 
     def secrets(self) -> Iterable[str]:
-        """The values in whatever looks like `NAME=value` or `Header: value`."""
+        """The values in headers, and in whatever looks like `NAME=value`."""
+        in_headers = False
         for argument in self.argv:
-            yield argument.partition("=")[2]
-            yield argument.partition(": ")[2]
+            if argument.startswith("-"):
+                in_headers = argument.startswith(("-H", "--header"))
+            if match := re.fullmatch(r"(?s)[^:]*:\s*(.*)" if in_headers else r"(?s)(?:--env=)?\w+=(.*)", argument):
+                yield from (match[1], match[1].rpartition(" ")[2])  # the token of "Bearer token"
 
     def describe(self) -> str:
         return re.split(r"[\s=]", self.argv[0].strip())[0]

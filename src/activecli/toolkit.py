@@ -119,6 +119,8 @@ class Toolkit:
     tested: ClassVar[tuple[Version, Version] | None] = None
     """The oldest and the newest version that the library is meant for."""
     login_advice: ClassVar[str] = "Log in with the CLI's own command."
+    env: ClassVar[tuple[tuple[str, str], ...]] = ()
+    """Variables for every subcommand, unless the provider's `env` names them."""
 
     def version(self) -> Subcommand[Version] | None:
         return VersionCommand()

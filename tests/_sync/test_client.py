@@ -110,6 +110,9 @@ def test_a_failure_carries_the_output_and_no_secret(posing, project, caplog):
     assert "docs" in error.stdout
     assert "claude mcp add" in caplog.text
     assert "hunter2" not in f"{error} {vars(error)} {command!r} {caplog.text}"
+    with pytest.raises(CommandFailedError, match="refused") as caught:
+        client.execute(RawCommand("mcp", "add", "-e", "A=hunter2a", "-H", "B: hunter2b", "C: Bearer hunter2c"))
+    assert "hunter2" not in f"{caught.value} {vars(caught.value)}"
 
 
 def test_what_cannot_start_says_why(client, project):

@@ -122,7 +122,8 @@ class AsyncRun(Generic[_T]):
         client, child, command = self._client, self.child, self.command
         provider, seconds = child.provider, client.timeout
         deadline = None if seconds is None else monotonic() + seconds
-        launch = Launch([*client.global_args, *command.to_argv()], command.to_env())
+        env = {name: value for name, value in client._toolkit.env if name not in provider.env}
+        launch = Launch([*client.global_args, *command.to_argv()], {**env, **command.to_env()})
         await self._backend.offload(partial(child.spawn, launch, environment(provider), client.working_dir))
         if child.pid is None:
             self.stop()

@@ -28,7 +28,11 @@ _REFUSALS: tuple[tuple[str, type[TurnFailedError], str], ...] = (
     (r"\b429\b|rate.?limit|too many requests|quota|usage limit", RateLimitError, "Try again later."),
     (r"(token|session|login|credentials?).{0,30}expired|expired.{0,20}(token|credential)", AuthError, _LOG_IN),
     (r"\b40[13]\b|invalid (x-)?api.key|unauthori[sz]ed|authentication_error", AuthError, _LOG_IN),
-    (r"not (logged in|authenticated|signed in)|run /login|could not resolve auth", AuthError, _LOG_IN),
+    (
+        r"not (logged in|authenticated|signed in)|run /login|need a claude.ai sign-in|could not resolve auth",
+        AuthError,
+        _LOG_IN,
+    ),
     (r"api error:? 5\d\d\b|\b5\d\d \{|overloaded|internal server error", TurnFailedError, "Try again later."),
 )
 
