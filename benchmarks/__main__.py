@@ -26,9 +26,10 @@ def main() -> None:
     print(harness.versions(names))
     for name in args.names or known:
         suite = importlib.import_module(f"{suites.__name__}.{name}")
+        chosen = [one for one in getattr(suite, "CONTENDERS", names) if one in names or not args.only]
         rounds = args.rounds or suite.ROUNDS
         print(f"\n{name}: {suite.__doc__} Median of {rounds}.\n", flush=True)
-        print(harness.table(harness.interleave(suite.measure, getattr(suite, "CONTENDERS", names), rounds)), flush=True)
+        print(harness.table(harness.interleave(suite.measure, chosen, rounds)), flush=True)
 
 
 if __name__ == "__main__":

@@ -35,6 +35,12 @@ CONTENDERS = {
     _PEER: Contender("claude_sdk:converse", _PEER, "from claude_agent_sdk import ClaudeSDKClient"),
     "floor": Contender("floor:converse", "msgspec", "import msgspec, subprocess"),
 }
+# These run only in the benchmarks that name them.
+OTHERS = {
+    "openai-codex": Contender("codex_sdk:converse", "openai-codex", "from openai_codex import Codex"),
+    "floor on asyncio": Contender("floor:on_asyncio", "msgspec", "import asyncio, msgspec"),
+    "floor on trio": Contender("floor:on_trio", "msgspec", "import msgspec, trio"),
+}
 
 
 def versions(names: list[str]) -> str:
@@ -44,10 +50,10 @@ def versions(names: list[str]) -> str:
         sys.exit(f"{error.name} is not installed. Run `pip install -e . --group bench`, or choose others with --only.")
 
 
-def python(*args: str) -> str:
-    """Run a fresh interpreter and return what it printed. Its PATH holds no agent CLI, and it has no login."""
+def python(*args: str, path: str | None = None) -> str:
+    """Run a fresh interpreter and return what it printed. It has no login, and without `path` an empty PATH."""
     with tempfile.TemporaryDirectory() as empty:
-        env = {"HOME": empty, "PATH": empty, "CLAUDE_AGENT_SDK_SKIP_VERSION_CHECK": "1"}
+        env = {"HOME": empty, "PATH": path or empty, "CLAUDE_AGENT_SDK_SKIP_VERSION_CHECK": "1"}
         argv = [sys.executable, *args]
         return subprocess.run(
             argv, cwd=_ROOT, env=env, stdout=subprocess.PIPE, text=True, check=True, timeout=600
@@ -63,12 +69,12 @@ def replay(name: str, *turns: Workload, protocol: str = "claude") -> list[Readin
         cli.write_text(f'#!/bin/sh\nPYTHONPATH={shlex.quote(str(_ROOT))} exec {child} "$@"\n')
         cli.chmod(0o700)
         prompts = [turn.to_prompt() for turn in (Workload(deltas=100), *turns)]
-        output = python("-m", "benchmarks.meter", CONTENDERS[name].entry, protocol, str(cli), *prompts)
+        output = python("-m", "benchmarks.meter", (CONTENDERS | OTHERS)[name].entry, protocol, str(cli), *prompts)
     return [Reading(*fields) for fields in json.loads(output)[1:]]
 
 
-def per_delta(name: str, workload: Workload) -> Figures:
-    [reading] = replay(name, workload)
+def per_delta(name: str, workload: Workload, protocol: str = "claude") -> Figures:
+    [reading] = replay(name, workload, protocol=protocol)
     return {
         "CPU, µs a delta": reading.cpu / workload.deltas * 1e6,
         "Delivered singly, %": reading.deltas / workload.deltas * 100,
@@ -88,13 +94,16 @@ def interleave(measure: Callable[[str], Figures], names: list[str], rounds: int)
 def table(runs: dict[str, list[Figures]]) -> str:
     """Tabulate medians. The range and the ratio are those of the first figure."""
     main, *others = next(iter(runs.values()))[0]
-    peer = median(run[main] for run in runs[_PEER]) if _PEER in runs else None
-    rows = [["Contender", main, "Range", "Peer / this", *others]]
+    middle = {name: median(run[main] for run in figures) for name, figures in runs.items()}
+    peer, floor = middle.get(_PEER) or middle.get("openai-codex"), middle.get("floor")
+    rows = [["Contender", main, "Range", *["Peer / this"] * bool(peer), *["This / floor"] * bool(floor), *others]]
     for name, figures in runs.items():
         values = [run[main] for run in figures]
-        ratio = f"{peer / median(values):.1f}" if peer else "-"
-        rest = [f"{median(run[other] for run in figures):.1f}" for other in others]
-        rows.append([name, f"{median(values):.1f}", f"{min(values):.1f} to {max(values):.1f}", ratio, *rest])
+        ratios = ([peer / middle[name]] if peer else []) + ([middle[name] / floor] if floor else [])
+        rest = [*ratios, *(median(run[other] for run in figures) for other in others)]
+        rows.append(
+            [name, f"{middle[name]:.1f}", f"{min(values):.1f} to {max(values):.1f}", *(f"{x:.1f}" for x in rest)]
+        )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)

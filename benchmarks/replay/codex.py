@@ -11,7 +11,26 @@ _THREAD = str(uuid.uuid4())
 _RESULTS = {
     "initialize": {"userAgent": "replay/0.177.3"},
     "account/read": {"account": None, "requiresOpenaiAuth": False},
-    "thread/start": {"thread": {"id": _THREAD}, "model": "replay"},
+    "thread/start": {
+        "thread": {
+            **dict.fromkeys(("id", "sessionId"), _THREAD),
+            **dict.fromkeys(("createdAt", "updatedAt"), 0),
+            "cliVersion": "0.177.3",
+            "cwd": "/",
+            "ephemeral": True,
+            "modelProvider": "replay",
+            "preview": "",
+            "source": "appServer",
+            "status": {"type": "idle"},
+            "turns": [],
+        },
+        "model": "replay",
+        "modelProvider": "replay",
+        "cwd": "/",
+        "sandbox": {"type": "readOnly"},
+        "approvalPolicy": "never",
+        "approvalsReviewer": "user",
+    },
 }
 
 

@@ -1,0 +1,105 @@
+"""Times the first result from a real CLI, through activecli and by hand, and prints both as JSON.
+
+Run as `python -m benchmarks.starting PROVIDER cold|warm`. It uses the copies that `nox` installs in `.clis`, an
+instant scripted model and a scratch home. By hand is the least that the protocol needs, from a blocking loop.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+
+from activecli import Command, Provider
+from activecli._providers import resolve
+from activecli.adapter import Setup
+from activecli.testing import Script
+from tests.support.network import keep_to_loopback
+
+_CLIS = Path(__file__).resolve().parents[1] / ".clis"
+_SETTLE = 1.0  # seconds between being ready and the prompt, when warm
+_PAIRS = {"claude": 9, "codex": 9, "gemini": 5, "opencode": 3}
+
+
+def through_library(provider: Provider, folder: str, warm: bool) -> float:
+    began = time.perf_counter()
+    with Command.open(provider, working_dir=folder) as command:
+        if warm:
+            command.start()
+            time.sleep(_SETTLE)
+            began = time.perf_counter()
+        if command.ask("hi").text != "ok":
+            sys.exit("The answer is not the script's.")
+        return time.perf_counter() - began
+
+
+def by_hand(provider: Provider, folder: str, warm: bool) -> float:
+    launch = provider.launch(Setup(working_dir=folder), provider.env)
+    env = {name: value for name, value in {**provider.env, **launch.env}.items() if value is not None}
+    began = time.perf_counter()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([provider.binary, *launch.args], cwd=folder, env=env, start_new_session=True, **pipes) as cli:
+
+        def exchange(frame: dict, last: dict) -> dict:
+            cli.stdin.write(json.dumps(frame).encode() + b"\n")
+            cli.stdin.flush()
+            return next(reply for reply in map(json.loads, cli.stdout) if last.items() <= reply.items())
+
+        def call(method: str, last: dict | None = None, **params: object) -> dict:
+            frame = {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
+            reply = exchange(frame, last or {"id": method})
+            return reply if last else reply["result"]
+
+        text = [{"type": "text", "text": "hi"}]
+        if provider.name == "claude":
+            hello = {"type": "control_request", "request_id": "1", "request": {"subtype": "initialize"}}
+            if warm:
+                exchange(hello, {"type": "control_response"})
+            ask = lambda: exchange({"type": "user", "message": {"role": "user", "content": "hi"}}, {"type": "result"})  # noqa: E731
+        elif provider.name == "codex":
+            call("initialize", clientInfo={"name": "hand", "version": "1"})
+            thread = call("thread/start")["thread"]["id"]
+            ask = lambda: call("turn/start", {"method": "turn/completed"}, threadId=thread, input=text)  # noqa: E731
+        else:
+            call("initialize", protocolVersion=1, clientCapabilities={})
+            session = call("session/new", cwd=folder, mcpServers=[])["sessionId"]
+            ask = lambda: call("session/prompt", sessionId=session, prompt=text)  # noqa: E731
+        if warm:
+            time.sleep(_SETTLE)
+            began = time.perf_counter()
+        ask()
+        elapsed = time.perf_counter() - began
+        cli.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            cli.wait(2)
+        with suppress(ProcessLookupError):
+            os.killpg(cli.pid, signal.SIGKILL)
+    return elapsed
+
+
+def main(name: str, state: str) -> None:
+    binary = _CLIS / name / "node_modules" / ".bin" / name
+    if not binary.exists():
+        sys.exit(f"{binary} does not exist. Run `nox -s tests`, which installs it.")
+    if sys.platform == "linux" and os.geteuid() == 0:
+        keep_to_loopback()
+    with Script() as script, tempfile.TemporaryDirectory() as folder:
+        provider = script.provider(resolve(name).replace(binary=binary))
+        through_library(provider, folder, warm=False)  # A CLI's first run fills its home.
+        times = {through_library: [], by_hand: []}
+        for pair in range(_PAIRS[name]):
+            for way in list(times)[:: -1 if pair % 2 else 1]:
+                times[way].append(way(provider, folder, state == "warm"))
+        if len(script.requests) != 2 * _PAIRS[name] + 1:
+            sys.exit("A turn did not reach the model.")
+    ours, theirs = (median(seconds) * 1e3 for seconds in times.values())
+    print(json.dumps({"activecli, ms": ours, "By hand, ms": theirs, "Of by hand, %": ours / theirs * 100}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

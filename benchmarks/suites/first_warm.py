@@ -1,0 +1,13 @@
+"""The first result of each real CLI that was started a second earlier, in alternating pairs."""
+
+import json
+import os
+
+from benchmarks.harness import Figures, python
+
+ROUNDS = 1
+CONTENDERS = ["claude", "codex", "gemini", "opencode"]
+
+
+def measure(provider: str) -> Figures:
+    return json.loads(python("-m", "benchmarks.starting", provider, "warm", path=os.environ["PATH"]))
