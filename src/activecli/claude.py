@@ -29,11 +29,8 @@ if TYPE_CHECKING:
     from activecli._providers.claude.home import TypedPrompt as TypedPrompt
     from activecli._providers.claude.home import Worktree as Worktree
     from activecli._providers.claude.hooks import Hook as Hook
-    from activecli._providers.claude.ledger import ExitStatus as ExitStatus
     from activecli._providers.claude.mcp_config import McpConfigBuilder as McpConfigBuilder
     from activecli._providers.claude.mcp_config import TempMcpConfig as TempMcpConfig
-    from activecli._providers.claude.query import QueryCommand as QueryCommand
-    from activecli._providers.claude.query import QueryOptions as QueryOptions
     from activecli._providers.claude.subcommands.auth import AuthLoginCommand as AuthLoginCommand
     from activecli._providers.claude.subcommands.auth import AuthLogoutCommand as AuthLogoutCommand
     from activecli._providers.claude.subcommands.auth import AuthStatusCommand as AuthStatusCommand
@@ -92,6 +89,9 @@ if TYPE_CHECKING:
     from activecli._providers.claude.subcommands.upkeep import UltrareviewCommand as UltrareviewCommand
     from activecli._providers.claude.subcommands.upkeep import UpdateCommand as UpdateCommand
     from activecli._providers.claude.tool_pattern import ToolPattern as ToolPattern
+    from activecli._queries.ledger import ExitStatus as ExitStatus
+    from activecli._queries.query import QueryCommand as QueryCommand
+    from activecli._queries.query import QueryOptions as QueryOptions
     from activecli._sync.duplex import Conversation as Conversation
     from activecli._sync.duplex import DuplexSession as DuplexSession
     from activecli._sync.query import DangerousClient as DangerousClient
@@ -109,9 +109,9 @@ else:
                 NotStoredError Note RunningSession SessionTotals SettingsLayer SkillDefinition StoredFileError
                 StoredProject StoredSession StoredSubagent StoredTask TranscriptEntry TypedPrompt Worktree""",
             "_providers.claude.hooks": "Hook",
-            "_providers.claude.ledger": "ExitStatus",
+            "_queries.ledger": "ExitStatus",
             "_providers.claude.mcp_config": "McpConfigBuilder TempMcpConfig",
-            "_providers.claude.query": "QueryCommand QueryOptions",
+            "_queries.query": "QueryCommand QueryOptions",
             "_providers.claude.subcommands.auth": """AuthLoginCommand AuthLogoutCommand AuthStatusCommand
                 SetupTokenCommand auth_strategy""",
             "_providers.claude.subcommands.background": """AgentsCommand AttachCommand LogsCommand RespawnCommand

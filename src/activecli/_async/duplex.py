@@ -10,8 +10,8 @@ from activecli import _checks
 from activecli._async.query import AnyClient, open_command
 from activecli._async.subscription import AsyncSubscription
 from activecli._async.turn import AsyncTurn
-from activecli._providers.claude.ledger import ExitStatus, Ledger, compact_prompt
-from activecli._providers.claude.query import QueryOptions, checked
+from activecli._queries.ledger import ExitStatus, Ledger, compact_prompt
+from activecli._queries.query import QueryOptions, checked
 from activecli._state.options import SendOptions
 from activecli.budget import BudgetTracker
 from activecli.events import PermissionRequestEvent, RequestEvent

@@ -12,7 +12,7 @@ from activecli import _checks
 from activecli._async.client import AsyncClient
 from activecli._async.command import AsyncCommand
 from activecli._async.turn import AsyncTurn
-from activecli._providers.claude.query import QueryCommand, divided, located, typed_answer
+from activecli._queries.query import QueryCommand, divided, located, typed_answer
 from activecli._state.conversation import Conversation
 from activecli._state.core import Core
 from activecli._state.options import Options

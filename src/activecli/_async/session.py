@@ -8,9 +8,9 @@ from typing import Any, Self, Unpack
 from activecli import _checks
 from activecli._async.query import AnyClient, AsyncQueryRun, open_command, plain
 from activecli._async.turn import AsyncTurn
-from activecli._providers.claude.ledger import Ledger, compact_prompt, model_calls
 from activecli._providers.claude.options import OPENING, is_uuid
-from activecli._providers.claude.query import QueryCommand, QueryOptions, checked, overlaid
+from activecli._queries.ledger import Ledger, compact_prompt, model_calls
+from activecli._queries.query import QueryCommand, QueryOptions, checked, overlaid
 from activecli._state.core import Core
 from activecli.budget import BudgetTracker
 from activecli.cancel import CancelToken

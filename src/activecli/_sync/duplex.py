@@ -8,8 +8,8 @@ from time import monotonic
 from typing import Any, Self, Unpack
 
 from activecli import _checks
-from activecli._providers.claude.ledger import ExitStatus, Ledger, compact_prompt
-from activecli._providers.claude.query import QueryOptions, checked
+from activecli._queries.ledger import ExitStatus, Ledger, compact_prompt
+from activecli._queries.query import QueryOptions, checked
 from activecli._state.options import SendOptions
 from activecli._sync.query import AnyClient, open_command
 from activecli._sync.subscription import Subscription

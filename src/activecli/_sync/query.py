@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from activecli import _checks
-from activecli._providers.claude.query import QueryCommand, divided, located, typed_answer
+from activecli._queries.query import QueryCommand, divided, located, typed_answer
 from activecli._state.conversation import Conversation
 from activecli._state.core import Core
 from activecli._state.options import Options

@@ -124,12 +124,7 @@ class Claude(Provider):
             args += "--model", str(setup.model)
         if setup.max_turns:
             args += "--max-turns", str(setup.max_turns)
-        env = {
-            # Inherited, these two make the CLI take itself for a part of the session that started this program.
-            "CLAUDECODE": None,
-            "CLAUDE_CODE_ENTRYPOINT": None,
-            "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": None if setup.background else "1",
-        }
+        env = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": None if setup.background else "1"}
         if setup.background:
             env["CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS"] = "1"
         args += table.render(self._options_for(setup) | run)
