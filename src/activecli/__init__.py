@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from activecli._lazy import exports as _exports
 
 if TYPE_CHECKING:
+    from activecli._async.batch import AsyncBatch as AsyncBatch
+    from activecli._async.batch import AsyncOutcomes as AsyncOutcomes
     from activecli._async.client import AsyncClient as AsyncClient
     from activecli._async.command import AsyncCommand as AsyncCommand
     from activecli._async.login import AsyncLoginSession as AsyncLoginSession
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
     from activecli._providers.acp import OpenCode as OpenCode
     from activecli._providers.claude import Claude as Claude
     from activecli._providers.codex import Codex as Codex
+    from activecli._sync.batch import Batch as Batch
+    from activecli._sync.batch import Outcomes as Outcomes
     from activecli._sync.client import Client as Client
     from activecli._sync.command import Command as Command
     from activecli._sync.login import LoginSession as LoginSession
@@ -25,6 +29,11 @@ if TYPE_CHECKING:
     from activecli.cancel import CancelToken as CancelToken
     from activecli.errors import *  # noqa: F403
     from activecli.events import *  # noqa: F403
+    from activecli.jobs import BatchStats as BatchStats
+    from activecli.jobs import Job as Job
+    from activecli.jobs import JournalError as JournalError
+    from activecli.jobs import Outcome as Outcome
+    from activecli.jobs import WorktreeError as WorktreeError
     from activecli.permissions import Permissions as Permissions
     from activecli.provider import Capabilities as Capabilities
     from activecli.provider import Provider as Provider
@@ -43,6 +52,7 @@ else:
     __all__, __getattr__, __dir__ = _exports(
         globals(),
         {
+            "_async.batch": "AsyncBatch AsyncOutcomes",
             "_async.client": "AsyncClient",
             "_async.command": "AsyncCommand",
             "_async.login": "AsyncLoginSession",
@@ -51,6 +61,7 @@ else:
             "_providers.acp": "Acp Gemini OpenCode",
             "_providers.claude": "Claude",
             "_providers.codex": "Codex",
+            "_sync.batch": "Batch Outcomes",
             "_sync.client": "Client",
             "_sync.command": "Command",
             "_sync.login": "LoginSession",
@@ -66,6 +77,7 @@ else:
             "events": """BlockDiscardedEvent Event LaggedEvent PermissionRequestEvent PlanEvent Question QuestionEvent
                 RequestEvent RequestResolvedEvent ResultEvent RetryEvent SessionEvent TextDeltaEvent TextEvent
                 ThinkingDeltaEvent ThinkingEvent ToolCallEvent ToolResultEvent TurnFailedEvent UnknownEvent""",
+            "jobs": "BatchStats Job JournalError Outcome WorktreeError",
             "permissions": "Permissions",
             "provider": "Capabilities Provider",
             "results": "Model Result ToolCall Usage",

@@ -39,6 +39,7 @@ class BudgetTracker:
         self._on_warning = _checks.callback("on_warning", on_warning)
         self._on_exceeded = _checks.callback("on_exceeded", on_exceeded)
         self._lock = threading.Lock()
+        self._journals: dict[str | None, tuple[float, int]] = {}  # how much of each one's spend has been counted
         self.reset()
 
     @property
@@ -97,6 +98,10 @@ class BudgetTracker:
 
     def _admit(self, provider: Provider) -> None:
         """Raise unless a turn may start on this provider and can be counted."""
+        self._check_countable(provider)
+        self.check()
+
+    def _check_countable(self, provider: Provider) -> None:
         in_dollars = self.max_usd is not None or self.warn_at_usd is not None
         if in_dollars and self.price is None and not provider.capabilities.cost:
             raise UnsupportedError(
@@ -108,15 +113,29 @@ class BudgetTracker:
             raise UnsupportedError(
                 f"{provider.name} reports no usage, so a budget cannot hold.", provider=provider.name
             )
-        self.check()
+
+    def _price(self, result: Result) -> float | None:
+        if result.cost_usd is None and self.price is not None and result.usage.total_tokens is not None:
+            return self.price(result.model, result.usage)
+        return result.cost_usd
 
     def _charge(self, result: Result) -> None:
-        usd = result.cost_usd
+        usd = None
         try:
-            if usd is None and self.price is not None and result.usage.total_tokens is not None:
-                usd = self.price(result.model, result.usage)
+            usd = self._price(result)
         finally:
             self.record(usd, result.usage.total_tokens or 0)
+
+    def _record_for(self, journal: str | None, usd: float, tokens: int) -> None:
+        with self._lock:
+            known_usd, known_tokens = self._journals.get(journal, (0.0, 0))
+            self._journals[journal] = known_usd + usd, known_tokens + tokens
+        self.record(usd, tokens)
+
+    def _catch_up(self, journal: str, usd: float, tokens: int) -> None:
+        """Count a journal's totals, less what this tracker has seen of them, as when a notebook's cell is run again."""
+        known_usd, known_tokens = self._journals.get(journal, (0.0, 0))
+        self._record_for(journal, max(usd - known_usd, 0.0), max(tokens - known_tokens, 0))
 
     def __repr__(self) -> str:
         limit = "" if self.max_usd is None else f" of ${self.max_usd:g}"

@@ -5,14 +5,14 @@ import os
 import sys
 from collections.abc import Sequence
 
-from activecli.cli import _ask, _demo
+from activecli.cli import _ask, _batch, _demo
 from activecli.cli._exit import Exit, UsageError, exit_for
 from activecli.cli._screen import Screen
 from activecli.errors import ActiveCliError
 
 __all__ = ["main"]
 
-_SUBCOMMANDS = {"ask": _ask, "demo": _demo}
+_SUBCOMMANDS = {"ask": _ask, "batch": _batch, "demo": _demo}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,0 +1,145 @@
+"""The life of one job of a batch: a warm start, the wait for a place, its attempts, and the journal."""
+
+from __future__ import annotations
+
+import logging
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from activecli._async.work import AsyncWork
+from activecli._batch.run import Run, Slot
+from activecli._batch.task import Report
+from activecli._runtime import AsyncBackend
+from activecli.errors import BudgetExceededError, RateLimitError, UnsupportedError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+_log = logging.getLogger("activecli")
+
+_WORKER_PATIENCE = 10.0
+"""Seconds that a closing batch waits for an executor's worker, beyond the provider's `kill_grace`."""
+
+
+class AsyncSchedule:
+    def __init__(self, run: Run, slot: Slot, backend: AsyncBackend, executor: Executor | None) -> None:
+        self._run, self._slot, self._backend, self._executor = run, slot, backend, executor
+        self._gate = run.books.gate
+
+    def start(self) -> None:
+        self._backend.spawn(self._live, self._exited)
+
+    def _exited(self) -> None:
+        if self._slot.outcome is None and not self._run.halted:  # the loop was torn down under the job
+            self._run.abort()
+        self._slot.begun = True
+        self._run.end(self._slot)
+
+    async def _live(self) -> None:
+        run, slot = self._run, self._slot
+        slot.begun = True
+        run.changed.notify()
+        try:
+            report = await self._attempts()
+            if report is None:
+                return
+            if run.books.journal is None:
+                run.conclude(slot, report)
+            else:
+                await self._backend.offload(partial(run.conclude, slot, report))
+        except Exception as error:
+            run.halt(error)
+
+    async def _attempts(self) -> Report | None:
+        """The last attempt; `None` if the batch stopped before the first."""
+        last = None
+        for left in reversed(range(self._run.books.backoff.max_attempts)):
+            report = await (self._here() if self._executor is None else self._elsewhere(self._executor))
+            if report.error is None and not (report.prompted or report.diff or report.kept):
+                break
+            last, error = report, report.error
+            harmless = not (report.acted or report.diff or report.kept)
+            if not (left and harmless and isinstance(error, RateLimitError) and error.retryable):
+                break
+            self._gate.join(self._slot, first=True)
+        return last
+
+    async def _here(self) -> Report:
+        run, slot = self._run, self._slot
+        await self._backend.wait(slot.signal, lambda: slot.granted or run.underway or run.halted)
+        work = AsyncWork(slot.task)
+        slot.abort = work.abort
+        try:
+            if not run.halted and self._affordable(work.report):
+                ready = await work.prepare()
+                run.set_underway()
+                if ready and await self._admitted(work.report):
+                    await work.ask(lambda delay: self._gate.slow_down(slot.sent_at, delay))
+            self._settle(work.report)
+        finally:
+            await work.finish()
+        return work.report
+
+    async def _elsewhere(self, executor: Executor) -> Report:
+        from activecli._batch.remote import StopFile, run_job
+
+        run, slot, backend = self._run, self._slot, self._backend
+        report, stop = Report(), StopFile()
+        if await self._admitted(report):
+            try:
+                future = await backend.offload(partial(executor.submit, run_job, slot.task, stop.path))
+                future.add_done_callback(lambda _: slot.signal.notify())
+                try:
+                    await backend.wait(slot.signal, lambda: future.done() or run.aborted)
+                finally:
+                    if not future.done():
+                        stop.create()
+                deadline = monotonic() + slot.task.provider.kill_grace + _WORKER_PATIENCE
+                if await backend.wait(slot.signal, future.done, deadline):
+                    stop.remove()
+                    report = future.result()
+                else:
+                    _log.warning("job %d may still be running on a worker, and its outcome is lost", slot.index)
+                    future.cancel()
+            except Exception as error:  # the worker died, or the task or its report could not be pickled
+                report.error = error
+        self._settle(report)
+        return report
+
+    async def _admitted(self, report: Report) -> bool:
+        """Wait for a place and for the end of any pause. Then the budget decides."""
+        run, slot, gate = self._run, self._slot, self._gate
+        await self._backend.wait(slot.signal, lambda: slot.granted or run.halted)
+        while not run.halted and monotonic() < gate.resume_at:
+            await self._backend.wait(slot.signal, lambda: run.halted, gate.resume_at)
+        if run.halted or not self._affordable(report):
+            return False
+        slot.sent_at = monotonic()
+        run.set_running(slot, True)
+        return True
+
+    def _affordable(self, report: Report) -> bool:
+        budget, slot = self._run.books.budget, self._slot
+        try:
+            if budget is not None:
+                budget._admit(slot.task.provider)
+        except BudgetExceededError as error:
+            self._run.halt(error)
+            return False
+        except UnsupportedError as error:
+            report.error = error
+            return False
+        return True
+
+    def _settle(self, report: Report) -> None:
+        """The place is given up last, so that the next job meets the new totals and any pause."""
+        run, slot, gate = self._run, self._slot, self._gate
+        run.account(slot, report)
+        # A retry of the CLI's own has been acted on already, unless it happened on a worker.
+        if isinstance(report.error, RateLimitError) or (report.throttled and self._executor is not None):
+            gate.slow_down(slot.sent_at)
+        elif report.prompted and report.error is None:
+            gate.speed_up(slot.sent_at)
+        run.set_running(slot, False)
+        gate.leave(slot)

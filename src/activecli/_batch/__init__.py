@@ -1,0 +1,1 @@
+"""The parts of a batch that both twins share. What blocks here is called off the loop."""

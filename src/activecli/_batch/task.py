@@ -1,0 +1,39 @@
+"""What a worker is given, and what it gives back. Both can be pickled, as the worker may be another machine."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from activecli.attachments import Attachment
+from activecli.jobs import Job
+from activecli.provider import Provider
+from activecli.results import Result
+
+
+class Task(msgspec.Struct, frozen=True, kw_only=True):
+    """A job with the batch's settings filled in. Its paths are absolute."""
+
+    job: Job
+    provider: Provider
+    options: dict[str, Any]
+    """For `open()`, without the budget, which stays with the batch."""
+    attachments: tuple[str | Attachment, ...]
+    output: Any
+    worktree: bool
+
+
+class Report(msgspec.Struct, kw_only=True):
+    """One attempt at a task."""
+
+    result: Result[Any] | None = None
+    """Also that of a turn that failed, which has to be paid for."""
+    error: BaseException | None = None
+    prompted: bool = False
+    acted: bool = False
+    """Whether the agent did anything that a second attempt would do twice."""
+    throttled: bool = False
+    """Whether the CLI met a rate limit, even one that it got over."""
+    diff: str | None = None
+    kept: str | None = None

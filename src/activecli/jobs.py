@@ -1,0 +1,121 @@
+"""What goes into a batch, and what comes out of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any, Generic
+
+import msgspec
+
+from activecli import _checks, _providers
+from activecli.attachments import Attachment, AttachmentLike
+from activecli.errors import ActiveCliError
+from activecli.provider import ProviderLike
+from activecli.results import Result, T, _plain
+
+
+class JournalError(ActiveCliError):
+    """A batch's journal is in use, damaged, or cannot be written."""
+
+
+class WorktreeError(ActiveCliError):
+    """A job's git worktree could not be made, or its changes could not be collected."""
+
+
+class Job(msgspec.Struct, frozen=True, repr_omit_defaults=True):
+    """One message, for a conversation of its own. What is `None` is taken from the batch."""
+
+    message: str
+    id: str | None = None
+    """Its key in the journal."""
+    working_dir: str | os.PathLike[str] | None = None
+    """A relative path starts from the batch's."""
+    provider: ProviderLike | None = None
+    model: str | None = None
+    attachments: Sequence[AttachmentLike] = ()
+    timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        _checks.instance("message", self.message, str)
+        if self.id is not None and not _checks.instance("id", self.id, str):
+            raise ValueError("id must not be empty")
+        if self.provider is not None:
+            _providers.resolve(self.provider)
+        if self.model is not None:
+            _checks.word("model", self.model)
+        _checks.seconds("timeout", self.timeout)
+        if self.working_dir is not None:
+            msgspec.structs.force_setattr(self, "working_dir", _checks.argument("working_dir", self.working_dir))
+        given: Any = self.attachments
+        if isinstance(given, str | bytes | os.PathLike | Attachment):
+            raise _checks.wrong_type("attachments", "a list", given)
+        items = (one if isinstance(one, Attachment) else _checks.argument("an attachment", one) for one in given or ())
+        msgspec.structs.force_setattr(self, "attachments", tuple(items))
+
+    @staticmethod
+    def current() -> Job | None:
+        """The job on whose behalf the calling handler or tool runs."""
+        return _current.get()
+
+
+_current: ContextVar[Job | None] = ContextVar("activecli_job", default=None)
+
+
+class Outcome(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
+    """How a job ended: with a `result` or with an `error`, never both."""
+
+    index: int
+    """The job's place in the input, from 0."""
+    job: Job
+    result: Result[T] | None = None
+    error: BaseException | None = None
+    cost_usd: float | None = None
+    """What the job cost, failed attempts included; `None` if that is not known."""
+    diff: str | None = None
+    """With `worktree=True`, the job's changes as a patch for `git apply`."""
+    kept: str | None = None
+    """A folder with what the job left in its worktree and `diff` does not hold, such as ignored files."""
+    replayed: bool = False
+    """Whether it was read from the journal, and not run."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether the job's turn completed."""
+        return self.result is not None and self.result.status == "completed"
+
+    def unwrap(self) -> Result[T]:
+        """The result, or else raise the error."""
+        if self.error is not None:
+            raise self.error
+        assert self.result is not None
+        return self.result
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON-able values. Of the job, only its id and message."""
+        rest = {name: _plain(getattr(self, name)) for name in self.__struct_fields__[2:]}
+        return {"index": self.index, "id": self.job.id, "message": self.job.message, "ok": self.ok, **rest}
+
+    def __repr__(self) -> str:
+        name = "" if self.job.id is None else f" {self.job.id!r}"
+        return f"<Outcome {self.index}{name} {self.result or self.error!r}{' replayed' if self.replayed else ''}>"
+
+
+class BatchStats(msgspec.Struct, frozen=True, kw_only=True):
+    """A batch at one moment."""
+
+    done: int = 0
+    """Jobs that succeeded, the `replayed` among them."""
+    failed: int = 0
+    running: int = 0
+    replayed: int = 0
+    cost_usd: float | None = None
+    """All that is known to be spent, earlier runs of the journal included. `None` until something is priced."""
+    tokens: int = 0
+
+    def __str__(self) -> str:
+        replayed = f" ({self.replayed:,} from the journal)" if self.replayed else ""
+        running = f", {self.running:,} running" if self.running else ""
+        spent = f"{self.tokens:,} tokens" if self.cost_usd is None else f"${self.cost_usd:.4f}"
+        return f"{self.done:,} done{replayed}, {self.failed:,} failed{running}, {spent} spent"
