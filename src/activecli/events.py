@@ -53,6 +53,10 @@ class Event(msgspec.Struct, kw_only=True, tag=_tag):
     def to_json(self) -> str:
         return _wire.dumps(self.to_dict()).decode()
 
+    def to_sse(self) -> str:
+        """A server-sent event whose id is `seq` and whose data is `to_json()`."""
+        return f"id: {self.seq}\ndata: {self.to_json()}\n\n"
+
     def __repr__(self) -> str:
         values = ((name, getattr(self, name)) for name in self.__struct_fields__ if not name.startswith("_"))
         shown = ", ".join(f"{name}={_short.repr(value)}" for name, value in values if value is not None)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import AsyncIterator
 from time import monotonic
 from typing import Self
 
 from activecli import _checks
 from activecli._async.engine import AsyncEngine
 from activecli.events import Event
+
+_COMMENT = ":\n\n"
 
 
 class AsyncSubscription:
@@ -48,6 +51,21 @@ class AsyncSubscription:
                 raise StopAsyncIteration
             self._place = self._ready[-1].seq
         return self._ready.popleft()
+
+    def sse(self, keepalive: float | None = 15.0) -> AsyncIterator[str]:
+        """The body of a `text/event-stream` response, with a comment after each `keepalive` seconds of silence."""
+        return self._sse(_checks.seconds("keepalive", keepalive))
+
+    async def _sse(self, keepalive: float | None) -> AsyncIterator[str]:
+        text = _COMMENT  # some servers hold the headers back until there is a body
+        while True:
+            yield text
+            try:
+                event = await self.next_event(keepalive)
+            except StopAsyncIteration:
+                return
+            text = _COMMENT if event is None else "".join([each.to_sse() for each in (event, *self._ready)])
+            self._ready.clear()
 
     async def aclose(self) -> None:
         """Take no further events. Those that came before can still be read."""

@@ -23,7 +23,7 @@ from activecli._state.requests import Request, Requests
 from activecli._state.turn import Errand, TurnState
 from activecli.adapter import Setup, TurnEnded
 from activecli.errors import ActiveCliError, ClosedError
-from activecli.events import Event, ResultEvent, TurnFailedEvent
+from activecli.events import Event, ResultEvent, RetryEvent, TurnFailedEvent
 from activecli.results import Result
 
 _log = logging.getLogger("activecli")
@@ -125,6 +125,8 @@ class Core:
             turn = None
         if turn is not None:
             turn.last_seq = self.awaited_seq = self.replay.seq + len(events)
+            if type(events[0]) is RetryEvent and events[0]._line is None:  # the driver's own, which no link has seen
+                turn.trace_event(events[0])
         kept = events
         if isinstance(failed := events[-1], TurnFailedEvent) and isinstance(failed.error, ActiveCliError):
             # Once raised, the error holds its callers' frames, which would keep a dropped command and its process.
@@ -170,6 +172,9 @@ class Core:
                 session.told += up_to_date
             elif error is not None and turn.origin == "agent":
                 _log.warning("a turn that the agent took by itself failed with %s", type(error).__name__)
+            outcome = result.status if error is None else type(error).__name__
+            _log.debug("a turn of %s ended after %.1f s: %s", result.provider, result.duration, outcome)
+            turn.trace_end(result, error)
             turn.result, turn.error = result, error
             if turn is self.turn:
                 self.turn = None

@@ -16,6 +16,7 @@ from activecli._state.calls import Calls
 from activecli._state.core import Core
 from activecli._state.requests import WITHDRAWN, Request
 from activecli._state.turn import Attempt, Order, TurnState
+from activecli._state.wire_log import WireLog
 from activecli._wire import LineFramer, LineTooLong
 from activecli.adapter import (
     Abort,
@@ -75,6 +76,7 @@ class Link:
         self._core = core
         self._dispatch = dispatch
         self._framer = LineFramer(order.provider.max_line_bytes)
+        self._wire = WireLog(self.child)
         self._alarms: list[tuple[float, Callable[[], object]]] = []
         self._quiet_by: float | None = None
         self._batch: list[Event] = []
@@ -127,7 +129,9 @@ class Link:
         ready = self.adapter.ready
         try:
             lines = self._framer.feed(chunk)
-            self._count(len(chunk), len(lines))
+            self._wire.lines("<", lines)
+            if turn := self._core.agent_turn or self.turn:
+                turn.attempt.count(len(chunk), len(lines), self._core.options)
             self.adapter.receive(lines)
             self.flush()
         except LineTooLong as overflow:
@@ -143,21 +147,6 @@ class Link:
             if turn is not None:
                 turn.attempt.heard = monotonic()
 
-    def _count(self, size: int, lines: int) -> None:
-        """Raise if the turn has brought more than its limits allow."""
-        options, turn = self._core.options, self._core.agent_turn or self.turn
-        if turn is None:
-            return
-        attempt = turn.attempt
-        attempt.bytes_read += size
-        attempt.lines_read += lines
-        if (limit := options.max_turn_bytes) and attempt.bytes_read > limit:
-            message = f"The CLI wrote more than {limit:,} bytes in one turn. Raise the limit if it needs more."
-            raise OutputLimitError(message, stream="stdout", limit_bytes=limit)
-        if (limit := options.max_turn_events) and attempt.lines_read > limit:
-            message = f"The CLI wrote more than {limit:,} lines in one turn. Raise max_turn_events if it needs more."
-            raise OutputLimitError(message, stream="stdout")
-
     def flush(self) -> None:
         """Act on all that the adapter has put out."""
         adapter, core = self.adapter, self._core
@@ -170,6 +159,7 @@ class Link:
                     self._route(item)
                     batch = self._batch
         if adapter.outgoing:
+            self._wire.lines(">", adapter.outgoing)
             self.child.write(b"".join(adapter.outgoing))
             adapter.outgoing.clear()
         self._publish()
@@ -223,6 +213,7 @@ class Link:
     def _note(self, event: Event, turn: TurnState | None) -> None:
         if turn is not None:
             turn.attempt.note(event)
+            turn.trace_event(event)
             limit = turn.order.setup.max_turns
             if limit and not self.adapter.counts_turns and turn.attempt.rounds >= limit and not turn.attempt.running:
                 turn.end(MaxTurnsError(f"The agent needs more than {limit} model calls. Raise max_turns."))
@@ -263,6 +254,8 @@ class Link:
             resolved = RequestResolvedEvent(
                 request_id=request.event.request_id, outcome=request.answer.outcome, agent_id=request.event.agent_id
             )
+            if request.turn is not None:
+                request.turn.trace_event(resolved)
             self._core.publish([resolved], None if request.turn is None or request.turn.done else request.turn)
 
     def _requests(self, turn: TurnState) -> list[Request]:

@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 
 from activecli._runtime.base import Signal
+from activecli._state import tracing
 from activecli._state.queues import EventQueue
 from activecli.adapter import Setup, TurnEnded
 from activecli.attachments import Attachment
-from activecli.errors import DeadlineError
+from activecli.errors import DeadlineError, OutputLimitError
 from activecli.events import Event, PermissionRequestEvent, PlanEvent, TextEvent, ToolCallEvent, ToolResultEvent
 from activecli.provider import Provider
 from activecli.results import Result, ToolCall, Usage
 
 if TYPE_CHECKING:
+    from activecli._state.options import Options
     from activecli._typed.output import Output
 
 _OUTPUT_KEPT = 4000
@@ -103,6 +105,17 @@ class Attempt:
         fields = ("id", "name", "kind", "input", "command", "paths", "agent_id")
         self.calls[event.id] = ToolCall(**{name: getattr(event, name) for name in fields})
 
+    def count(self, size: int, lines: int, options: Options) -> None:
+        """Raise if the turn has brought more than its limits allow."""
+        self.bytes_read += size
+        self.lines_read += lines
+        if (limit := options.max_turn_bytes) and self.bytes_read > limit:
+            message = f"The CLI wrote more than {limit:,} bytes in one turn. Raise the limit if it needs more."
+            raise OutputLimitError(message, stream="stdout", limit_bytes=limit)
+        if (limit := options.max_turn_events) and self.lines_read > limit:
+            message = f"The CLI wrote more than {limit:,} lines in one turn. Raise max_turn_events if it needs more."
+            raise OutputLimitError(message, stream="stdout")
+
     def carry_on(self) -> None:
         """Take another prompt, with the same clocks and tool calls."""
         self.texts, self.had_text, self.acted, self.ended, self.rounds = [], False, True, None, 0
@@ -153,6 +166,16 @@ class TurnState(Errand):
         self._created = monotonic()
         self._usage = Usage()
         self._cost: float | None = None
+        self._trace: tracing.Trace | None = tracing.guarded(tracing.tracer, self) if tracing.tracer else None
+
+    def trace_event(self, event: Event) -> None:
+        if self._trace is not None:
+            tracing.guarded(self._trace.note, event)
+
+    def trace_end(self, result: Result[Any], error: BaseException | None) -> None:
+        trace, self._trace = self._trace, None
+        if trace is not None:
+            tracing.guarded(trace.end, result, error)
 
     def end(self, failure: BaseException | None = None) -> None:
         """Ask for the turn to end, and with `failure`, to fail. The first reason stands."""

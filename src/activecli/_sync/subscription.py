@@ -4,12 +4,15 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterator
 from time import monotonic
 from typing import Self
 
 from activecli import _checks
 from activecli._sync.engine import Engine
 from activecli.events import Event
+
+_COMMENT = ":\n\n"
 
 
 class Subscription:
@@ -49,6 +52,21 @@ class Subscription:
                 raise StopIteration
             self._place = self._ready[-1].seq
         return self._ready.popleft()
+
+    def sse(self, keepalive: float | None = 15.0) -> Iterator[str]:
+        """The body of a `text/event-stream` response, with a comment after each `keepalive` seconds of silence."""
+        return self._sse(_checks.seconds("keepalive", keepalive))
+
+    def _sse(self, keepalive: float | None) -> Iterator[str]:
+        text = _COMMENT  # some servers hold the headers back until there is a body
+        while True:
+            yield text
+            try:
+                event = self.next_event(keepalive)
+            except StopIteration:
+                return
+            text = _COMMENT if event is None else "".join([each.to_sse() for each in (event, *self._ready)])
+            self._ready.clear()
 
     def close(self) -> None:
         """Take no further events. Those that came before can still be read."""
