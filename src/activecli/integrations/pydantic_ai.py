@@ -1,0 +1,40 @@
+"""A coding agent as a pydantic-ai tool."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Unpack
+
+from activecli._state.options import CommandOptions
+from activecli.integrations._delegate import TASK, AgentLike, Delegate, TaskFailed
+from activecli.integrations._extras import needs
+
+with needs("pydantic-ai"):
+    from pydantic import Field
+    from pydantic_ai import Tool, ToolFailed, ToolReturn
+
+__all__ = ["coding_agent"]
+
+
+def coding_agent(
+    agent: AgentLike,
+    *,
+    name: str = "coding_agent",
+    description: str | None = None,
+    output: Any = None,
+    **options: Unpack[CommandOptions],
+) -> Tool[Any]:
+    """A tool for `Agent(tools=[...])`. Cancelling the run interrupts the turn.
+
+    With a provider and the options of `open()`, each call is a new conversation. With a command, each call is its next
+    turn. The tool return's `metadata` is `Result.to_dict()`.
+    """
+    delegate = Delegate(agent, name, description, output, options)
+
+    async def call(task: Annotated[str, Field(description=TASK)]) -> ToolReturn:
+        try:
+            result = await delegate.arun(task)
+        except TaskFailed as failure:
+            raise ToolFailed(str(failure)) from failure
+        return ToolReturn(delegate.report(result), metadata=result.to_dict())
+
+    return Tool(call, takes_ctx=False, name=name, description=delegate.description)

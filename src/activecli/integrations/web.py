@@ -1,0 +1,203 @@
+"""What a FastAPI or Starlette service needs to hold conversations across requests. The routes are the service's own."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any, Literal, Unpack
+
+from activecli import _checks, errors
+from activecli._async.command import AsyncCommand
+from activecli._state.options import CommandOptions
+from activecli.events import PermissionRequestEvent, PlanEvent, QuestionEvent, RequestEvent
+from activecli.integrations._extras import needs
+from activecli.provider import ProviderLike
+
+with needs("web"):
+    import anyio
+    from starlette.exceptions import HTTPException
+    from starlette.requests import Request
+    from starlette.responses import JSONResponse, StreamingResponse
+
+__all__ = ["Conversations", "Reply", "error_response", "event_stream", "snapshot"]
+
+# The first match wins. Any other error is the CLI's or its model's, which is 502: a bad login is not the client's.
+_STATUS: dict[type[Exception], int] = {
+    errors.TurnInFlightError: 409,
+    errors.SessionBusyError: 409,
+    errors.ClosedError: 410,
+    errors.AttachmentError: 422,
+    errors.UnsupportedError: 422,
+    errors.BudgetExceededError: 402,
+    errors.RateLimitError: 429,
+    errors.DeadlineError: 504,
+}
+
+
+class Conversations:
+    """Commands by an id that cannot be guessed, whose requests all wait for a `Reply` unless they have a handler.
+
+    `options` are those of `open()`. Under `lifespan`, a process that has been idle for `stop_after` seconds is stopped,
+    and its conversation resumes with the next message.
+    """
+
+    def __init__(
+        self,
+        provider: ProviderLike,
+        *,
+        limit: int = 100,
+        stop_after: float | None = 300.0,
+        **options: Unpack[CommandOptions],
+    ) -> None:
+        self._limit = _checks.count("limit", limit)
+        self._stop_after = _checks.seconds("stop_after", stop_after)
+        self._provider, self._options = provider, dict(options)
+        if isinstance(tools := options.get("tools"), Iterator):  # each conversation reads them
+            self._options["tools"] = list(tools)
+        self._commands: dict[str, AsyncCommand] = {}
+        self._make({})
+
+    def open(self, **options: Unpack[CommandOptions]) -> str:
+        """Begin a conversation, with these options over the common ones, and return its id. 503 past the limit."""
+        if len(self._commands) >= self._limit:
+            raise HTTPException(503, f"There are already {self._limit} conversations. Close one first.")
+        key = secrets.token_urlsafe(16)
+        self._commands[key] = self._make(options)
+        return key
+
+    def __getitem__(self, key: str) -> AsyncCommand:
+        """404 if there is none."""
+        if key not in self._commands:
+            raise HTTPException(404, "There is no such conversation.")
+        return self._commands[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._commands
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._commands))
+
+    def __len__(self) -> int:
+        return len(self._commands)
+
+    async def close(self, key: str) -> None:
+        """End a conversation, its process and its event streams."""
+        command = self[key]
+        del self._commands[key]
+        await command.aclose()
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """For `FastAPI(lifespan=...)`, or for `async with` inside your own. Leaving it closes every conversation."""
+        failure = None
+        async with anyio.create_task_group() as group:
+            if self._stop_after is not None:
+                group.start_soon(self._stop_idle, self._stop_after)
+            try:
+                yield
+            except Exception as error:  # the group would wrap it
+                failure = error
+            finally:
+                with anyio.CancelScope(shield=True):
+                    async with anyio.create_task_group() as closing:
+                        while self._commands:
+                            closing.start_soon(self._commands.popitem()[1].aclose)
+                group.cancel_scope.cancel()
+        if failure is not None:
+            raise failure
+
+    def _make(self, overrides: Mapping[str, Any]) -> AsyncCommand:
+        options: dict[str, Any] = {**self._options, **overrides}
+        for handler in "on_permission", "on_question", "on_plan":
+            options[handler] = options.get(handler) or RequestEvent.defer
+        command = AsyncCommand.open(self._provider, **options)
+        command._order()  # raises now for what the provider cannot honour
+        return command
+
+    async def _stop_idle(self, seconds: float) -> None:
+        quiet: dict[str, tuple[int, float]] = {}  # the latest event, and when it was first seen to be that
+        while True:
+            await anyio.sleep(seconds / 4)
+            before, quiet = quiet, {}
+            for key, command in list(self._commands.items()):
+                core = command._core
+                if command.pid is None or not core.idle or core.starts:
+                    continue
+                seq, since = before.get(key, (-1, 0.0))
+                if seq != core.replay.seq:
+                    quiet[key] = core.replay.seq, monotonic()
+                elif monotonic() - since < seconds:
+                    quiet[key] = seq, since
+                else:
+                    await command.stop()
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A person's answer to a request, as an HTTP body. It cannot change a tool's input or pick a mode."""
+
+    action: Literal["approve", "deny", "answer"]
+    message: str = ""
+    """Why it is denied."""
+    remember: bool = False
+    answers: dict[str, str | list[str]] | None = None
+
+    def apply(self, command: AsyncCommand, request_id: str) -> None:
+        """409 if the request no longer waits, and 422 if this is no answer to it, which leaves it waiting."""
+        request = command.pending_requests.get(request_id)
+        try:
+            settled = request is not None and self._settle(request)
+        except (TypeError, ValueError) as error:
+            raise HTTPException(422, str(error)) from error
+        if not settled:
+            raise HTTPException(409, "No such request is waiting. It may have been answered or withdrawn.")
+
+    def _settle(self, request: RequestEvent) -> bool:
+        match self.action, request:
+            case "deny", _:
+                return request.deny(self.message)
+            case "approve", PermissionRequestEvent() as permission:
+                return permission.approve(remember=_checks.instance("remember", self.remember, bool))
+            case "approve", PlanEvent() as plan:
+                return plan.approve()
+            case "answer", QuestionEvent() as question if self.answers:
+                return question.answer(self.answers)
+        wanted = "'answer', with answers," if isinstance(request, QuestionEvent) else "'approve'"
+        raise ValueError(f"a {request.type} takes {wanted} or 'deny'")
+
+
+def event_stream(command: AsyncCommand, request: Request, *, keepalive: float | None = 15.0) -> StreamingResponse:
+    """The command's events as SSE, after the `Last-Event-ID` header, else after `?after=`, else from the start.
+
+    A client that goes away changes nothing: the turn goes on, and requests keep waiting.
+    """
+    after = request.headers.get("last-event-id") or request.query_params.get("after") or "0"
+    if not (after.isascii() and after.isdigit() and len(after) < 20):
+        raise HTTPException(422, "Last-Event-ID and after must be the seq of an event.")
+    return StreamingResponse(
+        command.events(after=int(after)).sse(keepalive),
+        media_type="text/event-stream",
+        headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"},
+    )
+
+
+def snapshot(command: AsyncCommand) -> dict[str, Any]:
+    """What a client that has missed events needs, as JSON-able values. Events after `seq` carry on from it."""
+    core = command._core
+    with core.lock:
+        return {
+            "seq": core.replay.seq,
+            "running": not core.idle,
+            "pending_requests": [request.to_dict() for request in command.pending_requests.values()],
+            "history": [{"message": turn.message, **turn.result.to_dict()} for turn in core.conversation.turns],
+            "total_cost_usd": command.total_cost_usd,
+        }
+
+
+async def error_response(request: Request, error: Exception) -> JSONResponse:
+    """An exception handler for `ActiveCliError`. The CLI's stderr stays out of the response."""
+    status = next((status for kind, status in _STATUS.items() if isinstance(error, kind)), 502)
+    return JSONResponse({"error": type(error).__name__, "detail": str(error.args[0]) if error.args else ""}, status)
