@@ -96,7 +96,7 @@ class AsyncOutcomes(Generic[T]):
         self._run = Run(books, batch.concurrency + batch.warm, ordered)
         self._batch, self._output = batch, output
         # What no job could honour is raised here, once, and not as the outcome of each.
-        self._typed = AsyncCommand.open(books.provider, **books.options)._order(output=output).output
+        self._run.output = AsyncCommand.open(books.provider, **books.options)._order(output=output).output
         self._total = len(jobs) if isinstance(jobs, Sized) else None
         self._awaited: AsyncIterator[str | Job] | None = aiter(jobs) if isinstance(jobs, AsyncIterable) else None
         self._plain: Iterator[str | Job] = iter(jobs if self._awaited is None and isinstance(jobs, Iterable) else ())
@@ -177,7 +177,7 @@ class AsyncOutcomes(Generic[T]):
         journal = run.books.journal
         if journal is not None and slot.key is not None and slot.key in journal:
             # Not off the loop: it is one short read, and a wait here could be cancelled with the job in hand.
-            slot.outcome = run.replay(slot, self._typed)
+            slot.outcome = run.replay(slot)
         if slot.outcome is not None:
             run.end(slot)
             await backend.wait(run.changed, bool, 0)  # a long replay must let other tasks run

@@ -82,13 +82,15 @@ class AsyncSchedule:
         return work.report
 
     async def _elsewhere(self, executor: Executor) -> Report:
-        from activecli._batch.remote import StopFile, run_job
+        from activecli._batch.remote import StopFile, portable, restore_type, run_job
 
         run, slot, backend = self._run, self._slot, self._backend
         report, stop = Report(), StopFile()
         if await self._admitted(report):
             try:
-                future = await backend.offload(partial(executor.submit, run_job, slot.task, stop.path))
+                future = await backend.offload(
+                    partial(executor.submit, run_job, portable(slot.task, run.output), stop.path)
+                )
                 future.add_done_callback(lambda _: slot.signal.notify())
                 try:
                     await backend.wait(slot.signal, lambda: future.done() or run.aborted)
@@ -98,7 +100,7 @@ class AsyncSchedule:
                 deadline = monotonic() + slot.task.provider.kill_grace + _WORKER_PATIENCE
                 if await backend.wait(slot.signal, future.done, deadline):
                     stop.remove()
-                    report = future.result()
+                    report = restore_type(future.result(), run.output)
                 else:
                     _log.warning("job %d may still be running on a worker, and its outcome is lost", slot.index)
                     future.cancel()

@@ -11,9 +11,16 @@ import tempfile
 import threading
 import uuid
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
+from activecli import _wire
 from activecli._batch.task import Report, Task
-from activecli.errors import ActiveCliError
+from activecli.errors import ActiveCliError, StructuredOutputError
+
+if TYPE_CHECKING:
+    from activecli._typed.output import Output
 
 _POLL = 0.1
 
@@ -31,6 +38,31 @@ class StopFile:
     def remove(self) -> None:
         with suppress(OSError):
             os.unlink(self.path)
+
+
+def portable(task: Task, output: Output | None) -> Task:
+    """A worker gets the schema and not the type, which it may be unable to import.
+
+    Nor can a class be pickled by value, as Dask does for those of a script or a notebook, once msgspec has used it.
+    """
+    return task if output is None else replace(task, output=output._shape.schema)
+
+
+def restore_type(report: Report, output: Output | None) -> Report:
+    """Turn the JSON that a worker returned into the type that was asked for."""
+    result = report.result
+    if output is not None and result is not None and result.status == "completed" and report.error is None:
+        from activecli._typed.shapes import Mismatch
+
+        try:
+            report.result = replace(result, output=output._shape.convert(result.output))
+        except Mismatch as wrong:
+            text = _wire.dumps(result.output).decode()
+            message = f"The answer does not fit its type: {wrong}."
+            report.error = StructuredOutputError(message, text=text, path=wrong.path, result=result)
+        except Exception as error:  # from a validator of the user's
+            report.error = error
+    return report
 
 
 def run_job(task: Task, stop_file: str) -> Report:

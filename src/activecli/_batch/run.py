@@ -54,6 +54,7 @@ class Run:
         self.underway = False
         """Whether any CLI has started. Warm starts wait for that, so as not to slow the first jobs."""
         self.error: BaseException | None = None
+        self.output: Output | None = None
         self.progress: Progress | None = None
         self._window, self._ordered = window, ordered
         self._ready: dict[int, Outcome[Any]] = {}
@@ -149,16 +150,16 @@ class Run:
             del fields["replayed"]
             self.books.journal.add(slot.key, {**fields, "tokens": slot.tokens})
 
-    def replay(self, slot: Slot, output: Output | None) -> Outcome[Any] | None:
+    def replay(self, slot: Slot) -> Outcome[Any] | None:
         """The journal's outcome, unless it lacks what is asked for now. It blocks."""
         assert self.books.journal is not None and slot.key is not None
         record = self.books.journal.find(slot.key)
         if record is None or record.result is None or (slot.task.worktree and record.diff is None):
             return None
         result = record.result
-        if output is not None:
+        if self.output is not None:
             try:
-                result = replace(result, output=output._shape.convert(result.output))
+                result = replace(result, output=self.output._shape.convert(result.output))
             except Exception:  # a mismatch, or a validator of the user's
                 _log.warning("job %d runs again, as its answer in the journal does not fit the output type", slot.index)
                 return None

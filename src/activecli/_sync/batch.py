@@ -97,7 +97,7 @@ class Outcomes(Generic[T]):
         self._run = Run(books, batch.concurrency + batch.warm, ordered)
         self._batch, self._output = batch, output
         # What no job could honour is raised here, once, and not as the outcome of each.
-        self._typed = Command.open(books.provider, **books.options)._order(output=output).output
+        self._run.output = Command.open(books.provider, **books.options)._order(output=output).output
         self._total = len(jobs) if isinstance(jobs, Sized) else None
         self._awaited: Iterator[str | Job] | None = iter(jobs) if isinstance(jobs, Iterable) else None
         self._plain: Iterator[str | Job] = iter(jobs if self._awaited is None and isinstance(jobs, Iterable) else ())
@@ -178,7 +178,7 @@ class Outcomes(Generic[T]):
         journal = run.books.journal
         if journal is not None and slot.key is not None and slot.key in journal:
             # Not off the loop: it is one short read, and a wait here could be cancelled with the job in hand.
-            slot.outcome = run.replay(slot, self._typed)
+            slot.outcome = run.replay(slot)
         if slot.outcome is not None:
             run.end(slot)
             backend.wait(run.changed, bool, 0)  # a long replay must let other tasks run
