@@ -193,3 +193,17 @@ def test_an_error_is_never_returned_as_an_answer(fake, fields, error):
         assert type(caught.value) is error
         assert caught.value.session_id == command.session_id
         assert command.history == []
+
+
+def test_a_dense_stream_is_read_on_a_timer_and_loses_nothing(fake, monkeypatch):
+    monkeypatch.setattr("activecli._state.pacing._DENSE", 10.0)  # Dense however busy the machine is.
+    monkeypatch.setattr("activecli._state.pacing._RUN", 1)
+    words = [f"{number} " for number in range(50)]
+    fake.turn(*(step for word in words for step in (do.stream(word), do.sleep(0.001))), do.ask(), do.exit(3))
+    events = []
+    with Command.open(fake.provider(), on_permission=lambda event: event.approve()) as command:
+        with pytest.raises(CliExitedError):
+            for event in command.send("go"):
+                events.append(event)
+    assert [event.text for event in events if isinstance(event, TextDeltaEvent)] == words
+    assert fake.behaviors == ["allow"]

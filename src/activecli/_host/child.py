@@ -187,6 +187,10 @@ class Child:
         if self.on_stderr is not None:
             self.on_stderr(chunk)
 
+    def read(self) -> None:
+        """Pass on a chunk of each output, if there is one, without a wait."""
+        self._pipes.read()
+
     def drain(self) -> None:
         """Read what a process that has exited left in its pipes, and end its output."""
         self._pipes.drain()

@@ -87,6 +87,9 @@ class ThreadPipes(Pipes):
         with self._state:
             return [(READY, False, self._deliver)] if self._inbox else []
 
+    def read(self) -> None:
+        self._deliver()
+
     def _deliver(self) -> None:
         with self._state:
             chunks, self._inbox, self._held = self._inbox, [], 0

@@ -59,6 +59,10 @@ class Pipes:
         sink(chunk)
         return True
 
+    def read(self) -> None:
+        for file in list(self._outputs):
+            self._read(file)
+
     def settle(self) -> None:
         """The process has exited. Block until `drain` will find all that it wrote."""
 

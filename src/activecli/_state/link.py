@@ -14,6 +14,7 @@ from activecli._host.environment import redact, secrets
 from activecli._host.registry import CliRegistry
 from activecli._state.calls import Calls
 from activecli._state.core import Core
+from activecli._state.pacing import Pacer
 from activecli._state.requests import WITHDRAWN, Request
 from activecli._state.turn import Attempt, Order, TurnState
 from activecli._state.wire_log import WireLog
@@ -71,6 +72,7 @@ class Link:
         self.started = False
         self.noise = ""
         """What the CLI printed before it was ready, such as a question for a person."""
+        self.pacer = Pacer()
         self.registered: str | None = None
         self._registry = CliRegistry()
         self._core = core
@@ -132,6 +134,8 @@ class Link:
             self._wire.lines("<", lines)
             if turn := self._core.agent_turn or self.turn:
                 turn.attempt.count(len(chunk), len(lines), self._core.options)
+            if self.pacer.note(monotonic(), len(chunk), len(lines)):
+                self._core.poke()
             self.adapter.receive(lines)
             self.flush()
         except LineTooLong as overflow:
@@ -159,6 +163,7 @@ class Link:
                     self._route(item)
                     batch = self._batch
         if adapter.outgoing:
+            self.pacer.reset()
             self._wire.lines(">", adapter.outgoing)
             self.child.write(b"".join(adapter.outgoing))
             adapter.outgoing.clear()

@@ -133,7 +133,13 @@ class Driver:
             if core.stopping or link.lost or link.unresponsive or (deadline is not None and monotonic() >= deadline):
                 break
             limit = min((when for when in (due, deadline) if when is not None), default=None)
-            self.backend.wait(core.wake, lambda: core.poked, limit, watches=link.child.watches())
+            if (rest := link.pacer.rest_until) is None or not link.child.flushed:
+                self.backend.wait(core.wake, lambda: core.poked, limit, watches=link.child.watches())
+                continue
+            self.backend.wait(core.wake, lambda: core.poked, rest if limit is None else min(rest, limit))
+            link.pacer.rest_until = None
+            if not self.retired:
+                link.child.read()
         return False
 
     def _retire(self) -> BaseException | None:
