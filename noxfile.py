@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import nox
@@ -83,13 +84,29 @@ def install_clis(session, root=ROOT / ".clis", tag=None):
 
 @nox.session(python=FIRST_PYTHON)
 def lint(session):
-    """Check style and types, and that the blocking twin matches its source."""
+    """Check style, types, the blocking twin, the direction of imports and the public API."""
     install(session, "lint")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     for platform in ("linux", "darwin", "win32"):
         session.run("mypy", "--strict", "--platform", platform, "--cache-dir", f".mypy_cache/{platform}", "src")
     session.run("python", "build_sync.py", "--check")
+    session.run("lint-imports", "--no-cache")
+    session.run("python", "check_api.py")
+
+
+@nox.session(python=FIRST_PYTHON)
+def package(session):
+    """Install a built wheel, and then the committed tree by its git URL, outside the checkout, and run the demo."""
+    session.install("uv")
+    with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
+        session.run("uv", "build", "--quiet", "--wheel", "--out-dir", folder, str(ROOT))
+        [wheel] = Path(folder).glob("*.whl")
+        for name, source in ("wheel", str(wheel)), ("git", f"activecli @ git+{ROOT.as_uri()}"):
+            programs = Path(folder, name, "Scripts" if sys.platform == "win32" else "bin")
+            session.run("uv", "venv", "--quiet", "--python", FIRST_PYTHON, name)
+            session.run("uv", "pip", "install", "--quiet", "--python", name, source)
+            session.run(str(programs / "activecli"), "demo", external=True, silent=True)
 
 
 @nox.session
