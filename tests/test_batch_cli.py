@@ -7,7 +7,8 @@ import pytest
 from activecli import Job
 from activecli.cli._exit import UsageError
 from activecli.cli._jobs_file import read_jobs
-from activecli.testing import answer, fail
+from activecli.testing import answer, fail, hang, say
+from tests.support.twins import Tools
 from tests.test_cli import Shell
 
 
@@ -31,6 +32,18 @@ def test_outcomes_are_json_lines_and_a_rerun_finishes_what_failed(shell, agent_s
     code, out, err = shell.run(*args)
     assert (code, [json.loads(line)["replayed"] for line in out.splitlines()]) == (0, [True, False])
     assert "2 done (1 from the journal), 0 failed" in err
+
+
+def test_ctrl_c_on_a_terminal_ends_the_jobs_and_sums_up(shell, agent_script, project):
+    (project / "prompts.txt").write_text("a\nb\nc\n")
+    agent_script.add(say("first answer"), hang())
+    with shell.terminal("batch", "prompts.txt", "--concurrency=1") as terminal:
+        terminal.expect("first answer")
+        Tools.until(lambda: len(agent_script.requests) == 2)
+        terminal.type("\x03")
+        assert terminal.exit_code() == 130
+    assert "1 done, 1 failed" in terminal.shown
+    assert "1 not run" in terminal.shown
 
 
 def test_a_spent_budget_says_how_many_jobs_are_left(shell):

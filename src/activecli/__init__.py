@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from activecli.cancel import CancelToken as CancelToken
     from activecli.errors import *  # noqa: F403
     from activecli.events import *  # noqa: F403
+    from activecli.integrations.notebook import load_ipython_extension as load_ipython_extension
     from activecli.jobs import BatchStats as BatchStats
     from activecli.jobs import Job as Job
     from activecli.jobs import JournalError as JournalError
@@ -77,6 +78,7 @@ else:
             "events": """BlockDiscardedEvent Event LaggedEvent PermissionRequestEvent PlanEvent Question QuestionEvent
                 RequestEvent RequestResolvedEvent ResultEvent RetryEvent SessionEvent TextDeltaEvent TextEvent
                 ThinkingDeltaEvent ThinkingEvent ToolCallEvent ToolResultEvent TurnFailedEvent UnknownEvent""",
+            "integrations.notebook": "load_ipython_extension",
             "jobs": "BatchStats Job JournalError Outcome WorktreeError",
             "permissions": "Permissions",
             "provider": "Capabilities Provider",

@@ -97,6 +97,11 @@ class Outcome(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
         rest = {name: _plain(getattr(self, name)) for name in self.__struct_fields__[2:]}
         return {"index": self.index, "id": self.job.id, "message": self.job.message, "ok": self.ok, **rest}
 
+    def _repr_html_(self) -> str:
+        from activecli.integrations.notebook._html import outcome_html
+
+        return outcome_html(self)
+
     def __repr__(self) -> str:
         name = "" if self.job.id is None else f" {self.job.id!r}"
         return f"<Outcome {self.index}{name} {self.result or self.error!r}{' replayed' if self.replayed else ''}>"

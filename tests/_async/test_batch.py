@@ -17,6 +17,10 @@ class Review:
     risk: int
 
 
+async def collect(outcomes):
+    return [outcome async for outcome in outcomes]  # noqa: C416, RUF100
+
+
 @pytest.fixture
 def pids():
     return []
@@ -36,16 +40,17 @@ async def test_each_job_ends_by_itself_and_a_second_batch_replays_the_successes(
 
     async def source():
         for job in jobs:
+            await AsyncTools.sleep(0)
             yield job
 
     async with open_batch(concurrency=3, journal=tmp_path / "journal") as batch:
-        slow, broken, fine = [outcome async for outcome in batch.map(source(), output=Review, ordered=True)]
+        slow, broken, fine = await collect(batch.map(source(), output=Review, ordered=True))
     assert (type(slow.error), type(broken.error), fine.result.output) == (DeadlineError, TurnFailedError, Review(3))
     assert (slow.job, slow.result, broken.index, fine.error) == (jobs[0], None, 1, None)
     assert (batch.stats.done, batch.stats.failed, batch.stats.running) == (1, 2, 0)
 
     async with open_batch(journal=tmp_path / "journal") as batch:
-        again = [outcome async for outcome in batch.map(jobs[1:], output=Review)]
+        again = await collect(batch.map(jobs[1:], output=Review))
     assert [(one.index, one.replayed, one.result.output) for one in again] == [
         (1, True, Review(3)),
         (0, False, Review(3)),
@@ -76,7 +81,7 @@ async def test_a_warm_process_waits_for_its_place_and_goes_with_its_iterator(ope
         outcomes = batch.map(["first", "second", "third"])
 
         async def read():
-            return [outcome async for outcome in outcomes]
+            return await collect(outcomes)
 
         async def close():
             await AsyncTools.until(lambda: len(pids) == 2 and agent_script.requests)

@@ -18,6 +18,10 @@ class Review:
     risk: int
 
 
+def collect(outcomes):
+    return [outcome for outcome in outcomes]  # noqa: C416, RUF100
+
+
 @pytest.fixture
 def pids():
     return []
@@ -37,16 +41,17 @@ def test_each_job_ends_by_itself_and_a_second_batch_replays_the_successes(open_b
 
     def source():
         for job in jobs:
+            Tools.sleep(0)
             yield job
 
     with open_batch(concurrency=3, journal=tmp_path / "journal") as batch:
-        slow, broken, fine = [outcome for outcome in batch.map(source(), output=Review, ordered=True)]
+        slow, broken, fine = collect(batch.map(source(), output=Review, ordered=True))
     assert (type(slow.error), type(broken.error), fine.result.output) == (DeadlineError, TurnFailedError, Review(3))
     assert (slow.job, slow.result, broken.index, fine.error) == (jobs[0], None, 1, None)
     assert (batch.stats.done, batch.stats.failed, batch.stats.running) == (1, 2, 0)
 
     with open_batch(journal=tmp_path / "journal") as batch:
-        again = [outcome for outcome in batch.map(jobs[1:], output=Review)]
+        again = collect(batch.map(jobs[1:], output=Review))
     assert [(one.index, one.replayed, one.result.output) for one in again] == [
         (1, True, Review(3)),
         (0, False, Review(3)),
@@ -77,7 +82,7 @@ def test_a_warm_process_waits_for_its_place_and_goes_with_its_iterator(open_batc
         outcomes = batch.map(["first", "second", "third"])
 
         def read():
-            return [outcome for outcome in outcomes]
+            return collect(outcomes)
 
         def close():
             Tools.until(lambda: len(pids) == 2 and agent_script.requests)

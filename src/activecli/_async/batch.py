@@ -181,9 +181,17 @@ class AsyncOutcomes(Generic[T]):
         if slot.outcome is not None:
             run.end(slot)
             await backend.wait(run.changed, bool, 0)  # a long replay must let other tasks run
-        elif run.add(slot):
+            return
+        try:
+            if not run.add(slot):
+                return
             AsyncSchedule(run, slot, backend, self._batch._executor).start()
-            await backend.wait(run.changed, lambda: slot.begun)  # one start for each pass of the loop
+        except BaseException:  # Ctrl-C must not leave a job that nothing will end
+            run.abort()
+            if not slot.begun:
+                run.end(slot)
+            raise
+        await backend.wait(run.changed, lambda: slot.begun)  # one start for each pass of the loop
 
     def _slot(self, item: object) -> Slot:
         run, books = self._run, self._run.books

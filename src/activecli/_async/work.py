@@ -22,6 +22,11 @@ if TYPE_CHECKING:
 _RATE_LIMITED = r"(?i)\b429\b|\brate.?limit|usage limit|too many requests|quota"
 
 
+def _is_rate_limit(event: RetryEvent) -> bool:
+    repair = event._line is None and event.delay is None  # its reason quotes the answer, which may say anything
+    return not repair and re.search(_RATE_LIMITED, event.reason) is not None
+
+
 class AsyncWork:
     """Call `prepare`, perhaps `ask`, and always `finish`. A failure goes into `report`, and is not raised."""
 
@@ -73,7 +78,7 @@ class AsyncWork:
         try:
             turn = await command.send(task.job.message, output=task.output)
             async for event in turn:
-                if type(event) is RetryEvent and re.search(_RATE_LIMITED, event.reason):
+                if type(event) is RetryEvent and _is_rate_limit(event):
                     report.throttled = True
                     if on_rate_limit is not None:
                         on_rate_limit(event.delay)
