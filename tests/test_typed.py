@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
+from pathlib import Path
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import jsonschema
@@ -120,6 +121,8 @@ def test_values_survive_schema_wire_and_decoding(data):
         (Cat | Dog, '{"value": {"name": "a", "tricks": ["sit"]}}', Dog("a", ["sit"])),
         (list[Cat | Dog], '[{"name": "a", "lives": 1}]', [Cat("a", 1)]),
         (Cat, '{"name": "a", "lives": null}', Cat("a")),
+        (list[Cat], 'Sure:\n[{"name": "a", "lives": 2.0}]', [Cat("a", 2)]),
+        (list[Path], '["a/b"]', [Path("a/b")]),
         (Note, 'The note is {"title": "t", "tag": null}.', {"title": "t"}),
         (Tree, '{"children": [{"children": []}]}', Tree([Tree([])])),
         (Cat, '```\n{"name": "draft"}\n```\nOr better:\n```json\n{"name": "final"}\n```', Cat("final")),
@@ -134,12 +137,18 @@ def test_an_answer_is_found_and_decoded(kind, text, value):
     ("kind", "text", "path"),
     [
         (Cat, "I could not say.", "$"),
+        (list[pydantic.PositiveInt], "[1, -5]", "$[1]"),
+        (
+            dataclasses.make_dataclass("Page", [("size", Annotated[int, pydantic.Field(le=9)])]),
+            '{"size": 10}',
+            "$.size",
+        ),
         (Cat, "[" * 100_000, "$"),
         (list[Cat], '[{"name": "a"}, {"name": 1}]', "$[1].name"),
         (dict[str, list[Owner]], '{"k": [{"age": 0}]}', "$[...][0].age"),
         ({"properties": {"n": {"minimum": 3}}, "type": "object"}, '{"n": 1}', "$.n"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_mismatch_has_the_text_and_the_path(kind, text, path):
     with pytest.raises(StructuredOutputError) as caught:
@@ -189,6 +198,15 @@ def test_a_tool_comes_from_its_signature_and_docstring():
     for arguments, cause in ({}, "missing"), ({"query": 1}, r"\$\.query"), ({"query": "q", "key": "x"}, "no parameter"):
         with pytest.raises(Mismatch, match=cause):
             tool.bind(arguments)
+
+
+def test_a_default_from_pydantic_gives_its_value_and_its_limits():
+    def page(size: int = pydantic.Field(3, le=9)):
+        return size
+
+    assert Tool(page).bind({})() == 3
+    with pytest.raises(Mismatch, match="less than or equal to 9"):
+        Tool(page).bind({"size": 10})
 
 
 def untyped(value): ...

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from functools import partial
+from threading import get_ident
 from time import monotonic
 
 from msgspec.structs import replace
@@ -42,6 +43,8 @@ class AsyncDriver:
     def __init__(self, core: Core, backend: AsyncBackend, dispatch: Callable[[], object]) -> None:
         self.backend = backend
         self.retired = False
+        self.thread: int | None = None
+        """Its own, if it has one."""
         self.link: Link | None = None
         self._core = core
         self._dispatch = dispatch
@@ -80,6 +83,7 @@ class AsyncDriver:
             self.link.child.close()
 
     async def _run(self) -> None:
+        self.thread = get_ident() if self.backend.runs_handlers_inline else None
         try:
             while self._has_work():
                 await self._step()
@@ -100,24 +104,26 @@ class AsyncDriver:
 
     async def _step(self) -> None:
         core = self._core
-        if core.stopping:
-            with core.lock:
-                wanted, turn = core.stops_wanted, core.turn
+        with core.lock:
+            stopping, wanted, turn, starts = core.stopping, core.stops_wanted, core.turn, core.starts[:]
+        if stopping:
             await self._retire()
             if turn is not None and (turn.ending or core.closing):
                 await self._take(turn)
-            for errand in core.starts[:]:
+            for errand in starts:
                 core.finish_start(errand)
             core.stops_done = wanted
             core.changed.notify()
         elif self.link is not None and (self.link.lost or self.link.unresponsive):
             await self._retire()
-        elif (turn := core.turn) is not None:
+        elif turn is not None:
             await self._take(turn)
-        elif core.starts and core.agent_turn is None:
-            await self._start(core.starts[0])
-        else:
-            await self._pump(lambda: core.turn or (core.starts and core.agent_turn is None))
+        elif starts and core.agent_turn is not None:  # the process is at work, so it has started
+            core.finish_start(starts[0])
+        elif starts:
+            await self._start(starts[0])
+        elif self.link is not None:
+            await self._pump(lambda: core.turn or core.starts)
         self._dispatch()
 
     async def _pump(self, until: Callable[[], object], deadline: float | None = None) -> bool:
@@ -263,7 +269,8 @@ class AsyncDriver:
                     error = await self._follow(link, turn)
             except Exception as raised:
                 error = raised
-            if core.options.one_shot:
+            if core.options.one_shot or (self.link is not None and self.link.turn is turn):
+                # A CLI that is still at this turn would give its answer to the next.
                 await self._retire()
             if turn.done:
                 return
@@ -297,7 +304,11 @@ class AsyncDriver:
             items = await self.backend.offload(
                 lambda: tuple(attachments._load(one, pdfs=pdfs) for one in order.attachments)
             )
-        if self.link is not None and not await self._pump(lambda: core.agent_turn is None or turn.ending):
+        limit = None if order.timeout is None else monotonic() + order.timeout
+        if self.link is not None and not await self._pump(lambda: core.agent_turn is None or turn.ending, limit):
+            if limit is not None and monotonic() >= limit:
+                words = f"The agent was still busy with a turn of its own after {order.timeout:g} s"
+                raise DeadlineError(f"{words}. Use wait_idle() or interrupt() first.", seconds=order.timeout)
             await self._retire()
         link = None if turn.ending or core.stopping else await self._prepare(turn, order)
         if link is None or turn.ending or core.stopping:
@@ -310,14 +321,17 @@ class AsyncDriver:
         return link
 
     async def _follow(self, link: Link, turn: TurnState) -> BaseException | None:
-        attempt = turn.attempt
+        attempt, told = turn.attempt, link.session.told
         if link.registered is None and await self._pump(lambda: attempt.ended or link.session.id):
             try:
                 await self.backend.offload(link.adopt)
             except SessionBusyError as error:
                 turn.end(error)
         if not await self._pump(lambda: attempt.ended):
-            return await self._retire()
+            cause = await self._retire()
+            if not (attempt.had_text or attempt.acted):  # it may not have stored the turns that it was told
+                link.session.told = told
+            return cause
         if attempt.cut_short:  # the CLIs end an interrupted turn before its commands are gone, or leave them running
             await self.backend.offload(partial(link.child.end_commands, attempt.tools_since))
         return None

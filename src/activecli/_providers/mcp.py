@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import traceback
 from collections.abc import Callable
 from functools import partial
 
@@ -30,7 +31,7 @@ def call_tool(adapter: Adapter, name: str, arguments: object, then: Callable[[li
                 return
         if not isinstance(error, InterruptedError):
             _log.warning("the tool %s failed", name, exc_info=error)
-        fail(f"{type(error).__name__}: {error}")
+        fail("".join(traceback.format_exception_only(error)).strip())
 
     invocation = adapter.new_id()
     adapter.note_tool_call(name, as_object(arguments))

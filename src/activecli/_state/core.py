@@ -111,9 +111,11 @@ class Core:
         turn = self.turn
         return turn is not None and turn.thread == threading.get_ident()
 
-    def unclaimed(self) -> list[Request]:
-        """The requests whose handlers have yet to be called."""
-        return [request for request in self.requests.pending.copy().values() if request.handler and not request.claimed]
+    def unread_requests(self) -> list[Request]:
+        """Those of the user's turn that have reached neither a handler nor its reader, if that is not busy with one."""
+        turn = self.turn
+        open_now = [one for one in self.requests.pending.copy().values() if one.turn is turn and not one.deferred]
+        return [] if turn is None or any(one.claimed for one in open_now) else open_now
 
     def in_session(self, setup: Setup, session: Session) -> Setup:
         resume = session.stage != "new" and session.id is not None  # a CLI can end before it has named its session

@@ -38,6 +38,7 @@ from activecli.events import (
     PermissionRequestEvent,
     RequestEvent,
     RequestResolvedEvent,
+    RetryEvent,
     TextDeltaEvent,
     ThinkingDeltaEvent,
     UnknownEvent,
@@ -191,6 +192,8 @@ class Link:
                 self.noise = (self.noise + item._line[:_NOISE_KEPT].decode(errors="replace") + "\n")[-_NOISE_KEPT:]
             self._batch.append(item)
             return
+        if isinstance(item, RetryEvent):
+            item.reason = redact(item.reason, self.child.hidden)
         if isinstance(item, Event):
             self._note(item, turn)
             if turn is None or not (turn.ending or turn.order.idle_timeout):
@@ -208,12 +211,16 @@ class Link:
                 self._pass_answers()
         elif isinstance(item, Abort):
             if turn is not None:
-                turn.end(item.error)
+                turn.end(self._masked(item.error))
         elif isinstance(item, Broken):
-            self.broken = self.broken or item.error
+            self.broken = self.broken or self._masked(item.error)
         elif isinstance(item, Alarm):
             self._alarms.append((monotonic() + item.delay, item.action))
         core.poke()
+
+    def _masked(self, error: ActiveCliError) -> ActiveCliError:
+        error.args = tuple(redact(str(part), self.child.hidden) for part in error.args)
+        return error
 
     def _note(self, event: Event, turn: TurnState | None) -> None:
         if turn is not None:
@@ -295,7 +302,7 @@ class Link:
         self._publish()
         self.session.id = self.adapter.session_id or self.session.id
         if ended.error is not None:
-            ended.error.args = tuple(redact(str(part), self.child.hidden) for part in ended.error.args)
+            self._masked(ended.error)
         elif not ended.interrupted:
             self.session.stage = "saved"
         if turn is self.turn:
@@ -316,12 +323,12 @@ class Link:
         self._pass_answers()
         self.calls.service(self.turn)
         if core.quiet_wanted:
-            core.quiet_wanted = False
             if core.agent_turn is not None:
                 core.agent_turn.end()
-            elif adapter.busy and self.turn is None:
-                adapter.interrupt()
-            self._quiet_by = now + self.patience
+            elif self.turn is None:  # the wish holds until the turns have ended
+                core.quiet_wanted, self._quiet_by = False, now + self.patience
+                if adapter.busy:
+                    adapter.interrupt()
         times = [self._watch(turn, now) for turn in (core.agent_turn, self.turn) if turn is not None]
         if not adapter.busy:
             self._quiet_by = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections import deque
 from collections.abc import Callable, Hashable
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -37,7 +38,8 @@ class Request:
         self.answer: Answer | None = None
         self.deferred = False
         self.claimed = False
-        """Whether the handler has been called."""
+        """Whether the handler has been called, or with none, the turn's reader has been given it."""
+        self.since = monotonic()
         self.cancel: Callable[[], object] | None = None
         """Cancels the handler while it runs."""
         self._desk = desk

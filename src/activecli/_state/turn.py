@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from activecli._state.options import Options
     from activecli._typed.output import Output
 
+_READER_AWAY = 1.0
 _OUTPUT_KEPT = 4000
 
 
@@ -153,6 +154,8 @@ class TurnState(Errand):
         self.queue = EventQueue()
         self.attempt = Attempt(order)
         self.written = False
+        self.reading = False
+        self.last_read = 0.0
         self.steered: list[str] = []
         self.repair: str | None = None
         """The message that asks again for an answer that did not fit."""
@@ -176,6 +179,10 @@ class TurnState(Errand):
         trace, self._trace = self._trace, None
         if trace is not None:
             tracing.guarded(trace.end, result, error)
+
+    def deserted(self, since: float) -> bool:
+        """Whether nobody has been reading the turn for a while, nor for as long after this moment."""
+        return not self.reading and monotonic() - max(since, self.last_read) > _READER_AWAY
 
     def end(self, failure: BaseException | None = None) -> None:
         """Ask for the turn to end, and with `failure`, to fail. The first reason stands."""

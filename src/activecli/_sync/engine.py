@@ -4,16 +4,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import inf
 from time import monotonic
 
 from activecli._runtime import Backend, Runtime
 from activecli._runtime.base import Signal
 from activecli._state.core import Core
 from activecli._state.invocations import Control
+from activecli._state.requests import Request
 from activecli._state.turn import Errand, Order, TurnState
 from activecli._sync.driver import Driver
 from activecli._sync.handlers import Handlers
 from activecli.errors import DeadlineError, TurnInFlightError
+
+_LOOK_AGAIN = 0.25
 
 
 class Engine:
@@ -22,11 +26,10 @@ class Engine:
     def __init__(self, core: Core) -> None:
         self.core = core
         self.handlers = Handlers(core)
-        self._driver: Driver | None = None
 
     @property
     def driver(self) -> Driver | None:
-        driver = self._driver
+        driver = self.handlers.driver
         return None if driver is None or driver.retired else driver
 
     def __del__(self) -> None:
@@ -48,7 +51,7 @@ class Engine:
         """Call with the lock held, having written down what is wanted."""
         if self.driver is None:
             handlers = self.handlers
-            driver = self._driver = Driver(self.core, backend, lambda: handlers.dispatch(backend))
+            driver = handlers.driver = Driver(self.core, backend, lambda: handlers.dispatch(backend))
             try:
                 driver.start()
             except BaseException:
@@ -159,27 +162,51 @@ class Engine:
     def wait_idle(self, timeout: float | None) -> bool:
         core = self.core
         self.handlers.refuse_inside("wait_idle()")
-        return self.watch(lambda: core.idle, None if timeout is None else monotonic() + timeout)
+        return self.watch(lambda: core.idle, None if timeout is None else monotonic() + timeout, deny=True)
 
-    def watch(self, until: Callable[[], object], deadline: float | None) -> bool:
+    def watch(self, until: Callable[[], object], deadline: float | None, *, deny: bool = False) -> bool:
         """Wait for a change to the command, on behalf of someone who is not reading its turn."""
         try:
-            return self._attend(self.backend(), self.core.changed, until, deadline)
+            return self._attend(self.backend(), self.core.changed, until, deadline, deny=deny)
         except KeyboardInterrupt:
             self.interrupt(self.core.turn)
             raise
 
     def _attend(
-        self, backend: Backend, signal: Signal, until: Callable[[], object], deadline: float | None = None
+        self,
+        backend: Backend,
+        signal: Signal,
+        until: Callable[[], object],
+        deadline: float | None = None,
+        *,
+        deny: bool = False,
     ) -> bool:
-        """Wait. A blocking thread that has sent the turn calls its handlers meanwhile, as no other thread will."""
-        core = self.core
-        while backend.runs_handlers_inline and not self.handlers.inside and core.sent_from_here():
-            if not backend.wait(signal, lambda: until() or core.unclaimed(), deadline):
+        """Wait, and meanwhile see to the requests that the turn's reader does not come for.
+
+        A blocking thread calls their handlers: at once if it sent the turn. With `deny`, those with none are denied.
+        """
+        core, handlers = self.core, self.handlers
+        inline = backend.runs_handlers_inline and not handlers.inside
+
+        def waiting() -> list[Request]:
+            return [one for one in core.unread_requests() if (inline if one.handler else deny)]
+
+        while inline or deny:
+            if not backend.wait(signal, lambda: until() or waiting(), deadline):
                 return False
             if until():
                 return True
-            self.handlers.observe(backend, core.replay.seq)
-            for request in core.unclaimed():
-                self.handlers.answer_inline(request)
+            served = False
+            for request in waiting():
+                assert request.turn is not None
+                if request.turn.deserted(request.since) or (request.handler and core.sent_from_here()):
+                    served = True
+                    handlers.observe(backend, request.event.seq)
+                    handlers.answer_inline(request)
+                    if request.handler is None:
+                        request.lapse(warn=True)
+            if not served:
+                if deadline is not None and monotonic() >= deadline:
+                    return False
+                backend.wait(signal, until, min(deadline or inf, monotonic() + _LOOK_AGAIN))
         return backend.wait(signal, until, deadline)

@@ -11,6 +11,7 @@ import logging
 from collections.abc import Callable
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
+from threading import get_ident
 from typing import Any
 
 from activecli._runtime import Backend, Runtime
@@ -18,6 +19,7 @@ from activecli._state.core import Core
 from activecli._state.invocations import Invocation
 from activecli._state.requests import Request
 from activecli._state.turn import TurnState
+from activecli._sync.driver import Driver
 from activecli.events import Answer
 
 _log = logging.getLogger("activecli")
@@ -39,11 +41,14 @@ class Handlers:
         self.observed = 0
         """The `seq` of the last event that `on_event` is done with."""
         self.observing = False
+        self.driver: Driver | None = None
         self._core = core
 
     @property
     def inside(self) -> bool:
-        """Whether the caller is one of this command's handlers."""
+        """Whether the caller is one of this command's handlers, or a callback of its budget or provider."""
+        if (driver := self.driver) is not None and not driver.retired and driver.thread == get_ident():
+            return True
         call = _current.get()
         while call is not None and call.core is not self._core:
             call = call.outer

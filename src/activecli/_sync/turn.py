@@ -29,7 +29,6 @@ class Turn(Generic[T]):
         self._engine = engine
         self._state = state
         self._ready = state.queue.ready
-        self._reading = False
         self._held: Request | None = None  # the request that the consumer was given last
         self._plain = False  # whether a delta can be handed over with no more ado
 
@@ -54,9 +53,9 @@ class Turn(Generic[T]):
         seconds = _checks.seconds("timeout", timeout, zero=True)
         state, engine = self._state, self._engine
         engine.handlers.refuse_inside("Reading a turn")
-        if self._reading:
+        if state.reading:
             raise RuntimeError("a turn has one consumer at a time: to observe it from elsewhere, use events()")
-        self._reading, self._plain = True, False
+        state.reading, self._plain = True, False
         try:
             backend = engine.backend()
             self._move_on(warn=False)
@@ -72,7 +71,7 @@ class Turn(Generic[T]):
             self.interrupt()
             raise
         finally:
-            self._reading = False
+            state.reading, state.last_read = False, monotonic()
 
     def result(self) -> Result[T]:
         """Wait for the end, and discard unread events. A request among them that has no handler is denied."""
@@ -80,8 +79,8 @@ class Turn(Generic[T]):
         engine.handlers.refuse_inside("result()")
         try:
             backend = engine.backend()
-            if self._reading:  # the events are that consumer's
-                backend.wait(state.signal, lambda: state.done)
+            if state.reading:  # the events are that consumer's
+                engine.watch(lambda: state.done, None, deny=True)
             else:
                 while True:
                     done = state.done
@@ -151,7 +150,7 @@ class Turn(Generic[T]):
             return None
         request = event._request if isinstance(event, RequestEvent) else None
         if request is not None and request.handler is None:
-            self._held = request
+            self._held, request.claimed = request, True
         if backend.runs_handlers_inline:
             handlers.observe(backend, event.seq)
             if request is not None:

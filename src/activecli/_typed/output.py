@@ -47,12 +47,15 @@ class Output:
 
 
 def _find_json(text: str) -> object:
-    """The whole text, the last fenced block, the last paragraph, or what stands between the outermost braces.
+    """The whole text, the last fenced block, the last paragraph, or what stands between the outermost brackets.
 
     An earlier block may be a draft or an example, so it never stands in for a wrong answer.
     """
     fenced = re.split(_FENCE, text)[1::2][-1:]
-    for piece in text, *fenced, text.rpartition("\n\n")[2], text[text.find("{") : text.rfind("}") + 1]:
+    spans = sorted(
+        ((text.find(pair[0]), text.rfind(pair[1]) + 1) for pair in ("{}", "[]")), key=lambda at: at[0] - at[1]
+    )
+    for piece in text, *fenced, text.rpartition("\n\n")[2], *(text[start:end] for start, end in spans):
         try:
             return msgspec.json.decode(piece)
         except _wire.REJECTED:

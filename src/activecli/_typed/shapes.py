@@ -9,6 +9,7 @@ import re
 import types
 import typing
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -54,13 +55,36 @@ def _prepared(kind: Any) -> Any:
     return union
 
 
+def _needs_pydantic(kind: Any, seen: set[type]) -> bool:
+    """Whether the type has constraints of pydantic's outside its models, which msgspec would pass over."""
+    if type(kind).__module__.startswith(("pydantic.", "annotated_types")) and not isinstance(kind, type):
+        return True
+    parts = list(typing.get_args(kind))
+    if isinstance(kind, type) and kind not in seen and not hasattr(kind, "model_fields"):
+        seen.add(kind)
+        if _is_pydantic(kind) or kind.__module__.startswith("pydantic."):
+            return True
+        parts += typing.get_type_hints(kind, include_extras=True).values()
+    return any(_needs_pydantic(part, seen) for part in parts)
+
+
+def _whole_numbers(value: Any) -> Any:
+    """To JSON Schema, 2.0 is an integer."""
+    if isinstance(value, dict):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_whole_numbers, value))
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
 class Shape:
     """Raises `TypeError` for a type that has no schema."""
 
     def __init__(self, kind: Any, what: str) -> None:
         self._definitions: Json = {}
         try:
-            self._kind = _prepared(kind)
+            foreign = _needs_pydantic(kind, set())
+            self._kind = _AnyInstance("Checked", (), {"checked": kind}) if foreign else _prepared(kind)
             self.schema = self._schema(self._kind)
             msgspec.json.Decoder(self._kind)
         except Exception as error:  # also NameError from an annotation, and pydantic's own errors
@@ -72,20 +96,27 @@ class Shape:
         return self._share(msgspec.json.schema(kind, schema_hook=self._other_schema))
 
     def _other_schema(self, kind: Any) -> Json:
-        if isinstance(kind, _AnyInstance):
+        if issubclass(kind, PurePath):
+            return {"type": "string"}
+        if isinstance(kind, _AnyInstance) and "members" in vars(kind):
             return {"anyOf": list(map(self._schema, vars(kind)["members"]))}
-        if not _is_pydantic(kind):
+        if not _is_pydantic(kind) and not isinstance(kind, _AnyInstance):
             raise NotImplementedError
         import pydantic
 
-        return self._share(pydantic.TypeAdapter(kind).json_schema())
+        return self._share(pydantic.TypeAdapter(vars(kind).get("checked", kind)).json_schema())
 
     def _share(self, schema: Json) -> Json:
         merge_definitions(self._definitions, schema)
         return schema
 
     def convert(self, value: object) -> Any:
-        return _convert(value, self._kind)
+        try:
+            return _convert(value, self._kind)
+        except Mismatch as mismatch:
+            if "`float`" not in mismatch.problem:
+                raise
+        return _convert(_whole_numbers(value), self._kind)
 
 
 def merge_definitions(definitions: Json, schema: Json) -> None:
@@ -100,7 +131,12 @@ def _convert(value: object, kind: Any) -> Any:
 
     def convert_other(other: Any, part: object) -> Any:
         try:
-            return _convert_union(part, other) if isinstance(other, _AnyInstance) else _convert_pydantic(part, other)
+            if issubclass(other, PurePath):
+                return other(_convert(part, str))
+            if isinstance(other, _AnyInstance):
+                own = vars(other)
+                return _convert_union(part, other) if "members" in own else _convert_pydantic(part, own["checked"])
+            return _convert_pydantic(part, other)
         except Mismatch as mismatch:
             inner.append(mismatch)
             raise ValueError(mismatch.problem) from None

@@ -8,7 +8,7 @@ import typing
 from binascii import b2a_base64
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 from activecli import _checks, _wire
 from activecli._typed import schemas
@@ -45,6 +45,11 @@ class Tool:
             raise TypeError(f"cannot read the signature of the tool {self.name}: {error}") from error
         given = function.keywords if isinstance(function, partial) else {}  # not the model's to see or change
         self._parameters = {name: one for name, one in signature.parameters.items() if name not in given}
+        for name, one in self._parameters.items():
+            if type(one.default).__name__ == "FieldInfo" and name in hints:  # `n: int = pydantic.Field(3, le=9)`
+                hints[name] = Annotated[hints[name], one.default]
+                default = one.empty if one.default.is_required() else one.default.get_default(call_default_factory=True)
+                self._parameters[name] = one.replace(default=default)
         self._shapes = {name: self._shape(one, hints) for name, one in self._parameters.items()}
         self.schema = self._schema()
 

@@ -213,6 +213,7 @@ class ClaudeAdapter(ControlLayer):
         if earlier := self._earlier:
             ended.usage += earlier.usage
             ended.denied += earlier.denied
+            ended.error = ended.error or earlier.error
             unpriced = ended.cost_usd is None or earlier.cost_usd is None
             ended.cost_usd = None if unpriced else (ended.cost_usd or 0) + (earlier.cost_usd or 0)
         if self._steered and not ended.interrupted:
