@@ -105,6 +105,12 @@ class Result(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
         cost = "" if self.cost_usd is None else f" ${self.cost_usd:.4f}"
         return f"<Result {self.provider} {self.status} {text!r}{cost}>"
 
+    def _repr_html_(self) -> str:
+        from activecli.integrations.notebook import _history, _html
+
+        _history.watch()
+        return _html.result_html(self)
+
 
 def _public_fields(struct: msgspec.Struct) -> dict[str, Any]:
     return {name: _plain(getattr(struct, name)) for name in struct.__struct_fields__ if not name.startswith("_")}

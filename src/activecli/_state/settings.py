@@ -186,6 +186,12 @@ class CommandBase:
         state = "closed" if core.closing else "running" if core.turn else "idle" if core.pid else "no process"
         return f"<{type(self).__name__} {self._provider.name} {state}, {len(core.conversation.turns)} turns>"
 
+    def _repr_html_(self) -> str:
+        from activecli.integrations.notebook import _history, _html
+
+        _history.watch()
+        return _html.command_html(self)
+
     def _restart_due(self, order: Order) -> bool:
         raise NotImplementedError
 

@@ -5,14 +5,14 @@ import os
 import sys
 from collections.abc import Sequence
 
-from activecli.cli import _ask, _batch, _demo
+from activecli.cli import _ask, _batch, _chat, _demo, _doctor
 from activecli.cli._exit import Exit, UsageError, exit_for
 from activecli.cli._screen import Screen
 from activecli.errors import ActiveCliError
 
 __all__ = ["main"]
 
-_SUBCOMMANDS = {"ask": _ask, "batch": _batch, "demo": _demo}
+_SUBCOMMANDS = {"ask": _ask, "chat": _chat, "batch": _batch, "doctor": _doctor, "demo": _demo}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(args: argparse.Namespace, screen: Screen) -> Exit:
     try:
-        _SUBCOMMANDS[args.subcommand].run(args, screen)
+        code: Exit | None = _SUBCOMMANDS[args.subcommand].run(args, screen)
     except KeyboardInterrupt:
         screen.warn("interrupted")
         return Exit.INTERRUPTED
@@ -39,7 +39,7 @@ def _run(args: argparse.Namespace, screen: Screen) -> Exit:
     except (ActiveCliError, UsageError, OSError) as error:
         screen.warn(str(error))
         return exit_for(error)
-    return Exit.OK
+    return code or Exit.OK
 
 
 def _parser() -> argparse.ArgumentParser:

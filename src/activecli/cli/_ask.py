@@ -1,13 +1,17 @@
 """Send one message to an installed CLI and stream its answer."""
 
 import argparse
+import json
 import sys
 import threading
+from pathlib import Path
+from typing import Any
 
-from activecli import Command, Permissions
+from activecli import ActiveCliError, Command, Result, TextDeltaEvent, TextEvent
 from activecli.cli._exit import UsageError
+from activecli.cli._options import add_command_options, open_command, resume_options
 from activecli.cli._person import put_to_person
-from activecli.cli._screen import Screen
+from activecli.cli._screen import Screen, summary
 
 _MAX_PIPED_CHARS = 10_000_000
 _QUIET_STDIN_SECONDS = 3.0
@@ -15,34 +19,84 @@ _QUIET_STDIN_SECONDS = 3.0
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("message", nargs="*", help="what to ask; piped input is added below it")
-    parser.add_argument("--provider", default="claude", help="the CLI to drive (default: %(default)s)")
-    parser.add_argument("--model", help="the model (default: the CLI's own choice)")
-    parser.add_argument(
-        "--permissions",
-        default=Permissions.ASK_BEFORE_EDIT.value,
-        metavar="MODE",
-        help=f"what may run unasked: {', '.join(Permissions)} (default: %(default)s)",
-    )
-    parser.add_argument("--dir", help="the agent's working directory (default: the current one)")
-    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="the longest that the turn may take")
+    add_command_options(parser)
+    parser.add_argument("--schema", help="a JSON Schema, or its file; the answer is then JSON that fits it")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print the whole result, or the error, as one JSON object")
+    form.add_argument("--events", action="store_true", help="print each event as a line of JSON")
+    parser.add_argument("--dry-run", action="store_true", help="show what would be run and sent, and run nothing")
 
 
 def run(args: argparse.Namespace, screen: Screen) -> None:
     try:
-        command = Command.open(
-            args.provider, working_dir=args.dir, model=args.model, permissions=args.permissions, timeout=args.timeout
-        )
-    except ValueError as error:
-        raise UsageError(error) from None
-    with command, command.send(_message(args.message, screen)) as turn:
+        schema = None if args.schema is None else _schema(args.schema)
+        with open_command(args) as command:
+            command.message = _message(args.message, screen, optional=bool(args.attach))
+            if args.dry_run:
+                _preview(command, schema, screen, as_json=args.json or args.events)
+            else:
+                _take_turn(command, schema, args, screen)
+    except (ActiveCliError, UsageError) as error:
+        if args.json:
+            screen.json(_failure(error))
+        raise
+
+
+def _take_turn(command: Command, schema: dict[str, Any] | None, args: argparse.Namespace, screen: Screen) -> None:
+    prints_text = schema is None and not args.json and not args.events
+    with command.send(output=schema) as turn:
         for event in turn:
-            screen.show(event)
+            if args.events:
+                screen.json(event.to_dict())
+            elif prints_text or not isinstance(event, TextDeltaEvent | TextEvent):
+                screen.show(event)
             put_to_person(event, screen)
+        result = turn.result()
+    if args.json:
+        screen.json(result.to_dict())
+    elif schema is not None and not args.events:
+        screen.json(result.output)
+    screen.note(f"[{summary(result)}]")
+    if result.session_id:
+        screen.note(f"[to continue: {resume_options(command, result)}]")
 
 
-def _message(words: list[str], screen: Screen) -> str:
+def _preview(command: Command, schema: dict[str, Any] | None, screen: Screen, *, as_json: bool) -> None:
+    from activecli._state import preview
+
+    # This is `inspect()`, for a `send()` that is given `output`.
+    text = preview.describe(command._core, command._order(output=schema), restart_due=False)
+    if schema is not None:
+        text += f"\n{'schema:':13}{json.dumps(schema)}"
+    if as_json:
+        rows = (line.partition(":") for line in text.split("\n"))
+        screen.json({name.replace(" ", "_"): value.strip() for name, _, value in rows})
+    else:
+        screen.say(text)
+
+
+def _failure(error: Exception) -> dict[str, Any]:
+    known = error if isinstance(error, ActiveCliError) else ActiveCliError()
+    so_far = known.result or Result(text="", provider=known.provider or "", session_id=known.session_id)
+    return so_far.to_dict() | {"status": "failed", "error": {"type": type(error).__name__, "message": str(error)}}
+
+
+def _schema(given: str) -> dict[str, Any]:
+    from activecli._typed.output import Output
+
+    try:
+        schema = json.loads(given if given.lstrip().startswith("{") else Path(given).read_bytes())
+        if not isinstance(schema, dict):
+            raise ValueError("it is not a JSON object")
+        Output(schema)
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        raise UsageError(f"--schema takes a JSON Schema or its file, and this cannot be used: {error}") from None
+    return schema
+
+
+def _message(words: list[str], screen: Screen, *, optional: bool) -> str:
     parts = [part for part in (" ".join(words), _piped(screen)) if part.strip()]
-    if not parts:
+    if not parts and not optional:
         raise UsageError(
             'nothing to ask. Give a message, as in `activecli ask "Explain this project"`, or pipe one in.'
         )

@@ -2,14 +2,25 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import TextIO
+from typing import Protocol, TextIO
 
 from activecli import Event, PermissionRequestEvent, PlanEvent, Question, QuestionEvent
 from activecli.cli._screen import BOLD, Screen, describe, literal, write
 
 _DECLINED = "The user declined."
+_DEEPEST = 4
+
+
+class Person(Protocol):
+    """Where a request is shown and its answer typed: a terminal, or a notebook's cell."""
+
+    def heading(self, text: str) -> None: ...
+
+    def quote(self, text: str) -> None: ...
+
+    def read(self, prompt: str) -> str: ...
 
 
 def put_to_person(event: Event, screen: Screen) -> None:
@@ -21,12 +32,17 @@ def put_to_person(event: Event, screen: Screen) -> None:
         if terminal is None:
             event.deny("Nobody is at a terminal to answer.")
             screen.warn(_unanswerable(event))
-        elif isinstance(event, PermissionRequestEvent):
-            _permit(event, terminal)
-        elif isinstance(event, QuestionEvent):
-            _answer(event, terminal)
         else:
-            _review(event, terminal)
+            settle(event, terminal)
+
+
+def settle(event: PermissionRequestEvent | QuestionEvent | PlanEvent, person: Person) -> None:
+    if isinstance(event, PermissionRequestEvent):
+        _permit(event, person)
+    elif isinstance(event, QuestionEvent):
+        _answer(event, person)
+    else:
+        _review(event, person)
 
 
 def _unanswerable(event: PermissionRequestEvent | QuestionEvent | PlanEvent) -> str:
@@ -74,46 +90,58 @@ def _terminal() -> Iterator[_Terminal | None]:
         yield terminal
 
 
-def _permit(event: PermissionRequestEvent, terminal: _Terminal) -> None:
-    terminal.heading(f"The agent asks to use {event.name}")
-    for name, value in event.input.items():
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        terminal.quote(f"{name}:\n{text}" if "\n" in text else f"{name}: {text}")
-    reply = terminal.read("Allow? [y]es, [a]lways this one, [N]o: ").lower()
+def fields(values: Mapping[str, object], prefix: str = "") -> Iterator[str]:
+    """Each value of a tool's input under its name. Nested ones are opened up, since a patch may be among them."""
+    for key, value in values.items():
+        name = f"{prefix}{key}"
+        if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+            value = {str(number): item for number, item in enumerate(value, 1)}
+        if isinstance(value, dict) and value and name.count(".") < _DEEPEST:
+            yield from fields(value, f"{name}.")
+        else:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            yield f"{name}:\n{text}" if "\n" in text else f"{name}: {text}"
+
+
+def _permit(event: PermissionRequestEvent, person: Person) -> None:
+    person.heading(f"The agent asks to use {event.name}")
+    for field in fields(event.input):
+        person.quote(field)
+    reply = person.read("Allow? [y]es, [a]lways this one, [N]o: ").lower()
     if reply in ("y", "yes", "a", "always"):
         event.approve(remember=reply.startswith("a"))
     else:
         event.deny(_DECLINED)
 
 
-def _review(event: PlanEvent, terminal: _Terminal) -> None:
-    terminal.heading("The agent proposes a plan")
-    terminal.quote(event.text)
-    if terminal.read("Go ahead, asking before edits? [y]es, [N]o: ").lower() in ("y", "yes"):
+def _review(event: PlanEvent, person: Person) -> None:
+    person.heading("The agent proposes a plan")
+    person.quote(event.text)
+    if person.read("Go ahead, asking before edits? [y]es, [N]o: ").lower() in ("y", "yes"):
         event.approve()
     else:
         event.deny(_DECLINED)
 
 
-def _answer(event: QuestionEvent, terminal: _Terminal) -> None:
+def _answer(event: QuestionEvent, person: Person) -> None:
     answers: dict[str, str | list[str]] = {}
     for question in event.questions:
-        terminal.heading("The agent asks")
-        terminal.quote(question.text)
+        person.heading("The agent asks")
+        person.quote(question.text)
         for number, option in enumerate(question.options, 1):
-            terminal.quote(f"{number}. {option}")
-        if not (choice := _choose(question, terminal)):
+            person.quote(f"{number}. {option}")
+        if not (choice := _choose(question, person)):
             event.deny(_DECLINED)
             return
         answers[question.text] = choice
     event.answer(answers)
 
 
-def _choose(question: Question, terminal: _Terminal) -> str | list[str]:
+def _choose(question: Question, person: Person) -> str | list[str]:
     """Return the options picked by number, or else the reply as it was typed."""
     options = {str(number): option for number, option in enumerate(question.options, 1)}
     while True:
-        reply = terminal.read(f"{'Numbers' if question.multiple else 'A number'}, or your own answer: ")
+        reply = person.read(f"{'Numbers' if question.multiple else 'A number'}, or your own answer: ")
         picks = reply.replace(",", " ").split()
         if not picks or not all(pick in options for pick in picks):
             return reply

@@ -1,12 +1,14 @@
 """Output: the agent's text on stdout, all else on stderr. Nothing that an agent wrote may control the terminal."""
 
+import json
 import os
-from typing import TextIO
+from typing import Any, TextIO
 
 from activecli import (
     BlockDiscardedEvent,
     Event,
     PermissionRequestEvent,
+    Result,
     RetryEvent,
     TextDeltaEvent,
     TextEvent,
@@ -43,6 +45,19 @@ def describe(call: ToolCallEvent | PermissionRequestEvent) -> str:
     return _one_line(f"{call.name} {call.command or ' '.join(map(str, call.paths))}")
 
 
+def summary(result: Result[Any]) -> str:
+    """Who answered, and what it took. What the CLI did not report is left out."""
+    tokens, cost = result.usage.total_tokens, result.cost_usd
+    facts = (
+        result.provider,
+        result.model,
+        f"{result.duration:.1f} s",
+        None if tokens is None else f"{tokens:,} tokens",
+        None if cost is None else f"${cost:.4f}",
+    )
+    return literal(", ".join(filter(None, facts)))
+
+
 def _one_line(text: str) -> str:
     return literal(" ".join(text[:_NOTE_WIDTH].split())) + ("..." if len(text) > _NOTE_WIDTH else "")
 
@@ -77,6 +92,18 @@ class Screen:
     def say(self, line: str, style: str | None = None) -> None:
         """Put a line of the program's own on stdout."""
         self._line(self._out, line, style)
+
+    def json(self, value: object) -> None:
+        """Put a value on stdout, on one line. It is all ASCII, so no character of it can control a terminal."""
+        self.say(json.dumps(value))
+
+    def tell(self, line: str) -> None:
+        """Answer the person, apart from the agent's text."""
+        self._line(self._err, line, None)
+
+    def interrupted(self, line: str) -> None:
+        """A note below the line on which the terminal has echoed Ctrl-C."""
+        self.note(line if self._mid_line else f"\n{line}")
 
     def note(self, line: str) -> None:
         """Report progress, but only to a person who is watching."""

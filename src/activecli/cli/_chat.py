@@ -1,0 +1,206 @@
+"""Hold a conversation, in which the provider, the model and the mode can be switched."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from activecli import ActiveCliError, Command, Permissions
+from activecli._host import discovery
+from activecli._host.environment import environment
+from activecli._providers import BUILT_IN, resolve
+from activecli.cli._exit import UsageError
+from activecli.cli._options import add_command_options, open_command, resume_options
+from activecli.cli._person import put_to_person
+from activecli.cli._screen import Screen, literal, summary, write
+
+_HELP = """\
+/provider [NAME]  switch CLI; the new one is told the conversation so far
+/model [NAME]     switch model, or list the models; `default` leaves it to the CLI
+/mode [MODE]      switch what may run unasked
+/attach [PATH]    send a file or folder with the next message; with no path, send none
+/status           show the settings, the session and the cost so far
+/new              start a new conversation with the same settings
+/quit             leave, as Ctrl-D does
+Ctrl-C interrupts a turn. End a line with \\ to go on in the next. Begin with // to send a leading /."""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_command_options(parser)
+
+
+def run(args: argparse.Namespace, screen: Screen) -> None:
+    chat = _Chat(args, screen)
+    try:
+        chat.hold()
+    finally:
+        chat.command.close()
+
+
+class _Chat:
+    """A person at the keyboard can go on after an error or Ctrl-C. A script cannot see them, so they end it."""
+
+    def __init__(self, args: argparse.Namespace, screen: Screen) -> None:
+        self.command = open_command(args)
+        self._timeout = args.timeout
+        self._screen = screen
+        self._attended = sys.stdin is not None and sys.stdin.isatty()
+        self._actions: dict[str, Callable[[str], None]] = {
+            "provider": self._provider,
+            "model": self._model,
+            "mode": self._mode,
+            "permissions": self._mode,
+            "attach": self._attach,
+            "status": self._status,
+            "new": self._new,
+            "help": lambda _: screen.tell(_HELP),
+        }
+
+    def hold(self) -> None:
+        _check_usable(self.command)
+        if self._attended:
+            _edit_lines()
+            self._screen.note(f"{self._settings()}\n/help lists the commands. Ctrl-D leaves.")
+        while True:
+            try:
+                line = self._read()
+                if line is None or line.strip() in ("/quit", "/exit"):
+                    break
+                self._take(line)
+            except KeyboardInterrupt:
+                if not self._attended:
+                    raise
+                self._screen.interrupted("[interrupted; Ctrl-D leaves]")
+            except (ActiveCliError, UsageError) as error:
+                if not self._attended:
+                    raise
+                self._screen.warn(str(error))
+        self._hint_resume()
+
+    def _read(self) -> str | None:
+        lines: list[str] = []
+        try:
+            while (line := self._line("... " if lines else f"\n{self.command.provider.name}> ")).endswith("\\"):
+                lines.append(line[:-1])
+        except EOFError:
+            if self._attended:
+                self._screen.note("")
+                return None
+            return "\n".join(lines) or None
+        except UnicodeDecodeError:
+            raise UsageError(f"the input is not {sys.stdin.encoding} text") from None
+        return "\n".join([*lines, line])
+
+    def _line(self, prompt: str) -> str:
+        if sys.stdin is None:
+            raise EOFError
+        if self._attended and sys.stdout.isatty():
+            write(sys.stdout, "\n" * prompt.count("\n"))
+            return input(prompt.lstrip("\n"))
+        if self._attended:
+            write(sys.stderr, prompt)
+        if not (line := sys.stdin.buffer.readline()):
+            raise EOFError
+        return line.decode(sys.stdin.encoding).removeprefix("\ufeff").rstrip("\r\n")
+
+    def _take(self, line: str) -> None:
+        # A path such as /etc/hosts is no command.
+        if match := re.fullmatch(r"/([a-z]+)(?:\s+(.*))?", line.strip(), re.DOTALL):
+            if match[1] not in self._actions:
+                raise UsageError(f"there is no /{match[1]}. /help lists the commands; //{match[1]} sends it as text.")
+            try:
+                self._actions[match[1]](match[2] or "")
+            except ValueError as error:
+                raise UsageError(error) from None
+        elif line.strip():
+            self._send(line[1:] if line.startswith("//") else line)
+
+    def _send(self, message: str) -> None:
+        with self.command.send(message) as turn:
+            for event in turn:
+                self._screen.show(event)
+                put_to_person(event, self._screen)
+            self._screen.note(f"[{summary(turn.result())}]")
+
+    def _provider(self, name: str) -> None:
+        if name:
+            self._switch("provider", resolve(name))
+        else:
+            self._screen.tell(f"{self.command.provider.name} (one of {', '.join(BUILT_IN)})")
+
+    def _model(self, name: str) -> None:
+        if name:
+            self._switch("model", name)
+            return
+        for model in self.command.models():
+            mark = "*" if model.id == (self.command.model or "default") else " "
+            self._screen.tell(literal(f"{mark} {model.id:28} {model.description or model.name}"))
+
+    def _mode(self, name: str) -> None:
+        if name:
+            self._switch("permissions", name)
+        else:
+            self._screen.tell(f"{self.command.permissions} (one of {', '.join(Permissions)})")
+
+    def _attach(self, path: str) -> None:
+        # A terminal quotes the path of a file that is dropped on it.
+        added = [*self.command.attachments, os.path.expanduser(path.strip("'\""))] if path else []
+        self._switch("attachments", added)
+
+    def _switch(self, setting: str, value: object) -> None:
+        """Refuse now what the next message would fail on, and keep the setting that worked."""
+        before = getattr(self.command, setting)
+        setattr(self.command, setting, value)
+        try:
+            _check_usable(self.command)
+        except BaseException:
+            setattr(self.command, setting, before)
+            raise
+        self._screen.note(self._settings())
+
+    def _status(self, _: str) -> None:
+        command = self.command
+        cost = "unknown" if command.total_cost_usd is None else f"${command.total_cost_usd:.4f}"
+        self._screen.tell(f"{self._settings()}\nsession {command.session_id or 'not started'}")
+        self._screen.tell(f"turns {len(command.history)}, cost {cost}")
+
+    def _new(self, _: str) -> None:
+        old = self.command
+        self._hint_resume()
+        old.stop()
+        self.command = Command.open(
+            old.provider,
+            working_dir=old.working_dir,
+            model=old.model,
+            permissions=old.permissions,
+            timeout=self._timeout,
+        )
+        old.close()
+        self._screen.note("[new conversation]")
+
+    def _settings(self) -> str:
+        command = self.command
+        line = f"{command.provider.name}, model {command.model or 'default'}, mode {command.permissions}"
+        attached = "".join(f"\nattached: {literal(str(item))}" for item in command.attachments)
+        return f"{line}, in {literal(command.working_dir)}{attached}"
+
+    def _hint_resume(self) -> None:
+        if (history := self.command.history) and history[-1].session_id:
+            self._screen.note(f"To continue: activecli chat {resume_options(self.command, history[-1])}")
+
+
+def _check_usable(command: Command) -> None:
+    discovery.locate(command.provider, environment(command.provider))
+    command.to_payload()
+
+
+def _edit_lines() -> None:
+    """Give `input()` editing and history where Python has them, and keep a pasted text in one message."""
+    if sys.platform != "win32" and sys.stdout.isatty():
+        with suppress(ImportError):
+            import readline
+
+            if "libedit" not in (readline.__doc__ or "") and os.environ.get("TERM") != "dumb":
+                readline.parse_and_bind("set enable-bracketed-paste on")

@@ -1,0 +1,119 @@
+"""Show where each CLI is, whether its version is a tested one, and whether it is logged in."""
+
+import argparse
+import os
+
+import msgspec
+
+from activecli import ActiveCliError, CliNotFoundError, UnsupportedError
+from activecli._host import discovery
+from activecli._host.environment import environment
+from activecli._providers import BUILT_IN, resolve
+from activecli._providers.toolkits import toolkit_of
+from activecli.cli._exit import Exit, UsageError
+from activecli.cli._screen import BOLD, YELLOW, Screen, literal
+from activecli.provider import Provider
+from activecli.status import Version, VersionStatus
+
+_STANDING = {"tested": "tested", "newer-untested": "newer than tested", "older-than-minimum": "older than tested"}
+# Turns use these, though the CLI's own account of its login leaves them out.
+_KEY_VARIABLES = {"codex": "CODEX_API_KEY", "gemini": "GEMINI_API_KEY"}
+_LOGIN = {"claude": "claude auth login", "codex": "codex login", "opencode": "opencode auth login"}
+_ANY_PATCH = 999  # a tested range that ends on this, or above, takes in every patch release
+
+
+class _Report(msgspec.Struct, kw_only=True):
+    provider: str
+    path: str | None = None
+    version: str | None = None
+    version_status: VersionStatus | None = None
+    tested: str | None = None
+    logged_in: bool | None = None
+    auth_method: str | None = None
+    error: str | None = None
+
+    def verdict(self) -> Exit:
+        if self.path is None:
+            return Exit.NOT_FOUND
+        if self.error:
+            return Exit.FAILED
+        return Exit.NOT_LOGGED_IN if self.logged_in is False else Exit.OK
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("provider", nargs="*", help=f"the CLIs to check (default: {', '.join(BUILT_IN)})")
+    parser.add_argument("--json", action="store_true", help="print a JSON array")
+    parser.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help="for each check (default: 60)")
+
+
+def run(args: argparse.Namespace, screen: Screen) -> Exit:
+    import asyncio
+
+    async def examine_all() -> list[_Report]:
+        return await asyncio.gather(*(_examine(provider, args.timeout) for provider in providers))
+
+    try:
+        providers = list(dict.fromkeys(map(resolve, args.provider or BUILT_IN)))
+        screen.note(f"[checking {', '.join(provider.name for provider in providers)}]")
+        reports = asyncio.run(examine_all())
+    except ValueError as error:
+        raise UsageError(error) from None
+    if args.json:
+        screen.json(msgspec.to_builtins(reports))
+    else:
+        for provider, report in zip(providers, reports, strict=True):
+            _print(provider, report, screen)
+    verdicts = [report.verdict() for report in reports]
+    # Nobody needs all four, but each CLI that was named is needed.
+    return max(verdicts) if args.provider else min(verdicts)
+
+
+async def _examine(provider: Provider, timeout: float) -> _Report:
+    from activecli import AsyncClient
+    from activecli._state.client import standing
+
+    client, tested = AsyncClient(provider, timeout=timeout), toolkit_of(provider).tested
+    report = _Report(provider=provider.name, tested=tested and _span(*tested))
+    try:
+        report.path = discovery.locate(provider, environment(provider))[0]
+    except CliNotFoundError:
+        return report
+    try:
+        version = await client.version()
+        report.version, report.version_status = str(version), tested and standing(version, *tested)
+        status = await client.auth_status()
+        report.logged_in, report.auth_method = status.logged_in, status.auth_method if status else None
+    except UnsupportedError:
+        pass
+    except ActiveCliError as error:
+        report.error = str(error)
+    if not report.logged_in and os.environ.get(variable := _KEY_VARIABLES.get(provider.name, "")):
+        report.logged_in, report.auth_method = True, variable
+    return report
+
+
+def _span(oldest: Version, newest: Version) -> str:
+    last = f"{newest.major}.{newest.minor}.x" if newest.patch >= _ANY_PATCH else str(newest)
+    return last if last == f"{oldest.major}.{oldest.minor}.x" and not oldest.patch else f"{oldest} to {last}"
+
+
+def _print(provider: Provider, report: _Report, screen: Screen) -> None:
+    def row(name: str, text: str, *, fine: bool = True) -> None:
+        screen.say(f"  {name:9}{literal(text)}", None if fine else YELLOW)
+
+    screen.say(provider.name, BOLD)
+    if report.path is None:
+        row("path", f"not found. Install it with `{provider.install_hint}`.", fine=False)
+        return
+    row("path", report.path)
+    if report.version:
+        standing = f" ({_STANDING[report.version_status]}: {report.tested})" if report.version_status else ""
+        row("version", report.version + standing, fine=report.version_status in ("tested", None))
+    if report.error:
+        row("error", " ".join(report.error.split()), fine=False)
+    elif report.logged_in is None:
+        row("login", "unknown: this CLI has no command that says")
+    elif report.logged_in:
+        row("login", "logged in" + (f" ({report.auth_method})" if report.auth_method else ""))
+    else:
+        row("login", f"logged out. Run `{_LOGIN.get(provider.name, provider.executable)}`.", fine=False)

@@ -1,0 +1,188 @@
+"""Values as HTML. All text from an agent, a tool or a CLI enters through `text`, `block` or `markdown`.
+
+Styles are inline and translucent, so that they survive a front end's sanitiser and suit light and dark themes.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterable
+from functools import cache
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+from activecli.cli._person import fields
+from activecli.cli._screen import literal, prose, summary
+from activecli.integrations.notebook._diffs import diff_lines
+from activecli.results import Result, ToolCall, _plain
+
+if TYPE_CHECKING:
+    from activecli._state.settings import CommandBase
+    from activecli.jobs import Outcome
+
+GREY, BLUE, AMBER, RED = "#8888", "#3b82f6", "#d97706", "#dc2626"
+
+_MOST_LINES = 400
+_MOST_CHARACTERS = 20_000
+_MOST_TURNS = 20
+_MOST_CALLS = 8  # more are folded into one line
+_PRE = "margin:4px 0;padding:6px 8px;background:#8881;white-space:pre-wrap;overflow-wrap:anywhere;font-size:0.9em"
+_DIFF_STYLES = {"+": "background:#22c55e30", "-": "background:#ef444430", "@": "opacity:0.6"}
+_WEB_LINK = re.compile(r"(?i)https?://|mailto:")
+
+
+def text(line: str, longest: int | None = None) -> str:
+    """One line, with all that is invisible spelled out."""
+    if longest is not None:
+        line = " ".join(line[:longest].split()) + "…" * (len(line) > longest)
+    return escape(literal(line))
+
+
+def block(content: str, *, whole: bool = False) -> str:
+    lines = content.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    return _pre(map(text, lines if whole else _clipped(lines)), "\n")
+
+
+def markdown(source: str) -> str:
+    return f'<div style="overflow-wrap:anywhere">{_renderer()(prose(source))}</div>' if source.strip() else ""
+
+
+@cache
+def _renderer() -> Callable[[str], str]:
+    try:
+        from markdown_it import MarkdownIt
+    except ImportError:
+        return lambda source: f'<div style="white-space:pre-wrap">{escape(source)}</div>'
+
+    class Parser(MarkdownIt):
+        def validateLink(self, url: str) -> bool:
+            return _WEB_LINK.match(url) is not None
+
+    # A browser fetches an image unasked, and its address could carry off what the agent has read.
+    return Parser("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("image").render
+
+
+def card(*parts: str, colour: str = GREY) -> str:
+    # The classes keep out MathJax, which would take "$5 or $6" for a formula and can make links of its own.
+    return (
+        f'<div class="activecli tex2jax_ignore mathjax_ignore" '
+        f'style="border-left:3px solid {colour};padding:2px 12px;margin:4px 0">{"".join(parts)}</div>'
+    )
+
+
+def small(line: str) -> str:
+    return f'<div style="opacity:0.65;font-size:0.85em;margin:4px 0">{text(line)}</div>'
+
+
+def heading(line: str) -> str:
+    return f'<div style="font-weight:bold;margin:4px 0">{text(line)}</div>'
+
+
+def folded(title_html: str, body_html: str, *, opened: bool = False) -> str:
+    return (
+        f'<details{" open" * opened} style="margin:4px 0">'
+        f'<summary style="cursor:pointer;display:list-item">{title_html}</summary>{body_html}</details>'
+    )
+
+
+def error_html(error: BaseException) -> str:
+    return f'<div style="color:{RED};font-weight:bold">{text(type(error).__name__)}</div>{block(str(error))}'
+
+
+def call_html(call: ToolCall, state: str = "", *, opened: bool = False) -> str:
+    """`state` is a word such as "denied"; by default, whether the call failed."""
+    state = state or "failed" * call.is_error
+    diff = list(diff_lines(call.input)) if call.kind == "edit" else []
+    subject = call.command or ", ".join(os.path.basename(path) or path for path in call.paths)
+    title = f"<b>{text(call.name, 80)}</b>" + (f" <code>{text(subject, 100)}</code>" if subject else "")
+    if diff:
+        added, removed = (sum(line[:1] == sign and line[:4] != f"{sign * 3} " for line in diff) for sign in "+-")
+        title += f' <span style="color:#16a34a">+{added}</span> <span style="color:{RED}">-{removed}</span>'
+        body = small(", ".join(call.paths)) + _pre(map(_diff_line, _clipped(diff)), "")
+    else:
+        body = block("\n".join(fields(call.input))) if call.input else ""
+    if state:
+        title += f' <i style="color:{RED if state in ("failed", "denied") else "inherit"}">{state}</i>'
+    if call.agent_id:
+        title += " <i>(subagent)</i>"
+    return folded(title, body + (block(call.output) if call.output else ""), opened=opened)
+
+
+def ending_html(result: Result[Any]) -> str:
+    """The typed answer, if any, and the last line of a card."""
+    output = ""
+    if result.output is not None:
+        try:
+            output = block(json.dumps(_plain(result.output), indent=2, ensure_ascii=False))
+        except (TypeError, ValueError):
+            output = block(repr(result.output))
+    return output + small("interrupted, " * (result.status == "interrupted") + summary(result))
+
+
+def result_html(result: Result[Any]) -> str:
+    return card(_body(result), colour=AMBER if result.status == "interrupted" else GREY)
+
+
+def outcome_html(outcome: Outcome[Any]) -> str:
+    name = f"Job {outcome.index if outcome.job.id is None else outcome.job.id}"
+    title = f"<div><b>{text(name, 80)}</b> {text(outcome.job.message, 200)}</div>"
+    body = "" if outcome.result is None else _body(outcome.result)
+    if outcome.diff:
+        lines = outcome.diff.removesuffix("\n").split("\n")
+        body += folded("<b>Changes in the worktree</b>", _pre(map(_diff_line, _clipped(lines)), ""))
+    if outcome.kept:
+        body += small(f"more is kept in {outcome.kept}")
+    if outcome.replayed:
+        body += small("read from the journal")
+    if outcome.cost_usd and (outcome.result is None or outcome.result.cost_usd != outcome.cost_usd):
+        body += small(f"${outcome.cost_usd:.4f} with failed attempts")
+    return card(title, body) if outcome.error is None else card(title, body, error_html(outcome.error), colour=RED)
+
+
+def command_html(command: CommandBase) -> str:
+    turns, cost = command._core.conversation.turns[:], command.total_cost_usd
+    facts = (
+        f"model {command.model or 'default'}",
+        f"mode {command.permissions or 'as in the settings of the CLI'}",
+        f"in {command.working_dir}",
+        "cost unknown" if cost is None else f"${cost:.4f} so far",
+    )
+    parts = [heading(repr(command).strip("<>")), small(", ".join(facts))]
+    if len(turns) > _MOST_TURNS:
+        parts.append(small(f"{len(turns) - _MOST_TURNS} earlier turns are in .history"))
+    for turn in turns[-_MOST_TURNS:]:
+        parts.append(folded(text(turn.message or "(no message)", 100), result_html(turn.result)))
+    if command.message:
+        parts.append(f"<div><i>Not yet sent:</i> {text(command.message, 200)}</div>")
+    if waiting := len(command.pending_requests):
+        parts.append(heading(f"Requests that wait for an answer: {waiting}"))
+    return card(*parts)
+
+
+def _body(result: Result[Any]) -> str:
+    denied = {call.id for call in result.denials}
+    made = {call.id for call in result.tool_calls}
+    ordered = [*result.tool_calls, *(call for call in result.denials if call.id not in made)]
+    shown = "".join(call_html(call, "denied" * (call.id in denied)) for call in ordered)
+    if len(ordered) > _MOST_CALLS:
+        shown = folded(f"{len(ordered)} tool calls" + f", {len(denied)} denied" * bool(denied), card(shown))
+    plan = folded("<b>Plan</b>", markdown(result.plan), opened=True) if result.plan else ""
+    # The text of a typed answer is the same JSON again.
+    return shown + plan + (markdown(result.text) if result.output is None else "") + ending_html(result)
+
+
+def _diff_line(line: str) -> str:
+    return f'<span style="display:block;{_DIFF_STYLES.get(line[:1], "")}">{text(line) or " "}</span>'
+
+
+def _pre(lines_html: Iterable[str], between: str) -> str:
+    return f'<pre style="{_PRE}">{between.join(lines_html)}</pre>'
+
+
+def _clipped(lines: list[str]) -> list[str]:
+    """Enough to read, as every output is stored in the notebook's file."""
+    kept = "\n".join(lines[:_MOST_LINES])[:_MOST_CHARACTERS]
+    left = sum(map(len, lines)) + len(lines) - 1 - len(kept)
+    return [*kept.split("\n"), f"… {left:,} more characters"] if left > 0 else lines

@@ -1,0 +1,139 @@
+"""`%%agent` sends a cell to one conversation that lasts as long as the kernel. `%agent` sets it up or shows it."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+from typing import Any, NoReturn
+
+from activecli import ActiveCliError, Command, Permissions, Provider
+from activecli._providers import BUILT_IN, resolve
+from activecli.cli._screen import prose
+from activecli.integrations.notebook import _history
+from activecli.integrations.notebook._live import show
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """What `%load_ext activecli` calls. Loading it again keeps the conversation."""
+    _history.watch()
+    if hasattr(shell.find_cell_magic("agent"), "conversation"):
+        return
+    conversation = _Conversation(shell)
+
+    def agent(line: str, cell: str | None = None) -> None:
+        try:
+            conversation.run(line, cell)
+        except (ActiveCliError, KeyboardInterrupt) as error:
+            # It is raised, so that "run all" stops here, but the library's frames would tell the reader nothing.
+            brief = prose(f"{type(error).__name__}: {str(error) or 'the conversation can go on'}")
+            vars(error)["_render_traceback_"] = [brief].copy
+            raise
+
+    agent.__doc__ = _parser().format_help()
+    vars(agent)["conversation"] = conversation
+    shell.register_magic_function(agent, "line_cell", "agent")
+
+
+def _refuse(message: object) -> NoReturn:
+    from IPython.core.error import UsageError
+
+    raise UsageError(prose(str(message))) from None
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        _refuse(f"{message}. `%agent?` lists the options.")
+
+
+def _parser() -> _Parser:
+    about = "Send the cell to a coding agent. All cells share one conversation, which %agent alone displays."
+    parser = _Parser(prog="%%agent", description=about, add_help=False, allow_abbrev=False)
+    add = parser.add_argument
+    add("--provider", help=f"{', '.join(BUILT_IN)}, or a variable that holds a Provider (at first: claude)")
+    add("--model", help="the model; `default` leaves it to the CLI")
+    add("--mode", "--permissions", help=f"{', '.join(Permissions)} (at first: ask-before-edit)")
+    add("--new", action="store_true", help="start a new conversation")
+    add("--dir", help="the working directory of a new conversation")
+    add("--resume", metavar="ID", help="the session that a new conversation continues")
+    add("--command", metavar="VARIABLE", help="go on with a Command of your own")
+    add("--attach", action="append", default=[], metavar="PATH", help="a file or folder to send with this cell")
+    add("--timeout", type=float, metavar="SECONDS", help="the longest that this cell's turn may take")
+    add("--output", metavar="VARIABLE", help="a type or JSON Schema for this cell's answer")
+    add("--to", metavar="VARIABLE", help="where to store this cell's Result")
+    return parser
+
+
+def _words(line: str) -> list[str]:
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""  # A backslash is part of a Windows path.
+    return list(lexer)
+
+
+class _Conversation:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._command: Command | None = None
+        self._borrowed = False
+
+    def run(self, line: str, cell: str | None) -> None:
+        try:
+            args = _parser().parse_args(_words(line))
+            if cell is None and (args.attach or args.output or args.to or args.timeout is not None):
+                _refuse("--attach, --output, --timeout and --to are for one message: use them with %%agent")
+            if args.to is not None and not args.to.isidentifier():
+                _refuse(f"--to takes the name of a variable, not {args.to!r}")
+            output = None if args.output is None else self._variable(args.output)
+            command = self._set_up(args)
+            if cell is None:
+                self._shell.display_pub.publish(*self._shell.display_formatter.format(command))
+                return
+            turn = command.send(cell.strip(), attachments=args.attach, timeout=args.timeout, output=output)
+        except (ValueError, TypeError) as error:
+            _refuse(error)
+        show(turn)
+        if args.to is not None:
+            self._shell.user_ns[args.to] = turn.result()
+
+    def _set_up(self, args: argparse.Namespace) -> Command:
+        """Try the options on a command that never runs, so that a wrong one changes nothing."""
+        current = self._command if args.command is None else self._variable(args.command)
+        if args.command is not None and not isinstance(current, Command):
+            _refuse(f"--command takes a Command, and {args.command} is of type {type(current).__name__}")
+        if args.command is not None and args.new:
+            _refuse("--command goes on with that command's conversation, so it cannot go with --new")
+        provider = self._provider(args.provider) if args.provider else current.provider if current else "claude"
+        fresh = Command.open(
+            provider,
+            working_dir=os.path.expanduser(args.dir) if args.dir else current.working_dir if current else None,
+            model=args.model or (current.model if current and current.provider == provider else None),
+            permissions=args.mode or (current.permissions if current else Permissions.ASK_BEFORE_EDIT),
+            resume=args.resume,
+        )
+        fresh.to_argv()
+        if current is None or args.new or current._core.closing:
+            return self._adopt(fresh, borrowed=False)
+        if fresh.working_dir != current.working_dir or args.resume not in (None, current.session_id):
+            _refuse("--dir and --resume are for a new conversation: add --new")
+        current.provider, current.permissions = fresh.provider, fresh.permissions
+        if args.model:
+            current.model = args.model
+        return self._adopt(current, borrowed=self._borrowed or args.command is not None)
+
+    def _adopt(self, command: Command, *, borrowed: bool) -> Command:
+        if command is not self._command:
+            if self._command is not None and not self._borrowed:
+                self._command.close()
+            self._command, self._borrowed = command, borrowed
+        return command
+
+    def _provider(self, name: str) -> Provider:
+        """A variable wins if it holds a provider, as `claude = Claude(effort="high")` is meant to."""
+        value = self._shell.user_ns.get(name)
+        is_provider = isinstance(value, Provider) or (isinstance(value, type) and issubclass(value, Provider))
+        return resolve(value if is_provider else name)
+
+    def _variable(self, name: str) -> Any:
+        if name not in self._shell.user_ns:
+            _refuse(f"there is no variable named {name!r}")
+        return self._shell.user_ns[name]
