@@ -91,6 +91,7 @@ def lint(session):
     for platform in ("linux", "darwin", "win32"):
         session.run("mypy", "--strict", "--platform", platform, "--cache-dir", f".mypy_cache/{platform}", "src")
     session.run("python", "build_sync.py", "--check")
+    session.run("python", "build_reference.py", "--check")
     session.run("lint-imports", "--no-cache")
     session.run("python", "check_api.py")
 

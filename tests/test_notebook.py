@@ -224,3 +224,13 @@ def test_a_huge_edit_is_cut_short():
     assert "+100000" in html
     assert "more characters" in html
     assert len(html) < 50_000
+
+
+def test_the_stop_button_and_a_rerun_need_no_earlier_display(kernel, agent_script):
+    agent_script.add(hang())
+    kernel.run("from activecli import AsyncCommand\nc = AsyncCommand.open('claude')\nawait c.start()")
+    pid = kernel.value("c.pid")
+    cell = "t = await c.send('Go')\nasync with t:\n print('asking', flush=True); await t.result()"
+    kernel.run(cell, stop_at="asking", error="CancelledError")
+    kernel.run("c = t = None")
+    assert_ends(pid)

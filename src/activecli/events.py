@@ -73,14 +73,15 @@ class SessionEvent(Event, kw_only=True):
     """Where the CLI's credential comes from, in the CLI's words; never the credential itself."""
 
 
-class TextDeltaEvent(Event, kw_only=True):
+# Deltas hold only text, and come in numbers that would set the collector off again and again.
+class TextDeltaEvent(Event, kw_only=True, gc=False):
     """A piece of a block of text."""
 
     block_id: str
     text: str
 
 
-class ThinkingDeltaEvent(Event, kw_only=True):
+class ThinkingDeltaEvent(Event, kw_only=True, gc=False):
     """A piece of a block of reasoning."""
 
     block_id: str

@@ -14,6 +14,8 @@ McpStatus: TypeAlias = Literal["connected", "failed", "needs-auth", "pending", "
 
 
 class Version(msgspec.Struct, frozen=True, order=True):
+    """A CLI's version. Versions compare by their numbers."""
+
     major: int
     minor: int = 0
     patch: int = 0

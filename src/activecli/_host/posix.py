@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 assert sys.platform != "win32"
 
 from activecli._host import guardian, processes
-from activecli._host.posix_tree import Tree
+from activecli._host.posix_tree import Tree, roots
 from activecli._runtime.base import Watch, start_thread
 from activecli.provider import Provider
 
@@ -34,6 +34,7 @@ class Keeper:
         self.leads_group = provider.process_group and not terminal
         self._popen: Popen[bytes] | None = None
         self._tree: Tree | None = None
+        self._entry = 0, 0
         self._exit_fd: int | None = None
 
     def start(
@@ -55,6 +56,9 @@ class Keeper:
         stdin, stdout, stderr = streams
         popen = self._popen = Popen(argv, 0, None, stdin, stdout, stderr, cwd=cwd, env=env, start_new_session=leads)
         root = table.process(popen.pid)
+        if tag := table.tag(popen.pid):
+            self._entry = popen.pid, tag
+            roots.add(self._entry)
         born = entry["born"] = root.born if root else None
         entry["keep_daemons"] = provider.keep_daemons  # until now the marker was all there was to go by
         guardian.watch(self._marker, -popen.pid if leads else popen.pid, json.dumps(entry))
@@ -105,6 +109,7 @@ class Keeper:
 
     def release(self) -> None:
         """There is nothing left to guard."""
+        roots.discard(self._entry)
         guardian.release(self._marker)
 
     def close(self) -> None:

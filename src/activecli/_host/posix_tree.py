@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -20,6 +21,14 @@ from activecli._host.processes import Process, Table
 _TIME_TO_TIDY = 0.2  # for a command that the CLI has just signalled
 _PATIENCE = 2.0  # for a killed process that is stuck in the kernel
 _LISTINGS = 4
+
+roots: set[tuple[int, int]] = set()
+"""The listing's entries for this host's own CLIs. None of them is in another's tree, so a sweep need not read them."""
+
+# Hundreds of threads that each make small system calls spend most of their time handing over the GIL. The lock only
+# saves that, so nobody waits long for it: not a signal handler, and not a forked process.
+_sweeping = threading.RLock()
+_LONGEST_QUEUE = 1.0
 
 
 class Tree:
@@ -52,8 +61,9 @@ class Tree:
     def _young(self) -> dict[tuple[int, int], Process]:
         """The table is listed until it holds nothing new, as a daemon forks and exits while it is being read."""
         young: dict[tuple[int, int], Process] = {}
-        seen = set(self._strangers)
+        seen = self._strangers | {entry for entry in roots.copy() if entry[0] != self._root}
         for _ in range(_LISTINGS):
+            was_running = self.root_is_running
             listing = set(self._table.listing())
             self._strangers &= listing
             if listing <= seen:
@@ -65,11 +75,21 @@ class Tree:
                     young[entry] = process
                 elif entry[1]:
                     self._strangers.add(entry)
+            if {pid for pid, _ in listing - seen} == {self._root} and was_running == self.root_is_running:
+                break  # the root alone, and it did not exit meanwhile
             seen |= listing
         return young
 
     def members(self) -> dict[int, Process]:
         """The running processes. They are remembered, as a parent's exit hides a child."""
+        locked = _sweeping.acquire(timeout=_LONGEST_QUEUE)
+        try:
+            return self._members()
+        finally:
+            if locked:
+                _sweeping.release()
+
+    def _members(self) -> dict[int, Process]:
         entries = self._young()
         young = {pid: process for (pid, _), process in entries.items()}
         marked = {} if self._keep_daemons else {pid: self._table.carries(pid, self._marker) for pid in young}

@@ -45,6 +45,10 @@ class Table(ABC):
     def time_of(self, moment: float) -> float:
         """The start time of a process that began at this `time.monotonic()`."""
 
+    def tag(self, pid: int) -> int:
+        """The number that `listing` gives with this pid."""
+        return 0
+
     def is_same(self, pid: int, born: float) -> bool:
         process = self.process(pid)
         return process is not None and process.born == born
@@ -106,6 +110,12 @@ if sys.platform == "linux":
             with os.scandir("/proc") as entries:
                 inodes = [(int(entry.name), entry.inode()) for entry in entries if entry.name.isdigit()]
             return [(pid, inode if inode > 1 else 0) for pid, inode in inodes]
+
+        def tag(self, pid: int) -> int:
+            try:
+                return os.stat(f"/proc/{pid}").st_ino
+            except OSError:
+                return 0
 
         def process(self, pid: int) -> Process | None:
             fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 20)

@@ -59,6 +59,8 @@ class RegistryEntry(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class SweepResult(msgspec.Struct, frozen=True):
+    """How many CLIs a sweep ended, and how many it left."""
+
     killed: int
     skipped: int
     """CLIs whose owners are alive."""

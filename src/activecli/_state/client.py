@@ -11,6 +11,7 @@ from activecli._host import discovery, environment, wsl
 from activecli._providers import resolve
 from activecli._providers.toolkits import toolkit_of
 from activecli._state.options import unsupported
+from activecli._state.settings import fit_into_ipython
 from activecli.errors import (
     ActiveCliError,
     CommandFailedError,
@@ -48,6 +49,7 @@ class ClientBase:
         self._retry = None if retry is None else _checks.instance("retry", retry, RetryPolicy)
         self._output_limit = None if output_limit is None else _checks.count("output_limit", output_limit)
         self._global_args = _checks.arguments("global_args", global_args)
+        fit_into_ipython()
         self._known: set[str] = set()
         """The subcommands that the CLI has shown that it has."""
 

@@ -305,6 +305,7 @@ class Link:
             self._masked(ended.error)
         elif not ended.interrupted:
             self.session.stage = "saved"
+        core.busy |= self.adapter.busy  # before anyone hears that the turn is over
         if turn is self.turn:
             self.turn = None
             turn.attempt.ended = ended

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, Unpack
 
@@ -20,6 +21,14 @@ from activecli.provider import Provider, ProviderLike
 from activecli.results import Result
 
 
+def fit_into_ipython() -> None:
+    """Let the stop button reach a cell that awaits a silent CLI, and a rerun cell drop its old command."""
+    if "IPython" in sys.modules:
+        from activecli.integrations.notebook import _history
+
+        _history.watch()
+
+
 class CommandBase:
     def __init__(self, provider: Provider, options: Options, conversation: Conversation) -> None:
         self._core = Core(options, conversation)
@@ -28,6 +37,7 @@ class CommandBase:
         self._attachments: tuple[str | Attachment, ...] = ()
         # A model that was assigned since the last send(). It goes to whichever provider takes the next turn.
         self._new_model: tuple[str | None] | None = None
+        fit_into_ipython()
         if options.resume is not None:
             if not provider.capabilities.resume:
                 raise unsupported(provider, "resume")

@@ -36,6 +36,8 @@ def read_all(kind: type[_R], items: object) -> list[_R]:
 
 
 class Plugin(Record, frozen=True, kw_only=True):
+    """A plugin that is installed or on offer."""
+
     id: str = ""
     """`name@marketplace`."""
     installed: bool = True
@@ -51,6 +53,8 @@ class Plugin(Record, frozen=True, kw_only=True):
 
 
 class Marketplace(Record, frozen=True, kw_only=True):
+    """A source of plugins."""
+
     name: str = ""
     source: str | None = None
     """Its kind, such as `directory` or `github`."""
@@ -72,6 +76,8 @@ class PluginChange(Record, frozen=True, kw_only=True):
 
 
 class PluginOptions(Record, frozen=True, kw_only=True):
+    """The settings that a plugin takes."""
+
     plugin_id: str | None = None
     schema: dict[str, Any] = {}
     configured: tuple[str, ...] = ()
@@ -79,6 +85,8 @@ class PluginOptions(Record, frozen=True, kw_only=True):
 
 
 class Finding(msgspec.Struct, frozen=True):
+    """One error or warning about a plugin."""
+
     file: str
     path: str
     """The field that it is about."""
@@ -86,6 +94,8 @@ class Finding(msgspec.Struct, frozen=True):
 
 
 class ValidationReport(Record, frozen=True, kw_only=True):
+    """What validating a plugin or a marketplace found."""
+
     success: bool = False
     target: str | None = None
 
@@ -109,6 +119,8 @@ class ValidationReport(Record, frozen=True, kw_only=True):
 
 
 class AutoModeRules(Record, frozen=True, kw_only=True, rename=None):
+    """The rules that the auto mode's classifier goes by."""
+
     allow: tuple[str, ...] = ()
     soft_deny: tuple[str, ...] = ()
     hard_deny: tuple[str, ...] = ()
@@ -116,6 +128,8 @@ class AutoModeRules(Record, frozen=True, kw_only=True, rename=None):
 
 
 class ActiveSession(Record, frozen=True, kw_only=True):
+    """A session that Claude Code is running."""
+
     id: str | None = None
     """The short id of a background session."""
     session_id: str | None = None
