@@ -25,6 +25,12 @@ CLIS = {
     "opencode": ("opencode-ai", "1.19.5"),
 }
 
+WORKERS = "-n", str((os.cpu_count() or 1) + 1), "--dist", "worksteal"  # the tests wait much of the time
+ENGINE_TESTS = [
+    "tests/_async",
+    "tests/_sync",
+    *(f"tests/test_{name}.py" for name in ("cancellation", "child", "hosts", "trees", "typed", "values")),
+]
 PORTABLE_TESTS = [
     "tests/test_child.py",
     "tests/test_trees.py",
@@ -88,8 +94,11 @@ def lint(session):
     install(session, "lint")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
-    for platform in ("linux", "darwin", "win32"):
-        session.run("mypy", "--strict", "--platform", platform, "--cache-dir", f".mypy_cache/{platform}", "src")
+    session.run("mypy", "--strict", "--platform", "linux", "src")
+    for platform in ("darwin", "win32"):
+        # The frameworks take most of the time, and what joins them is the same on every system.
+        options = ["--platform", platform, "--cache-dir", f".mypy_cache/{platform}", "--exclude", "integrations/"]
+        session.run("mypy", "--strict", *options, "src")
     session.run("python", "build_sync.py", "--check")
     session.run("python", "build_reference.py", "--check")
     session.run("lint-imports", "--no-cache")
@@ -113,15 +122,15 @@ def package(session):
 @nox.session
 @nox.parametrize("python", list(PYTHONS.values()), ids=list(PYTHONS))
 def tests(session):
-    """Run the tests; those on real CLIs, on the oldest Python only. Arguments after `--` go to pytest."""
+    """Run the tests; on the newest Python, the engine's only. Arguments after `--` go to pytest."""
     install(session, "test")
     if session.python == FIRST_PYTHON:
         install_clis(session)
         selection = []
     else:
-        selection = ["-m", "not real"]
+        selection = ["-m", "not real", *(() if session.posargs else ENGINE_TESTS)]
     # Under root, the suite moves itself into a network namespace that has only loopback.
-    session.run("pytest", "-n", "auto", *selection, *session.posargs)
+    session.run("pytest", *WORKERS, *selection, *session.posargs)
 
 
 @nox.session(python=FIRST_PYTHON, default=False)
@@ -130,7 +139,7 @@ def newest(session):
     install(session, "test")
     root = ROOT / ".clis" / "newest"
     install_clis(session, root, "latest")
-    session.run("pytest", "-n", "auto", "-m", "real", "--thorough", *session.posargs, env={"TEST_CLIS": str(root)})
+    session.run("pytest", *WORKERS, "-m", "real", "--thorough", *session.posargs, env={"TEST_CLIS": str(root)})
 
 
 @nox.session(python=FIRST_PYTHON, default=False)

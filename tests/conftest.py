@@ -1,11 +1,15 @@
 """What every test shares. Each part is a plugin in `tests/support`, which says how to use it."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["tests.support.runtimes", "tests.support.leaks", "tests.support.clis", "tests.support.fakes"]
+
+# A shell starts a background job with SIGINT ignored, and every process that the tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",
@@ -24,7 +28,7 @@ def _bypass_is_locked(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _state_is_private(monkeypatch, tmp_path):
-    monkeypatch.setenv("ACTIVECLI_STATE_DIR", str(tmp_path / "state"))
+    monkeypatch.setenv("ACTIVECLI_STATE_DIR", f"{tmp_path}-state")
 
 
 @pytest.fixture

@@ -40,6 +40,7 @@ def test_what_an_agent_lacks_raises_before_the_turn(project, options, kind, word
         command.send("hello")
 
 
+@pytest.mark.thorough
 def test_a_real_agent_needs_no_profile(gemini, agent_script, project):
     agent = Acp([gemini.binary, "--acp"], clear_env=True, env={**gemini.env, "GEMINI_CLI_NO_RELAUNCH": "true"})
     agent_script.add(run("touch a"), say("one"), say("two"))

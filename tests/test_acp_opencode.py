@@ -74,6 +74,7 @@ def test_a_mode_outranks_allow_rules_and_keeps_deny_rules(opencode, agent_script
     assert config.read_bytes() == before
 
 
+@pytest.mark.thorough
 def test_bypass_has_subagents_and_does_not_outlast_its_process(opencode, agent_script, project, monkeypatch):
     monkeypatch.setenv("ACTIVECLI_ALLOW_DANGEROUS", "1")
     change_config(agent_script, permission={"bash": "ask"})
@@ -86,6 +87,7 @@ def test_bypass_has_subagents_and_does_not_outlast_its_process(opencode, agent_s
 
 
 @pytest.mark.parametrize("trusted", [True, False])
+@pytest.mark.thorough
 def test_trust_project_decides_whether_its_configuration_loads(opencode, agent_script, project, trusted):
     server = vault()["vault"]
     local = {"type": "local", "command": [server["command"], *server["args"]]}

@@ -148,7 +148,7 @@ def test_subagents_neither_end_nor_hang_the_turn():
 
 def test_every_request_gets_an_answer():
     peer = Peer()
-    methods = "attestation/generate", "item/tool/call", "mcpServer/elicitation/request"
+    methods = "attestation/generate", "item/of/the/future", "mcpServer/elicitation/request"
     peer.feed(*({"id": number, "method": method, "params": None} for number, method in enumerate(methods)))
     answers = [(frame["id"], frame.get("result"), "error" in frame) for frame in peer.sent if "method" not in frame]
     assert answers == [(0, None, True), (1, None, True), (2, {"action": "decline"}, False)]

@@ -22,10 +22,13 @@ def spawn(task):
     return call("multi_agent_v1__spawn_agent", message=task)
 
 
-async def test_a_resumed_thread_gets_new_instructions_and_counts_only_its_own_turn(codex, agent_script, project):
+async def test_a_resumed_thread_gets_new_instructions_and_counts_only_its_own_turn(
+    codex, agent_script, project, monkeypatch
+):
     async with AsyncCommand.open(codex, working_dir=project, instructions="Speak Latin.") as first:
         results = [await first.ask("one"), await first.ask("two")]
         async with AsyncCommand.open(codex, working_dir=project, resume=first.session_id) as rival:
+            monkeypatch.setenv("ACTIVECLI_STATE_DIR", str(project / "another"))  # So that it is Codex that refuses.
             with pytest.raises(ResumeError, match="other program"):
                 await rival.ask("me too")
     async with AsyncCommand.open(codex, working_dir=project, resume=first.session_id, instructions="Greek.") as second:

@@ -175,6 +175,7 @@ async def test_prompts_reach_the_model_as_text(open_command, agent_script, proje
         agent_script.requests[-1].text.encode()
 
 
+@pytest.mark.thorough("opencode")
 async def test_attachments_go_with_one_message_only(open_command, agent_script, project):
     (project / "dot.png").write_bytes(PNG)
     (project / "notes.txt").write_text("notes")

@@ -23,10 +23,13 @@ def spawn(task):
     return call("multi_agent_v1__spawn_agent", message=task)
 
 
-def test_a_resumed_thread_gets_new_instructions_and_counts_only_its_own_turn(codex, agent_script, project):
+def test_a_resumed_thread_gets_new_instructions_and_counts_only_its_own_turn(
+    codex, agent_script, project, monkeypatch
+):
     with Command.open(codex, working_dir=project, instructions="Speak Latin.") as first:
         results = [first.ask("one"), first.ask("two")]
         with Command.open(codex, working_dir=project, resume=first.session_id) as rival:
+            monkeypatch.setenv("ACTIVECLI_STATE_DIR", str(project / "another"))  # So that it is Codex that refuses.
             with pytest.raises(ResumeError, match="other program"):
                 rival.ask("me too")
     with Command.open(codex, working_dir=project, resume=first.session_id, instructions="Greek.") as second:

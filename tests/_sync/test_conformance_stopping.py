@@ -28,6 +28,7 @@ def first_delta(turn):
     pytest.fail("the turn ended without text")
 
 
+@pytest.mark.thorough("opencode")
 def test_an_interrupt_keeps_the_partial_text_and_the_process(open_command, agent_script):
     agent_script.add(hang("partial"), hang("left"), say("afresh"))
     with open_command() as command:

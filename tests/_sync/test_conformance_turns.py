@@ -176,6 +176,7 @@ def test_prompts_reach_the_model_as_text(open_command, agent_script, project):
         agent_script.requests[-1].text.encode()
 
 
+@pytest.mark.thorough("opencode")
 def test_attachments_go_with_one_message_only(open_command, agent_script, project):
     (project / "dot.png").write_bytes(PNG)
     (project / "notes.txt").write_text("notes")

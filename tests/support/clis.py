@@ -3,8 +3,8 @@
 `real_cli("claude")` and `claude_binary` give a path. `claude` is a provider wired to `agent_script`'s model, and
 `provider` is the same for each CLI of the conformance suite in turn. A test that uses any of them is marked `real`.
 
-A start of Gemini CLI or OpenCode takes seconds of CPU. So a conformance test that is marked `thorough`, as it adds
-little about the CLI to what the others show, runs on those two only with `--thorough`.
+A start of Gemini CLI or OpenCode takes seconds of CPU. So a test that is marked `thorough`, as it adds little about the
+CLI to what the others show, runs on those two, or on those that the mark names, only with `--thorough`.
 """
 
 import os
@@ -16,9 +16,8 @@ import pytest
 from tests.support.network import keep_to_loopback
 from tests.support.runtimes import RUNTIMES
 
-_INSTALLS = Path(
-    os.environ.get("TEST_CLIS") or Path(__file__).resolve().parents[2] / ".clis"
-)  # `nox -s newest` sets it
+# `nox -s newest` sets the variable.
+_INSTALLS = Path(os.environ.get("TEST_CLIS") or Path(__file__).resolve().parents[2] / ".clis")
 _NOT_ISOLATED = pytest.StashKey[OSError]()
 
 # The CLIs that `provider` stands for, and the runtimes on which each is tested. Give a slow one a single runtime.
@@ -39,7 +38,9 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     def is_spared(item):
-        return item.get_closest_marker("thorough") and item.callspec.params["provider"] in _SLOW
+        mark = item.get_closest_marker("thorough")
+        name = item.callspec.params.get("provider") if hasattr(item, "callspec") else None
+        return mark and (name is None or name in (mark.args or _SLOW))
 
     if not config.getoption("thorough"):
         config.hook.pytest_deselected(items=list(filter(is_spared, items)))
