@@ -1,4 +1,4 @@
-"""2,000 text deltas at 1,000 a second, so that each one wakes the host."""
+"""2,000 text deltas at 1,000 a second."""
 
 from benchmarks.harness import Figures, per_delta
 from benchmarks.replay.workload import Workload
