@@ -25,11 +25,10 @@ CLIS = {
     "opencode": ("opencode-ai", "1.19.5"),
 }
 
-WORKERS = "-n", str((os.cpu_count() or 1) + 1), "--dist", "worksteal"  # the tests wait much of the time
+WORKERS = "-n", "auto", "--dist", "worksteal"
 ENGINE_TESTS = [
-    "tests/_async",
-    "tests/_sync",
-    *(f"tests/test_{name}.py" for name in ("cancellation", "child", "hosts", "trees", "typed", "values")),
+    *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("tests/_*sync/test_faults_*.py")),
+    *(f"tests/test_{name}.py" for name in ("cancellation", "hosts", "values")),
 ]
 PORTABLE_TESTS = [
     "tests/test_child.py",
@@ -71,6 +70,8 @@ FIRST_PYTHON = next(iter(PYTHONS.values()))
 
 
 def install(session, group):
+    # Many tests start an interpreter, which would otherwise compile all that it imports each time.
+    session.env["PYTHONDONTWRITEBYTECODE"] = ""
     session.install("-e", ".", *nox.project.dependency_groups(PROJECT, group))
 
 
@@ -128,7 +129,7 @@ def tests(session):
         install_clis(session)
         selection = []
     else:
-        selection = ["-m", "not real", *(() if session.posargs else ENGINE_TESTS)]
+        selection = ["-n", "4", "-m", "not real", *(() if session.posargs else ENGINE_TESTS)]
     # Under root, the suite moves itself into a network namespace that has only loopback.
     session.run("pytest", *WORKERS, *selection, *session.posargs)
 

@@ -15,6 +15,7 @@ def change_settings(script, **sections):
     return path
 
 
+@pytest.mark.thorough
 def test_an_untrusted_folder_has_every_mode_and_loads_nothing_of_its_own(gemini, agent_script, project, monkeypatch):
     monkeypatch.setenv("ACTIVECLI_ALLOW_DANGEROUS", "1")
     settings = change_settings(agent_script, security={})
@@ -99,6 +100,7 @@ def test_a_subagent_neither_hangs_the_turn_nor_passes_the_ceiling(gemini, agent_
     assert list(project.iterdir()) == []
 
 
+@pytest.mark.thorough
 def test_a_conversation_whose_only_turn_was_cancelled_goes_on_in_a_new_process(gemini, agent_script, project):
     agent_script.default = lambda request: say("here") if "second" in request.text else hang()
     with Command.open(gemini, working_dir=project) as command:

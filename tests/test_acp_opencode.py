@@ -46,6 +46,7 @@ def test_its_port_is_locked_and_what_the_user_passes_is_kept(opencode, agent_scr
     assert [path.name for path in project.iterdir()] == ["yes.txt"]
 
 
+@pytest.mark.thorough
 def test_a_mode_outranks_allow_rules_and_keeps_deny_rules(opencode, agent_script, project):
     rules = {"*": "allow", "edit": {"*.lock": "deny"}, "read": {"*secret*": "deny"}}
     config = change_config(agent_script, permission=rules)

@@ -73,6 +73,7 @@ def test_codex_shows_a_device_code(real_cli, agent_script, project):
             server.shutdown()
 
 
+@pytest.mark.thorough
 def test_gemini(gemini, project):
     provider = gemini.replace(env={**gemini.env, "GEMINI_CLI_TRUST_WORKSPACE": "true"})
     client = Client(provider, working_dir=project, timeout=90)
@@ -91,6 +92,7 @@ def test_gemini(gemini, project):
             method()
 
 
+@pytest.mark.thorough
 def test_opencode(opencode, project):
     client = Client(opencode, working_dir=project, timeout=90)
     servers = {

@@ -50,7 +50,7 @@ async def test_a_mode_is_a_ceiling_on_what_runs_unasked(
     assert len({result.session_id for result in command.history}) == 1
 
 
-@pytest.mark.thorough("opencode")
+@pytest.mark.thorough
 async def test_auto_edit_stops_at_the_edge_of_the_project(open_command, agent_script, project):
     outside = project.parent / "outside"
     outside.mkdir()
@@ -63,7 +63,7 @@ async def test_auto_edit_stops_at_the_edge_of_the_project(open_command, agent_sc
     assert (project / "c.txt").exists()
 
 
-@pytest.mark.thorough("opencode")
+@pytest.mark.thorough
 async def test_an_approved_mcp_tool_runs_and_max_turns_ends_a_loop(open_command, agent_script, project):
     options = {"mcp_servers": vault(VAULT_TOKEN="heron"), "on_permission": approve, "max_turns": 2}
     agent_script.add(reveal, say("done"))

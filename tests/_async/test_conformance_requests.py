@@ -22,6 +22,7 @@ def names(folder):
     return sorted(path.name for path in folder.iterdir())
 
 
+@pytest.mark.thorough("opencode")
 async def test_a_handler_decides_each_request_and_its_first_answer_wins(open_asking, agent_script, project, edit):
     agent_script.add(edit("yes.txt"), edit("no.txt"), edit("ignored.txt"), say("done"))
     late = []

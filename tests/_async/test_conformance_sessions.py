@@ -33,7 +33,7 @@ async def test_a_new_mode_takes_effect_in_the_same_conversation(open_command, ag
     assert "first try" in agent_script.requests[-1].transcript
 
 
-@pytest.mark.thorough("opencode")
+@pytest.mark.thorough
 async def test_a_killed_cli_fails_the_turn_and_the_next_send_resumes(open_command, agent_script):
     agent_script.add(say("noted"), hang("thinking"), say("resumed"))
     async with open_command() as command:
@@ -73,7 +73,7 @@ async def test_another_command_carries_on_from_saved_state_or_a_session_id(open_
     assert "and the otter" in agent_script.requests[2].transcript
 
 
-@pytest.mark.thorough("opencode")
+@pytest.mark.thorough
 async def test_a_failed_resume_never_starts_afresh(open_command, agent_script):
     unknown = str(uuid.uuid4())
     async with open_command(resume=unknown) as command:
@@ -111,7 +111,7 @@ async def test_a_spent_budget_stops_every_command_that_shares_it(open_command, a
         assert (await command.ask("more")).status == "completed"
 
 
-@pytest.mark.thorough("opencode")
+@pytest.mark.thorough
 async def test_the_model_usage_and_cost_are_each_turns_own(open_command, provider, other_model, agent_script):
     agent_script.add(say("one"), say("two"), say("three"))
     async with open_command() as command:

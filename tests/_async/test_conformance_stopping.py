@@ -27,7 +27,7 @@ async def first_delta(turn):
     pytest.fail("the turn ended without text")
 
 
-@pytest.mark.thorough("opencode")
+@pytest.mark.thorough
 async def test_an_interrupt_keeps_the_partial_text_and_the_process(open_command, agent_script):
     agent_script.add(hang("partial"), hang("left"), say("afresh"))
     async with open_command() as command:
@@ -54,6 +54,7 @@ async def test_an_interrupt_keeps_the_partial_text_and_the_process(open_command,
     assert [result.status for result in command.history] == ["interrupted", "interrupted", "completed"]
 
 
+@pytest.mark.thorough
 async def test_an_interrupt_at_any_moment_ends_that_turn_alone(open_command, agent_script):
     def reply(request):
         question = f"question {number}"
@@ -127,6 +128,7 @@ async def test_idle_timeout_bounds_silence_but_not_a_running_tool(open_command, 
     assert caught.value.result.text == "then silence"
 
 
+@pytest.mark.thorough("opencode")
 async def test_an_api_error_raises_by_its_kind_and_is_never_an_answer(open_command, agent_script):
     async with open_command() as command:
         for status, kind in [(429, RateLimitError), (500, TurnFailedError), (401, AuthError)]:

@@ -153,6 +153,7 @@ async def test_an_observer_sees_every_turn_until_close_and_can_replay(open_comma
     assert [event.seq async for event in replay][:1] == [mark]
 
 
+@pytest.mark.thorough("opencode")
 async def test_prompts_reach_the_model_as_text(open_command, agent_script, project):
     (project / "secret.txt").write_text("the vault code is 8675309")
     prompts = [
@@ -175,7 +176,7 @@ async def test_prompts_reach_the_model_as_text(open_command, agent_script, proje
         agent_script.requests[-1].text.encode()
 
 
-@pytest.mark.thorough("opencode")
+@pytest.mark.thorough
 async def test_attachments_go_with_one_message_only(open_command, agent_script, project):
     (project / "dot.png").write_bytes(PNG)
     (project / "notes.txt").write_text("notes")

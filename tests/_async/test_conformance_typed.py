@@ -62,6 +62,7 @@ async def test_answers_are_typed_checked_and_repaired_once(open_command, agent_s
         assert (plain.text, plain.output) == ("plain", None)
 
 
+@pytest.mark.thorough("opencode")
 async def test_python_tools_run_unasked_and_survive_a_restart(open_command, provider, agent_script, caplog):
     seen = []
 
@@ -106,7 +107,7 @@ async def test_python_tools_run_unasked_and_survive_a_restart(open_command, prov
     assert (call.name, call.output) == ("refund", "refunded-5")
 
 
-@pytest.mark.thorough("opencode")
+@pytest.mark.thorough
 async def test_interrupt_and_close_leave_a_stuck_tool_behind(open_command, agent_script):
     entered, release = [], threading.Event()
 
@@ -146,7 +147,7 @@ async def test_the_stand_in_has_tools_and_typed_answers_and_reports_wrong_argume
     assert "wrong arguments" in caplog.text
 
 
-@pytest.mark.thorough("opencode")
+@pytest.mark.thorough
 async def test_steering_and_the_list_of_models(open_command, provider, agent_script):
     agent_script.default = lambda request: say("turned" if "go left" in request.transcript else "a b c d", gap=0.2)
     async with open_command() as command:

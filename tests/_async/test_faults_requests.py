@@ -147,7 +147,7 @@ async def test_a_faulty_handler_denies_interrupts_and_is_raised_from_the_turn(fa
     assert (fake.behaviors, fake.controls.count("interrupt")) == (["deny"], 1)
 
 
-@pytest.mark.thorough("opencode")
+@pytest.mark.thorough
 async def test_an_interrupt_withdraws_a_pending_request(fake):
     fake.turn(do.ask())
     async with AsyncCommand.open(fake.provider()) as command:

@@ -28,7 +28,7 @@ def first_delta(turn):
     pytest.fail("the turn ended without text")
 
 
-@pytest.mark.thorough("opencode")
+@pytest.mark.thorough
 def test_an_interrupt_keeps_the_partial_text_and_the_process(open_command, agent_script):
     agent_script.add(hang("partial"), hang("left"), say("afresh"))
     with open_command() as command:
@@ -55,6 +55,7 @@ def test_an_interrupt_keeps_the_partial_text_and_the_process(open_command, agent
     assert [result.status for result in command.history] == ["interrupted", "interrupted", "completed"]
 
 
+@pytest.mark.thorough
 def test_an_interrupt_at_any_moment_ends_that_turn_alone(open_command, agent_script):
     def reply(request):
         question = f"question {number}"
@@ -128,6 +129,7 @@ def test_idle_timeout_bounds_silence_but_not_a_running_tool(open_command, agent_
     assert caught.value.result.text == "then silence"
 
 
+@pytest.mark.thorough("opencode")
 def test_an_api_error_raises_by_its_kind_and_is_never_an_answer(open_command, agent_script):
     with open_command() as command:
         for status, kind in [(429, RateLimitError), (500, TurnFailedError), (401, AuthError)]:

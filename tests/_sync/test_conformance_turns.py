@@ -154,6 +154,7 @@ def test_an_observer_sees_every_turn_until_close_and_can_replay(open_command, ag
     assert [event.seq for event in replay][:1] == [mark]
 
 
+@pytest.mark.thorough("opencode")
 def test_prompts_reach_the_model_as_text(open_command, agent_script, project):
     (project / "secret.txt").write_text("the vault code is 8675309")
     prompts = [
@@ -176,7 +177,7 @@ def test_prompts_reach_the_model_as_text(open_command, agent_script, project):
         agent_script.requests[-1].text.encode()
 
 
-@pytest.mark.thorough("opencode")
+@pytest.mark.thorough
 def test_attachments_go_with_one_message_only(open_command, agent_script, project):
     (project / "dot.png").write_bytes(PNG)
     (project / "notes.txt").write_text("notes")

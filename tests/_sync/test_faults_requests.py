@@ -148,7 +148,7 @@ def test_a_faulty_handler_denies_interrupts_and_is_raised_from_the_turn(fake, ha
     assert (fake.behaviors, fake.controls.count("interrupt")) == (["deny"], 1)
 
 
-@pytest.mark.thorough("opencode")
+@pytest.mark.thorough
 def test_an_interrupt_withdraws_a_pending_request(fake):
     fake.turn(do.ask())
     with Command.open(fake.provider()) as command:

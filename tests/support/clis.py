@@ -5,10 +5,12 @@
 
 A start of Gemini CLI or OpenCode takes seconds of CPU. So a test that is marked `thorough`, as it adds little about the
 CLI to what the others show, runs on those two, or on those that the mark names, only with `--thorough`.
+Without that flag a test on a real CLI also runs on just one of the three runtimes, which its name decides.
 """
 
 import os
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
@@ -39,8 +41,16 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     def is_spared(item):
         mark = item.get_closest_marker("thorough")
-        name = item.callspec.params.get("provider") if hasattr(item, "callspec") else None
-        return mark and (name is None or name in (mark.args or _SLOW))
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        name = params.get("provider")
+        if mark and (name is None or name in (mark.args or _SLOW)):
+            return True
+        if item.path.parent.name not in ("_async", "_sync") or not item.get_closest_marker("real"):
+            return False
+        if any(set(limit.args) != set(RUNTIMES) for limit in item.iter_markers("runtimes")):
+            return False
+        runtime = "blocking" if item.path.parent.name == "_sync" else params.get("runtime")
+        return runtime not in (None, RUNTIMES[zlib.crc32(item.originalname.encode()) % len(RUNTIMES)])
 
     if not config.getoption("thorough"):
         config.hook.pytest_deselected(items=list(filter(is_spared, items)))
