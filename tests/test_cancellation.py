@@ -67,7 +67,7 @@ async def test_cancelling_a_turns_block_interrupts_the_turn(fake, cancel):
 
     fake.turn(do.stream("a"), do.mark(), do.hang())
     async with AsyncCommand.open(fake.provider()) as command:
-        await cancel(consume, fake.reached)
+        await cancel(consume, lambda: fake.reached() and command.turn)
         assert command.turn.done
         await assert_next_turn_is_clean(command)
     assert len(fake.launches) == 1
