@@ -162,7 +162,9 @@ def wine(session):
         session.run("micromamba", "create", *options, f"python={version}", external=True)
     packages = home / "Lib" / "site-packages"
     # pip judges markers by the system that it runs on, so what only Windows needs is named here.
-    wanted = [*PROJECT["project"]["dependencies"], *nox.project.dependency_groups(PROJECT, "test"), "cffi", "colorama"]
+    # The frameworks are left out: one has a pytest plugin that loads pydantic, which does not start under Wine 8.
+    tools = "anyio", "hypothesis", "psutil", "pytest", "pytest-timeout", "pytest-xdist", "trio"
+    wanted = [*PROJECT["project"]["dependencies"], *tools, "cffi", "colorama"]
     options = ["--target", str(packages), "--platform", "win_amd64", "--python-version", version, "--only-binary=:all:"]
     session.run_install("python", "-m", "pip", "install", "-q", "--upgrade", *options, *wanted)
     session.run("python", "-m", "pip", "install", "-q", "--upgrade", "--no-deps", "--target", str(packages), ".")
