@@ -73,6 +73,22 @@ def word(name: str, value: object) -> str:
     return text
 
 
+class Frozen:
+    """A value that sets its fields through `vars()`, is compared and hashed by them, and has a `replace()`."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} is frozen: use replace({name}=...)")
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError(f"{type(self).__name__} is frozen")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash((type(self), frozenset(vars(self).items())))
+
+
 class FrozenMap(Mapping[str, _T]):
     """A mapping that can be hashed and pickled, for the fields of frozen values."""
 
@@ -101,6 +117,15 @@ def freeze(value: Any) -> Any:
     if isinstance(value, Mapping):
         return FrozenMap({key: freeze(item) for key, item in value.items()})
     return tuple(map(freeze, value)) if isinstance(value, list | tuple) else value
+
+
+def merge(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """Two layers of configuration, joined table by table."""
+    merged = dict(below)
+    for key, value in above.items():
+        tables = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = merge(merged[key], value) if tables else value
+    return merged
 
 
 def environment(name: str, value: object) -> FrozenMap[Any]:

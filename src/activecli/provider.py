@@ -82,7 +82,7 @@ _CHECKS: dict[str, Callable[[str, Any], object]] = {
 }
 
 
-class Provider:
+class Provider(_checks.Frozen):
     """A CLI and its launch settings: frozen, hashable and picklable.
 
     To add a CLI, subclass this and `activecli.adapter.Adapter`.
@@ -166,18 +166,6 @@ class Provider:
     def adapter(self, setup: Setup, environ: Mapping[str, str]) -> Adapter:
         """A new adapter, for one process with this environment."""
         raise NotImplementedError
-
-    def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError(f"{type(self).__name__} is frozen: use replace({name}=...)")
-
-    def __delattr__(self, name: str) -> None:
-        raise AttributeError(f"{type(self).__name__} is frozen")
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
-
-    def __hash__(self) -> int:
-        return hash((type(self), frozenset(vars(self).items())))
 
     def __repr__(self) -> str:
         fields = {name: getattr(self, name) for name in ("binary", *_DEFAULTS)}

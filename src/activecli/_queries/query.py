@@ -172,7 +172,7 @@ def divided(client: ClientBase, options: Mapping[str, Any]) -> tuple[Provider, d
     return provider.replace(**{**dict.fromkeys(provider.options), **changes, RUN: run}), turn
 
 
-class QueryCommand(Query[Result[Any]]):
+class QueryCommand(Query[Result[Any]], _checks.Frozen):
     """One prompt for `claude -p`: `client.execute()` gives its `Result`, and `client.stream()` its `Turn`.
 
     It is frozen and hashable. With `expand`, the CLI acts on `@path` and a leading `/` in the prompt.
@@ -228,18 +228,6 @@ class QueryCommand(Query[Result[Any]]):
         options = Options(turn)
         conversation = Conversation(working_dir=options.working_dir, provider=provider.name)
         return CommandBase(provider, options, conversation).set_model(options.model)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError(f"{type(self).__name__} is frozen: use replace({name}=...)")
-
-    def __delattr__(self, name: str) -> None:
-        raise AttributeError(f"{type(self).__name__} is frozen")
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
-
-    def __hash__(self) -> int:
-        return hash(tuple(vars(self).values()))
 
     def __repr__(self) -> str:
         prompt = self.prompt if len(self.prompt) <= 60 else self.prompt[:59] + "…"

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from activecli import _wire
+from activecli._checks import merge
 from activecli.adapter import TOOL_SERVER, Json, Setup, as_object
 from activecli.errors import UnsupportedError
 from activecli.permissions import Permissions
@@ -44,11 +45,11 @@ def for_run(setup: Setup, environ: Mapping[str, str], given: Mapping[str, Any]) 
     passed = _parse(environ.get(VARIABLE, "").strip() or "{}")
     if passed is None:
         raise UnsupportedError(f"{VARIABLE} is not a JSON object, so nothing can be added to it. Correct or unset it.")
-    config = _merged(passed, _wire.loads(_wire.dumps(given)))
+    config = merge(passed, _wire.loads(_wire.dumps(given)))
     # Without this, a refused tool ends the turn before the model can say anything.
-    config = _merged({"experimental": {"continue_loop_on_deny": True}}, config)
+    config = merge({"experimental": {"continue_loop_on_deny": True}}, config)
     if setup.tools:  # Its limit on an MCP call is otherwise a minute.
-        config = _merged({"experimental": {"mcp_timeout": 86_400_000}}, config)
+        config = merge({"experimental": {"mcp_timeout": 86_400_000}}, config)
     if setup.instructions:
         config["instructions"] = [*config.get("instructions", ()), f"{{env:{INSTRUCTIONS}}}"]
     if setup.permissions is None:
@@ -56,11 +57,11 @@ def for_run(setup: Setup, environ: Mapping[str, str], given: Mapping[str, Any]) 
         return {**config, "permission": {**own, "task": own.get("task", "deny")}}
     users: Json = {}
     for layer in (*_stored(setup, environ), config, {"permission": _parse(environ.get("OPENCODE_PERMISSION", ""))}):
-        users = _merged(users, _as_rules(layer.get("permission")))
+        users = merge(users, _as_rules(layer.get("permission")))
     agents = _agents(setup.permissions, users)
     for agent in agents.values():
         agent["permission"] |= {f"{TOOL_SERVER}_{name}": "allow" for name in setup.tools}
-    return _merged(config, {"agent": agents})
+    return merge(config, {"agent": agents})
 
 
 def _rule_set(permissions: Permissions) -> str:
@@ -127,11 +128,3 @@ def _parse(text: str) -> Json | None:
         text = re.sub(f"{_STRING}|{noise}", lambda match: match[1] or "", text)
     value = _wire.loads(text.encode(errors="replace"))
     return value if isinstance(value, dict) else None
-
-
-def _merged(base: Json, changes: Json) -> Json:
-    merged = dict(base)
-    for key, value in changes.items():
-        both = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merged(base[key], value) if both else value
-    return merged

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import PurePath
 from typing import Any
 
+from activecli._checks import merge
 from activecli._providers.codex import frames, modes
 from activecli._providers.codex.approvals import ApprovalLayer
 from activecli._providers.codex.provider import KEY_VARIABLE
@@ -19,15 +20,6 @@ from activecli.results import Model
 
 _HELLO = {"clientInfo": {"name": "activecli", "version": "1"}, "capabilities": {"experimentalApi": True}}
 _ENDLESS_RETRIES = "unbounded_connection_retries"
-
-
-def _merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> Json:
-    """Two layers of configuration as Codex joins them: table by table."""
-    merged = dict(below)
-    for key, value in above.items():
-        tables = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        merged[key] = _merged(merged[key], value) if tables else value
-    return merged
 
 
 class SessionLayer(ApprovalLayer):
@@ -118,7 +110,7 @@ class SessionLayer(ApprovalLayer):
 
     def _open_thread(self, result: Json) -> None:
         setup = self.setup
-        self._config = _merged(as_object(result.get("config")), self.options.get("config", {}))
+        self._config = merge(as_object(result.get("config")), self.options.get("config", {}))
         params: Json = {"config": self._overrides()}
         if setup.model:
             params["model"] = setup.model
@@ -147,7 +139,7 @@ class SessionLayer(ApprovalLayer):
         overrides: Json = dict(self.options.get("config", {}))
         if _ENDLESS_RETRIES not in (self._config.get("features") or ()):
             # Or a turn with no network would never end.
-            overrides = _merged(overrides, {"features": {_ENDLESS_RETRIES: False}})
+            overrides = merge(overrides, {"features": {_ENDLESS_RETRIES: False}})
         if self.setup.mcp_servers:
             servers = {name: frames.mcp_server(server) for name, server in self.setup.mcp_servers.items()}
             overrides["mcp_servers"] = {**overrides.get("mcp_servers", {}), **servers}
@@ -164,7 +156,7 @@ class SessionLayer(ApprovalLayer):
         return overrides
 
     def _servers(self, overrides: Json) -> Json:
-        return _merged(self._config.get("mcp_servers") or {}, overrides.get("mcp_servers", {}))
+        return merge(self._config.get("mcp_servers") or {}, overrides.get("mcp_servers", {}))
 
     def _own_policy(self) -> Json:
         """The user's own settings. Left alone, a resumed thread has those of its last turn, even full access."""
