@@ -95,6 +95,10 @@ class Provider(_checks.Frozen):
     install_hint: ClassVar[str] = ""
     """The command that installs it."""
     capabilities: ClassVar[Capabilities] = Capabilities()
+    _install_folders: ClassVar[tuple[str, ...]] = ()
+    """Folders under the user's home, beyond the usual ones, in which its installer may have put it."""
+    _not_inherited: tuple[str, ...] = ()
+    """Variables of this process that it does not get, unless `env` names them. Options may add to them."""
 
     binary: str | tuple[str, ...] | None
     """The program, or a launcher with its arguments. `None` searches `PATH`."""

@@ -59,6 +59,9 @@ class Claude(Provider):
         usage=True,
         cost=True,
     )
+    _install_folders = (".claude/local",)
+    # With these, the CLI takes itself for a part of the agent session that started this program.
+    _not_inherited = "CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT"
 
     def __init__(self, binary: Binary | None = None, **options: Unpack[ClaudeOptions]) -> None:
         super().__init__(binary, **options)
