@@ -6,11 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from activecli import Acp, Attachment, Command, Gemini, OpenCode, ResumeError, UnsupportedError, Usage
+from activecli import Acp, Attachment, Command, Gemini, OpenCode, ResumeError, TextEvent, UnsupportedError, Usage
 from activecli.testing import run, say
 from tests.support.agents import PNG, approve
 
-MINIMAL = Acp([sys.executable, "-I", Path(__file__).parent / "fixtures" / "acp" / "agent.py"], clear_env=True)
+MINIMAL, HASTY = (
+    Acp([sys.executable, "-I", Path(__file__).parent / "fixtures" / "acp" / name], clear_env=True)
+    for name in ("agent.py", "hasty.py")
+)
 
 
 def test_a_minimal_agent_takes_turns_and_has_every_request_answered(project):
@@ -38,6 +41,22 @@ def test_a_minimal_agent_takes_turns_and_has_every_request_answered(project):
 def test_what_an_agent_lacks_raises_before_the_turn(project, options, kind, words):
     with pytest.raises(kind, match=words), Command.open(MINIMAL, working_dir=project, **options) as command:
         command.send("hello")
+
+
+def test_updates_that_a_reply_overtook_go_where_they_belong(project):
+    with Command.open(HASTY, working_dir=project, resume="s1", timeout=20) as command, command.events() as events:
+        assert command.ask("one").text == "head tail"
+        (project / "speak").touch()
+        texts = (event.text for event in events if isinstance(event, TextEvent))
+        assert [next(texts), next(texts)] == ["head tail", "afterthought"]
+        assert command.ask("two").text == "head tail"
+
+
+@pytest.mark.parametrize(("output", "expected"), [(None, None), (int, 7)])
+def test_an_agent_that_leaves_after_its_reply_has_answered(project, output, expected):
+    with Command.open(HASTY, working_dir=project) as command:
+        result = command.ask("leave", output=output)
+    assert (result.status, result.text, result.output) == ("completed", "7", expected)
 
 
 @pytest.mark.thorough

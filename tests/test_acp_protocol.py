@@ -6,12 +6,14 @@ from pathlib import Path
 import pytest
 
 from activecli import (
+    Acp,
     AuthError,
     Gemini,
     MaxTurnsError,
     OpenCode,
     PermissionRequestEvent,
     RateLimitError,
+    ResumeError,
     TextEvent,
     ToolCallEvent,
     ToolResultEvent,
@@ -38,7 +40,7 @@ class Wire:
         return [json.loads(line) for line in b"".join(self.adapter.outgoing).splitlines()]
 
     def feed(self, **frame):
-        self.adapter.receive([json.dumps(frame, separators=(",", ":")).encode()])
+        self.adapter.receive([json.dumps(frame, separators=(",", ":")).encode() + b"\n"])
         return self.adapter.take_output()
 
     def reply(self, **body):
@@ -155,6 +157,59 @@ def test_a_cancel_answers_requests_is_repeated_and_hides_the_failure_that_it_cau
     after = [frame.get("method") or frame["result"] for frame in wire.sent[3:]]
     assert after == ["session/cancel", cancelled, "session/cancel", cancelled, "session/prompt"]
     assert (ended.interrupted, ended.error) == (True, None)
+
+
+def test_an_agent_that_never_falls_silent_still_ends_its_turn():
+    wire = Wire(lambda: Acp("agent")).begin()
+    output = wire.reply(result={"stopReason": "end_turn"})
+    for _ in range(20):
+        (alarm,) = of_type(Alarm, output)
+        wire.say("more")
+        alarm.action()
+        output = wire.adapter.take_output()
+    assert [type(item) for item in output] == [TextEvent, TurnEnded]
+
+
+def test_an_interrupt_ends_the_settling_and_its_alarm_spares_the_next_turn():
+    wire = Wire(lambda: Acp("agent")).begin()
+    (alarm,) = wire.reply(result={"stopReason": "end_turn"})
+    wire.adapter.interrupt()
+    assert [ended.interrupted for ended in wire.adapter.take_output()] == [False]
+    wire.adapter.prompt(Prompt(text="next"))
+    wire.reply(result={"stopReason": "end_turn"})
+    alarm.action()
+    assert of_type(TurnEnded, wire.adapter.take_output()) == []
+    assert "session/cancel" not in [frame["method"] for frame in wire.sent]
+
+
+def test_a_cost_that_is_not_reported_or_falls_is_unknown():
+    wire, costs = Wire(OpenCode).begin(), []
+    for total, tokens in (1, 9), (3, 9), (None, 0), (None, 9), (2, 9), (6, 9):
+        if total:
+            wire.update("usage_update", cost={"amount": total, "currency": "USD"})
+        costs.append(wire.reply(result={"usage": {"inputTokens": tokens}})[-1].cost_usd)
+        wire.adapter.prompt(Prompt(text="next"))
+    assert costs == [1, 2, 0, None, None, 4]
+
+
+def test_usage_is_read_from_the_vendors_field_if_there_is_no_other():
+    quota = {"token_count": {"input_tokens": 300, "output_tokens": 30}}
+    (ended,) = Wire(Gemini).begin().reply(result={"_meta": {"quota": quota}})
+    assert ended.usage == Usage(input_tokens=300, output_tokens=30)
+
+
+def test_a_resume_that_opens_another_session_fails():
+    wire = Wire(Gemini, session_id="s", resume=True)
+    about = {"agentInfo": {"version": "0.72.0"}, "agentCapabilities": {"loadSession": True}}
+    wire.reply(result={"protocolVersion": 1, **about})
+    (broken,) = wire.reply(result={"sessionId": "other"})
+    assert (type(broken.error), wire.adapter.ready, wire.adapter.version) == (ResumeError, False, "0.72.0")
+
+
+@pytest.mark.parametrize("call_id", ["mcp_db_a__b__mcp_db_a__b_1798_0", "mcp_db_a__b__k3x"])
+def test_a_name_with_two_underscores_is_read_whole(call_id):
+    (event,) = Wire(Gemini).begin().update("tool_call", toolCallId=call_id, status="in_progress")
+    assert event.name == "mcp_db_a__b"
 
 
 def test_missed_turns_survive_a_prompt_that_gemini_drops():

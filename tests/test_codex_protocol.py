@@ -13,7 +13,9 @@ from activecli import (
     Codex,
     Command,
     PermissionRequestEvent,
+    Permissions,
     RateLimitError,
+    ResumeError,
     RetryEvent,
     TextEvent,
     ThinkingDeltaEvent,
@@ -25,7 +27,7 @@ from activecli import (
     Usage,
 )
 from activecli._providers.codex.shell import only_reads
-from activecli.adapter import Abort, Alarm, Prompt, Setup, TurnEnded, Withdrawn
+from activecli.adapter import Abort, Alarm, Broken, Prompt, Setup, TurnEnded, Withdrawn
 from tests.support.agents import of_type, streamed
 
 FIXTURES = Path(__file__).parent / "fixtures" / "codex"
@@ -38,13 +40,14 @@ class Peer:
         self.adapter = Codex().adapter(Setup(working_dir="/proj", **setup), {})
         self.output, self.sent, self.thread = [], [], thread
         self.adapter.start()
-        for method in "initialize", "account/read", "config/read":
+        self.reply("initialize", userAgent="activecli/0.177.3 (Debian 12; x86_64)")
+        for method in "account/read", "config/read":
             self.reply(method)
-        self.reply("thread/start", thread={"id": thread}, model="gpt-5.5")
+        self.reply("thread/resume" if setup.get("resume") else "thread/start", thread={"id": thread}, model="gpt-5.5")
         self.adapter.prompt(Prompt(text="go"))
 
     def feed(self, *frames):
-        self.adapter.receive([json.dumps(frame).encode() for frame in frames])
+        self.adapter.receive([json.dumps(frame).encode() + b"\n" for frame in frames])
         self.output += self.adapter.take_output()
         self.sent += map(json.loads, b"".join(self.adapter.outgoing).splitlines())
         self.adapter.outgoing.clear()
@@ -146,6 +149,20 @@ def test_subagents_neither_end_nor_hang_the_turn():
     assert [(end.error, end.interrupted) for end in peer.ends] == [(None, False)]
 
 
+def test_a_resume_that_opens_another_thread_fails():
+    peer = Peer("other", session_id="main", resume=True)
+    assert [type(broken.error) for broken in of_type(Broken, peer.output)] == [ResumeError]
+    assert (peer.adapter.ready, peer.adapter.version) == (False, "0.177.3")
+
+
+@pytest.mark.parametrize(("path", "asked"), [("a.py", 0), (".claude/settings.json", 1), (".mcp.json", 1), ("../a", 1)])
+def test_auto_edit_asks_about_the_settings_of_any_cli(path, asked):
+    peer = Peer(permissions=Permissions.AUTO_EDIT)
+    peer.tell("item/started", item={"type": "fileChange", "id": "p", "changes": [{"path": path}]})
+    peer.feed({"id": 0, "method": "item/fileChange/requestApproval", "params": {"threadId": "main", "itemId": "p"}})
+    assert len(of_type(PermissionRequestEvent, peer.output)) == asked
+
+
 def test_every_request_gets_an_answer():
     peer = Peer()
     methods = "attestation/generate", "item/of/the/future", "mcpServer/elicitation/request"
@@ -193,6 +210,7 @@ def test_plain_reading_needs_no_approval(script):
         *("", "touch a", "cat a > b", "cat a; rm b", "cat a\nrm b", "cat $(rm b)", 'cat "`rm b`"', "cat a &", "cat *"),
         *("sed -i s/a/b/ c", "sed -n 1p -i c", "sed -n '1w b' c", "find . -delete", "find . '-ex'ec rm", "sort -ro a"),
         *("rg --pre=sh a", "A=b cat c", "./cat a", "git status", "cat 'a"),
+        *("cd /", "cat ~/a", "ls 2>&1", 'echo "!!"', "sort --reverse a", "sed -n 1p *", "sed -n"),
     ],
 )
 def test_anything_else_does(script):

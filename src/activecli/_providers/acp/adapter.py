@@ -1,17 +1,19 @@
 """The top layer of the adapter: turns, and the agent's requests within them.
 
-A turn runs from `session/prompt` to its reply. An approval is always for one call: `allow_always` would switch Gemini
-CLI's mode, and in OpenCode cover a whole program in every session of the process.
+A turn runs from `session/prompt` until its reply has settled. An approval is always for one call: `allow_always` would
+switch Gemini CLI's mode, and in OpenCode cover a whole program in every session of the process.
 """
 
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import msgspec
 
+from activecli._providers import edits
 from activecli._providers.acp import frames
 from activecli._providers.acp.content import Call
 from activecli._providers.acp.profile import Profile
@@ -36,8 +38,6 @@ from activecli.permissions import Permissions
 
 _CANCEL_AGAIN = 0.5  # Seconds. A cancel that overtakes the start of its turn is lost.
 _CANCELLED = {"outcome": {"outcome": "cancelled"}}
-# An edit to one of these can make a later process run commands, so `auto-edit` asks about it.
-_PROTECTED = {".git", ".claude", ".codex", ".gemini", ".opencode", ".env", "opencode.json", "opencode.jsonc"}
 
 
 class _Asked(NamedTuple):
@@ -49,10 +49,10 @@ class _Asked(NamedTuple):
 class AcpAdapter(SessionLayer):
     def __init__(self, setup: Setup, profile: Profile) -> None:
         super().__init__(setup, profile)
-        self._introduced = False
         self._instructions = setup.instructions if profile.instructions_in_prompt else None  # Until they are told.
         self._forgotten: tuple[Exchange, ...] = ()  # What left the agent's history, to be told again.
-        self._turn = 0  # The id of its request.
+        self._turn = 0  # The id of its request, until the reply.
+        self._ending: Callable[[], None] | None = None  # From the reply until it has settled.
         self._cancelling = False
         self._asked: dict[str, _Asked] = {}
 
@@ -60,8 +60,8 @@ class AcpAdapter(SessionLayer):
         if prompt.attachments and not as_object(self.offers.get("promptCapabilities")).get("image"):
             self.output.append(TurnEnded(error=self.lacks("images")))
             return
-        if not self._introduced:
-            self._introduced = True
+        if not self.prompted:
+            self.prompted = True
             line, servers = self.opened.line if self.opened else None, tuple(self.setup.mcp_servers)
             self.output.append(
                 SessionEvent(session_id=self.session_id, model=self.model, mcp_servers=servers, _line=line)
@@ -73,11 +73,17 @@ class AcpAdapter(SessionLayer):
             self._forgotten, instructions, self._instructions = (), self._instructions, None
         prompt = msgspec.structs.replace(prompt, missed=missed)
         params = {"sessionId": self.session_id, "prompt": content_blocks(prompt, instructions)}
-        self.in_turn, self._cancelling = True, False
-        self._turn = self.request("session/prompt", params, partial(self._on_ended, prompt, instructions, self.spent))
+        self.in_turn, self.priced = True, False
+        self._turn = self.request("session/prompt", params, partial(self._on_reply, prompt, instructions, self.spent))
+
+    def hang_up(self) -> None:
+        self._end(self._ending)
+        super().hang_up()
 
     def interrupt(self) -> None:
-        if self.in_turn and not self._cancelling:
+        if self._ending:
+            self._end(self._ending)
+        elif self.in_turn and not self._cancelling:
             self._cancelling = True
             self._cancel(self._turn)
             self._cancel_requests()  # Gemini CLI does not end the turn while one is open.
@@ -94,7 +100,7 @@ class AcpAdapter(SessionLayer):
             return True
         if method != "session/request_permission":
             return False
-        if self._cancelling or not self.in_turn:
+        if self._cancelling or not self._turn:
             self.reply(rpc_id, _CANCELLED)
             return True
         about = as_object(params.get("toolCall"))
@@ -122,15 +128,14 @@ class AcpAdapter(SessionLayer):
 
     def _is_free_edit(self, about: Json, paths: tuple[str, ...]) -> bool:
         """Whether `auto-edit` covers a request."""
-        if self.setup.permissions is not Permissions.AUTO_EDIT or frames.kind(about) != "edit":
-            return False
-        return bool(paths) and all(_is_project_file(path, self.setup.working_dir) for path in paths)
+        edit = self.setup.permissions is Permissions.AUTO_EDIT and frames.kind(about) == "edit"
+        return edit and edits.stay_in_project(paths, self.setup.working_dir)
 
     def _choose(self, asked: _Asked, kind: str) -> None:
         self.reply(asked.rpc_id, {"outcome": frames.option(asked.options, kind)})
 
     def _cancel(self, turn: int) -> None:
-        if self.in_turn and turn == self._turn:
+        if turn == self._turn:
             self.notify("session/cancel", {"sessionId": self.session_id})
             self.output.append(Alarm(_CANCEL_AGAIN, partial(self._cancel, turn)))
 
@@ -138,6 +143,15 @@ class AcpAdapter(SessionLayer):
         for asked in self._asked.values():
             self.reply(asked.rpc_id, _CANCELLED)
         self._asked.clear()
+
+    def _on_reply(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
+        self._turn, self._ending = 0, partial(self._on_ended, prompt, instructions, spent_before, reply)
+        self.settle(partial(self._end, self._ending))
+
+    def _end(self, ending: Callable[[], None] | None) -> None:
+        if ending is not None and ending is self._ending:  # An alarm can outlast its turn.
+            self._ending = None
+            ending()
 
     def _on_ended(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
         reason = as_text(reply.result.get("stopReason"))
@@ -158,8 +172,12 @@ class AcpAdapter(SessionLayer):
         self.calls.clear()
         self.inputs.clear()
         self.in_turn = self._cancelling = False
-        cost = None if not self.priced or self.spent is None or spent_before is None else self.spent - spent_before
         usage = frames.usage(reply.result, self.profile)
+        cost = None
+        if self.priced and self.spent is not None and spent_before is not None and self.spent >= spent_before:
+            cost = self.spent - spent_before
+        elif not self.priced and self.profile.reports_cost and not usage.total_tokens:
+            cost = 0.0
         self.output.append(TurnEnded(interrupted=interrupted, error=error, usage=usage, cost_usd=cost, line=reply.line))
 
 
@@ -172,9 +190,3 @@ def _with_request(known: Json, about: Json) -> Json:
         fields["rawInput"] = {**as_object(about.get("rawInput")), **as_object(known["rawInput"])}
     fields["locations"] = [*as_objects(known.get("locations")), *as_objects(about.get("locations"))]
     return fields
-
-
-def _is_project_file(path: str, working_dir: str) -> bool:
-    root = os.path.join(os.path.realpath(working_dir), "")
-    real = os.path.realpath(os.path.join(working_dir, path))
-    return real.startswith(root) and _PROTECTED.isdisjoint(real[len(root) :].lower().split(os.sep))

@@ -1,7 +1,7 @@
 """The first layer of the adapter: `session/update`, as text, reasoning, tool calls and their results.
 
 ACP has no end of a block. One ends when something else begins: the other kind, a new message, a tool call.
-Outside a turn nothing is put out, as a session that is loaded replays its history as ordinary updates.
+Before the first turn nothing is put out, as a session that is loaded replays its history as ordinary updates.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from activecli.events import RetryEvent, TextDeltaEvent, ToolCallEvent, ToolResu
 
 _TEXT, _THINKING = "agent_message_chunk", "agent_thought_chunk"
 _SILENT = {"available_commands_update", "user_message_chunk", "session_info_update", "config_option_update"}
-_TEXT_KEY, _CLOSING = b'"text":', b"}}}}"
+_TEXT_KEY, _CLOSING = b'"text":', b"}}}}\n"
 
 _decode_text = msgspec.json.Decoder(str).decode
 
@@ -39,12 +39,13 @@ class ContentLayer(JsonRpcAdapter):
     def __init__(self, setup: Setup, profile: Profile) -> None:
         super().__init__(setup)
         self.profile = profile
-        self.in_turn = False
+        self.in_turn = self.prompted = False
         self.mode: str | None = None
         """The agent's own mode, as last heard."""
         self.spent: float | None = None
         """What the session has cost, as last heard."""
-        self.priced = profile.reports_cost
+        self.priced = False
+        """Whether that was heard in this turn."""
         self.calls: dict[str, Call] = {}
         self.inputs: dict[str, list[Json]] = {}
         """By Python tool, the arguments of calls that have not been announced."""
@@ -61,7 +62,7 @@ class ContentLayer(JsonRpcAdapter):
         for line in lines:
             if opening and line.startswith(opening) and (block := blocks.get(_TEXT)) is not None:
                 try:
-                    text = _decode_text(line[len(opening) : -4])
+                    text = _decode_text(line[len(opening) : -5])
                 except _wire.REJECTED:
                     text = ""
                 if text and notice not in text:
@@ -85,7 +86,7 @@ class ContentLayer(JsonRpcAdapter):
         elif kind == "current_mode_update":
             self.mode = as_text(update.get("currentModeId"))
         elif not self.in_turn:
-            pass
+            return not self.prompted or kind in _SILENT or self._on_late(kind, update, line)
         elif kind in (_TEXT, _THINKING):
             return self._on_chunk(kind, update, line)
         elif kind in ("tool_call", "tool_call_update"):
@@ -149,6 +150,12 @@ class ContentLayer(JsonRpcAdapter):
             if kind == _THINKING and profile.whole_thoughts:
                 self.finish_blocks()
         return True
+
+    def _on_late(self, kind: str, update: Json, line: Line) -> bool:
+        """Between turns a chunk is a block by itself, so that the next turn has no part of it."""
+        known = kind in (_TEXT, _THINKING) and self._on_chunk(kind, update, line)
+        self.finish_blocks()
+        return known
 
     def _on_call(self, update: Json, line: Line) -> bool:
         if not as_text(update.get("toolCallId")):

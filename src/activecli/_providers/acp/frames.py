@@ -97,6 +97,9 @@ def models(session: Json) -> list[Model]:
 
 def usage(result: Json, profile: Profile) -> Usage:
     counts = {name: as_int(value) for name, value in as_object(result.get("usage")).items()}
+    if not counts:  # Gemini CLI's own field, which is older than the protocol's.
+        quota = as_object(as_object(as_object(result.get("_meta")).get("quota")).get("token_count"))
+        return Usage(input_tokens=as_int(quota.get("input_tokens")), output_tokens=as_int(quota.get("output_tokens")))
     fresh, cached = counts.get("inputTokens"), counts.get("cachedReadTokens")
     output, thought = counts.get("outputTokens"), counts.get("thoughtTokens")
     if fresh and cached and profile.input_includes_cache:

@@ -66,6 +66,7 @@ class GeminiProfile(Profile):
     label = "Gemini CLI"
     login_advice = "Run `gemini` once to log in, or check GEMINI_API_KEY."
     input_includes_cache = True
+    settling_time = 0
     forgets_unfinished = True
     hides_input = True
     whole_thoughts = True
@@ -78,8 +79,10 @@ class GeminiProfile(Profile):
         return "plan" if permissions is Permissions.PLAN else "default"
 
     def tool_name(self, call: Json) -> str:
-        name, separator, _ = as_text(call.get("toolCallId")).partition("__")
-        return name if separator else super().tool_name(call)
+        # The id is the name, `__`, and an id that often begins with the name again. A name can hold `__` too.
+        call_id = as_text(call.get("toolCallId"))
+        named = re.match(r"(.+)__\1_", call_id) or re.match(r"(.+)__", call_id)
+        return named[1] if named else super().tool_name(call)
 
     def plan_file(self, name: str, call: Json) -> str | None:
         return as_text(call.get("title")).partition(": ")[2] if name == "exit_plan_mode" else None

@@ -29,6 +29,7 @@ class OpenCodeProfile(Profile):
     model_advice = " Name it as provider/model; `opencode models` lists them."
     instructions_in_prompt = False
     reports_cost = True
+    settling_time = 0
     asks_twice = True
     cost_probe = "/activecli-cost"  # It answers a command that it does not know with a usage update alone.
 

@@ -17,6 +17,9 @@ class Profile:
     """Whether there is no way to add to its system prompt."""
     input_includes_cache = False
     reports_cost = False
+    """Whether a turn that used no tokens is known to be free."""
+    settling_time = 0.15
+    """Seconds of silence after a reply, in which updates still belong to it. Some agents let a reply overtake them."""
     forgets_unfinished = False
     """Whether a message leaves its history when the model's first reply to it is cancelled or fails."""
     asks_twice = False

@@ -13,11 +13,12 @@ from activecli._providers.acp import frames
 from activecli._providers.acp.content import ContentLayer
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import Reply
-from activecli.adapter import TOOL_SERVER, Broken, Json, Setup, as_object, as_objects, as_text
+from activecli.adapter import TOOL_SERVER, Alarm, Broken, Json, Line, Setup, as_object, as_objects, as_text
 from activecli.errors import ActiveCliError, ResumeError, UnsupportedError
 from activecli.results import Model
 
 _PROTOCOL_VERSION = 1
+_MOST_WAITS = 20  # Times the settling time, for an agent that never falls silent.
 
 
 class SessionLayer(ContentLayer):
@@ -31,11 +32,28 @@ class SessionLayer(ContentLayer):
         self._launch_key = profile.launch_key(setup)
         self._own_model: str | None = None  # The one that the session had when it was opened.
         self._model_option: str | None = None  # The id of the config option that chooses it, if there is one.
-        self._steps: deque[Callable[[], object]] = deque()  # Requests to make one after another before `ready`.
+        self._steps: deque[Callable[[], object]] = deque()  # What is to be done, one after another, before `ready`.
+        self._heard = False  # Whether a line has come since the last wait for silence began.
 
     def start(self) -> None:
         params = {"protocolVersion": _PROTOCOL_VERSION, "clientCapabilities": {}}
         self.request("initialize", params, self._on_initialized)
+
+    def receive(self, lines: list[Line]) -> None:
+        self._heard = True
+        super().receive(lines)
+
+    def settle(self, then: Callable[[], object], waits: int = _MOST_WAITS) -> None:
+        """Call `then` once the updates that a reply has overtaken have had time to arrive."""
+
+        def check() -> None:
+            self.settle(then, waits - 1 if self._heard else 0)
+
+        if waits and self.profile.settling_time:
+            self._heard = False
+            self.output.append(Alarm(self.profile.settling_time, check))
+        else:
+            then()
 
     def needs_restart(self, setup: Setup) -> bool:
         return self.profile.launch_key(setup) != self._launch_key
@@ -60,6 +78,7 @@ class SessionLayer(ContentLayer):
     def _on_initialized(self, reply: Reply) -> None:
         if reply.error:
             return self._give_up(frames.failure(reply.error, self.profile, "could not start"))
+        self.version = as_text(as_object(reply.result.get("agentInfo")).get("version")) or None
         if (version := reply.result.get("protocolVersion")) != _PROTOCOL_VERSION:
             words = f"speaks version {version} of ACP, and this library version {_PROTOCOL_VERSION}"
             return self._give_up(UnsupportedError(f"{self.profile.label} {words}."))
@@ -92,7 +111,10 @@ class SessionLayer(ContentLayer):
             return self._give_up(self._resume_error(frames.complaint(reply.error)))
         if reply.error:
             return self._give_up(frames.failure(reply.error, profile, "could not start a session"))
-        self.session_id = self.session_id or as_text(result.get("sessionId"))
+        named = as_text(result.get("sessionId"))
+        if resumed and named and named != self.session_id:
+            return self._give_up(self._resume_error(f"it opened {named} instead"))
+        self.session_id = self.session_id or named
         if not self.session_id:
             return self._give_up(UnsupportedError(f"{profile.label} began a session and gave it no id."))
         self.opened = reply
@@ -104,6 +126,8 @@ class SessionLayer(ContentLayer):
         self._own_model = self.model
         if not resumed:
             self.spent = 0.0
+        else:
+            self._steps.append(partial(self.settle, self._next))  # The replay may follow the reply.
         if (self.setup.mcp_servers or self.bridge) and profile.trusted_mode:
             self._step("session/set_mode", {"modeId": profile.trusted_mode}, self._on_trust_probed)
             self._step("session/set_mode", {"modeId": self.mode}, partial(self._on_mode_set, self.mode))

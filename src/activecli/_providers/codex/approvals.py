@@ -7,6 +7,7 @@ from functools import partial
 
 import msgspec
 
+from activecli._providers import edits
 from activecli._providers.codex import frames, modes, shell
 from activecli._providers.codex.content import ContentLayer
 from activecli._providers.jsonrpc import RpcId
@@ -54,7 +55,7 @@ class ApprovalLayer(ContentLayer):
                 granted = (
                     self.setup.permissions is Permissions.AUTO_EDIT
                     and not params.get("grantRoot")
-                    and modes.edits_project(fields.get("paths", ()), self.setup.working_dir)
+                    and edits.stay_in_project(fields.get("paths", ()), self.setup.working_dir)
                 )
             case "mcpServer/elicitation/request":
                 meta = as_object(params.get("_meta"))

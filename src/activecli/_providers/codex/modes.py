@@ -6,10 +6,6 @@ Codex reports nothing of a call that its sandbox or its `never` policy blocks. S
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
-from pathlib import PurePath
-
 from activecli.adapter import Json
 from activecli.permissions import Permissions
 
@@ -34,16 +30,3 @@ POLICIES: dict[Permissions, Json] = {
     Permissions.AUTO: _policy("on-request", "workspaceWrite", "auto_review"),
     Permissions.BYPASS: _policy("on-request", "dangerFullAccess"),  # `never` would refuse `rm -rf`.
 }
-
-# An edit in one of these can make a later command run unasked.
-_PROTECTED = {".git", ".codex", ".agents"}
-
-
-def edits_project(paths: Sequence[str], working_dir: str) -> bool:
-    """Whether a patch stays among the project's ordinary files, wherever its links lead."""
-    root = PurePath(os.path.realpath(working_dir))
-    for path in paths:
-        real = PurePath(os.path.realpath(os.path.join(working_dir, path)))
-        if not real.is_relative_to(root) or _PROTECTED.intersection(map(str.lower, real.relative_to(root).parts)):
-            return False
-    return bool(paths)

@@ -90,6 +90,7 @@ class SessionLayer(ApprovalLayer):
         return UnsupportedError(f"Codex refused {method}: {words}\n  Check its configuration and its version.")
 
     def _on_initialized(self, result: Json) -> None:
+        self.version = as_text(result.get("userAgent")).partition("/")[2].partition(" ")[0] or None
         self.notify("initialized")
         if self._key:
             self._step("account/login/start", {"type": "apiKey", "apiKey": self._key}, self._read_account)
@@ -178,6 +179,9 @@ class SessionLayer(ApprovalLayer):
         thread = as_text(as_object(result.get("thread")).get("id"))
         if not thread:
             self.output.append(Broken(self._refusal("thread/start", "its reply names no thread")))
+            return
+        if self.setup.resume and thread != self.session_id:
+            self.output.append(Broken(self._refusal("thread/resume", f"it opened {thread} instead.")))
             return
         self.session_id, self.model = thread, as_text(result.get("model")) or self.model
         self.effort = self.effort or as_text(result.get("reasoningEffort")) or None
