@@ -21,7 +21,7 @@ def chunked_streams(draw):
 def framed(chunks, limit):
     framer = LineFramer(limit)
     lines = [line for chunk in [*chunks, b""] for line in framer.feed(chunk)]
-    return [bytes(line) for line in lines]  # Only now, so that a buffer which is reused shows.
+    return [bytes(line).removesuffix(b"\n") for line in lines]  # Only now, so that a buffer which is reused shows.
 
 
 @given(chunked_streams())

@@ -39,7 +39,7 @@ def loads_with_surrogates(line: Line) -> Any:
             return json.loads(_cut_deep_values(text), strict=False)
         except ValueError:
             pass
-    return text.rstrip("\r")
+    return text.rstrip("\r\n")
 
 
 def _cut_deep_values(text: str) -> str:
@@ -124,17 +124,16 @@ class LineFramer:
         self._partial = bytearray()
 
     def feed(self, chunk: bytes) -> list[Line]:
-        """The lines that `chunk` completes. An empty chunk is the end of the stream, and completes the last."""
-        whole = BytesIO(chunk or b"\n").readlines()  # several times quicker than split()
-        rest = b"" if whole[-1].endswith(b"\n") else whole.pop()
-        lines: list[Any] = [line[:-1] for line in whole]
+        """The lines that `chunk` completes, with their newlines. An empty chunk ends the stream and its last line."""
+        lines: list[Any] = BytesIO(chunk or b"\n").readlines()  # several times quicker than split()
+        rest = b"" if lines[-1].endswith(b"\n") else lines.pop()
         if lines and self._partial:
             self._partial += lines[0]
             lines[0], self._partial = self._partial, bytearray()
         self._partial += rest
-        limit = self._limit
+        limit = self._limit + 1  # with the newline
         # Only the first line can be longer than the chunk.
-        if len(self._partial) > limit or max(map(len, lines if len(chunk) > limit else lines[:1]), default=0) > limit:
+        if len(self._partial) >= limit or max(map(len, lines if len(chunk) > limit else lines[:1]), default=0) > limit:
             self._partial = bytearray()
             raise LineTooLong(list(takewhile(lambda line: len(line) <= limit, lines)))
         return lines

@@ -237,6 +237,8 @@ class Adapter(ABC):
         self.session_id = setup.session_id
         self.model = setup.model
         """The model in use, in the CLI's own words once it has said."""
+        self.version: str | None = None
+        """The CLI's version, once it has said. Errors show it."""
         self.wants_bridge = False
         """Set it in `__init__` to get `bridge`."""
         self.bridge: Json | None = None
@@ -292,8 +294,12 @@ class Adapter(ABC):
         """A better error than `CliExitedError` for an unexpected exit, if there is one."""
         return None
 
+    def hang_up(self) -> None:
+        """No more lines will come: put out what is held back."""
+        self.finish_blocks()
+
     def receive(self, lines: list[Line]) -> None:
-        """Take whole lines from the CLI. Override it only to put a faster path in front of `receive_line`."""
+        """Take whole lines, with their newlines. Override it only to put a faster path in front of `receive_line`."""
         for line in lines:
             self.receive_line(line)
 

@@ -17,6 +17,10 @@ class ActiveCliError(Exception):
     """The base of all errors. An attribute that is not known is `None`."""
 
     provider: str | None = None
+    binary: str | None = None
+    """The path of the CLI that was run."""
+    cli_version: str | None = None
+    """Its version, if it had said."""
     session_id: str | None = None
     exit_code: int | None = None
     stderr: str | None = None
@@ -40,7 +44,11 @@ class ActiveCliError(Exception):
     def __str__(self) -> str:
         message = super().__str__()
         tail = (self.stderr or "").strip()[-_STDERR_SHOWN:]
-        return f"{message}\n  stderr: {tail}" if tail and tail not in message else message
+        if tail and tail not in message:
+            message += f"\n  stderr: {tail}"
+        if self.binary:
+            message += f"\n  cli: {self.binary}" + (f", version {self.cli_version}" if self.cli_version else "")
+        return message
 
 
 class CliNotFoundError(ActiveCliError):

@@ -11,10 +11,11 @@ from activecli._async.engine import AsyncEngine
 from activecli._runtime import AsyncBackend
 from activecli._state.invocations import Control
 from activecli._state.options import unsupported
+from activecli._state.queues import DELTAS
 from activecli._state.requests import Request
 from activecli._state.turn import TurnState
 from activecli.adapter import Adapter
-from activecli.events import Event, RequestEvent, TextDeltaEvent
+from activecli.events import Event, RequestEvent
 from activecli.results import Result, T
 
 
@@ -41,7 +42,7 @@ class AsyncTurn(Generic[T]):
 
     async def __anext__(self) -> Event:
         ready = self._ready
-        if self._plain and ready and type(ready[0]) is TextDeltaEvent:
+        if self._plain and ready and type(ready[0]) in DELTAS:
             return ready.popleft()
         event = await self.next_event()
         assert event is not None

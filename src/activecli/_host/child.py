@@ -58,6 +58,8 @@ class Child:
         self.on_stdout = on_stdout
         self.on_stderr = on_stderr
         self.stdin = stdin
+        self.program: str | None = None
+        """The CLI's path, once it has been found."""
         self.pid: int | None = None
         self.pgid: int | None = None
         """The process group that it leads, if it leads one."""
@@ -103,7 +105,7 @@ class Child:
             problem = "is not a directory" if os.path.exists(working_dir) else "does not exist"
             raise WorkingDirError(f"The working directory {working_dir} {problem}. Create it, or pass another.")
         program = discovery.locate(provider, environ)
-        marker = self.marker
+        self.program, marker = program[0], self.marker
         streams: list[int | None] = [PIPE if self.stdin == "pipe" else DEVNULL, PIPE, PIPE]
         if self.stdin == "terminal":
             streams = [None] * 3

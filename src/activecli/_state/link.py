@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Mapping
 from time import monotonic
-from typing import Any
 
 import msgspec
 
@@ -14,6 +13,7 @@ from activecli._host.environment import redact, secrets
 from activecli._host.registry import CliRegistry
 from activecli._state.calls import Calls
 from activecli._state.core import Core
+from activecli._state.faults import Faults
 from activecli._state.pacing import Pacer
 from activecli._state.requests import WITHDRAWN, Request
 from activecli._state.turn import Attempt, Order, TurnState
@@ -31,7 +31,7 @@ from activecli.adapter import (
     TurnEnded,
     Withdrawn,
 )
-from activecli.errors import ActiveCliError, CliExitedError, MaxTurnsError, OutputLimitError
+from activecli.errors import ActiveCliError, MaxTurnsError, OutputLimitError
 from activecli.events import (
     Answer,
     Event,
@@ -46,7 +46,6 @@ from activecli.events import (
 
 _log = logging.getLogger("activecli")
 
-_NOISE_KEPT = 2000
 _SHORTEST_PATIENCE = 1.0
 
 
@@ -71,8 +70,7 @@ class Link:
         self.unresponsive = False
         """Whether it has ignored an interrupt."""
         self.started = False
-        self.noise = ""
-        """What the CLI printed before it was ready, such as a question for a person."""
+        self.faults = Faults(self.child, self.adapter)
         self.pacer = Pacer()
         self.registered: str | None = None
         self._registry = CliRegistry()
@@ -189,7 +187,7 @@ class Link:
         turn = core.agent_turn or self.turn
         if isinstance(item, UnknownEvent):
             if not self.started and item._line:
-                self.noise = (self.noise + item._line[:_NOISE_KEPT].decode(errors="replace") + "\n")[-_NOISE_KEPT:]
+                self.faults.overhear(item._line)
             self._batch.append(item)
             return
         if isinstance(item, RetryEvent):
@@ -211,16 +209,12 @@ class Link:
                 self._pass_answers()
         elif isinstance(item, Abort):
             if turn is not None:
-                turn.end(self._masked(item.error))
+                turn.end(self.faults.signed(item.error))
         elif isinstance(item, Broken):
-            self.broken = self.broken or self._masked(item.error)
+            self.broken = self.broken or item.error
         elif isinstance(item, Alarm):
             self._alarms.append((monotonic() + item.delay, item.action))
         core.poke()
-
-    def _masked(self, error: ActiveCliError) -> ActiveCliError:
-        error.args = tuple(redact(str(part), self.child.hidden) for part in error.args)
-        return error
 
     def _note(self, event: Event, turn: TurnState | None) -> None:
         if turn is not None:
@@ -302,7 +296,7 @@ class Link:
         self._publish()
         self.session.id = self.adapter.session_id or self.session.id
         if ended.error is not None:
-            self._masked(ended.error)
+            self.faults.signed(ended.error)
         elif not ended.interrupted:
             self.session.stage = "saved"
         core.busy |= self.adapter.busy  # before anyone hears that the turn is over
@@ -354,7 +348,7 @@ class Link:
             limit = attempt.deadline()
             if limit is None or now < limit[0]:
                 return limit[0] if limit else None
-            turn.end(limit[1])
+            turn.end(self.faults.signed(limit[1]))
         if attempt.give_up_at is None:
             attempt.give_up_at = now + self.patience
             attempt.cut_short = any(attempt.calls[call].kind == "execute" for call in attempt.running)
@@ -373,7 +367,7 @@ class Link:
     def hang_up(self) -> None:
         """Hear no more from the process, and close what it left open."""
         self.child.on_stdout = lambda chunk: None
-        self.adapter.finish_blocks()
+        self.adapter.hang_up()
         self.adapter.busy = False
         self.flush()
         self.calls.close()
@@ -384,22 +378,7 @@ class Link:
 
     def explain(self) -> BaseException:
         """Why the process was lost. Only once it has been reaped."""
-        code, stderr = self.child.exit_code or 0, self.child.stderr
-        error = self.broken or self.adapter.explain_exit(code, stderr)
-        if error is None:
-            how = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
-            if self.started:
-                message = (
-                    f"{self.provider.name} {how} in the middle of a turn. The next send() resumes the conversation."
-                )
-            else:
-                message = f"{self.provider.name} {how} while it was starting. Check that it runs in a terminal."
-            error = CliExitedError(message + self.printed())
+        error = self.broken or self.faults.exit(started=self.started)
         if isinstance(error, ActiveCliError):
-            details: dict[str, Any] = {} if self.broken else {"exit_code": code}
-            error._fill(provider=self.provider.name, session_id=self.session.id, stderr=stderr, **details)
+            self.faults.signed(error)._fill(session_id=self.session.id, stderr=self.child.stderr)
         return error
-
-    def printed(self) -> str:
-        noise = "" if self.started else redact(self.noise.strip(), self.child.hidden)
-        return f"\n  stdout: {noise}" if noise else ""

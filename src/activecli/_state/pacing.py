@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-_DENSE = 0.002  # seconds between two reads
+_DENSE = 0.002  # seconds between two lines
 _RUN = 32  # so many dense reads in a row: a short answer is never held back
-_REST = 0.01
+_REST = 1 / 60  # a frame of a display
 _BURST = 1 << 15  # bytes in one read, from which a rest would fill the pipe and stall the CLI
 
 
@@ -18,7 +18,7 @@ class Pacer:
     def note(self, now: float, size: int, lines: int) -> bool:
         """Count a read. True if that starts the rests."""
         resting = self._run >= _RUN
-        dense = lines > 1 if resting else lines > 0 and now - self._last < _DENSE
+        dense = lines > 2 if resting else now - self._last < lines * _DENSE
         self._last, self._run = now, self._run + 1 if dense and size < _BURST else 0
         self.rest_until = now + _REST if self._run >= _RUN else None
         return self.rest_until is not None and not resting

@@ -8,6 +8,7 @@ from itertools import islice
 
 from activecli.events import Event, LaggedEvent, TextDeltaEvent, ThinkingDeltaEvent, UnknownEvent
 
+DELTAS = TextDeltaEvent, ThinkingDeltaEvent
 UNREAD_LIMIT = 16_384
 REPLAY_LIMIT = 8_192
 
@@ -56,7 +57,7 @@ def _merge(events: list[Event]) -> list[Event]:
         unknown.clear()
 
     for event in events:
-        if isinstance(event, TextDeltaEvent | ThinkingDeltaEvent):
+        if isinstance(event, DELTAS):
             blocks.setdefault(event.block_id, []).append(event)
         elif isinstance(event, UnknownEvent):
             unknown.append(event)

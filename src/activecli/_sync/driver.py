@@ -6,6 +6,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from functools import partial
+from math import inf
 from threading import get_ident
 from time import monotonic
 
@@ -139,14 +140,22 @@ class Driver:
             if core.stopping or link.lost or link.unresponsive or (deadline is not None and monotonic() >= deadline):
                 break
             limit = min((when for when in (due, deadline) if when is not None), default=None)
-            if (rest := link.pacer.rest_until) is None or not link.child.flushed:
+            if link.pacer.rest_until is None or not link.child.flushed:
                 self.backend.wait(core.wake, lambda: core.poked, limit, watches=link.child.watches())
-                continue
-            self.backend.wait(core.wake, lambda: core.poked, rest if limit is None else min(rest, limit))
+            else:
+                self._pace(link, limit or inf)
+        return False
+
+    def _pace(self, link: Link, limit: float) -> None:
+        """Read a dense stream on the pacer's timer, until it thins out or there is something else to do."""
+        core = self._core
+        while (rest := link.pacer.rest_until) is not None:
+            poked = self.backend.wait(core.wake, lambda: core.poked, min(rest, limit))
             link.pacer.rest_until = None
             if not self.retired:
                 link.child.read()
-        return False
+            if poked or rest >= limit:
+                return
 
     def _retire(self) -> BaseException | None:
         """End the process. If it was lost, and not told to stop, return why."""
@@ -192,8 +201,9 @@ class Driver:
             link.child.poll()
             usable = not link.lost and not link.unresponsive and link.provider == order.provider
             if usable and link.adapter.configure(core.in_session(order.setup, session)):
-                limit = monotonic() + min(order.provider.startup_timeout, order.timeout or float("inf"))
-                self._pump(lambda: link.adapter.ready or errand.ending, limit)
+                if not link.adapter.ready:
+                    limit = monotonic() + min(order.provider.startup_timeout, order.timeout or inf)
+                    self._pump(lambda: link.adapter.ready or errand.ending, limit)
                 if link.adapter.ready and not link.lost:
                     link.order = order
                     return self._registered(link)
@@ -238,20 +248,14 @@ class Driver:
         except Exception:
             self._retire()
             raise
-        seconds = provider.startup_timeout
-        self._pump(lambda: link.adapter.ready or errand.ending, monotonic() + seconds)
+        self._pump(lambda: link.adapter.ready or errand.ending, monotonic() + provider.startup_timeout)
         if link.adapter.ready and link.broken is None:
             return self._registered(link)
         unwanted = errand.ending or core.stopping
         error = self._retire()
         if unwanted or self.retired:
             return None
-        raise error or DeadlineError(
-            f"{provider.name} did not start within {seconds:g} s. Check that it runs in a terminal without asking "
-            f"anything, or raise the provider's startup_timeout.{link.printed()}",
-            seconds=seconds,
-            stderr=child.stderr,
-        )
+        raise error or link.faults.slow_start()
 
     def _registered(self, link: Link) -> Link:
         if link.registered != link.session.id:
@@ -330,6 +334,8 @@ class Driver:
                 turn.end(error)
         if not self._pump(lambda: attempt.ended):
             cause = self._retire()
+            if attempt.ended:  # its last words were the end of the turn
+                return None
             if not (attempt.had_text or attempt.acted):  # it may not have stored the turns that it was told
                 link.session.told = told
             return cause
@@ -337,10 +343,14 @@ class Driver:
             self.backend.offload(partial(link.child.end_commands, attempt.tools_since))
         return None
 
+    def _may_prompt_again(self, turn: TurnState) -> bool:
+        budget = self._core.options.budget
+        return not turn.ending and not (budget and budget._breach())
+
     def _repair(self, turn: TurnState, mismatch: StructuredOutputError) -> bool:
         """Whether the agent gets its one chance to correct an answer."""
         core = self._core
-        if turn.repair or turn.ending or (core.options.budget and core.options.budget._breach()):
+        if turn.repair or not self._may_prompt_again(turn):
             return False
         turn.repair = f"{mismatch.args[0]}\nGive the whole answer again, corrected. Do not redo any work."
         turn.attempt.carry_on()
@@ -351,15 +361,9 @@ class Driver:
         """If the turn is to be tried again, wait until it is time."""
         core = self._core
         policy = core.options.retry
-        if (
-            policy is None
-            or attempts >= policy.max_attempts
-            or turn.attempt.acted
-            or turn.ending
-            or not _is_passing(error)
-        ):
+        if policy is None or attempts >= policy.max_attempts or not _is_passing(error):
             return False
-        if core.options.budget and core.options.budget._breach():
+        if turn.attempt.acted or not self._may_prompt_again(turn):
             return False
         delay = policy.delay(attempts)
         core.publish([RetryEvent(attempt=attempts, reason=str(error.args[0]), delay=delay)], turn)

@@ -11,11 +11,12 @@ from activecli import _checks
 from activecli._runtime import Backend
 from activecli._state.invocations import Control
 from activecli._state.options import unsupported
+from activecli._state.queues import DELTAS
 from activecli._state.requests import Request
 from activecli._state.turn import TurnState
 from activecli._sync.engine import Engine
 from activecli.adapter import Adapter
-from activecli.events import Event, RequestEvent, TextDeltaEvent
+from activecli.events import Event, RequestEvent
 from activecli.results import Result, T
 
 
@@ -42,7 +43,7 @@ class Turn(Generic[T]):
 
     def __next__(self) -> Event:
         ready = self._ready
-        if self._plain and ready and type(ready[0]) is TextDeltaEvent:
+        if self._plain and ready and type(ready[0]) in DELTAS:
             return ready.popleft()
         event = self.next_event()
         assert event is not None

@@ -1,0 +1,57 @@
+"""Makes a process's errors fit to act on: they say which CLI it was and what it printed, and hold no secret."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+from activecli._host.child import Child
+from activecli._host.environment import redact
+from activecli._wire import Line
+from activecli.adapter import Adapter
+from activecli.errors import ActiveCliError, CliExitedError, DeadlineError
+
+_E = TypeVar("_E", bound=ActiveCliError)
+
+_NOISE_KEPT = 2000
+
+
+class Faults:
+    def __init__(self, child: Child, adapter: Adapter) -> None:
+        self._child = child
+        self._adapter = adapter
+        self._noise = ""
+
+    def overhear(self, line: Line) -> None:
+        """Keep what the CLI printed before it was ready, such as a question for a person."""
+        self._noise = f"{self._noise}{line[:_NOISE_KEPT].decode(errors='replace').rstrip()}\n"[-_NOISE_KEPT:]
+
+    def signed(self, error: _E) -> _E:
+        child = self._child
+        error.args = tuple(redact(str(part), child.hidden) for part in error.args)
+        return error._fill(provider=child.provider.name, binary=child.program, cli_version=self._adapter.version)
+
+    def exit(self, *, started: bool) -> ActiveCliError:
+        """For a process that ended untold. Only once it has been reaped."""
+        child = self._child
+        code, name = child.exit_code or 0, child.provider.name
+        error = self._adapter.explain_exit(code, child.stderr)
+        if error is None:
+            how = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
+            if started:
+                message = f"{name} {how} in the middle of a turn. The next send() resumes the conversation."
+            else:
+                message = f"{name} {how} while it was starting. Check that it runs in a terminal.{self._printed()}"
+            error = CliExitedError(message)
+        return error._fill(exit_code=code)
+
+    def slow_start(self) -> DeadlineError:
+        provider = self._child.provider
+        message = (
+            f"{provider.name} did not start within {provider.startup_timeout:g} s. Check that it runs in a terminal "
+            f"without asking anything, or raise the provider's startup_timeout.{self._printed()}"
+        )
+        return self.signed(DeadlineError(message, seconds=provider.startup_timeout, stderr=self._child.stderr))
+
+    def _printed(self) -> str:
+        noise = self._noise.strip()
+        return f"\n  stdout: {noise}" if noise else ""
