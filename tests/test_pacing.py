@@ -13,12 +13,12 @@ def rests_after(reads):
     return pacer.rest_until is not None
 
 
-DENSE = [(0.001, 1)] * 40
+DENSE = [(0.001, 1)] * 33
 
 
 @pytest.mark.parametrize(
     "reads",
-    [DENSE, [(0.001, 1), (0.001, 1), (0.005, 5)] * 14, [*DENSE, (0.017, 17), (0.017, 5)]],
+    [DENSE, [(0.001, 1), (0.001, 1), (0.005, 5)] * 11, [*DENSE, (0.017, 17), (0.017, 5)]],
     ids=["steady", "read late by a busy host", "slowing a little"],
 )
 def test_a_dense_stream_is_paced(reads):

@@ -6,6 +6,7 @@ from activecli import (
     AsyncCommand,
     BlockDiscardedEvent,
     CliExitedError,
+    LaggedEvent,
     MaxTurnsError,
     OutputLimitError,
     RateLimitError,
@@ -206,3 +207,20 @@ async def test_a_dense_stream_is_read_on_a_timer_and_loses_nothing(fake, monkeyp
                 events.append(event)
     assert [event.text for event in events if isinstance(event, TextDeltaEvent)] == words
     assert fake.behaviors == ["allow"]
+
+
+async def test_large_events_are_not_kept_for_observers_without_bound(fake, monkeypatch):
+    monkeypatch.setattr("activecli._state.queues.REPLAY_BYTES", 1_000_000)
+    sizes = [400_000] * 5, [3_000_000]
+    for turn in sizes:
+        fake.turn(*(do.huge("x", size, 1 << 16) for size in turn))
+    async with AsyncCommand.open(fake.provider()) as command:
+        for turn, kept in zip(sizes, ([400_000] * 3, [3_000_000]), strict=True):
+            events = [event async for event in await command.send("go")]
+            assert [len(event.text) for event in only(TextEvent, events)] == turn
+            async with command.events(after=0) as subscription:
+                pass
+            replayed = [event async for event in subscription]
+            assert isinstance(replayed[0], LaggedEvent)
+            assert replayed[0].missed + len(replayed) - 1 == events[-1].seq
+            assert [len(event.text) for event in only(TextEvent, replayed)] == kept

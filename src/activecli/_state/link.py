@@ -135,6 +135,7 @@ class Link:
                 turn.attempt.count(len(chunk), len(lines), self._core.options)
             if self.pacer.note(monotonic(), len(chunk), len(lines)):
                 self._core.poke()
+            self._core.replay.make_room(len(chunk))
             self.adapter.receive(lines)
             self.flush()
         except LineTooLong as overflow:

@@ -11,6 +11,7 @@ from activecli.events import Event, LaggedEvent, TextDeltaEvent, ThinkingDeltaEv
 DELTAS = TextDeltaEvent, ThinkingDeltaEvent
 UNREAD_LIMIT = 16_384
 REPLAY_LIMIT = 8_192
+REPLAY_BYTES = 32 << 20
 
 
 class EventQueue:
@@ -69,12 +70,29 @@ def _merge(events: list[Event]) -> list[Event]:
 
 
 class Replay:
-    """The latest events, numbered, for any number of readers that each keep their own place."""
+    """The latest events, numbered, for any number of readers that each keep their own place.
+
+    An event of any size is kept until `REPLAY_LIMIT` events or `REPLAY_BYTES` of output have followed it.
+    """
 
     def __init__(self) -> None:
         self.seq = 0
         self._ring: deque[Event] = deque(maxlen=REPLAY_LIMIT)
         self._lock = threading.RLock()
+        self._read = 0
+        self._marks: deque[tuple[int, int]] = deque()  # now and then: the bytes read, and the `seq` by then
+
+    def make_room(self, size: int) -> None:
+        """Count output that is about to become events. It is cheaper than weighing each of them."""
+        marks = self._marks
+        if not marks or self._read - marks[-1][0] > REPLAY_BYTES // 32:
+            marks.append((self._read, self.seq))
+        self._read += size
+        while marks and self._read - marks[0][0] > REPLAY_BYTES:
+            _, seq = marks.popleft()
+            with self._lock:
+                while self._ring and self._ring[0].seq <= seq:
+                    self._ring.popleft()
 
     def put(self, events: list[Event]) -> None:
         with self._lock:
