@@ -9,21 +9,35 @@ from activecli import (
     PermissionRequestEvent,
     Permissions,
     ResumeError,
+    SessionEvent,
     TextDeltaEvent,
     TextEvent,
     UnsupportedError,
 )
-from activecli.adapter import AgentTurnStarted, Alarm, Answer, PrivateFile, Prompt, SessionTaken, Setup, TurnEnded
+from activecli.adapter import (
+    AgentTurnStarted,
+    Alarm,
+    Answer,
+    Broken,
+    PrivateFile,
+    Prompt,
+    SessionTaken,
+    Setup,
+    TurnEnded,
+)
 from tests.support.fakes import only
 
 
 class Wire:
     """An adapter that has finished its handshake."""
 
-    def __init__(self, **setup):
-        self.adapter = Claude().adapter(Setup(working_dir="/proj", session_id="s", **setup), {"HOME": "/home/me"})
+    def __init__(self, provider=None, account=None, **setup):
+        self.adapter = (provider or Claude()).adapter(
+            Setup(working_dir="/proj", session_id="s", **setup), {"HOME": "/home/me"}
+        )
         self.adapter.start()
-        self.feed("control_response", response={"subtype": "success", "request_id": self.sent()[0]["request_id"]})
+        response = {"subtype": "success", "request_id": self.sent()[0]["request_id"], "response": {"account": account}}
+        self.handshake = self.feed("control_response", response=response)
 
     def feed(self, kind, **fields):
         self.adapter.receive([json.dumps({"type": kind, **fields}).encode()])
@@ -85,6 +99,11 @@ def test_options_become_flags_that_swallow_nothing():
     ]
 
 
+def test_a_commands_option_that_is_given_to_the_provider_is_sent_to_its_place():
+    with pytest.raises(TypeError, match=r"'model': give it to Command\.open"):
+        Claude(model="opus")
+
+
 def test_json_goes_in_private_files_whether_it_is_given_as_text_or_as_a_mapping():
     provider = Claude(settings='{"env": {"KEY": "hush"}}', mcp_config=[{"mcpServers": {}}])
     assert provider == Claude(settings={"env": {"KEY": "hush"}}, mcp_config=['{"mcpServers": {}}'])
@@ -104,6 +123,10 @@ def test_json_goes_in_private_files_whether_it_is_given_as_text_or_as_a_mapping(
         ({"bare": "yes"}, TypeError),
         ({"max_budget_usd": 0}, ValueError),
         ({"system_prompt": "a", "system_prompt_file": "b"}, ValueError),
+        ({"subscription_only": "yes"}, TypeError),
+        ({"subscription_only": True, "bare": True}, ValueError),
+        ({"binary": [""]}, ValueError),
+        ({"termination_signal": True}, TypeError),
     ],
 )
 def test_a_wrong_option_is_named(options, error):
@@ -174,6 +197,73 @@ def test_a_background_command_keeps_the_adapter_busy_until_no_turn_can_follow():
     assert not wire.adapter.busy
 
 
+@pytest.mark.parametrize(
+    ("subtype", "fields"),
+    [("task_updated", {"patch": {"status": "killed"}}), ("task_notification", {"status": "failed"})],
+)
+def test_a_task_can_end_without_a_new_list_and_each_end_restarts_the_wait(subtype, fields):
+    wire = Wire(background=True)
+    wire.system("background_tasks_changed", tasks=[{"task_id": name, "description": f"job {name}"} for name in "ab"])
+    assert wire.system("task_updated", task_id="a", patch={"status": "running"}) == []
+    assert wire.system(subtype, task_id="in the foreground", **fields) == []
+    (first,) = wire.system(subtype, task_id="a", **fields)
+    assert wire.adapter.tasks == {"b": "job b"}
+    (second,) = wire.system(subtype, task_id="b", **fields)
+    first.action()
+    assert wire.adapter.busy
+    second.action()
+    assert not wire.adapter.busy
+
+
+@pytest.mark.parametrize(
+    ("account", "credential", "objection"),
+    [
+        ({"subscriptionType": "Claude Max"}, "claude.ai", None),
+        ({"tokenSource": "CLAUDE_CODE_OAUTH_TOKEN"}, "CLAUDE_CODE_OAUTH_TOKEN", None),
+        ({"tokenSource": "claude.ai", "apiKeySource": "ANTHROPIC_API_KEY"}, "ANTHROPIC_API_KEY", "mismatch"),
+        ({"tokenSource": "ANTHROPIC_AUTH_TOKEN"}, "ANTHROPIC_AUTH_TOKEN", "mismatch"),
+        ({"apiProvider": "bedrock"}, "bedrock", "mismatch"),
+        ({"tokenSource": "none"}, None, "not-logged-in"),
+    ],
+)
+def test_the_credential_is_read_from_the_handshake(account, credential, objection):
+    account = {"apiProvider": "firstParty", **account}
+    (event,) = only(SessionEvent, Wire(account=account).system("init", apiKeySource="none"))
+    assert event.credential == credential
+    broken = only(Broken, Wire(Claude(subscription_only=True), account).handshake)
+    assert [one.error.kind for one in broken] == ([objection] if objection else [])
+
+
+@pytest.mark.parametrize(
+    ("account", "result", "kind", "advice"),
+    [
+        ({}, {"api_error": "no_credential"}, "not-logged-in", "auth login"),
+        ({"apiKeySource": "apiKeyHelper"}, {"api_error_status": 401}, "invalid", "from apiKeyHelper"),
+        ({"tokenSource": "claude.ai"}, {"api_error_status": 401, "result": "Token has expired"}, "expired", "login"),
+        ({"apiProvider": "vertex"}, {"api_error_status": 401}, "cloud-provider", "for vertex"),
+    ],
+)
+def test_a_failed_login_has_a_kind_and_advice_that_fits_its_source(account, result, kind, advice):
+    error = Wire(account=account).turn(is_error=True, **result).error
+    assert error.kind == kind
+    assert advice in str(error)
+
+
+def test_a_cap_of_the_clis_is_named_in_its_error():
+    wire = Wire(Claude(max_budget_usd=2), max_turns=3)
+    assert wire.turn(subtype="error_max_turns", total_cost_usd=1).error.max_turns == 3
+    error = wire.turn(subtype="error_max_budget_usd", total_cost_usd=2.5).error
+    assert (error.option, error.max_usd, error.total_usd) == ("max_budget_usd", 2, 2.5)
+
+
+def test_only_the_users_servers_that_did_not_fail_count_as_loaded(caplog):
+    statuses = {"good": "connected", "slow": "pending", "bad": "failed", "activecli": "connected"}
+    servers = [{"name": name, "status": status} for name, status in statuses.items()]
+    (event,) = only(SessionEvent, Wire().system("init", mcp_servers=servers))
+    assert event.mcp_servers == ("good", "slow")
+    assert "failed: bad" in caplog.text
+
+
 def test_the_mode_is_compared_with_what_the_cli_reported():
     def restarts(mode):
         return wire.adapter.needs_restart(Setup(working_dir="/proj", permissions=mode and Permissions(mode)))
@@ -183,6 +273,10 @@ def test_the_mode_is_compared_with_what_the_cli_reported():
     assert [restarts(mode) for mode in (None, "auto", "ask-before-edit", "auto-edit")] == [False, False, False, True]
     wire.system("status", permissionMode="plan")  # The agent's own doing, so the hook is missing.
     assert [restarts(mode) for mode in (None, "auto", "plan")] == [False, True, True]
+
+
+def test_bypass_does_not_outlast_the_wish_for_it():
+    assert Wire(permissions=Permissions.BYPASS).adapter.needs_restart(Setup(working_dir="/proj"))
 
 
 def test_changing_a_requests_input_in_place_does_not_change_what_is_approved():

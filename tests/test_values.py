@@ -158,6 +158,35 @@ def test_a_budget_in_tokens_needs_no_prices_and_ignores_nonsense():
         budget.check()
 
 
+def test_a_budget_names_its_limit_and_says_so_even_if_the_warning_failed():
+    exceeded = []
+    budget = BudgetTracker(warn_at_usd=1, max_tokens=5, on_warning=lambda total: 1 / 0, on_exceeded=exceeded.append)
+    budget.record(0, math.nan)
+    with pytest.raises(ZeroDivisionError):
+        budget.record(2, 5)
+    assert exceeded == [2]
+    with pytest.raises(BudgetExceededError) as caught:
+        budget.check()
+    assert caught.value.option == "max_tokens"
+
+
+@pytest.mark.parametrize(
+    ("make", "name"), [(BudgetTracker, "on_exceeded"), (BudgetTracker, "price"), (Claude, "on_spawn")]
+)
+def test_a_callback_that_would_never_be_awaited_is_refused(make, name):
+    async def callback(*_):
+        pass
+
+    with pytest.raises(TypeError, match=f"{name} must be a plain function"):
+        make(**{name: callback})
+
+
+@pytest.mark.parametrize("wrong", [{"retry_on_timeout": "no"}, {"retry_exit_codes": 1}, {"retry_exit_codes": [True]}])
+def test_a_wrong_field_of_a_retry_policy_is_named(wrong):
+    with pytest.raises(TypeError, match=next(iter(wrong))):
+        RetryPolicy(**wrong)
+
+
 def test_a_budget_is_shared_between_threads():
     calls = []
     budget = BudgetTracker(max_usd=100, on_exceeded=calls.append)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias, TypeVar, get_args
 
 _T = TypeVar("_T")
+
+Check: TypeAlias = Callable[[str, Any], Any]
+"""Takes an argument's name and value, and returns the value to keep."""
 
 
 def wrong_type(name: str, wanted: str, value: object) -> TypeError:
@@ -16,9 +19,31 @@ def wrong_type(name: str, wanted: str, value: object) -> TypeError:
 
 
 def instance(name: str, value: object, kind: type[_T]) -> _T:
-    if not isinstance(value, kind):
-        raise wrong_type(name, f"a {kind.__name__}", value)
+    if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
+        raise wrong_type(name, f"{'an' if kind.__name__[0] in 'aeiouAEIOU' else 'a'} {kind.__name__}", value)
     return value
+
+
+def boolean(name: str, value: object) -> bool:
+    return instance(name, value, bool)
+
+
+def one_of(literal: object) -> Check:
+    def check(name: str, value: object) -> object:
+        if instance(name, value, str) not in get_args(literal):
+            raise ValueError(f"{name} must be one of {', '.join(get_args(literal))}, not {value!r}")
+        return value
+
+    return check
+
+
+def each(check: Check, wanted: str = "a list") -> Callable[[str, object], tuple[Any, ...]]:
+    def check_all(name: str, values: object) -> tuple[Any, ...]:
+        if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+            raise wrong_type(name, wanted, values)
+        return tuple(check(f"each of {name}", value) for value in values)
+
+    return check_all
 
 
 def number(name: str, value: object, *, zero: bool = False) -> float:
@@ -36,16 +61,25 @@ def seconds(name: str, value: object, *, zero: bool = False) -> float | None:
 
 
 def count(name: str, value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, int):
-        raise wrong_type(name, "an int", value)
-    if value < 1:
-        raise ValueError(f"{name} must be at least 1, not {value}")
-    return value
+    whole = instance(name, value, int)
+    if whole < 1:
+        raise ValueError(f"{name} must be at least 1, not {whole}")
+    return whole
 
 
 def callback(name: str, value: _T) -> _T:
     if value is not None and not callable(value):
         raise wrong_type(name, "callable", value)
+    return value
+
+
+def plain_callback(name: str, value: _T) -> _T:
+    """One that is called where nothing can await it."""
+    if callback(name, value) is not None:
+        from inspect import iscoroutinefunction
+
+        if iscoroutinefunction(value):
+            raise TypeError(f"{name} must be a plain function: an async one would never be awaited")
     return value
 
 
@@ -60,9 +94,7 @@ def argument(name: str, value: object) -> str:
 
 
 def arguments(name: str, values: object) -> tuple[str, ...]:
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-        raise wrong_type(name, "a list of strings", values)
-    return tuple(argument(f"each of {name}", value) for value in values)
+    return each(argument, "a list of strings")(name, values)
 
 
 def word(name: str, value: object) -> str:

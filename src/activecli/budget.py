@@ -35,9 +35,9 @@ class BudgetTracker:
         self.max_usd = None if max_usd is None else _checks.number("max_usd", max_usd, zero=True)
         self.warn_at_usd = None if warn_at_usd is None else _checks.number("warn_at_usd", warn_at_usd, zero=True)
         self.max_tokens = None if max_tokens is None else _checks.count("max_tokens", max_tokens)
-        self.price = _checks.callback("price", price)
-        self._on_warning = _checks.callback("on_warning", on_warning)
-        self._on_exceeded = _checks.callback("on_exceeded", on_exceeded)
+        self.price = _checks.plain_callback("price", price)
+        self._on_warning = _checks.plain_callback("on_warning", on_warning)
+        self._on_exceeded = _checks.plain_callback("on_exceeded", on_exceeded)
         self._lock = threading.Lock()
         self._journals: dict[str | None, tuple[float, int]] = {}  # how much of each one's spend has been counted
         self.reset()
@@ -67,33 +67,39 @@ class BudgetTracker:
             if usd is not None and math.isfinite(usd) and usd > 0:
                 # Rounded, so that ten turns of $0.10 reach a limit of $1.
                 self._usd = round(self._usd + usd, 12)
-            self._tokens += max(tokens, 0)
+            if math.isfinite(tokens) and tokens > 0:
+                self._tokens += tokens
             total = self._usd
             warn = not self._warned and self.warn_at_usd is not None and total >= self.warn_at_usd
             exceed = not self._exceeded and self._breach() is not None
             self._warned |= warn
             self._exceeded |= exceed
-        if warn:
-            _log.warning("the budget has reached $%.4f", total)
-            if self._on_warning:
-                self._on_warning(total)
-        if exceed and self._on_exceeded:
-            self._on_exceeded(total)
+        try:
+            if warn:
+                _log.warning("the budget has reached $%.4f", total)
+                if self._on_warning:
+                    self._on_warning(total)
+        finally:  # This is its only chance.
+            if exceed and self._on_exceeded:
+                self._on_exceeded(total)
 
     def check(self) -> None:
         """Raise `BudgetExceededError` if a limit has been reached."""
-        if breach := self._breach():
+        if option := self._breach():
+            spent = f"${self._usd:.4f} spent" if option == "max_usd" else f"{self._tokens:,} tokens used"
             raise BudgetExceededError(
-                f"The budget is used up: {breach}. Raise the limit or call reset().",
+                f"The budget is used up: {spent}, and {option} is {getattr(self, option):,}. Raise it or call reset().",
                 total_usd=self._usd,
                 max_usd=self.max_usd,
+                option=option,
             )
 
     def _breach(self) -> str | None:
+        """The name of a limit that has been reached."""
         if self.max_usd is not None and self._usd >= self.max_usd:
-            return f"${self._usd:.4f} spent of ${self.max_usd:g}"
+            return "max_usd"
         if self.max_tokens is not None and self._tokens >= self.max_tokens:
-            return f"{self._tokens:,} tokens used of {self.max_tokens:,}"
+            return "max_tokens"
         return None
 
     def _admit(self, provider: Provider) -> None:
@@ -109,7 +115,8 @@ class BudgetTracker:
                 "Give BudgetTracker a price(model, usage) function, or use max_tokens.",
                 provider=provider.name,
             )
-        if (self.max_tokens is not None or in_dollars) and not provider.capabilities.usage:
+        in_tokens = self.max_tokens is not None or (in_dollars and not provider.capabilities.cost)
+        if in_tokens and not provider.capabilities.usage:
             raise UnsupportedError(
                 f"{provider.name} reports no usage, so a budget cannot hold.", provider=provider.name
             )

@@ -5,10 +5,12 @@ The message is the only positional argument and all else is an attribute, so tha
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 if TYPE_CHECKING:
     from activecli.results import Result
+
+AuthFailure: TypeAlias = Literal["not-logged-in", "invalid", "expired", "cloud-provider", "mismatch"]
 
 _STDERR_SHOWN = 2000
 
@@ -87,6 +89,9 @@ class TurnFailedError(ActiveCliError):
 class AuthError(TurnFailedError):
     """The CLI is logged out, or its credentials were refused."""
 
+    kind: AuthFailure | None = None
+    """`mismatch` says that the CLI would use another credential than the one that was asked for."""
+
 
 class RateLimitError(TurnFailedError):
     """The model's API refused the request because of a rate or usage limit."""
@@ -97,11 +102,15 @@ class RateLimitError(TurnFailedError):
 class MaxTurnsError(TurnFailedError):
     """The agent needed more model calls than `max_turns` allows."""
 
+    max_turns: int | None = None
+
 
 class DeadlineError(ActiveCliError):
     """A time limit passed. It is not a `TimeoutError`, which callers catch around their own waits."""
 
     seconds: float | None = None
+    option: str | None = None
+    """The option that set the limit, such as `timeout`, `idle_timeout` or `startup_timeout`."""
 
 
 class RunCancelledError(ActiveCliError):
@@ -113,6 +122,8 @@ class OutputLimitError(ActiveCliError):
 
     stream: str | None = None
     limit_bytes: int | None = None
+    option: str | None = None
+    """The option that set the limit, such as `max_line_bytes`."""
 
 
 class BudgetExceededError(ActiveCliError):
@@ -120,6 +131,8 @@ class BudgetExceededError(ActiveCliError):
 
     total_usd: float | None = None
     max_usd: float | None = None
+    option: str | None = None
+    """The option that set the limit: a tracker's `max_usd` or `max_tokens`, or the CLI's own `max_budget_usd`."""
 
 
 class StructuredOutputError(ActiveCliError):
@@ -158,3 +171,4 @@ class VersionMismatchError(ActiveCliError):
 
     found: str | None = None
     minimum: str | None = None
+    maximum: str | None = None

@@ -68,18 +68,19 @@ _DEFAULTS: dict[str, Any] = {
     "max_line_bytes": 256 << 20,
     "on_spawn": None,
 }
-_CHECKS: dict[str, Callable[[str, Any], object]] = {
+_CHECKS: dict[str, _checks.Check] = {
     "env": _checks.environment,
-    "clear_env": lambda name, value: _checks.instance(name, value, bool),
+    "clear_env": _checks.boolean,
     "args": _checks.arguments,
     "kill_grace": lambda name, value: _checks.number(name, value, zero=True),
     "termination_signal": lambda name, value: signal.Signals(_checks.instance(name, value, int)),
-    "process_group": lambda name, value: _checks.instance(name, value, bool),
-    "keep_daemons": lambda name, value: _checks.instance(name, value, bool),
+    "process_group": _checks.boolean,
+    "keep_daemons": _checks.boolean,
     "startup_timeout": _checks.number,
     "max_line_bytes": _checks.count,
-    "on_spawn": _checks.callback,
+    "on_spawn": _checks.plain_callback,
 }
+_OF_A_COMMAND = "working_dir", "model", "permissions", "instructions", "resume", "mcp_servers", "max_turns", "timeout"
 
 
 class Provider(_checks.Frozen):
@@ -129,7 +130,7 @@ class Provider(_checks.Frozen):
             fields["binary"] = None if binary is None else _checks.argument("binary", binary)
         else:
             fields["binary"] = _checks.arguments("binary", binary)
-        if binary is not None and not fields["binary"]:
+        if fields["binary"] is not None and not (fields["binary"] and fields["binary"][0]):
             raise ValueError("binary must not be empty")
         for name, check in _CHECKS.items():
             value = options.pop(name, None)
@@ -146,7 +147,8 @@ class Provider(_checks.Frozen):
 
     def check_option(self, name: str, value: Any) -> Any:
         """Check one of the CLI's own options, and return what `options` should hold."""
-        raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument {name!r}")
+        hint = ": give it to Command.open()" if name in _OF_A_COMMAND else ""
+        raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument {name!r}{hint}")
 
     def check_setup(self, setup: Setup) -> None:
         """Raise `UnsupportedError` for what cannot be honoured and `capabilities` cannot express."""

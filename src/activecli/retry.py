@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import partial
 from typing import Literal
 
 import msgspec
@@ -30,7 +31,8 @@ class RetryPolicy(msgspec.Struct, frozen=True):
         _checks.number("max_backoff", self.max_backoff, zero=True)
         if self.strategy not in ("fixed", "exponential"):
             raise ValueError(f"strategy must be 'fixed' or 'exponential', not {self.strategy!r}")
-        codes = tuple(_checks.instance("each of retry_exit_codes", code, int) for code in self.retry_exit_codes)
+        _checks.boolean("retry_on_timeout", self.retry_on_timeout)
+        codes = _checks.each(partial(_checks.instance, kind=int))("retry_exit_codes", self.retry_exit_codes)
         msgspec.structs.force_setattr(self, "retry_exit_codes", codes)
 
     def delay(self, attempt: int) -> float:

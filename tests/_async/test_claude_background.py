@@ -72,6 +72,19 @@ async def test_background_work_outlives_the_turn_and_reports_as_its_own(open_cla
     assert budget.total_usd == pytest.approx(sum(result.cost_usd for result in command.history))
 
 
+async def test_by_default_no_tool_can_start_work_that_outlives_the_turn(open_claude, agent_script):
+    agent_script.add(
+        call("Monitor", command="sleep 300", description="watch", timeout_ms=60000, persistent=False),
+        call("Workflow", script='export const meta = {name: "w", description: "d"}\nreturn await agent("SUBTASK")'),
+        call("CronCreate", cron="* * * * *", prompt="again"),
+    )
+    async with open_claude(permissions="ask-before-edit", on_permission=approve) as command:
+        result = await command.ask("keep an eye on it")
+        assert await command.wait_idle(timeout=0)
+    assert [one.is_error for one in result.tool_calls] == [True] * 3
+    assert [one.name for one in result.denials] == ["Monitor"]
+
+
 async def test_an_interrupt_between_turns_ends_a_background_command(open_claude, agent_script, project):
     agent_script.add(call("Bash", command=SLEEPER, run_in_background=True), say("started"))
     async with open_claude(background=True, permissions="ask-before-edit", on_permission=approve) as command:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from typing import TypedDict
 
 import pytest
 
@@ -17,12 +18,18 @@ from activecli import (
     TextDeltaEvent,
     TurnFailedError,
     TurnInFlightError,
+    UnsupportedError,
 )
 from activecli.claude import AsyncConversation, AsyncDuplexSession, AsyncSession, QueryCommand
 from activecli.host import CliRegistry
-from activecli.testing import fail, hang, run, say
+from activecli.testing import call, fail, hang, run, say
 from tests.support.agents import of_type
 from tests.support.twins import AsyncTools
+
+
+class Counted(TypedDict):
+    n: int
+
 
 UNKNOWN = "22222222-2222-4222-8222-222222222222"
 
@@ -104,6 +111,35 @@ async def test_a_session_survives_failures_and_takes_one_turn_at_a_time(standin,
 
 
 @pytest.mark.runtimes("trio", "blocking")
+async def test_a_turns_type_replaces_the_sessions_schema(standin, agent_script):
+    agent_script.add(call("StructuredOutput", n=7))
+    session = AsyncSession(standin, json_schema={"type": "object", "required": ["other"]})
+    assert (await session.ask("go", output=Counted)).output == {"n": 7}
+
+
+async def test_a_session_that_could_not_resume_is_refused(standin):
+    with pytest.raises(UnsupportedError, match="no_session_persistence"):
+        AsyncSession(standin, no_session_persistence=True)
+
+
+async def test_the_stand_in_has_only_the_tools_that_were_chosen(standin, agent_script, project):
+    agent_script.add(run("touch a"))
+    result = await standin.execute(QueryCommand("go", tools=["Read"], permissions="auto-edit"))
+    assert agent_script.requests[0].tool_names == ["Read"]
+    assert (result.tool_calls[0].is_error, (project / "a").exists()) == (True, False)
+
+
+async def test_the_stand_in_drops_a_steering_message_with_its_turn(standin, agent_script):
+    agent_script.add(hang("so far"), say("next"))
+    async with AsyncDuplexSession(standin) as session:
+        turn = await session.send("go")
+        await AsyncTools.until(lambda: agent_script.requests)
+        await turn.steer("and this")
+        await turn.interrupt()
+        assert (await session.ask("again")).text == "next"
+    assert "and this" not in agent_script.requests[-1].transcript
+
+
 async def test_one_budget_stops_a_session_and_a_conversation(standin, agent_script):
     budget = BudgetTracker(max_usd=0.0009)
     session = AsyncSession(standin, budget=budget)

@@ -3,6 +3,7 @@
 
 import os
 import signal
+from typing import TypedDict
 
 import pytest
 
@@ -18,12 +19,18 @@ from activecli import (
     TextDeltaEvent,
     TurnFailedError,
     TurnInFlightError,
+    UnsupportedError,
 )
 from activecli.claude import Conversation, DuplexSession, QueryCommand, Session
 from activecli.host import CliRegistry
-from activecli.testing import fail, hang, run, say
+from activecli.testing import call, fail, hang, run, say
 from tests.support.agents import of_type
 from tests.support.twins import Tools
+
+
+class Counted(TypedDict):
+    n: int
+
 
 UNKNOWN = "22222222-2222-4222-8222-222222222222"
 
@@ -105,6 +112,35 @@ def test_a_session_survives_failures_and_takes_one_turn_at_a_time(standin, agent
 
 
 @pytest.mark.runtimes("trio", "blocking")
+def test_a_turns_type_replaces_the_sessions_schema(standin, agent_script):
+    agent_script.add(call("StructuredOutput", n=7))
+    session = Session(standin, json_schema={"type": "object", "required": ["other"]})
+    assert (session.ask("go", output=Counted)).output == {"n": 7}
+
+
+def test_a_session_that_could_not_resume_is_refused(standin):
+    with pytest.raises(UnsupportedError, match="no_session_persistence"):
+        Session(standin, no_session_persistence=True)
+
+
+def test_the_stand_in_has_only_the_tools_that_were_chosen(standin, agent_script, project):
+    agent_script.add(run("touch a"))
+    result = standin.execute(QueryCommand("go", tools=["Read"], permissions="auto-edit"))
+    assert agent_script.requests[0].tool_names == ["Read"]
+    assert (result.tool_calls[0].is_error, (project / "a").exists()) == (True, False)
+
+
+def test_the_stand_in_drops_a_steering_message_with_its_turn(standin, agent_script):
+    agent_script.add(hang("so far"), say("next"))
+    with DuplexSession(standin) as session:
+        turn = session.send("go")
+        Tools.until(lambda: agent_script.requests)
+        turn.steer("and this")
+        turn.interrupt()
+        assert (session.ask("again")).text == "next"
+    assert "and this" not in agent_script.requests[-1].transcript
+
+
 def test_one_budget_stops_a_session_and_a_conversation(standin, agent_script):
     budget = BudgetTracker(max_usd=0.0009)
     session = Session(standin, budget=budget)

@@ -14,7 +14,7 @@ from activecli._queries.query import QueryCommand, QueryOptions, checked, overla
 from activecli._state.core import Core
 from activecli.budget import BudgetTracker
 from activecli.cancel import CancelToken
-from activecli.errors import TurnInFlightError
+from activecli.errors import TurnInFlightError, UnsupportedError
 from activecli.results import Result
 
 
@@ -30,7 +30,10 @@ class AsyncSession(Ledger):
         self.client = client
         self.budget = budget
         self._options = checked(options)
-        self._conversation = open_command(client, self._options, budget=budget)._core.conversation
+        command = open_command(client, self._options, budget=budget)
+        if command.provider.options.get("no_session_persistence"):
+            raise UnsupportedError("With no_session_persistence a turn has nothing to resume. Use a duplex session.")
+        self._conversation = command._core.conversation
         self._bound = False  # Whether the conversation's session is this one's for good.
         self._sending = threading.Lock()
         self._latest: Core | None = None

@@ -54,7 +54,8 @@ class QueryOptions(table.Options, table.RunOptions, TurnOptions, total=False):
 _TURN = frozenset(TurnOptions.__annotations__)
 _MODES = {flag: mode for mode, flag in table.MODE_FLAGS.items()} | {"manual": Permissions.ASK_BEFORE_EDIT}
 _HANDLERS = frozenset({"on_permission", "on_question", "on_plan"})
-_ACCUMULATING = "allowed_tools", "disallowed_tools"
+_ACCUMULATING = "allowed_tools", "disallowed_tools", "args"
+_RIVALS = *table.EXCLUSIVE, ("output", "json_schema"), tuple(table.ORIGINS)
 
 
 def checked(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -127,11 +128,9 @@ def _check_together(options: Mapping[str, Any]) -> None:
 
 def overlaid(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Checked options on top of others. Tool rules and raw arguments add up, and all else is replaced."""
-    rivals = {name for pair in table.EXCLUSIVE if not changes.keys().isdisjoint(pair) for name in pair}
-    if not table.ORIGINS.isdisjoint(changes):
-        rivals |= table.ORIGINS
+    rivals = {name for group in _RIVALS if not changes.keys().isdisjoint(group) for name in group}
     options = {name: value for name, value in base.items() if name not in rivals} | dict(changes)
-    for name in (*_ACCUMULATING, "args"):
+    for name in _ACCUMULATING:
         if name in base and name in changes:
             options[name] = (*base[name], *changes[name])
     return options
@@ -196,7 +195,7 @@ class QueryCommand(Query[Result[Any]], _checks.Frozen):
         vars(self).update(
             prompt=_checks.instance("prompt", prompt, str),
             attachments=_attachments(attachments),
-            expand=_checks.instance("expand", expand, bool),
+            expand=_checks.boolean("expand", expand),
             options=_checks.FrozenMap(checked(options)),
         )
         if not prompt.strip() and not self.attachments:

@@ -83,9 +83,9 @@ class DuplexSession:
         self, request_id: str, allow: bool, *, updated_input: Mapping[str, Any] | None = None, message: str = ""
     ) -> bool:
         """Settle a deferred request, from any thread. False if it no longer waits."""
+        _checks.boolean("allow", allow)
         if (message and allow) or (updated_input is not None and not allow):
             raise ValueError("updated_input goes only with an approval, and message only with a denial")
-        _checks.instance("allow", allow, bool)
         event = self.pending_requests.get(request_id)
         if event is None:
             return False

@@ -6,11 +6,12 @@ those can cross a prompt on the wire. So each prompt has a uuid, which `command_
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
-from activecli._providers.claude import frames
+from activecli._providers.claude import credentials, frames
 from activecli._providers.claude.control import ControlLayer
 from activecli._providers.claude.options import ORIGINS
 from activecli._providers.claude.provider import new_uuid, user_frame
@@ -30,26 +31,29 @@ from activecli.adapter import (
     as_objects,
     as_text,
 )
-from activecli.errors import ActiveCliError, CliExitedError
+from activecli.errors import ActiveCliError, BudgetExceededError, CliExitedError, MaxTurnsError
+
+_log = logging.getLogger("activecli")
 
 _FOLLOW_UP_WAIT = 1.0  # Seconds from the end of a background command in which its follow-up turn may still begin.
 _SILENT_FRAMES = {"keep_alive", "tool_progress"}
 _SILENT_SYSTEM_FRAMES = {
     *("thinking_tokens", "permission_denied", "session_title_changed", "ui_invalidate"),
-    *("task_started", "task_progress", "task_updated", "task_notification"),
+    *("task_started", "task_progress"),
 }
 
 
 class ClaudeAdapter(ControlLayer):
     counts_turns = True
 
-    def __init__(self, setup: Setup, environ: Mapping[str, str], run: Mapping[str, object] | None = None) -> None:
-        super().__init__(setup, environ)
-        self._run = run or {}  # See `options.RunOptions`.
+    def __init__(self, setup: Setup, environ: Mapping[str, str], options: Mapping[str, Any], run: Json) -> None:
+        super().__init__(setup, environ, options)
+        self._run = run  # See `options.RunOptions`.
         fresh = not setup.resume and ORIGINS.isdisjoint(self._run)
         self._introduced = False
         self._resuming = setup.resume  # Until the CLI has shown that it opened the session that was asked for.
         self._total = 0.0 if fresh else None  # The session's cost at the last result, if that is known.
+        self._spent = 0.0  # By this process, which is what `max_budget_usd` limits.
         self._running: Literal["user", "agent"] | None = None
         self._prompt: str | None = None  # The uuid of the prompt that has had no end yet.
         self._prompt_state = ""  # Its last lifecycle state.
@@ -58,7 +62,7 @@ class ClaudeAdapter(ControlLayer):
         self._interrupt_sent = False  # To the turn that is running.
         self._steered: list[str] = []  # The uuids of messages added to the turn that have not been taken up yet.
         self._earlier: TurnEnded | None = None  # How the turn would have ended, but for those.
-        self._tasks: list[str] = []
+        self.tasks: Mapping[str, str] = {}
         self._working = False  # Whether the CLI's last word on its state was other than idle.
         self._follow_up: object = None  # Set while a turn may yet follow tasks that ended. An alarm knows its own.
 
@@ -80,7 +84,7 @@ class ClaudeAdapter(ControlLayer):
         elif self._prompt is None:
             # An interrupt stops background subagents, and leaves background commands running.
             self.request("interrupt")
-            for task in self._tasks:
+            for task in self.tasks:
                 self.request("stop_task", task_id=task)
         # Otherwise it is held: Claude acknowledges an interrupt sent before `init`, and then ignores it.
 
@@ -111,17 +115,21 @@ class ClaudeAdapter(ControlLayer):
             case "status":
                 self.note_mode(frame)
             case "api_retry" if frame.get("error") == "authentication_failed":
-                # Left alone, the CLI would try the same credentials for three minutes.
+                # Left alone, the CLI would try for three minutes. It announces no retry that renews a key.
                 status = as_int(frame.get("error_status"))
-                self.output.append(Abort(frames.auth_error("the API refused its credentials.", status)))
+                self.output.append(Abort(credentials.refusal("the API refused its credentials.", status, self.account)))
             case "api_retry":
                 self.output.append(frames.retry_event(frame, line))
             case "background_tasks_changed":
-                self._on_tasks([as_text(task.get("task_id")) for task in as_objects(frame.get("tasks"))])
+                listed = as_objects(frame.get("tasks"))
+                self._on_tasks({as_text(task.get("task_id")): as_text(task.get("description")) for task in listed})
+            case "task_updated" | "task_notification":
+                if frames.ends_task(frame):  # A new list of tasks does not always follow.
+                    self._on_tasks({task: about for task, about in self.tasks.items() if task != frame.get("task_id")})
             case "session_state_changed":
                 self._working = frame.get("state") != "idle"
                 if not self._working:
-                    self._expect_follow_up(False)
+                    self._expect_no_follow_up()
             case _:
                 return subtype in _SILENT_SYSTEM_FRAMES
         return True
@@ -162,7 +170,7 @@ class ClaudeAdapter(ControlLayer):
         self._running, self._interrupt_sent = None, False
         self._end_if_cancelled()
         if not self._working:
-            self._expect_follow_up(False)
+            self._expect_no_follow_up()
         return True
 
     def _on_init(self, frame: Json, line: Line) -> None:
@@ -181,7 +189,10 @@ class ClaudeAdapter(ControlLayer):
                 self.output.append(AgentTurnStarted())
         if not self._introduced:
             self._introduced = True
-            self.output.append(frames.session_event(frame, line))
+            self.version = as_text(frame.get("claude_code_version")) or self.version
+            self.output.append(frames.session_event(frame, line, self.account))
+            if failed := frames.servers(frame, failed=True):
+                _log.warning("Claude Code goes on without MCP servers that failed: %s", ", ".join(failed))
         if self._prompt and self._interrupt_wanted:
             self._interrupt_turn()
 
@@ -228,12 +239,17 @@ class ClaudeAdapter(ControlLayer):
             interrupted = reason.startswith("aborted")
         else:
             interrupted = self._interrupt_sent and result.get("subtype") == "error_during_execution"
-        error = None if interrupted else frames.failure(result, self.api_error)
+        error = None if interrupted else frames.failure(result, self.api_error, self.account)
         output = None if error or interrupted else result.get("structured_output")
         if result.get("subtype") == "error_max_structured_output_retries" and self.last_answer is not None:
             error, output = None, self.last_answer  # The engine's own check says better what is wrong with it.
         self.end_content()
         cost, self._total = frames.cost(result, self._total), as_float(result.get("total_cost_usd"))
+        self._spent += cost or 0.0
+        if isinstance(error, MaxTurnsError):
+            error.max_turns = self.setup.max_turns
+        elif isinstance(error, BudgetExceededError):
+            error.max_usd, error.total_usd = self.options.get("max_budget_usd"), self._spent or None
         denied = [as_text(denial.get("tool_use_id")) for denial in as_objects(result.get("permission_denials"))]
         refused, self.refused = self.refused, []
         return TurnEnded(
@@ -248,21 +264,22 @@ class ClaudeAdapter(ControlLayer):
             line=line,
         )
 
-    def _on_tasks(self, tasks: list[str]) -> None:
-        ended = not set(self._tasks) <= set(tasks)
-        self._tasks = tasks
-        self._expect_follow_up(ended or self._follow_up is not None)
+    def _on_tasks(self, tasks: Mapping[str, str]) -> None:
+        ended = not self.tasks.keys() <= tasks.keys()
+        self.tasks = tasks
+        if ended:
+            self._follow_up = object()  # The wait starts again, and an earlier alarm no longer counts.
+        self.busy = self._follow_up is not None or bool(tasks)
         if ended and not self._working:
             # The CLI calls itself idle while a background command runs, so nothing says whether a turn will follow.
             self.output.append(Alarm(_FOLLOW_UP_WAIT, partial(self._stop_expecting, self._follow_up)))
 
     def _stop_expecting(self, follow_up: object) -> None:
         if follow_up is self._follow_up and not self._working and self._running is None:
-            self._expect_follow_up(False)
+            self._expect_no_follow_up()
 
-    def _expect_follow_up(self, expected: bool) -> None:
-        self._follow_up = (self._follow_up or object()) if expected else None
-        self.busy = expected or bool(self._tasks)
+    def _expect_no_follow_up(self) -> None:
+        self._follow_up, self.busy = None, bool(self.tasks)
 
 
 _HANDLERS: dict[str, Callable[[ClaudeAdapter, Json, Line], bool]] = {

@@ -15,9 +15,9 @@ _log = logging.getLogger("activecli")
 
 
 class CallbackLayer(ContentLayer):
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, hooks: Mapping[str, tuple[Hook, ...]]) -> None:
         super().__init__(setup)
-        self.hooks: Mapping[str, tuple[Hook, ...]] = {}
+        self.hooks = hooks
         self._callbacks: dict[str, tuple[str, Hook]] = {}
         self._server = None
         if setup.tools:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from activecli._providers.claude import frames, plan
+from activecli._providers.claude import credentials, frames, plan
 from activecli._providers.claude.callbacks import CallbackLayer
 from activecli._providers.claude.hooks import Hook
 from activecli._providers.claude.options import MODE_FLAGS
@@ -20,6 +20,10 @@ from activecli.results import Model
 _PLAN_HOOK = "activecli-plan"
 # Without `onFailure`, a hook that fails lets the tool run.
 _PLAN_ENTRY = {"hookCallbackIds": [_PLAN_HOOK], "onFailure": "block"}
+# The one tool that still starts background work when the CLI is told to start none.
+_MONITOR_HOOK = "activecli-monitor"
+_MONITOR_ENTRY = {"hookCallbackIds": [_MONITOR_HOOK], "matcher": "Monitor"}
+_NO_MONITOR = "Nothing may outlive the turn in this session. Run the command with Bash, and wait for it."
 _REFUSALS = {
     Permissions.PLAN: "Plan mode allows only reading, simple read-only shell commands, and writing the plan file.",
     Permissions.DONT_ASK: "This needs permission, and the current mode does not ask for it.",
@@ -28,10 +32,12 @@ _DENIED = "The user did not allow this."
 
 
 class ControlLayer(CallbackLayer):
-    def __init__(self, setup: Setup, environ: Mapping[str, str]) -> None:
-        super().__init__(setup)
+    def __init__(self, setup: Setup, environ: Mapping[str, str], options: Mapping[str, Any]) -> None:
+        super().__init__(setup, options.get("hooks", {}))
+        self.options = options
+        """The provider's."""
         self.broken = False
-        self.agent: str | None = None
+        self.account: Json = {}
         self.refused: list[str] = []
         """The calls of this turn that the mode refused."""
         self._plans = plan.plans_folder(setup.working_dir, environ)
@@ -47,6 +53,8 @@ class ControlLayer(CallbackLayer):
         hooks = self.declare_hooks()
         if self._hooked:
             hooks.setdefault("PreToolUse", []).append(_PLAN_ENTRY)
+        if not self.setup.background:
+            hooks.setdefault("PreToolUse", []).append(_MONITOR_ENTRY)
         fields = {
             "hooks": hooks,
             "sdkMcpServers": self.setup.tools and [TOOL_SERVER],
@@ -61,8 +69,8 @@ class ControlLayer(CallbackLayer):
         wanted = setup.permissions
         if setup.output_schema != self.setup.output_schema:  # A process keeps its schema for every turn.
             return True
-        if wanted is None:
-            return False
+        if wanted is None:  # Any other mode may stay, but this one must not outlast the wish for it.
+            return self._ceiling is Permissions.BYPASS
         if wanted is Permissions.PLAN and not self._hooked:
             return True
         # If the CLI made something else of a mode, as of `auto` where there is none, a restart would do so again.
@@ -134,6 +142,10 @@ class ControlLayer(CallbackLayer):
             if subtype == "hook_callback" and request.get("callback_id") == _PLAN_HOOK:
                 self.respond(request_id, self._plan_verdict(as_object(request.get("input"))))
                 return True
+            if subtype == "hook_callback" and request.get("callback_id") == _MONITOR_HOOK:
+                self.refused.append(as_text(as_object(request.get("input")).get("tool_use_id")))
+                self.respond(request_id, Hook.deny(_NO_MONITOR))
+                return True
             if self.on_callback(request_id, request):
                 return True
         if request_id is not None:
@@ -185,26 +197,31 @@ class ControlLayer(CallbackLayer):
         return Hook.deny(_REFUSALS[Permissions.PLAN])
 
     def _on_initialized(self, response: Json) -> None:
+        about = as_object(response.get("response"))
+        self.account = as_object(about.get("account"))
+        self.version = as_text(about.get("claude_code_version")) or None
+        if error := self._objection(response, about):
+            self.give_up(error)
+            return
+        self._models = [
+            Model(id=value, name=as_text(one.get("displayName")) or value, description=as_text(one.get("description")))
+            for one in as_objects(about.get("models"))
+            if (value := as_text(one.get("value")))
+        ]
+        self.ready = True
+
+    def _objection(self, response: Json, about: Json) -> ActiveCliError | None:
+        """What the answer to `initialize` shows that this process cannot honour."""
         # Any answer shows that the CLI is listening. Only what was declared depends on its being a yes.
         declared = self._hooked or self.hooks or self.setup.tools or self.setup.output_schema
         if declared and response.get("subtype") != "success":
             what = "the hook that keeps the plan mode read-only" if self._hooked else "its hooks, tools or schema"
-            self.give_up(
-                UnsupportedError(
-                    f"Claude Code refused {what}: {response.get('error')}\n  Update it, or leave that out."
-                )
-            )
-            return
-        agents = [as_text(one.get("name")) for one in as_objects(as_object(response.get("response")).get("agents"))]
-        if self.agent and agents and self.agent not in agents:  # The CLI would carry on without it.
-            self.give_up(UnsupportedError(f"Claude Code has no agent {self.agent!r}. It has {', '.join(agents)}."))
-            return
-        self._models = [
-            Model(id=value, name=as_text(one.get("displayName")) or value, description=as_text(one.get("description")))
-            for one in as_objects(as_object(response.get("response")).get("models"))
-            if (value := as_text(one.get("value")))
-        ]
-        self.ready = True
+            advice = "Update it, or leave that out."
+            return UnsupportedError(f"Claude Code refused {what}: {response.get('error')}\n  {advice}")
+        agent, agents = self.options.get("agent"), [as_text(one.get("name")) for one in as_objects(about.get("agents"))]
+        if agent and agents and agent not in agents:  # The CLI would carry on without it.
+            return UnsupportedError(f"Claude Code has no agent {agent!r}. It has {', '.join(agents)}.")
+        return credentials.mismatch(self.account) if self.options.get("subscription_only") else None
 
     def _on_model_set(self, response: Json) -> None:
         if response.get("subtype") != "success":

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from activecli.adapter import Json, Line, as_float, as_int, as_object, as_objects, as_text
+from activecli._providers.claude import credentials
+from activecli.adapter import TOOL_SERVER, Json, Line, as_float, as_int, as_object, as_objects, as_text
 from activecli.errors import (
     ActiveCliError,
-    AuthError,
     BudgetExceededError,
     MaxTurnsError,
     RateLimitError,
@@ -66,14 +66,25 @@ def questions(arguments: Json) -> tuple[Question, ...]:
     )
 
 
-def session_event(init: Json, line: Line) -> SessionEvent:
+def servers(init: Json, *, failed: bool) -> tuple[str, ...]:
+    """The MCP servers that the CLI could not start, or all the others. The one for Python tools is not the user's."""
+    listed = (server for server in as_objects(init.get("mcp_servers")) if server.get("name") != TOOL_SERVER)
+    return tuple(as_text(server.get("name")) for server in listed if (server.get("status") == "failed") == failed)
+
+
+def session_event(init: Json, line: Line, account: Json) -> SessionEvent:
     return SessionEvent(
         session_id=as_text(init.get("session_id")) or None,
         model=as_text(init.get("model")) or None,
-        mcp_servers=tuple(as_text(server.get("name")) for server in as_objects(init.get("mcp_servers"))),
-        credential=as_text(init.get("apiKeySource")) or None,
+        mcp_servers=servers(init, failed=False),
+        credential=credentials.source(account or init),
         _line=line,
     )
+
+
+def ends_task(frame: Json) -> bool:
+    """Whether a `task_updated` or `task_notification` says that its task is over."""
+    return (as_object(frame.get("patch")) or frame).get("status") in ("completed", "failed", "killed", "stopped")
 
 
 def retry_event(frame: Json, line: Line) -> RetryEvent:
@@ -112,7 +123,7 @@ def cost(result: Json, earlier_total: float | None) -> float | None:
     return total - earlier_total if total >= earlier_total else total
 
 
-def failure(result: Json, kind: str) -> ActiveCliError | None:
+def failure(result: Json, kind: str, account: Json) -> ActiveCliError | None:
     """The error that a result stands for. `kind` is the `error` of the `assistant` frame before it, if it had one."""
     subtype = as_text(result.get("subtype"))
     if result.get("is_error") is not True and not subtype.startswith("error"):
@@ -122,18 +133,13 @@ def failure(result: Json, kind: str) -> ActiveCliError | None:
     if subtype == "error_max_turns":
         return MaxTurnsError(f"Claude Code stopped at max_turns: {words}")
     if subtype == "error_max_budget_usd":
-        return BudgetExceededError(f"Claude Code stopped at max_budget_usd: {words}")
+        return BudgetExceededError(f"Claude Code stopped at max_budget_usd: {words}", option="max_budget_usd")
     if kind == "authentication_failed" or code == "no_credential" or status == 401:
-        return auth_error(words, status)
+        return credentials.refusal(words, status, account, missing=code == "no_credential")
     if kind == "rate_limit" or status == 429:
         return RateLimitError(f"Claude Code hit a rate or usage limit: {words}", status=status)
     passing = kind == "server_error" or code == "connection_failed" or status == 408 or (status or 0) >= 500
     return TurnFailedError(f"Claude Code failed the turn: {words}", status=status, retryable=passing)
-
-
-def auth_error(words: str, status: int | None) -> AuthError:
-    advice = "Run `claude auth login`, or check ANTHROPIC_API_KEY."
-    return AuthError(f"Claude Code could not authenticate: {words}\n  {advice}", status=status)
 
 
 def resume_error(session_id: str | None, words: str) -> ResumeError:

@@ -5,8 +5,8 @@ Annotations here are read at run time, so the module has no `from __future__ imp
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Annotated, Any, Literal, TypeAlias, TypedDict, get_args
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, TypeAlias, TypedDict
 
 from activecli import _checks, _wire
 from activecli._providers.claude.mcp_config import McpConfigBuilder
@@ -14,7 +14,6 @@ from activecli.adapter import PrivateFile
 from activecli.permissions import Permissions
 
 Argument: TypeAlias = str | PrivateFile
-Check: TypeAlias = Callable[[str, Any], Any]
 Path: TypeAlias = str | os.PathLike[str]
 Config: TypeAlias = Path | Mapping[str, Any]
 Effort: TypeAlias = Literal["low", "medium", "high", "xhigh", "max"]
@@ -32,10 +31,6 @@ MODE_FLAGS = {
 }
 
 
-def _bool(name: str, value: object) -> bool:
-    return _checks.instance(name, value, bool)
-
-
 def _str(name: str, value: object) -> str:
     return _checks.instance(name, value, str)
 
@@ -47,26 +42,8 @@ def _filled(name: str, value: object) -> str:
     return text
 
 
-def _one_of(literal: object) -> Check:
-    def check(name: str, value: object) -> object:
-        if _str(name, value) not in get_args(literal):
-            raise ValueError(f"{name} must be one of {', '.join(get_args(literal))}, not {value!r}")
-        return value
-
-    return check
-
-
-def _each(check: Check) -> Check:
-    def check_all(name: str, values: object) -> tuple[Any, ...]:
-        if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-            raise _checks.wrong_type(name, "a list", values)
-        return tuple(check(f"each of {name}", value) for value in values)
-
-    return check_all
-
-
 def _models(name: str, value: object) -> tuple[str, ...]:
-    return tuple(_words(name, value.split(",") if isinstance(value, str) else value))
+    return _words(name, value.split(",") if isinstance(value, str) else value)
 
 
 def _window(name: str, value: object) -> object:
@@ -118,13 +95,13 @@ def _pull_request(name: str, value: object) -> object:
     return _name(name, value) if isinstance(value, str) else _checks.count(name, value)
 
 
-_words = _each(_checks.word)
+_words = _checks.each(_checks.word)
 
 
 class Flag:
     """`--flag=value`. The `=` keeps a variadic flag from swallowing what follows, and lets a value be empty."""
 
-    def __init__(self, flag: str, check: Check = _filled) -> None:
+    def __init__(self, flag: str, check: _checks.Check = _filled) -> None:
         self.flag = flag
         self.check = check
 
@@ -138,8 +115,8 @@ class Flag:
 class Repeated(Flag):
     """The flag once for each value."""
 
-    def __init__(self, flag: str, check: Check = _filled) -> None:
-        super().__init__(flag, _each(check))
+    def __init__(self, flag: str, check: _checks.Check = _filled) -> None:
+        super().__init__(flag, _checks.each(check))
 
     def render(self, value: Any, stem: str) -> list[Argument]:
         return [part for index, item in enumerate(value) for part in Flag.render(self, item, f"{stem}-{index}")]
@@ -149,7 +126,7 @@ class Switch(Flag):
     """One argument for `True`, and another or none for `False`."""
 
     def __init__(self, flag: str, off: str | None = None) -> None:
-        super().__init__(flag, _bool)
+        super().__init__(flag, _checks.boolean)
         self.off = off
 
     def render(self, value: Any, stem: str) -> list[Argument]:
@@ -189,7 +166,7 @@ class Inline(Flag):
 class Options(TypedDict, total=False):
     """The options that hold for a whole process. A relative path starts from the working directory."""
 
-    effort: Annotated[Effort, Flag("--effort", _one_of(Effort))]
+    effort: Annotated[Effort, Flag("--effort", _checks.one_of(Effort))]
     fallback_model: Annotated[str | Sequence[str], Flag("--fallback-model", _models)]
     betas: Annotated[Sequence[str], Repeated("--betas", _checks.word)]
     max_budget_usd: Annotated[float, Flag("--max-budget-usd", _checks.number)]
@@ -219,8 +196,8 @@ class Options(TypedDict, total=False):
     forward_subagent_text: Annotated[bool, Switch("--forward-subagent-text")]
 
     settings: Annotated[Config, Flag("--settings", _config)]
-    setting_sources: Annotated[Sequence[Source], Flag("--setting-sources", _each(_one_of(Source)))]
-    hermetic: Annotated[Hermetic, Flag("", _one_of(Hermetic))]  # It has no flag of its own: see `expand`.
+    setting_sources: Annotated[Sequence[Source], Flag("--setting-sources", _checks.each(_checks.one_of(Source)))]
+    hermetic: Annotated[Hermetic, Flag("", _checks.one_of(Hermetic))]  # It has no flag of its own: see `expand`.
     bare: Annotated[bool, Switch("--bare")]
     safe_mode: Annotated[bool, Switch("--safe-mode")]
     restricted: Annotated[bool, Switch("--restricted")]
@@ -251,7 +228,7 @@ class RunOptions(TypedDict, total=False):
     replay_user_messages: Annotated[bool, Switch("--replay-user-messages")]
     prompt_suggestions: Annotated[bool, Switch("--prompt-suggestions=true", "--prompt-suggestions=false")]
 
-    permission_prompts: Annotated[Prompts, Flag("--permission-prompts", _one_of(Prompts))]
+    permission_prompts: Annotated[Prompts, Flag("--permission-prompts", _checks.one_of(Prompts))]
     permission_prompt_tool: Annotated[str, Flag("--permission-prompt-tool", _checks.word)]
     allow_dangerously_skip_permissions: Annotated[bool, Switch("--allow-dangerously-skip-permissions")]
 

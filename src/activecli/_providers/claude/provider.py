@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from binascii import b2a_base64
 from collections.abc import Mapping
 from typing import Any, Unpack
 
 from activecli import _checks
-from activecli._providers.claude import hooks
+from activecli._providers.claude import credentials, hooks
 from activecli._providers.claude import options as table
 from activecli.adapter import TOOL_SERVER, Adapter, Json, Launch, Prompt, Setup
 from activecli.attachments import Attachment
@@ -21,16 +20,24 @@ RUN = "_run"
 and the client's `global_args`."""
 
 _PROTOCOL = "-p", "--output-format", "stream-json", "--input-format", "stream-json", "--verbose"
-_BARE_PLAN = (
-    "With {0}, Claude Code skips the hook that keeps the plan mode read-only. Leave out {0}, or use another mode."
-)
 _SYSTEM_PROMPTS = {"system_prompt", "system_prompt_file", "append_system_prompt", "append_system_prompt_file"}
+_CHECKS: dict[str, _checks.Check] = {
+    **{name: flag.check for name, flag in table.FLAGS.items()},
+    "hooks": hooks.checked,
+    "subscription_only": _checks.boolean,
+    RUN: lambda _, checked: checked,
+}
+_BACKGROUND = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": None, "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1"}
+# The first alone leaves workflows and scheduled prompts, which go on after the turn too.
+_FOREGROUND = {f"CLAUDE_CODE_DISABLE_{what}": "1" for what in ("BACKGROUND_TASKS", "WORKFLOWS", "CRON")}
 
 
 class ClaudeOptions(LaunchOptions, table.Options, total=False):
     """The keyword arguments of `Claude`."""
 
     hooks: hooks.Hooks
+    subscription_only: bool
+    """Keep inherited API keys from the CLI, and raise `AuthError` before the prompt if it is on no subscription."""
 
 
 class Claude(Provider):
@@ -66,15 +73,15 @@ class Claude(Provider):
     def __init__(self, binary: Binary | None = None, **options: Unpack[ClaudeOptions]) -> None:
         super().__init__(binary, **options)
         table.check_together(self.options)
+        if self.options.get("subscription_only"):
+            if self.options.get("bare"):
+                raise ValueError("give bare or subscription_only, not both: with bare, Claude Code reads no login")
+            vars(self)["_not_inherited"] = (*self._not_inherited, *credentials.OUTRANK_SUBSCRIPTION)
 
     def check_option(self, name: str, value: Any) -> Any:
-        if name == RUN:
-            return value
-        if name == "hooks":
-            return None if value is None else hooks.checked(name, value)
-        if name not in table.FLAGS:
+        if name not in _CHECKS:
             return super().check_option(name, value)
-        return None if value is None else table.FLAGS[name].check(name, value)
+        return None if value is None else _CHECKS[name](name, value)
 
     def check_setup(self, setup: Setup) -> None:
         if setup.resume:
@@ -84,8 +91,8 @@ class Claude(Provider):
                 "Claude Code appends only one file to its system prompt, so instructions cannot go with "
                 "append_system_prompt_file. Pass the file's text as append_system_prompt."
             )
-        if setup.permissions is Permissions.PLAN and (self.options.get("bare") or "--bare" in self.args):
-            raise UnsupportedError(_BARE_PLAN.format("`bare`"))
+        if self.options.get("bare") or "--bare" in self.args:
+            self._check_without_hooks(setup, "`bare`")
         sources = table.expand(self.options).get("setting_sources")
         if sources is None or setup.trust_project is None:
             return
@@ -106,11 +113,8 @@ class Claude(Provider):
         return chosen
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
-        simple = environ.get("CLAUDE_CODE_SIMPLE", "").strip().lower() in ("1", "true", "yes", "on")
-        if simple and setup.permissions is Permissions.PLAN:
-            raise UnsupportedError(_BARE_PLAN.format("CLAUDE_CODE_SIMPLE"))
-        if self.options.get("hooks") and (simple or self.options.get("bare") or "--bare" in self.args):
-            raise UnsupportedError("With `bare` or CLAUDE_CODE_SIMPLE, Claude Code calls no hooks. Leave out one.")
+        if environ.get("CLAUDE_CODE_SIMPLE", "").strip().lower() in ("1", "true", "yes", "on"):
+            self._check_without_hooks(setup, "CLAUDE_CODE_SIMPLE")
         run = self._run_for(setup)
         if run.get("allow_dangerously_skip_permissions"):
             _check_gate("allow_dangerously_skip_permissions")
@@ -127,9 +131,9 @@ class Claude(Provider):
             args += "--model", str(setup.model)
         if setup.max_turns:
             args += "--max-turns", str(setup.max_turns)
-        env = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": None if setup.background else "1"}
-        if setup.background:
-            env["CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS"] = "1"
+        env = dict(_BACKGROUND if setup.background else _FOREGROUND)
+        if self.options.get("hermetic") == "full":  # The notes that it keeps for itself are no setting source.
+            env["CLAUDE_CODE_DISABLE_AUTO_MEMORY"] = "1"
         args += table.render(self._options_for(setup) | run)
         return Launch(args, {name: value for name, value in env.items() if name not in self.env})
 
@@ -139,9 +143,16 @@ class Claude(Provider):
     def adapter(self, setup: Setup, environ: Mapping[str, str]) -> Adapter:
         from activecli._providers.claude.adapter import ClaudeAdapter
 
-        adapter = ClaudeAdapter(setup, environ, self._run_for(setup))
-        adapter.hooks, adapter.agent = self.options.get("hooks", {}), self.options.get("agent")
-        return adapter
+        return ClaudeAdapter(setup, environ, self.options, self._run_for(setup))
+
+    def _check_without_hooks(self, setup: Setup, cause: str) -> None:
+        if setup.permissions is Permissions.PLAN:
+            raise UnsupportedError(
+                f"With {cause}, Claude Code skips the hook that keeps the plan mode read-only. "
+                f"Leave out {cause}, or use another mode."
+            )
+        if self.options.get("hooks"):
+            raise UnsupportedError(f"With {cause}, Claude Code calls no hooks. Leave out one of the two.")
 
     def _run_for(self, setup: Setup) -> dict[str, Any]:
         run = dict(self.options.get(RUN, ()))
@@ -172,10 +183,9 @@ class Claude(Provider):
 
 
 def new_uuid() -> str:
-    """A version 4 UUID, without the import time of the `uuid` module."""
-    digits = os.urandom(16).hex()
-    variant = "89ab"[int(digits[16], 16) & 3]
-    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:]}"
+    from uuid import uuid4
+
+    return str(uuid4())
 
 
 def user_frame(prompt: Prompt) -> Json:

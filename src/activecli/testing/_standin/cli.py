@@ -7,10 +7,12 @@ import os
 import signal
 import sys
 import threading
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import NoReturn
 
 from .host import Host, Json, new_uuid
+from .model import key_source
 from .permissions import set_mode
 from .session import DEFAULT_MODEL, MODES, VERSION, Session
 from .tools import read_file
@@ -104,10 +106,18 @@ def _listen(host: Host, session: Session, prompts: SimpleQueue[Json | None]) -> 
                     response = {"request_id": frame["request_id"], **_control(host, session, frame["request"])}
                     host.write({"type": "control_response", "response": response})
                     if frame["request"]["subtype"] == "interrupt":
+                        if frame["request"].get("cancel_queued"):
+                            _cancel_queued(host, prompts)
                         host.interrupt()  # Last, so that the answer comes ahead of the turn's result.
         except (ValueError, KeyError, TypeError) as error:
             host.interrupt()
             _exit(1, f"Error parsing streaming input line: {error!r}")
+
+
+def _cancel_queued(host: Host, prompts: SimpleQueue[Json | None]) -> None:
+    with suppress(Empty):
+        while prompt := prompts.get_nowait():
+            lifecycle(host, prompt.get("uuid"), "cancelled")
 
 
 def _control(host: Host, session: Session, request: Json) -> Json:
@@ -123,6 +133,7 @@ def _control(host: Host, session: Session, request: Json) -> Json:
                 "commands": [],
                 "agents": [],
                 "models": [{"value": DEFAULT_MODEL}],
+                "account": {"apiKeySource": key_source(), "apiProvider": "firstParty"},
                 "pid": os.getpid(),
                 "claude_code_version": VERSION,
             }

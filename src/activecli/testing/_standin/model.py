@@ -24,9 +24,13 @@ class ApiError(Exception):
             self.kind, self.retryable = "authentication_failed", False
 
 
+def key_source() -> str:
+    return "ANTHROPIC_API_KEY" if os.environ.get("ANTHROPIC_API_KEY") else "none"
+
+
 def stream(host: Host, body: Json, on_event: Callable[[Json], None]) -> None:
     """Send a request, and pass on each event of the reply."""
-    if not os.environ.get("ANTHROPIC_API_KEY"):
+    if key_source() == "none":
         raise ApiError("Not logged in · Please run /login", code="no_credential")
     address, _, prefix = os.environ.get("ANTHROPIC_BASE_URL", "").removeprefix("http://").partition("/")
     name, _, port = address.partition(":")

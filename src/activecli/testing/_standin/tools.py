@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from .host import Host, Json
 
@@ -94,9 +94,9 @@ TOOLS: dict[str, tuple[Callable[[Host, Json], str], dict[str, type]]] = {
 }
 
 
-def validate(name: str, arguments: Json) -> None:
-    if name not in TOOLS:
-        raise ToolError(f"No such tool available: {name}. The stand-in has {', '.join(TOOLS)}.")
+def validate(name: str, arguments: Json, available: Collection[str] = TOOLS) -> None:
+    if name not in available:
+        raise ToolError(f"No such tool available: {name}. The stand-in has {', '.join(available) or 'none'}.")
     for key, kind in TOOLS[name][1].items():
         if not isinstance(arguments.get(key), kind):
             raise ToolError(f"InputValidationError: {name} needs `{key}`, a {kind.__name__}.")

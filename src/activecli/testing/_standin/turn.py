@@ -23,6 +23,8 @@ class Turn:
         self._host = host
         self._session = session
         self._prompt = prompt
+        chosen = session.flag("--tools", "default").split(",")
+        self._built_in = [name for name in tools.TOOLS if name in chosen or "default" in chosen]
         self._calls = 0
         self._spent: dict[str, Json] = {}
         self._hosted: dict[str, tuple[str, str]] = {}  # the server and the own name of each of the host's tools
@@ -72,11 +74,11 @@ class Turn:
             "system",
             subtype="init",
             cwd=os.getcwd(),
-            tools=list(tools.TOOLS),
+            tools=self._built_in,
             mcp_servers=[{"name": name, "status": "failed"} for name in _mcp_servers(session)],
             model=session.model,
             permissionMode=session.mode,
-            apiKeySource="ANTHROPIC_API_KEY" if os.environ.get("ANTHROPIC_API_KEY") else "none",
+            apiKeySource=model.key_source(),
             claude_code_version=VERSION,
         )
 
@@ -206,7 +208,7 @@ class Turn:
         for server in () if self._hosted else self._session.servers:
             for listed in self._mcp(server, "tools/list").get("tools", ()):
                 self._hosted[f"mcp__{server}__{listed['name']}"] = server, listed["name"]
-        return [*tools.TOOLS, *self._hosted, *(["StructuredOutput"] if self._session.schema else [])]
+        return [*self._built_in, *self._hosted, *(["StructuredOutput"] if self._session.schema else [])]
 
     def _mcp(self, server: str, method: str, **params: Any) -> Json:
         message = {"jsonrpc": "2.0", "id": new_uuid(), "method": method, "params": params}
@@ -227,7 +229,7 @@ class Turn:
             elif call["name"] == "StructuredOutput" and self._session.schema:
                 text, failed = "Structured output provided successfully", False
             else:
-                tools.validate(call["name"], call["input"])
+                tools.validate(call["name"], call["input"], self._built_in)
                 arguments = authorize(self._host, self._session, call)
                 text, failed = tools.use(self._host, call["name"], arguments), False
         except (tools.ToolError, Interrupted) as error:
