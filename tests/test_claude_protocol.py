@@ -249,6 +249,12 @@ def test_a_failed_login_has_a_kind_and_advice_that_fits_its_source(account, resu
     assert advice in str(error)
 
 
+def test_only_the_clis_own_compaction_fails_by_its_words():
+    wire, words = Wire(), "Error during compaction: API Error: 500 oops"
+    assert wire.turn(subtype="success", result=words, local_command="compact").error.status == 500
+    assert wire.turn(subtype="success", result=words).error is None
+
+
 def test_a_cap_of_the_clis_is_named_in_its_error():
     wire = Wire(Claude(max_budget_usd=2), max_turns=3)
     assert wire.turn(subtype="error_max_turns", total_cost_usd=1).error.max_turns == 3
@@ -259,9 +265,10 @@ def test_a_cap_of_the_clis_is_named_in_its_error():
 def test_only_the_users_servers_that_did_not_fail_count_as_loaded(caplog):
     statuses = {"good": "connected", "slow": "pending", "bad": "failed", "activecli": "connected"}
     servers = [{"name": name, "status": status} for name, status in statuses.items()]
-    (event,) = only(SessionEvent, Wire().system("init", mcp_servers=servers))
+    (event,) = only(SessionEvent, Wire().system("init", mcp_servers=servers, plugin_errors=[{"message": "no path"}]))
     assert event.mcp_servers == ("good", "slow")
-    assert "failed: bad" in caplog.text
+    assert "the MCP server bad" in caplog.text
+    assert "a plugin (no path)" in caplog.text
 
 
 def test_the_mode_is_compared_with_what_the_cli_reported():

@@ -117,6 +117,8 @@ def test_a_query_is_a_value():
         ({"json_schema": "schema.json"}, TypeError, "json_schema"),
         ({"permission_mode": "plan", "permissions": "plan"}, ValueError, "not both"),
         ({"permission_prompts": "none", "on_permission": print}, ValueError, "never be called"),
+        ({"hooks": {}}, TypeError, "the client's Claude"),
+        ({"working_dir": "."}, TypeError, "the Client"),
         ({"permissions": "bypass"}, DangerousNotAllowedError, "DangerousClient"),
         ({"allow_dangerously_skip_permissions": True}, DangerousNotAllowedError, "ACTIVECLI_ALLOW_DANGEROUS"),
     ],
@@ -130,6 +132,7 @@ def test_tool_patterns():
     made = ToolPattern.tool("Read"), ToolPattern.tool_with_args("Bash", "git log:*"), ToolPattern.all("Write")
     assert made == ("Read", "Bash(git log:*)", "Write(*)")
     assert {ToolPattern.mcp("srv"), ToolPattern.parse(" mcp__srv__* ")} == {"mcp__srv__*"}
+    assert ToolPattern.mcp("my.server", "get.*") == "mcp__my_server__get_*"
     assert repr(pickle.loads(pickle.dumps(made[0]))) == "ToolPattern('Read')"
     for text in " ", "Read,Write", "Re\nad", "(x)", "Bash(x", "Bash)x(", "Bash(x)y", "Bash((x))":
         with pytest.raises(ValueError, match="tool pattern"):

@@ -13,6 +13,7 @@ from activecli import (
     CliExitedError,
     ClosedError,
     OutputLimitError,
+    RateLimitError,
     ResultEvent,
     ResumeError,
     TextDeltaEvent,
@@ -111,6 +112,23 @@ async def test_a_session_survives_failures_and_takes_one_turn_at_a_time(standin,
 
 
 @pytest.mark.runtimes("trio", "blocking")
+@pytest.mark.thorough
+@pytest.mark.runtimes("blocking")
+async def test_a_compaction_that_fails_raises_and_leaves_nothing_in_the_next(client, agent_script):
+    async with AsyncDuplexSession(client) as session:
+        with pytest.raises(TurnFailedError, match="No messages"):
+            await session.compact()
+        await session.ask("one")
+        await session.ask("two")
+        for status, kind in (429, RateLimitError), (500, TurnFailedError):
+            agent_script.default = fail(status)
+            with pytest.raises(kind) as caught:
+                await session.compact()
+            assert (caught.value.status, caught.value.retryable) == (status, True)
+        agent_script.default = say("a summary")
+        assert (await session.compact()).text == ""
+
+
 async def test_a_turns_type_replaces_the_sessions_schema(standin, agent_script):
     agent_script.add(call("StructuredOutput", n=7))
     session = AsyncSession(standin, json_schema={"type": "object", "required": ["other"]})

@@ -10,7 +10,7 @@ from activecli import _checks, _wire, attachments
 from activecli._host import discovery
 from activecli._host.environment import environment, masked_arguments
 from activecli._providers.claude import options as table
-from activecli._providers.claude.provider import RUN, Claude
+from activecli._providers.claude.provider import RUN, Claude, ClaudeOptions
 from activecli._state.client import ClientBase
 from activecli._state.conversation import Conversation
 from activecli._state.options import Options
@@ -56,6 +56,14 @@ _MODES = {flag: mode for mode, flag in table.MODE_FLAGS.items()} | {"manual": Pe
 _HANDLERS = frozenset({"on_permission", "on_question", "on_plan"})
 _ACCUMULATING = "allowed_tools", "disallowed_tools", "args"
 _RIVALS = *table.EXCLUSIVE, ("output", "json_schema"), tuple(table.ORIGINS)
+_ELSEWHERE = {
+    **dict.fromkeys(ClaudeOptions.__annotations__, "give it to the client's Claude()"),
+    **dict.fromkeys(["output_format", "input_format"], "the format is always stream-json"),
+    "working_dir": "give it to the Client",
+    "budget": "give it to a Session or a Conversation",
+    "instructions": "use append_system_prompt",
+    "mcp_servers": "use mcp_config",
+}
 
 
 def checked(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -107,7 +115,8 @@ def _unknown(name: str) -> TypeError:
     from difflib import get_close_matches
 
     near = get_close_matches(name, QueryOptions.__annotations__, 1, 0.5)
-    return TypeError(f"unexpected keyword argument {name!r}" + (f": did you mean {near[0]}?" if near else ""))
+    hint = _ELSEWHERE.get(name) or (near and f"did you mean {near[0]}?")
+    return TypeError(f"unexpected keyword argument {name!r}" + (f": {hint}" if hint else ""))
 
 
 def _check_together(options: Mapping[str, Any]) -> None:

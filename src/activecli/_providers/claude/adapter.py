@@ -58,6 +58,7 @@ class ClaudeAdapter(ControlLayer):
         self._prompt: str | None = None  # The uuid of the prompt that has had no end yet.
         self._prompt_state = ""  # Its last lifecycle state.
         self._has_lifecycle = False
+        self._compaction_failed = False  # In the turn that is running.
         self._interrupt_wanted = False  # Holds until the prompt has had its end.
         self._interrupt_sent = False  # To the turn that is running.
         self._steered: list[str] = []  # The uuids of messages added to the turn that have not been taken up yet.
@@ -114,6 +115,10 @@ class ClaudeAdapter(ControlLayer):
                 self._on_init(frame, line)
             case "status":
                 self.note_mode(frame)
+                self._compaction_failed |= frame.get("compact_result") == "failed"
+            case "compact_boundary":
+                self.note_compaction(frame)
+                return False  # No event stands for it, so a caller gets the frame.
             case "api_retry" if frame.get("error") == "authentication_failed":
                 # Left alone, the CLI would try for three minutes. It announces no retry that renews a key.
                 status = as_int(frame.get("error_status"))
@@ -191,8 +196,8 @@ class ClaudeAdapter(ControlLayer):
             self._introduced = True
             self.version = as_text(frame.get("claude_code_version")) or self.version
             self.output.append(frames.session_event(frame, line, self.account))
-            if failed := frames.servers(frame, failed=True):
-                _log.warning("Claude Code goes on without MCP servers that failed: %s", ", ".join(failed))
+            for what in frames.load_failures(frame):
+                _log.warning("Claude Code could not load %s, and goes on without it", what)
         if self._prompt and self._interrupt_wanted:
             self._interrupt_turn()
 
@@ -234,6 +239,7 @@ class ClaudeAdapter(ControlLayer):
             self.output.append(ended)
 
     def _ending(self, result: Json, line: Line, origin: Literal["user", "agent"]) -> TurnEnded:
+        result, self._compaction_failed = frames.corrected(result, self._compaction_failed), False
         # An interrupted turn looks like a failed one in all but `terminal_reason`.
         if reason := as_text(result.get("terminal_reason")):
             interrupted = reason.startswith("aborted")

@@ -51,6 +51,7 @@ class ContentLayer(Adapter):
         self.last_answer: object = None
         """The last typed answer that the model tried to give."""
         self._answers: set[str] = set()  # Calls of the CLI's tool for a typed answer. To a caller they are no tools.
+        self._kept: list[object] = []  # The uuids of the messages that a compaction kept, and that may come again.
         self._half = ""  # The first half of a surrogate pair that was cut between two deltas.
 
     def receive(self, lines: list[Line]) -> None:
@@ -88,7 +89,13 @@ class ContentLayer(Adapter):
             return True
         return kind in _SILENT_EVENTS
 
+    def note_compaction(self, frame: Json) -> None:
+        kept = as_object(as_object(frame.get("compact_metadata")).get("preserved_messages")).get("uuids")
+        self._kept = kept if isinstance(kept, list) else []
+
     def on_assistant(self, frame: Json, line: Line) -> bool:
+        if frame.get("uuid") in self._kept:
+            return True
         content, agent = as_object(frame.get("message")).get("content"), frames.agent_id(frame)
         error = as_text(frame.get("error"))
         if agent is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from activecli._providers.claude import credentials
@@ -66,17 +67,26 @@ def questions(arguments: Json) -> tuple[Question, ...]:
     )
 
 
-def servers(init: Json, *, failed: bool) -> tuple[str, ...]:
+def _servers(init: Json, *, failed: bool) -> tuple[str, ...]:
     """The MCP servers that the CLI could not start, or all the others. The one for Python tools is not the user's."""
     listed = (server for server in as_objects(init.get("mcp_servers")) if server.get("name") != TOOL_SERVER)
     return tuple(as_text(server.get("name")) for server in listed if (server.get("status") == "failed") == failed)
+
+
+def load_failures(init: Json) -> list[str]:
+    """What the CLI was given and goes on without."""
+    plugins = (as_text(error.get("message")) for error in as_objects(init.get("plugin_errors")))
+    return [
+        *(f"the MCP server {name}" for name in _servers(init, failed=True)),
+        *(f"a plugin ({why})" for why in plugins),
+    ]
 
 
 def session_event(init: Json, line: Line, account: Json) -> SessionEvent:
     return SessionEvent(
         session_id=as_text(init.get("session_id")) or None,
         model=as_text(init.get("model")) or None,
-        mcp_servers=servers(init, failed=False),
+        mcp_servers=_servers(init, failed=False),
         credential=credentials.source(account or init),
         _line=line,
     )
@@ -140,6 +150,15 @@ def failure(result: Json, kind: str, account: Json) -> ActiveCliError | None:
         return RateLimitError(f"Claude Code hit a rate or usage limit: {words}", status=status)
     passing = kind == "server_error" or code == "connection_failed" or status == 408 or (status or 0) >= 500
     return TurnFailedError(f"Claude Code failed the turn: {words}", status=status, retryable=passing)
+
+
+def corrected(result: Json, compaction_failed: bool) -> Json:
+    """The result, as a failure if it is that of a `/compact` that failed. The CLI calls that a success."""
+    words = as_text(result.get("result"))
+    if result.get("local_command") != "compact" or not (compaction_failed or words.startswith("Error")):
+        return result
+    status = re.search(r"API Error:? (?:[\w ]+\()?(\d{3})\b", words)
+    return {**result, "is_error": True, "api_error_status": status and int(status[1])}
 
 
 def resume_error(session_id: str | None, words: str) -> ResumeError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Self
 
 from activecli import _checks
@@ -41,7 +42,9 @@ class ToolPattern(str):
     @classmethod
     def mcp(cls, server: str, tool: str = "*") -> Self:
         """A tool of an MCP server, or all of them: `mcp__docs__*`."""
-        return cls(f"mcp__{_name('server', server)}__{_name('tool', tool)}")
+        # The CLI respells both names like this, and a rule with the old spelling would match nothing.
+        own = re.sub(r"[^A-Za-z0-9_-]", "_", _name("server", server))
+        return cls(f"mcp__{own}__{re.sub(r'[^A-Za-z0-9_*-]', '_', _name('tool', tool))}")
 
     def __repr__(self) -> str:
         return f"ToolPattern({str(self)!r})"
