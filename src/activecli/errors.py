@@ -149,6 +149,10 @@ class ResumeError(ActiveCliError):
 class SessionBusyError(ResumeError):
     """Another command, in this program or another, has the session open."""
 
+    cli_pid: int | None = None
+    owner_pid: int | None = None
+    """The program that started that CLI."""
+
 
 class TurnInFlightError(ActiveCliError):
     """A message was sent while a turn was still running."""
