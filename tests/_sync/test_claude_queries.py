@@ -4,6 +4,8 @@
 import os
 import subprocess
 import sys
+import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -26,7 +28,15 @@ from activecli import (
     TextDeltaEvent,
     UnsupportedError,
 )
-from activecli.claude import DangerousClient, DuplexSession, McpConfigBuilder, QueryCommand, ToolPattern
+from activecli.claude import (
+    ClaudeHome,
+    DangerousClient,
+    DuplexSession,
+    McpConfigBuilder,
+    QueryCommand,
+    Session,
+    ToolPattern,
+)
 from activecli.host import CliRegistry
 from activecli.testing import call, fail, hang, run, say
 from tests.support import mcp_server
@@ -153,6 +163,20 @@ def test_a_pull_request_leads_to_the_session_that_made_it(client, agent_script, 
     assert DuplexSession(client, from_pr=url).session_id == linked.session_id
     with pytest.raises(ResumeError, match="pull request 1\\."):
         client.execute(QueryCommand("and?", from_pr=1))
+
+
+@pytest.mark.runtimes("asyncio", "trio")
+def test_transcripts_are_searched_for_a_pull_request_away_from_the_loop(standin, agent_script, monkeypatch):
+    threads = []
+    monkeypatch.setattr(ClaudeHome, "sessions", lambda *_: threads.append(threading.current_thread()) or [])
+    for start in (
+        partial(standin.execute, QueryCommand("go", from_pr=1)),
+        partial(Session(standin, from_pr=1).ask, "go"),
+    ):
+        with pytest.raises(ResumeError):
+            start()
+    assert len(threads) == 2
+    assert threading.current_thread() not in threads
 
 
 def test_a_token_ends_a_query_before_during_and_in_a_stream(standin, agent_script, spawned):

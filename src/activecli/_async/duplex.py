@@ -7,11 +7,11 @@ from time import monotonic
 from typing import Any, Self, Unpack
 
 from activecli import _checks
-from activecli._async.query import AnyClient, open_command
+from activecli._async.query import AnyClient, open_command, plain
 from activecli._async.subscription import AsyncSubscription
 from activecli._async.turn import AsyncTurn
 from activecli._queries.ledger import ExitStatus, Ledger, compact_prompt
-from activecli._queries.query import QueryOptions, checked
+from activecli._queries.query import QueryOptions, checked, located
 from activecli._state.options import SendOptions
 from activecli.budget import BudgetTracker
 from activecli.events import PermissionRequestEvent, RequestEvent
@@ -33,7 +33,7 @@ class AsyncDuplexSession:
         max_turn_events: int | None = None,
         **options: Unpack[QueryOptions],
     ) -> None:
-        self._command = open_command(client, checked(options), background=background)
+        self._command = open_command(client, located(plain(client), checked(options)), background=background)
         self._core = self._command._core
         for name, limit in ("max_turn_bytes", max_turn_bytes), ("max_turn_events", max_turn_events):
             setattr(self._core.options, name, None if limit is None else _checks.count(name, limit))

@@ -13,6 +13,7 @@ from activecli._async.client import AsyncClient
 from activecli._async.command import AsyncCommand
 from activecli._async.turn import AsyncTurn
 from activecli._queries.query import QueryCommand, divided, located, typed_answer
+from activecli._runtime import AsyncRuntime
 from activecli._state.conversation import Conversation
 from activecli._state.core import Core
 from activecli._state.options import Options
@@ -56,7 +57,7 @@ def open_command(
     client: AnyClient, options: Mapping[str, Any], conversation: Conversation | None = None, **more: Any
 ) -> AsyncCommand:
     """A command with the client's settings and a query's checked options. `more` are the engine's own."""
-    provider, turn = divided(plain(client), located(plain(client), options))
+    provider, turn = divided(plain(client), options)
     if isinstance(client, AsyncDangerousClient):
         turn["permissions"] = Permissions.BYPASS
     checked = Options(turn | more)
@@ -65,23 +66,30 @@ def open_command(
     return AsyncCommand(provider, checked, conversation).set_model(checked.model)
 
 
+async def locate(client: AnyClient, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`located()`, away from the event loop."""
+    if "from_pr" not in options:
+        return options
+    return await AsyncRuntime.current().offload(partial(located, plain(client), options))
+
+
 class AsyncQueryRun:
-    """One query's process and turn. A session gives it the `options` to use, and the `conversation` to add to."""
+    """One query's process and turn, with `options` in place of its own. A session gives the `conversation`."""
 
     def __init__(
         self,
         client: AnyClient,
         query: QueryCommand,
+        options: Mapping[str, Any],
         cancel: CancelToken | None,
         *,
         streamed: bool,
-        options: Mapping[str, Any] | None = None,
         conversation: Conversation | None = None,
         budget: BudgetTracker | None = None,
     ) -> None:
-        self._query = _checks.instance("query", query, QueryCommand)
+        self._query = query
         self._token = CancelToken() if cancel is None else _checks.instance("cancel", cancel, CancelToken)
-        wanted = {"include_partial_messages": streamed, **(query.options if options is None else options)}
+        wanted = {"include_partial_messages": streamed, **options}
         self._command = open_command(client, wanted, conversation, budget=budget)
         self._listening = ExitStack()
         self.core = self._command._core
@@ -110,10 +118,16 @@ def _cancel(reference: weakref.ref[Core]) -> None:
         core.cancel(RunCancelledError("The query was cancelled."))
 
 
+async def _run(client: AnyClient, query: QueryCommand, cancel: CancelToken | None, *, streamed: bool) -> AsyncQueryRun:
+    options = await locate(client, _checks.instance("query", query, QueryCommand).options)
+    return AsyncQueryRun(client, query, options, cancel, streamed=streamed)
+
+
 async def execute(client: AnyClient, query: QueryCommand, cancel: CancelToken | None) -> Result[Any]:
-    run = AsyncQueryRun(client, query, cancel, streamed=False)
+    run = await _run(client, query, cancel, streamed=False)
     return await run.result(await run.send())
 
 
 async def stream(client: AnyClient, query: QueryCommand, cancel: CancelToken | None) -> AsyncTurn[Any]:
-    return await AsyncQueryRun(client, query, cancel, streamed=True).send()
+    run = await _run(client, query, cancel, streamed=True)
+    return await run.send()

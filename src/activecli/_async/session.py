@@ -6,7 +6,7 @@ import threading
 from typing import Any, Self, Unpack
 
 from activecli import _checks
-from activecli._async.query import AnyClient, AsyncQueryRun, open_command, plain
+from activecli._async.query import AnyClient, AsyncQueryRun, locate, open_command, plain
 from activecli._async.turn import AsyncTurn
 from activecli._providers.claude.options import OPENING, is_uuid
 from activecli._queries.ledger import Ledger, compact_prompt, model_calls
@@ -103,9 +103,9 @@ class AsyncSession(Ledger):
             run = AsyncQueryRun(
                 self.client,
                 query,
+                await locate(self.client, options),
                 cancel,
                 streamed=streamed,
-                options=options,
                 conversation=self._conversation,
                 budget=self.budget,
             )

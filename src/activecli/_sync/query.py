@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from activecli import _checks
 from activecli._queries.query import QueryCommand, divided, located, typed_answer
+from activecli._runtime import Runtime
 from activecli._state.conversation import Conversation
 from activecli._state.core import Core
 from activecli._state.options import Options
@@ -57,7 +58,7 @@ def open_command(
     client: AnyClient, options: Mapping[str, Any], conversation: Conversation | None = None, **more: Any
 ) -> Command:
     """A command with the client's settings and a query's checked options. `more` are the engine's own."""
-    provider, turn = divided(plain(client), located(plain(client), options))
+    provider, turn = divided(plain(client), options)
     if isinstance(client, DangerousClient):
         turn["permissions"] = Permissions.BYPASS
     checked = Options(turn | more)
@@ -66,23 +67,30 @@ def open_command(
     return Command(provider, checked, conversation).set_model(checked.model)
 
 
+def locate(client: AnyClient, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`located()`, away from the event loop."""
+    if "from_pr" not in options:
+        return options
+    return Runtime.current().offload(partial(located, plain(client), options))
+
+
 class QueryRun:
-    """One query's process and turn. A session gives it the `options` to use, and the `conversation` to add to."""
+    """One query's process and turn, with `options` in place of its own. A session gives the `conversation`."""
 
     def __init__(
         self,
         client: AnyClient,
         query: QueryCommand,
+        options: Mapping[str, Any],
         cancel: CancelToken | None,
         *,
         streamed: bool,
-        options: Mapping[str, Any] | None = None,
         conversation: Conversation | None = None,
         budget: BudgetTracker | None = None,
     ) -> None:
-        self._query = _checks.instance("query", query, QueryCommand)
+        self._query = query
         self._token = CancelToken() if cancel is None else _checks.instance("cancel", cancel, CancelToken)
-        wanted = {"include_partial_messages": streamed, **(query.options if options is None else options)}
+        wanted = {"include_partial_messages": streamed, **options}
         self._command = open_command(client, wanted, conversation, budget=budget)
         self._listening = ExitStack()
         self.core = self._command._core
@@ -111,10 +119,16 @@ def _cancel(reference: weakref.ref[Core]) -> None:
         core.cancel(RunCancelledError("The query was cancelled."))
 
 
+def _run(client: AnyClient, query: QueryCommand, cancel: CancelToken | None, *, streamed: bool) -> QueryRun:
+    options = locate(client, _checks.instance("query", query, QueryCommand).options)
+    return QueryRun(client, query, options, cancel, streamed=streamed)
+
+
 def execute(client: AnyClient, query: QueryCommand, cancel: CancelToken | None) -> Result[Any]:
-    run = QueryRun(client, query, cancel, streamed=False)
+    run = _run(client, query, cancel, streamed=False)
     return run.result(run.send())
 
 
 def stream(client: AnyClient, query: QueryCommand, cancel: CancelToken | None) -> Turn[Any]:
-    return QueryRun(client, query, cancel, streamed=True).send()
+    run = _run(client, query, cancel, streamed=True)
+    return run.send()

@@ -11,7 +11,7 @@ from activecli._providers.claude.options import OPENING, is_uuid
 from activecli._queries.ledger import Ledger, compact_prompt, model_calls
 from activecli._queries.query import QueryCommand, QueryOptions, checked, overlaid
 from activecli._state.core import Core
-from activecli._sync.query import AnyClient, QueryRun, open_command, plain
+from activecli._sync.query import AnyClient, QueryRun, locate, open_command, plain
 from activecli._sync.turn import Turn
 from activecli.budget import BudgetTracker
 from activecli.cancel import CancelToken
@@ -104,9 +104,9 @@ class Session(Ledger):
             run = QueryRun(
                 self.client,
                 query,
+                locate(self.client, options),
                 cancel,
                 streamed=streamed,
-                options=options,
                 conversation=self._conversation,
                 budget=self.budget,
             )
