@@ -234,6 +234,8 @@ class Adapter(ABC):
         """True when `start()` or `configure()` is complete, and a prompt can be sent."""
         self.busy = False
         """True while work that outlived its turn goes on."""
+        self.tasks: Mapping[str, str] = {}
+        """That work, as descriptions by id. Other threads read it, so replace it and never change it."""
         self.session_id = setup.session_id
         self.model = setup.model
         """The model in use, in the CLI's own words once it has said."""

@@ -165,6 +165,11 @@ class RequestEvent(Event, kw_only=True):
         """Keep the request open after the handler returns or the iterator moves on, to answer it later."""
         return self._request is not None and bool(self._request.defer())
 
+    def _awaits_reader(self) -> bool:
+        """Whether it is still open, and is for whoever iterates the turn to answer."""
+        request = self._request
+        return request is not None and request.handler is None and request.answer is None
+
     def _settle(self, answer: Answer) -> bool:
         return self._request is not None and bool(self._request.settle(answer))
 

@@ -36,6 +36,12 @@ class AsyncCommand(CommandBase):
         """The running turn, or else the latest."""
         return self._turn
 
+    @property
+    def background_tasks(self) -> Mapping[str, str]:
+        """What the agent has running in the background, as descriptions by id."""
+        link = self._engine.link
+        return {} if link is None else dict(link.adapter.tasks)
+
     @overload
     async def send(
         self, message: str | None = None, *, output: TypeForm[T], **options: Unpack[SendOptions]
@@ -134,8 +140,7 @@ class AsyncCommand(CommandBase):
         await self.aclose()
 
     def _restart_due(self, order: Order) -> bool:
-        driver = self._engine.driver
-        link = None if driver is None else driver.link
+        link = self._engine.link
         if link is None:
             return False
         return link.provider != order.provider or link.adapter.needs_restart(

@@ -311,8 +311,12 @@ class AsyncDriver:
         limit = None if order.timeout is None else monotonic() + order.timeout
         if self.link is not None and not await self._pump(lambda: core.agent_turn is None or turn.ending, limit):
             if limit is not None and monotonic() >= limit:
-                words = f"The agent was still busy with a turn of its own after {order.timeout:g} s"
-                raise DeadlineError(f"{words}. Use wait_idle() or interrupt() first.", seconds=order.timeout)
+                raise DeadlineError(
+                    f"The agent was still busy with a turn of its own after {order.timeout:g} s. "
+                    "Use wait_idle() or interrupt() first.",
+                    seconds=order.timeout,
+                    option="timeout",
+                )
             await self._retire()
         link = None if turn.ending or core.stopping else await self._prepare(turn, order)
         if link is None or turn.ending or core.stopping:
@@ -365,6 +369,7 @@ class AsyncDriver:
         if turn.attempt.acted or not self._may_prompt_again(turn):
             return False
         delay = policy.delay(attempts)
+        _log.warning("attempt %d at a turn failed with %s; the next is in %g s", attempts, type(error).__name__, delay)
         core.publish([RetryEvent(attempt=attempts, reason=str(error.args[0]), delay=delay)], turn)
         self._dispatch()
         deadline = monotonic() + delay

@@ -12,6 +12,7 @@ from activecli._runtime import AsyncBackend, AsyncRuntime
 from activecli._runtime.base import Signal
 from activecli._state.core import Core
 from activecli._state.invocations import Control
+from activecli._state.link import Link
 from activecli._state.requests import Request
 from activecli._state.turn import Errand, Order, TurnState
 from activecli.errors import DeadlineError, TurnInFlightError
@@ -30,6 +31,11 @@ class AsyncEngine:
     def driver(self) -> AsyncDriver | None:
         driver = self.handlers.driver
         return None if driver is None or driver.retired else driver
+
+    @property
+    def link(self) -> Link | None:
+        driver = self.driver
+        return None if driver is None else driver.link
 
     def __del__(self) -> None:
         """The collector may call this in the middle of any code, so it only asks."""
@@ -150,7 +156,8 @@ class AsyncEngine:
             core.poke()
         try:
             if not await backend.wait(core.changed, lambda: control.done or core.pid is None, monotonic() + seconds):
-                raise DeadlineError(f"The CLI did not answer {what} within {seconds:g} s.", seconds=seconds)
+                message = f"The CLI did not answer {what} within {seconds:g} s. Raise the provider's startup_timeout."
+                raise DeadlineError(message, seconds=seconds, option="startup_timeout")
         finally:
             with core.lock:
                 if not control.done:

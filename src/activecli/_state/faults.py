@@ -50,7 +50,8 @@ class Faults:
             f"{provider.name} did not start within {provider.startup_timeout:g} s. Check that it runs in a terminal "
             f"without asking anything, or raise the provider's startup_timeout.{self._printed()}"
         )
-        return self.signed(DeadlineError(message, seconds=provider.startup_timeout, stderr=self._child.stderr))
+        error = DeadlineError(message, seconds=provider.startup_timeout, option="startup_timeout")
+        return self.signed(error)._fill(stderr=self._child.stderr)
 
     def _printed(self) -> str:
         noise = self._noise.strip()

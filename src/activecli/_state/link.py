@@ -142,7 +142,7 @@ class Link:
             self.adapter.receive(overflow.before)
             limit = self.provider.max_line_bytes
             message = f"The CLI wrote a line of more than {limit:,} bytes. Raise the provider's max_line_bytes."
-            self.broken = OutputLimitError(message, stream="stdout", limit_bytes=limit)
+            self.broken = OutputLimitError(message, stream="stdout", limit_bytes=limit, option="max_line_bytes")
         except Exception as error:
             self.broken = error
         if self.broken is not None or self.adapter.ready != ready:
@@ -223,7 +223,8 @@ class Link:
             turn.trace_event(event)
             limit = turn.order.setup.max_turns
             if limit and not self.adapter.counts_turns and turn.attempt.rounds >= limit and not turn.attempt.running:
-                turn.end(MaxTurnsError(f"The agent needs more than {limit} model calls. Raise max_turns."))
+                message = f"The agent needs more than {limit} model calls. Raise max_turns."
+                turn.end(MaxTurnsError(message, max_turns=limit))
         if not isinstance(event, RequestEvent):
             self._batch.append(event)
             return

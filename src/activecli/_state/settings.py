@@ -9,7 +9,7 @@ from typing import Any, Self, Unpack
 
 from activecli import _checks, _providers, attachments, permissions
 from activecli._state import preview
-from activecli._state.conversation import Conversation, Session
+from activecli._state.conversation import Conversation, Entry, Session
 from activecli._state.core import Core
 from activecli._state.options import CommandOptions, Options, check_supported, model_name, unsupported
 from activecli._state.turn import Order
@@ -178,17 +178,17 @@ class CommandBase:
         """The requests that wait for an answer, by `request_id`."""
         return {key: request.event for key, request in self._core.requests.pending.copy().items()}
 
-    def to_argv(self) -> list[str]:
+    def to_argv(self, *, output: object = None) -> list[str]:
         """The arguments of a process for the next `send()`, less the binary. `<name>` stands for a private file."""
-        return preview.argv(self._core, self._order())
+        return preview.argv(self._core, self._order(output=output))
 
-    def to_payload(self) -> str:
+    def to_payload(self, *, output: object = None) -> str:
         """The line that the next `send()` would write, less its ids."""
-        return preview.payload(self._core, self._order())
+        return preview.payload(self._core, self._order(output=output))
 
-    def inspect(self) -> str:
+    def inspect(self, *, output: object = None) -> str:
         """What the next `send()` would do, for a person, with secrets masked."""
-        order = self._order()
+        order = self._order(output=output)
         return preview.describe(self._core, order, self._restart_due(order))
 
     def __repr__(self) -> str:
@@ -201,6 +201,12 @@ class CommandBase:
 
         _history.watch()
         return _html.command_html(self)
+
+    def _snapshot(self) -> tuple[int, bool, list[Entry]]:
+        """At one moment: the latest event's `seq`, whether any work or start is under way, and the turns so far."""
+        core = self._core
+        with core.lock:
+            return core.replay.seq, not core.idle or bool(core.starts), core.conversation.turns[:]
 
     def _restart_due(self, order: Order) -> bool:
         raise NotImplementedError

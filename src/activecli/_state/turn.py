@@ -112,10 +112,10 @@ class Attempt:
         self.lines_read += lines
         if (limit := options.max_turn_bytes) and self.bytes_read > limit:
             message = f"The CLI wrote more than {limit:,} bytes in one turn. Raise the limit if it needs more."
-            raise OutputLimitError(message, stream="stdout", limit_bytes=limit)
+            raise OutputLimitError(message, stream="stdout", limit_bytes=limit, option="max_turn_bytes")
         if (limit := options.max_turn_events) and self.lines_read > limit:
             message = f"The CLI wrote more than {limit:,} lines in one turn. Raise max_turn_events if it needs more."
-            raise OutputLimitError(message, stream="stdout")
+            raise OutputLimitError(message, stream="stdout", option="max_turn_events")
 
     def carry_on(self) -> None:
         """Take another prompt, with the same clocks and tool calls."""
@@ -144,7 +144,8 @@ class Attempt:
         if not limits or self._paused_at is not None:
             return None
         when, seconds, what, option = min(limits)
-        return when, DeadlineError(f"{what} {seconds:g} s. Raise {option} if it needs longer.", seconds=seconds)
+        message = f"{what} {seconds:g} s. Raise {option} if it needs longer."
+        return when, DeadlineError(message, seconds=seconds, option=option)
 
 
 class TurnState(Errand):

@@ -11,6 +11,7 @@ from activecli._runtime import Backend, Runtime
 from activecli._runtime.base import Signal
 from activecli._state.core import Core
 from activecli._state.invocations import Control
+from activecli._state.link import Link
 from activecli._state.requests import Request
 from activecli._state.turn import Errand, Order, TurnState
 from activecli._sync.driver import Driver
@@ -31,6 +32,11 @@ class Engine:
     def driver(self) -> Driver | None:
         driver = self.handlers.driver
         return None if driver is None or driver.retired else driver
+
+    @property
+    def link(self) -> Link | None:
+        driver = self.driver
+        return None if driver is None else driver.link
 
     def __del__(self) -> None:
         """The collector may call this in the middle of any code, so it only asks."""
@@ -151,7 +157,8 @@ class Engine:
             core.poke()
         try:
             if not backend.wait(core.changed, lambda: control.done or core.pid is None, monotonic() + seconds):
-                raise DeadlineError(f"The CLI did not answer {what} within {seconds:g} s.", seconds=seconds)
+                message = f"The CLI did not answer {what} within {seconds:g} s. Raise the provider's startup_timeout."
+                raise DeadlineError(message, seconds=seconds, option="startup_timeout")
         finally:
             with core.lock:
                 if not control.done:
