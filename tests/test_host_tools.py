@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from activecli import Command, DeadlineError, SessionBusyError
+from activecli import Claude, Codex, Command, DeadlineError, Gemini, SessionBusyError, UnsupportedError
 from activecli._host.identity import identity
-from activecli.host import CliRegistry, ParentWatchdog, SweepResult, WslUncPath
+from activecli.host import CliRegistry, ParentWatchdog, SweepResult, WslUncPath, find_executable
 from tests.support.fakes import do
 from tests.support.leaks import is_running
 from tests.support.twins import Tools
@@ -43,6 +43,30 @@ def test_a_wsl_working_dir_is_converted(fake, project):
     with Command.open(fake.provider(), working_dir=r"\\wsl$\Ubuntu" + str(project).replace("/", "\\")) as command:
         command.ask("hi")
     assert fake.launches[0]["cwd"] == str(project)
+
+
+def test_a_providers_own_install_folder_is_searched_for_it_alone(tmp_path, monkeypatch):
+    program = tmp_path / ".claude" / "local" / ("scripted-agent" + ".exe" * (sys.platform == "win32"))
+    program.parent.mkdir(parents=True)
+    program.touch(0o755)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert find_executable(Claude("scripted-agent")) == str(program)
+    assert find_executable(Codex("scripted-agent")) is find_executable("scripted-agent") is None
+    assert find_executable(Claude("scripted-agent", env={"PATH": str(tmp_path)})) is None
+    assert find_executable(Claude, str(tmp_path)) is None
+
+
+def test_a_frozen_program_is_not_run_as_the_relay_for_tools(fake, project, monkeypatch):
+    def lookup() -> str:
+        """Find it."""
+
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    with (
+        Command.open(Gemini(fake.argv), working_dir=project, tools=[lookup]) as command,
+        pytest.raises(UnsupportedError, match="frozen"),
+    ):
+        command.start()
+    assert fake.launches == []
 
 
 def test_the_watchdog_fires_when_the_parent_has_gone(project):
@@ -90,8 +114,9 @@ def test_a_second_writer_is_refused_until_the_first_has_stopped(fake, project):
     with Command.open(fake.provider(), working_dir=project) as first:
         first.ask("one")
         with Command.load(first.save(), fake.provider()) as second:
-            with pytest.raises(SessionBusyError, match=f"process {first.pid}"):
+            with pytest.raises(SessionBusyError, match=f"process {first.pid}") as caught:
                 second.ask("two")
+            assert (caught.value.cli_pid, caught.value.owner_pid) == (first.pid, os.getpid())
             assert len(fake.launches) == 1
             first.stop()
             assert second.ask().session_id == first.session_id
@@ -142,6 +167,12 @@ def test_a_reused_pid_or_a_broken_entry_is_dropped_and_never_signalled(sleeper, 
     assert CliRegistry().sweep() == SweepResult(killed=0, skipped=0)
     assert is_running(sleeper.pid)
     assert not path.exists()
+
+
+@pytest.mark.parametrize("marker", ["", "PATH"])
+def test_an_entry_whose_marker_any_process_could_carry_is_dropped(sleeper, marker):
+    store(sleeper.pid, marker=marker)
+    assert CliRegistry().entries() == []  # Not `sweep()`: if this failed, it would end other programs.
 
 
 def test_a_later_version_is_left_alone(sleeper):

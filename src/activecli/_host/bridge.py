@@ -9,7 +9,6 @@ from __future__ import annotations
 import hmac
 import os
 import socket
-import sys
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,14 +16,21 @@ from functools import partial
 from queue import SimpleQueue
 
 from activecli import _wire
+from activecli._host.discovery import own_python
 from activecli._runtime.base import start_thread
 from activecli._wire import Json
+from activecli.errors import UnsupportedError
 
 _TIME_TO_PROVE = 5.0
 
 
 class Bridge:
     def __init__(self, line_limit: int, on_message: Callable[[], object]) -> None:
+        if (python := own_python()) is None:
+            raise UnsupportedError(
+                "This CLI reaches tools through a Python script, which a frozen or embedded program has no interpreter "
+                "to run. Offer the tools from an MCP server, or use another provider."
+            )
         self.inbox: deque[tuple[Json, Callable[[Json], object]]] = deque()
         """Each message, and a way to reply that does not block."""
         self._on_message = on_message
@@ -36,7 +42,7 @@ class Bridge:
         relay = os.path.join(os.path.dirname(__file__), "bridge_relay.py")
         address = f"{self._listener.getsockname()[1]}:{self._token}"
         self.server: Json = {
-            "command": sys.executable,
+            "command": python,
             "args": ["-I", "-S", relay],
             "env": {"ACTIVECLI_BRIDGE_TOKEN": address},
         }

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+from activecli import _checks
 from activecli.errors import CliNotFoundError
 from activecli.provider import Provider
 
-_UNDER_HOME = ".claude/local", ".local/bin", ".npm-global/bin", ".volta/bin", ".fnm/aliases/default/bin"
+_UNDER_HOME = ".local/bin", ".npm-global/bin", ".volta/bin", ".fnm/aliases/default/bin"
 
 
-def augmented_path(environ: Mapping[str, str]) -> str:
+def augmented_path(environ: Mapping[str, str], under_home: Iterable[str] = ()) -> str:
     """`PATH`, then the folders where installers put CLIs. They come last, so that they shadow nothing."""
     folders = [folder for folder in environ.get("PATH", os.defpath).split(os.pathsep) if folder]
     extra = []
     if home := environ.get("HOME") or environ.get("USERPROFILE"):
-        extra += [os.path.join(home, *folder.split("/")) for folder in _UNDER_HOME]
+        extra += [os.path.join(home, *folder.split("/")) for folder in (*under_home, *_UNDER_HOME)]
         extra += _nvm_folders(environ.get("NVM_DIR") or os.path.join(home, ".nvm"))
     if sys.platform == "win32":
         places = ("APPDATA", "npm"), ("LOCALAPPDATA", "Volta", "bin"), ("USERPROFILE", "scoop", "shims")
@@ -46,9 +47,16 @@ def _nvm_folders(root: str) -> list[str]:
     return [os.path.join(versions, name, "bin") for name in matching[-1:]]
 
 
-def find_executable(name: str | os.PathLike[str], path: str | None = None) -> str | None:
-    """The absolute path of a program, or `None`. `path` replaces the augmented `PATH` of this process."""
-    program, path = os.path.expanduser(name), augmented_path(os.environ) if path is None else path
+def find_executable(name: str | os.PathLike[str] | Provider | type[Provider], path: str | None = None) -> str | None:
+    """The absolute path of a program, or of a provider's CLI, or `None`. `path` replaces the augmented `PATH`."""
+    under_home: Iterable[str] = ()
+    if isinstance(name, type) and issubclass(name, Provider):
+        name = name()
+    if isinstance(name, Provider):
+        path = name.env.get("PATH") if path is None else path
+        under_home, name = name._install_folders, launcher(name)[0]
+    program = os.path.expanduser(_checks.argument("name", name))
+    path = augmented_path(os.environ, under_home) if path is None else path
     if sys.platform == "win32":
         from activecli._host.launchers import which
 
@@ -60,6 +68,13 @@ def find_executable(name: str | os.PathLike[str], path: str | None = None) -> st
     return None if found is None else os.path.abspath(found)
 
 
+def own_python() -> str | None:
+    """The interpreter that runs this program. A frozen or embedded one has none: `sys.executable` is the program."""
+    python = sys.executable or ""
+    is_python = any(word in os.path.basename(python).lower() for word in ("python", "pypy"))
+    return python if is_python and not getattr(sys, "frozen", False) else None
+
+
 def launcher(provider: Provider) -> tuple[str, ...]:
     """The provider's program, as it was given, and the arguments that belong to it."""
     binary = provider.binary or provider.executable
@@ -69,7 +84,7 @@ def launcher(provider: Provider) -> tuple[str, ...]:
 def locate(provider: Provider, environ: Mapping[str, str]) -> list[str]:
     """The start of a command line for the provider."""
     program, *rest = launcher(provider)
-    if found := find_executable(program, environ.get("PATH")):
+    if found := find_executable(provider, environ.get("PATH")):
         return [found, *rest]
     if os.path.dirname(program):
         problem = "is not an executable file" if os.path.exists(program) else "does not exist"

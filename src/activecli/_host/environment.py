@@ -11,18 +11,16 @@ from typing import Any
 from activecli._host.discovery import augmented_path
 from activecli.provider import Provider
 
-# With these, a CLI takes itself for a part of the agent session that started this program.
-_NESTING = "CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT"
 _SECRET_NAME = r"(?i)key|token|secret|passw|credential|auth|cookie|header"
 _SHORTEST_SECRET = 6
-_MARKER = "ACTIVECLI_TREE_"
+MARKER = "ACTIVECLI_TREE_"
 
 
 def environment(provider: Provider) -> dict[str, str]:
     environ: dict[str, str] = {}
     if not provider.clear_env:
-        environ = {name: value for name, value in os.environ.items() if name not in _NESTING}
-        environ["PATH"] = augmented_path(environ)
+        environ = {name: value for name, value in os.environ.items() if name not in provider._not_inherited}
+        environ["PATH"] = augmented_path(environ, provider._install_folders)
     return updated(environ, provider.env)
 
 
@@ -35,12 +33,12 @@ def updated(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> di
 
 def new_marker() -> str:
     """The name of the variable that a CLI's descendants are known by. The name is random, so nested use adds more."""
-    return _MARKER + os.urandom(8).hex().upper()
+    return MARKER + os.urandom(8).hex().upper()
 
 
 def markers() -> dict[str, str]:
     """Those of the trees that this process is in. They pass even through `clear_env`, or its CLIs would escape them."""
-    return {name: "1" for name in list(os.environ) if name.startswith(_MARKER)}
+    return {name: "1" for name in list(os.environ) if name.startswith(MARKER)}
 
 
 def secrets(*settings: Mapping[str, Any]) -> Iterator[str]:
@@ -51,11 +49,11 @@ def secrets(*settings: Mapping[str, Any]) -> Iterator[str]:
                 yield from secrets(value)
             elif isinstance(value, str) and re.search(_SECRET_NAME, name):
                 yield value
-                yield value.rpartition(" ")[2]  # the token of "Bearer token"
 
 
 def redact(text: str, hidden: Iterable[str]) -> str:
-    for secret in sorted(set(hidden), key=len, reverse=True):
+    parts = {part for secret in hidden for part in (secret, secret.rpartition(" ")[2])}  # the token of "Bearer token"
+    for secret in sorted(parts, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***")
     return text

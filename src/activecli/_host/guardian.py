@@ -14,6 +14,7 @@ from contextlib import suppress
 from subprocess import DEVNULL, PIPE, Popen
 from typing import IO
 
+from activecli._host.discovery import own_python
 from activecli._host.forking import lock
 
 assert sys.platform != "win32"
@@ -80,8 +81,7 @@ def _nameless_file() -> IO[bytes]:
 
 
 def _start(ledger: IO[bytes]) -> Popen[bytes]:
-    python = sys.executable or ""
-    if getattr(sys, "frozen", False) or not os.path.basename(python).lower().startswith(("python", "pypy")):
+    if (python := own_python()) is None:
         argv = [_WAIT + _SIGNAL_ONLY, "activecli-guardian"]
     else:
         modules = [sys.modules[name] for name in ("activecli", "psutil") if name in sys.modules]

@@ -19,6 +19,7 @@ import msgspec
 from activecli import _checks, _wire
 from activecli._host import tree
 from activecli._host.child import Child
+from activecli._host.environment import MARKER
 from activecli._host.identity import identity
 from activecli.errors import SessionBusyError
 
@@ -98,7 +99,8 @@ class CliRegistry:
                 continue
             except _wire.REJECTED:
                 entry = None
-            if entry is not None and entry.running:
+            # A sweep for any other name, such as PATH, would end processes that are not the CLI's.
+            if entry is not None and entry.marker.startswith(MARKER) and entry.running:
                 found.append(entry)
             else:
                 _remove(path)
@@ -141,6 +143,8 @@ class CliRegistry:
                     f"(process {entry.owner_pid}) started. Stop or close that command first.",
                     provider=provider,
                     session_id=session_id,
+                    cli_pid=entry.pid,
+                    owner_pid=entry.owner_pid,
                 )
 
     def _record(self, child: Child, session_id: str | None, cwd: str, leaving: Callable[[], bool]) -> None:
@@ -156,7 +160,7 @@ class CliRegistry:
                 session_id=session_id,
                 working_dir=_wire.scrub(cwd),
                 marker=child.marker,
-                keep_daemons=child.provider.keep_daemons,
+                keep_daemons=child.provider.keep_daemons or not child.provider.process_group,
                 owner_pid=os.getpid(),
                 owner_started=identity(os.getpid()) or "",
                 owner_program=_wire.scrub(os.path.basename(sys.argv[0] if sys.argv else "") or "python"),
