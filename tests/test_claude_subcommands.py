@@ -19,7 +19,7 @@ from tests.support.agents import vault
 
 SERVER = vault()["vault"]["args"][0]
 # Flags that are not fields: fixed by the class, the default, or for the interactive screen of `agents`.
-NOT_FIELDS = {"--help", "--json", "--text", "--no-post", "--values-stdin", "--client-secret", "--env", "--header"}
+NOT_FIELDS = {"--help", "--json", "--no-post", "--values-stdin", "--client-secret", "--env", "--header"}
 LEFT_TO_RAW = {"accept-program", "gateway", "plugin eval", "plugin test", "plugin restore-set-aside"}
 COMMANDS = [kind for name in c.__all__ if name.endswith("Command") and hasattr(kind := getattr(c, name), "words")]
 
@@ -113,6 +113,11 @@ def test_version_and_login(client):
     assert client.auth_status().auth_method == "api_key"
     keyless = client.replace(provider=client.provider.replace(env={**client.provider.env, "ANTHROPIC_API_KEY": None}))
     assert keyless.auth_status().logged_in is False
+    as_text = c.AuthStatusCommand(text=True)
+    assert client.execute(as_text).extra["API key"] == "ANTHROPIC_API_KEY"
+    assert keyless.execute(as_text).logged_in is False
+    with pytest.raises(ValueError, match="does not say"):
+        as_text.parse(CommandOutput("Error: no disk", "", 1))
     if sys.platform == "linux":  # Elsewhere a browser would open, and the login would be the keychain's.
         with keyless.login(console=True, email="a@b.c") as login:
             assert re.fullmatch(r"https://\S+/oauth/authorize\S+", login.url)
@@ -144,6 +149,8 @@ def test_a_word_that_is_no_subcommand_never_reaches_the_model(client, agent_scri
     agent_script.add(say("I was prompted"))
     with pytest.raises(UnsupportedError, match="no subcommand 'docter'"):
         client.execute(RawCommand("docter"))
+    with pytest.raises(UnsupportedError, match="argument of its own"):
+        client.execute(RawCommand("mcp list"))
     with pytest.raises(UnsupportedError, match="global argument"):
         client.replace(global_args=["--add-dir", "."]).execute(c.McpListCommand())
     assert agent_script.requests == []
@@ -244,17 +251,19 @@ def test_one_odd_field_does_not_hide_a_listing():
 
 
 @pytest.mark.parametrize(
-    ("stderr", "advice"),
+    ("stderr", "kind"),
     [
         ("403: model x does not exist or you do not have access", None),
         ("error: unknown option '--quota'", None),
-        ("Bedrock: 429 could not load credentials", "cloud provider"),
-        ("OAuth token has expired", "auth login"),
+        ("Bedrock: 429 could not load credentials", "cloud-provider"),
+        ("OAuth token has expired", "expired"),
+        ("Invalid API key · Please run /login", "invalid"),
+        ("Not logged in", "not-logged-in"),
     ],
 )
-def test_the_first_matching_cause_of_a_refusal_wins(stderr, advice):
+def test_the_first_matching_cause_of_a_refusal_wins(stderr, kind):
     error = prose.refusal("", stderr)
-    assert error is None if advice is None else isinstance(error, AuthError) and advice in str(error)
+    assert error is None if kind is None else isinstance(error, AuthError) and error.kind == kind
 
 
 def test_auth_strategy_takes_the_first_variable_that_is_on():
@@ -262,4 +271,6 @@ def test_auth_strategy_takes_the_first_variable_that_is_on():
     assert c.auth_strategy(env) == "vertex"
     assert c.auth_strategy(env | {"CLAUDE_CODE_USE_VERTEX": ""}) == "api-key"
     assert c.auth_strategy({"CLAUDE_CODE_OAUTH_TOKEN": "t"}) == "oauth-token"
+    assert c.auth_strategy({"ANTHROPIC_AUTH_TOKEN": "t"}) == "auth-token"
+    assert c.auth_strategy({"CLAUDE_CODE_USE_FOUNDRY": "1", "ANTHROPIC_API_KEY": "k"}) == "foundry"
     assert c.auth_strategy({}) == "subscription"

@@ -20,6 +20,10 @@ class Version(msgspec.Struct, frozen=True, order=True):
     minor: int = 0
     patch: int = 0
 
+    def __post_init__(self) -> None:
+        if not all(isinstance(part, int) for part in (self.major, self.minor, self.patch)):
+            raise TypeError("Version takes numbers, as in Version(2, 1, 0). For text, use Version.parse()")
+
     @classmethod
     def parse(cls, text: str) -> Self:
         """From `2`, `2.1`, `v2.1.0` or `2.1.0-beta.1`. What follows the numbers plays no part in the order."""

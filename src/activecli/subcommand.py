@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
@@ -41,6 +41,8 @@ class Subcommand(Generic[_T_co]):
     """Whether the client's retry policy applies. What changes state is retried only if the call passes a policy."""
     calls_api: ClassVar[bool] = False
     """Whether a failure may be the model API's, and so an `AuthError` or a `RateLimitError`."""
+    _hands_over: ClassVar[bool] = False
+    """Whether what it starts, such as a browser, is for the user, and stays when the CLI exits."""
 
     def to_argv(self) -> list[str]:
         """The arguments that follow the program and the client's global arguments."""
@@ -83,6 +85,10 @@ class Query(Subcommand[_T_co]):
     """A subcommand that is a turn of the agent. It runs on the turn engine, so `Client.stream` takes it too."""
 
     __slots__ = ()
+
+    def _preview(self, client: Any) -> Any:
+        """A command that has the query's and the client's settings, and is never sent."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -127,7 +133,7 @@ class RawCommand(Subcommand[CommandOutput]):
             if argument.startswith("-"):
                 in_headers = argument.startswith(("-H", "--header"))
             if match := re.fullmatch(r"(?s)[^:]*:\s*(.*)" if in_headers else r"(?s)(?:--env=)?\w+=(.*)", argument):
-                yield from (match[1], match[1].rpartition(" ")[2])  # the token of "Bearer token"
+                yield match[1]
 
     def describe(self) -> str:
         return re.split(r"[\s=]", self.argv[0].strip())[0]

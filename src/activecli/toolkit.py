@@ -78,6 +78,7 @@ class Probe(Subcommand[bool]):
 class Login(Subcommand[CommandOutput]):
     """A run that shows a URL, and exits once the user has been there."""
 
+    _hands_over = True
     url_pattern: ClassVar[str] = r"https://\S+/oauth/authorize\S*"
     takes_code: ClassVar[bool] = False
     """Whether it reads a code from stdin."""

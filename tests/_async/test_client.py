@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 
+import psutil
 import pytest
 
 from activecli import (
@@ -30,6 +31,7 @@ from activecli import (
     WorkingDirError,
 )
 from activecli._providers.claude.subcommands.mcp import McpAddCommand, McpListCommand
+from activecli.claude import QueryCommand, RespawnCommand
 from tests.support.leaks import is_running
 from tests.support.twins import AsyncTools
 
@@ -81,7 +83,6 @@ async def test_both_streams_and_stdin_can_be_larger_than_a_pipe(client):
 
 async def test_settings_reach_the_process(client, project, monkeypatch):
     monkeypatch.setenv("INHERITED", "1")
-    monkeypatch.setenv("CLAUDECODE", "1")
     (project / "inner").mkdir()
     code = PRELUDE + "print(json.dumps([sys.argv[1:], os.getcwd(), dict(os.environ)]))"
     provider = client.provider.replace(env={"OWN": "2"}, args=["--for-turns"])
@@ -89,7 +90,7 @@ async def test_settings_reach_the_process(client, project, monkeypatch):
 
     argv, folder, env = json.loads((await inner.execute(RawCommand("a", "b c"))).stdout)
     assert (argv, folder) == (["first", "a", "b c"], str(project / "inner"))
-    assert (env["INHERITED"], env["OWN"], env.get("CLAUDECODE")) == ("1", "2", None)
+    assert (env["INHERITED"], env["OWN"]) == ("1", "2")
     assert inner.to_argv(RawCommand("a"))[-2:] == ["first", "a"]
     assert client.working_dir == str(project)
 
@@ -101,17 +102,26 @@ async def test_settings_reach_the_process(client, project, monkeypatch):
 async def test_a_failure_carries_the_output_and_no_secret(posing, project, caplog):
     caplog.set_level(logging.DEBUG, "activecli")
     client = posing("print(sys.argv[1:]); print('refused', sys.argv[1:], file=sys.stderr); sys.exit(3)")
-    command = McpAddCommand("docs", "server", env={"PLAIN": "hunter2hunter2"})
+    command = McpAddCommand("docs", "server", args=["hunter2-argument"], env={"PLAIN": "hunter2hunter2"})
     with pytest.raises(CommandFailedError, match=r"(?s)`claude mcp add` failed with status 3.*refused") as caught:
         await client.execute(command)
     error = caught.value
     assert (error.exit_code, error.command, error.working_dir) == (3, "claude mcp add", str(project))
     assert "docs" in error.stdout
+    assert (error.provider, error.binary) == ("claude", sys.executable)
     assert "claude mcp add" in caplog.text
     assert "hunter2" not in f"{error} {vars(error)} {command!r} {caplog.text}"
     with pytest.raises(CommandFailedError, match="refused") as caught:
         await client.execute(RawCommand("mcp", "add", "-e", "A=hunter2a", "-H", "B: hunter2b", "C: Bearer hunter2c"))
     assert "hunter2" not in f"{caught.value} {vars(caught.value)}"
+
+
+async def test_the_preview_of_a_query_is_what_is_spawned(fake, project):
+    provider = fake.provider(effort="high", args=["--last"])
+    client = AsyncClient(provider, working_dir=project, global_args=["--first"])
+    query = QueryCommand("hi", model="sonnet")
+    await client.execute(query)
+    assert client.to_argv(query)[len(fake.argv) :] == fake.launches[0]["argv"]
 
 
 async def test_what_cannot_start_says_why(client, project):
@@ -133,7 +143,7 @@ async def test_what_cannot_start_says_why(client, project):
 async def test_a_timeout_is_for_each_attempt(client, pids):
     with pytest.raises(DeadlineError) as caught:
         await client.replace(timeout=0.2, retry=RetryPolicy(2, **QUICKLY)).execute(python(SLEEP))
-    assert (caught.value.seconds, len(pids)) == (0.2, 2)
+    assert (caught.value.seconds, caught.value.option, len(pids)) == (0.2, "timeout", 2)
     with pytest.raises(DeadlineError):
         await client.replace(timeout=0.2, retry=RetryPolicy(retry_on_timeout=False)).execute(python(SLEEP))
     assert len(pids) == 3
@@ -242,12 +252,15 @@ async def test_versions_are_compared_as_numbers(posing, caplog):
     with pytest.raises(VersionMismatchError) as caught:
         await client.check_version("2.10.4")
     assert (caught.value.found, caught.value.minimum) == ("2.10.3", "2.10.4")
-    with pytest.raises(VersionMismatchError, match=r"2\.1\.999"):
+    with pytest.raises(VersionMismatchError, match=r"2\.1\.999") as caught:
         await client.check_version()
+    assert caught.value.maximum == "2.1.999"
     assert await client.version_status() == "newer-untested"
     assert "2.10.3" in caplog.text
     with pytest.raises(ValueError, match="not a version"):
         await client.check_version("latest")
+    with pytest.raises(TypeError, match=r"Version\.parse"):
+        Version("2.1.0")
     with pytest.raises(CommandFailedError, match="no version number"):
         await posing("print('hello')").version()
 
@@ -280,6 +293,18 @@ print(sys.argv[1:]); given = input(); print(given); sys.exit(given != 'good-code
         with pytest.raises(CommandFailedError) as caught:
             await login.wait()
         assert "wrong-code" not in str(caught.value)
+
+
+async def test_a_browser_or_daemon_that_was_started_for_the_user_stays(posing, project):
+    client = posing(f"""quiet = dict.fromkeys(['stdin', 'stdout', 'stderr'], subprocess.DEVNULL)
+print(subprocess.Popen([sys.executable, '-Sc', 'import time; time.sleep(30)'], **quiet).pid, '{URL}')""")
+    async with client.login() as login:
+        outputs = [await login.wait(), await client.execute(RespawnCommand("abc"))]
+    for output in outputs:
+        pid = int(output.stdout.split()[0])
+        assert is_running(pid)
+        psutil.Process(pid).kill()
+        await AsyncTools.until(lambda pid=pid: not is_running(pid))
 
 
 async def test_a_login_never_outlives_its_block(posing, pids):

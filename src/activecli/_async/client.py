@@ -32,7 +32,7 @@ class AsyncClient(ClientBase):
     async def execute(
         self, command: Subcommand[_T], *, cancel: CancelToken | None = None, retry: RetryPolicy | None = None
     ) -> _T:
-        """Run a command to its end. Whatever it raises, the process and all that it started are gone by then.
+        """Run a command to its end. Whatever it raises, the process is gone by then, with its tree.
 
         `retry` replaces the client's policy, and is the only one that applies to a command that changes state.
         """
@@ -55,8 +55,6 @@ class AsyncClient(ClientBase):
         if not isinstance(command, Query):
             raise _checks.wrong_type("command", "a query, such as QueryCommand", command)
         self._check(command)
-        if cancel is not None:
-            _checks.instance("cancel", cancel, CancelToken)
         from activecli._async import query
 
         return await query.stream(self, cast(Any, command), cancel)
@@ -104,7 +102,7 @@ class AsyncClient(ClientBase):
         if (probe := self._toolkit.probe(word, self.global_args)) is not None:
             # The limit is for the output that the caller asked for.
             if not await self.replace(output_limit=None)._repeat(probe, cancel, self.retry):
-                raise self._unknown(command)
+                raise self._unknown(word)
             self._known.add(word)
 
     async def _repeat(self, command: Subcommand[_T], cancel: CancelToken | None, policy: RetryPolicy | None) -> _T:
@@ -130,8 +128,7 @@ class AsyncClient(ClientBase):
                 run.start()
                 await run.wait()
             except GeneratorExit:  # nothing can be waited for any more
-                run.stop()
-                run.child.kill()
+                run.abandon()
                 raise
             except BaseException:
                 await run.end()

@@ -34,6 +34,7 @@ class Keeper:
         self.leads_group = provider.process_group and not terminal
         self._popen: Popen[bytes] | None = None
         self._tree: Tree | None = None
+        self._let_go = False
         self._entry = 0, 0
         self._exit_fd: int | None = None
 
@@ -100,8 +101,12 @@ class Keeper:
                 (os.killpg if self.leads_group else os.kill)(self._popen.pid, self._provider.termination_signal)
         return True
 
+    def let_go(self) -> None:
+        """From now on, `kill()` ends only the process itself."""
+        self._let_go = True
+
     def kill(self) -> None:
-        if self._tree:
+        if self._tree and not self._let_go:
             self._tree.kill()
         if self._popen:
             with suppress(PermissionError):

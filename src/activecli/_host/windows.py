@@ -33,6 +33,7 @@ class Keeper:
     def __init__(self, provider: Provider, marker: str, *, terminal: bool) -> None:
         self._provider = provider
         self._terminal = terminal
+        self._whole_tree = provider.process_group
         self._popen: subprocess.Popen[bytes] | None = None
         self._root: win32.Process | None = None
         self._job: win32.Job | None = None
@@ -79,7 +80,7 @@ class Keeper:
     def _members(self) -> list[win32.Process]:
         """The running processes that are ours to end."""
         job = self._job
-        if job is None or not self._provider.process_group:
+        if job is None or not self._whole_tree:
             return []
         found = []
         for pid in job.pids():
@@ -114,14 +115,17 @@ class Keeper:
         """There is no signal to send. A CLI takes the end of its stdin as the request."""
         return False
 
+    def let_go(self) -> None:
+        self._whole_tree = False
+
     def kill(self) -> None:
-        provider, job = self._provider, self._job
+        job = self._job
         if self._popen is None:
             return
         if job is None:
-            if provider.process_group and not self.has_exited():
+            if self._whole_tree and not self.has_exited():
                 _taskkill(self._popen.pid)
-        elif provider.process_group and not provider.keep_daemons:
+        elif self._whole_tree and not self._provider.keep_daemons:
             members = self._members()
             job.kill()
             deadline = time.monotonic() + _PATIENCE

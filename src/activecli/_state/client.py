@@ -23,7 +23,7 @@ from activecli.errors import (
 from activecli.provider import Provider, ProviderLike
 from activecli.retry import RetryPolicy
 from activecli.status import Version, VersionStatus
-from activecli.subcommand import CommandOutput, Subcommand
+from activecli.subcommand import CommandOutput, Query, Subcommand
 from activecli.toolkit import Toolkit, plain
 
 _T = TypeVar("_T")
@@ -88,9 +88,11 @@ class ClientBase:
         return self.replace(working_dir=working_dir)
 
     def to_argv(self, command: Subcommand[Any]) -> list[str]:
-        """The whole command line of a subcommand. It looks for the program, and runs nothing."""
+        """The whole command line of a subcommand or a query. It looks for the program, and runs nothing."""
         self._check(command)
         program = discovery.locate(self._provider, environment.environment(self._provider))
+        if isinstance(command, Query):
+            return [*program, *command._preview(self).to_argv()]
         return [*program, *self._global_args, *command.to_argv()]
 
     def __repr__(self) -> str:
@@ -121,12 +123,15 @@ class ClientBase:
     def _label(self, command: Subcommand[Any]) -> str:
         return f"{self._provider.name} {command.describe()}"
 
-    def _unknown(self, command: Subcommand[Any]) -> UnsupportedError:
-        name = self._provider.name
-        cause = ", and that no global argument takes it for a value" if self._global_args else ""
+    def _unknown(self, word: str) -> UnsupportedError:
+        name, (first, *rest) = self._provider.name, word.split() or [word]
+        if rest:  # They may be a prompt, so they are not shown.
+            first, advice = f"{first} ...", "Give each word as an argument of its own"
+        else:
+            advice = "Check the spelling and the CLI's version"
+            advice += ", and that no global argument takes it for a value" if self._global_args else ""
         return UnsupportedError(
-            f"This {name} has no subcommand {command.describe().split()[0]!r}, and would send it to the model as a "
-            f"prompt. Check the spelling and the CLI's version{cause}.",
+            f"This {name} has no subcommand {first!r}, and would send it to the model as a prompt. {advice}.",
             provider=name,
         )
 
@@ -140,7 +145,7 @@ class ClientBase:
                 cause = error
         stdout, stderr = (environment.redact(plain(text), hidden) for text in (output.stdout, output.stderr))
         code, label = output.exit_code, self._label(command)
-        details = {"provider": self._provider.name, "exit_code": code, "stderr": stderr}
+        details = {"exit_code": code, "stderr": stderr}
         masked = CommandOutput(stdout, stderr, code)
         if cause is None and command.calls_api and (refusal := self._toolkit.classify(masked)):
             raise refusal._fill(**details)
@@ -166,7 +171,8 @@ class ClientBase:
         wanted = f"{minimum} or later is needed" if maximum is None else f"the library is for {minimum} to {maximum}"
         advice = f"Update it{f' with `{hint}`' if hint else ''}." if found < minimum else "Update activecli."
         message = f"{name} is version {found}, and {wanted}. {advice}"
-        return VersionMismatchError(message, provider=name, found=str(found), minimum=str(minimum))
+        limits = {"minimum": str(minimum), "maximum": maximum and str(maximum)}
+        return VersionMismatchError(message, provider=name, found=str(found), **limits)
 
 
 def standing(found: Version, oldest: Version, newest: Version) -> VersionStatus:

@@ -63,7 +63,8 @@ class LoginSession:
         run, seconds = self._started(), _checks.seconds("timeout", timeout, zero=True)
         if not run.wait(deadline=None if seconds is None else monotonic() + seconds):
             message = f"The login did not finish within {seconds:g} s. Wait again, or cancel it."
-            raise DeadlineError(message, seconds=seconds, provider=self._client.provider.name)
+            whose = {"provider": run.child.provider.name, "binary": run.child.program}
+            raise DeadlineError(message, seconds=seconds, option="timeout", **whose)
         return run.result()
 
     def cancel(self) -> None:
@@ -82,7 +83,7 @@ class LoginSession:
             run.start()
             if not run.wait(self._look, monotonic() + seconds):
                 message = f"`{run.label}` showed no URL within {seconds:g} s. Check that it works in a terminal."
-                run.stop(DeadlineError(message, seconds=seconds, stderr=run.child.stderr))
+                run.stop(DeadlineError(message, seconds=seconds, option="startup_timeout", stderr=run.child.stderr))
                 run.end()
             if not self._look():
                 run.result()

@@ -1,5 +1,8 @@
 # Generated from src/activecli/_async/run.py by build_sync.py. Do not edit.
-"""The job that owns the process of one subcommand. Every way of ending it goes through `shut_down`."""
+"""The job that owns the process of one subcommand.
+
+Every way of ending it goes through `shut_down`, unless no loop is left to wait on: then `abandon` kills the tree.
+"""
 
 from __future__ import annotations
 
@@ -43,6 +46,8 @@ class Run(Generic[_T]):
         stdin: Stdin = "terminal" if command.needs_terminal() else "pipe" if converse or self._outbox else "null"
         # A provider's `args` are flags of a turn, which a subcommand would refuse.
         provider = client.provider.replace(args=()) if client.provider.args else client.provider
+        if command._hands_over:
+            provider = provider.replace(keep_daemons=True)
         on_stdout, on_stderr = partial(self._take, "stdout", self.stdout), partial(self._take, "stderr", self.stderr)
         self.child = Child(provider, on_stdout, self.wake.notify, on_stderr=on_stderr, stdin=stdin)
         self.child.hidden += command.secrets()
@@ -72,20 +77,25 @@ class Run(Generic[_T]):
         if not self.done:  # A job that has not begun will see the stop, and start nothing.
             Runtime.current().wait(self.wake, lambda: self.done or not self._began, shield=True)
 
+    def abandon(self) -> None:
+        self.stop()
+        self.child.kill()
+
     def result(self) -> _T:
         child = self.child
-        if isinstance(self._error, ActiveCliError):
-            self._error._fill(provider=child.provider.name)
-        if self._error is not None:
-            raise self._error
-        assert child.exit_code is not None
-        stdout, stderr = self.stdout.decode(errors="replace"), self.stderr.decode(errors="replace")
-        return self._client._read(self.command, CommandOutput(stdout, stderr, child.exit_code), child.hidden)
+        try:
+            if self._error is not None:
+                raise self._error
+            assert child.exit_code is not None
+            stdout, stderr = self.stdout.decode(errors="replace"), self.stderr.decode(errors="replace")
+            return self._client._read(self.command, CommandOutput(stdout, stderr, child.exit_code), child.hidden)
+        except ActiveCliError as error:
+            error._fill(provider=child.provider.name, binary=child.program)
+            raise
 
     def _notice_dead_loop(self) -> None:
         if not self.done and not self._backend.running:
-            self.stop()
-            self.child.kill()
+            self.abandon()
             self.done = True
 
     def _take(self, stream: str, kept: bytearray, chunk: bytes) -> None:
@@ -96,7 +106,7 @@ class Run(Generic[_T]):
             # Not the output itself: that of `mcp get`, for one, holds the values of variables.
             _log.warning("%s wrote more than %d bytes to %s, which are dropped", self.label, limit, stream)
             message = f"`{self.label}` wrote more than {limit} bytes to {stream}. Raise the client's output_limit."
-            self.stop(OutputLimitError(message, stream=stream, limit_bytes=limit))
+            self.stop(OutputLimitError(message, stream=stream, limit_bytes=limit, option="output_limit"))
             return
         kept += chunk
         if self._converse:
@@ -125,7 +135,7 @@ class Run(Generic[_T]):
         deadline = None if seconds is None else monotonic() + seconds
         env = {name: value for name, value in client._toolkit.env if name not in provider.env}
         launch = Launch([*client.global_args, *command.to_argv()], {**env, **command.to_env()})
-        self._backend.offload(partial(child.spawn, launch, environment(provider), client.working_dir))
+        self._backend.offload(lambda: child.spawn(launch, environment(provider), client.working_dir))
         if child.pid is None:
             self.stop()
         elif provider.on_spawn is not None:
@@ -137,7 +147,9 @@ class Run(Generic[_T]):
                 child.finish_stdin()
             if not serve(self._backend, child, self.wake, self._is_wanted, deadline):
                 message = f"`{self.label}` did not finish within {seconds:g} s. Raise the client's timeout."
-                self.stop(DeadlineError(message, seconds=seconds))
+                self.stop(DeadlineError(message, seconds=seconds, option="timeout"))
+        if command._hands_over and child.exited and child._keeper:
+            child._keeper.let_go()
 
     def _is_wanted(self) -> object:
         return self.child.exited or self._error is not None or self._outbox

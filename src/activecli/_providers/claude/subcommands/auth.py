@@ -8,8 +8,9 @@ from dataclasses import KW_ONLY
 from typing import Literal, TypeAlias
 
 from activecli import _wire
+from activecli._providers.claude.subcommands import prose
 from activecli._providers.claude.subcommands.base import (
-    ClaudeCommand,
+    JsonCommand,
     PlainCommand,
     TerminalCommand,
     option,
@@ -19,7 +20,9 @@ from activecli.status import AuthStatus
 from activecli.subcommand import CommandOutput
 from activecli.toolkit import find_json
 
-AuthStrategy: TypeAlias = Literal["bedrock", "vertex", "api-key", "oauth-token", "subscription"]
+AuthStrategy: TypeAlias = Literal[
+    "bedrock", "vertex", "foundry", "other-cloud", "auth-token", "api-key", "oauth-token", "subscription"
+]
 
 _FIELDS = {
     "auth_method": "authMethod",
@@ -29,8 +32,19 @@ _FIELDS = {
     "org_name": "orgName",
     "subscription_type": "subscriptionType",
 }
-_SWITCHES: dict[str, AuthStrategy] = {"CLAUDE_CODE_USE_BEDROCK": "bedrock", "CLAUDE_CODE_USE_VERTEX": "vertex"}
-_KEYS: dict[str, AuthStrategy] = {"ANTHROPIC_API_KEY": "api-key", "CLAUDE_CODE_OAUTH_TOKEN": "oauth-token"}
+_SWITCHES: dict[str, AuthStrategy] = {
+    "CLAUDE_CODE_USE_BEDROCK": "bedrock",
+    "CLAUDE_CODE_USE_VERTEX": "vertex",
+    "CLAUDE_CODE_USE_FOUNDRY": "foundry",
+    "CLAUDE_CODE_USE_MANTLE": "other-cloud",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS": "other-cloud",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD": "other-cloud",
+}
+_KEYS: dict[str, AuthStrategy] = {
+    "ANTHROPIC_AUTH_TOKEN": "auth-token",
+    "ANTHROPIC_API_KEY": "api-key",
+    "CLAUDE_CODE_OAUTH_TOKEN": "oauth-token",
+}
 
 
 def auth_strategy(environ: Mapping[str, str | None] | None = None) -> AuthStrategy:
@@ -43,17 +57,24 @@ def auth_strategy(environ: Mapping[str, str | None] | None = None) -> AuthStrate
     return "subscription"
 
 
-class AuthStatusCommand(ClaudeCommand[AuthStatus]):
+class AuthStatusCommand(JsonCommand[AuthStatus]):
+    """With `text`, it gives `logged_in`, and in `extra` the lines that the CLI shows to a person, by label."""
+
     words = "auth status"
     repeatable = True
 
-    def to_argv(self) -> list[str]:
-        return [*super().to_argv(), "--json"]
+    _: KW_ONLY
+    text: bool = switch("--text")
+
+    def _has_json(self) -> bool:
+        return not self.text
 
     def accepts(self, output: CommandOutput) -> bool:
         return output.exit_code in (0, 1)  # 1 when logged out
 
     def parse(self, output: CommandOutput) -> AuthStatus:
+        if self.text:
+            return prose.auth_status(output)
         data = find_json(output.stdout, dict, "loggedIn")
         if not isinstance(logged_in := data.pop("loggedIn"), bool):
             raise ValueError("loggedIn is neither true nor false")
@@ -65,6 +86,7 @@ class AuthLoginCommand(TerminalCommand):
     """Logs in at the user's terminal. `Client.login` takes the same options, and needs none."""
 
     words = "auth login"
+    _hands_over = True
     exclusive = (("claudeai", "console"),)
 
     _: KW_ONLY
@@ -80,6 +102,7 @@ class AuthLogoutCommand(PlainCommand):
 
 class SetupTokenCommand(TerminalCommand):
     words = "setup-token"
+    _hands_over = True
 
     def needs_keyboard(self) -> bool:
         return True  # over pipes it hangs, and says nothing

@@ -5,22 +5,19 @@ from __future__ import annotations
 from dataclasses import KW_ONLY
 
 from activecli._providers.claude.subcommands.base import (
-    ClaudeCommand,
+    JsonCommand,
     Path,
     PlainCommand,
     TerminalCommand,
     option,
     switch,
 )
-from activecli._providers.claude.subcommands.records import (
-    ActiveSession,
-    read_all,
-)
+from activecli._providers.claude.subcommands.records import ActiveSession, read_all
 from activecli.subcommand import CommandOutput
 from activecli.toolkit import find_json
 
 
-class AgentsCommand(ClaudeCommand[list[ActiveSession]]):
+class AgentsCommand(JsonCommand[list[ActiveSession]]):
     """The sessions that are running, and with `all` the background ones that have ended."""
 
     words = "agents"
@@ -30,15 +27,13 @@ class AgentsCommand(ClaudeCommand[list[ActiveSession]]):
     all: bool = switch("--all")
     cwd: Path | None = option("--cwd")
 
-    def to_argv(self) -> list[str]:
-        return [*super().to_argv(), "--json"]
-
     def parse(self, output: CommandOutput) -> list[ActiveSession]:
         return read_all(ActiveSession, find_json(output.stdout, list))
 
 
 class AttachCommand(TerminalCommand):
     words = "attach"
+    _hands_over = True  # It may start the CLI's daemon.
 
     id: str
 
@@ -61,6 +56,7 @@ class StopCommand(PlainCommand):
 
 class RespawnCommand(PlainCommand):
     words = "respawn"
+    _hands_over = True
     exclusive = (("id", "all"),)
 
     id: str | None = None

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import MISSING, Field, dataclass, field, fields
 from os import PathLike
-from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, dataclass_transform, get_args
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, dataclass_transform
 
 from activecli import _checks
+from activecli._checks import Check
 from activecli.subcommand import CommandOutput, Subcommand
 
 _T = TypeVar("_T")
 
-Check: TypeAlias = Callable[[str, Any], Any]
 Path: TypeAlias = str | PathLike[str]
 Scope: TypeAlias = Literal["local", "user", "project"]
 
@@ -25,17 +25,7 @@ def operand(name: str, value: object) -> str:
     return text
 
 
-def operands(name: str, values: object) -> tuple[str, ...]:
-    return tuple(operand(f"each of {name}", value) for value in _checks.arguments(name, values))
-
-
-def one_of(choices: Any) -> Check:
-    def check(name: str, value: object) -> object:
-        if _checks.instance(name, value, str) not in get_args(choices):
-            raise ValueError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}")
-        return value
-
-    return check
+operands = _checks.each(operand)
 
 
 def table(separator: str) -> Check:
@@ -53,7 +43,7 @@ def table(separator: str) -> Check:
 
 
 def switch(flag: str | None) -> Any:
-    return field(default=False, metadata={"flag": flag, "check": lambda name, on: _checks.instance(name, on, bool)})
+    return field(default=False, metadata={"flag": flag, "check": _checks.boolean})
 
 
 def option(flag: str | None, check: Check = operand, *, secret: bool = False) -> Any:
@@ -67,7 +57,7 @@ def pairs(flag: str, separator: str) -> Any:
 
 
 def scope_option(choices: Any = Scope) -> Any:
-    return option("--scope", one_of(choices))
+    return option("--scope", _checks.one_of(choices))
 
 
 @dataclass_transform(frozen_default=True)
@@ -124,6 +114,16 @@ class ClaudeCommand(Subcommand[_T]):
                 yield from [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
 
 
+class JsonCommand(ClaudeCommand[_T]):
+    """One that is asked for JSON, unless its arguments rule that out."""
+
+    def _has_json(self) -> bool:
+        return True
+
+    def to_argv(self) -> list[str]:
+        return [*super().to_argv(), *["--json"] * self._has_json()]
+
+
 class PlainCommand(ClaudeCommand[CommandOutput]):
     """One whose output is for a person to read."""
 
@@ -140,5 +140,8 @@ def _texts(value: object) -> Iterator[str]:
     if isinstance(value, Mapping):
         for item in value.values():
             yield from _texts(item)
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _texts(item)
     elif isinstance(value, str):
-        yield from (value, value.rpartition(" ")[2])  # the token of "Bearer token"
+        yield value

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, field
 from typing import Any, Literal, TypeAlias
 
@@ -14,7 +14,6 @@ from activecli._providers.claude.subcommands.base import (
     PlainCommand,
     Scope,
     TerminalCommand,
-    one_of,
     option,
     pairs,
     scope_option,
@@ -63,7 +62,22 @@ class McpGetCommand(ClaudeCommand[McpServer]):
         return prose.mcp_get(self.name, output.stdout)
 
 
-class McpAddCommand(PlainCommand):
+class _AddCommand(PlainCommand):
+    """`--client-secret` takes no value: the CLI reads it from the environment."""
+
+    _: KW_ONLY
+    client_secret: str | None = option(None, _checks.argument, secret=True)
+
+    def _flags(self) -> Iterator[str]:
+        yield from super()._flags()
+        if self.client_secret:
+            yield "--client-secret"
+
+    def to_env(self) -> Mapping[str, str | None]:
+        return {"MCP_CLIENT_SECRET": self.client_secret} if self.client_secret else {}
+
+
+class McpAddCommand(_AddCommand):
     """`env` and `headers` are in the process's arguments, which `McpAddJsonCommand` avoids."""
 
     words = "mcp add"
@@ -72,14 +86,13 @@ class McpAddCommand(PlainCommand):
     command_or_url: Path
     _: KW_ONLY
     args: Sequence[Path] | None = option(None, _checks.arguments, secret=True)
-    transport: Transport | None = option("--transport", one_of(Transport))
+    transport: Transport | None = option("--transport", _checks.one_of(Transport))
     """The default is `http` for a URL, and otherwise `stdio`."""
     scope: Scope | None = scope_option()
     env: Mapping[str, Path] | None = pairs("-e", "=")
     headers: Mapping[str, str] | None = pairs("-H", ": ")
     callback_port: int | None = option("--callback-port", _port)
     client_id: str | None = option("--client-id")
-    client_secret: str | None = option(None, _checks.argument, secret=True)
     web: bool = switch("--web")
 
     def __post_init__(self) -> None:
@@ -97,15 +110,11 @@ class McpAddCommand(PlainCommand):
 
     def to_argv(self) -> list[str]:
         # The name goes first, as `-e` and `-H` take every word up to the next flag.
-        secret = ["--client-secret"] if self.client_secret else []
         target = map(str, (self.command_or_url, *(self.args or ())))
-        return ["mcp", "add", self.name, *self._flags(), *secret, "--", *target]
-
-    def to_env(self) -> Mapping[str, str | None]:
-        return {"MCP_CLIENT_SECRET": self.client_secret} if self.client_secret else {}
+        return ["mcp", "add", self.name, *self._flags(), "--", *target]
 
 
-class McpAddJsonCommand(PlainCommand):
+class McpAddJsonCommand(_AddCommand):
     """`config` is one server's entry, as in `.mcp.json`. It goes by stdin."""
 
     words = "mcp add-json"
@@ -114,17 +123,12 @@ class McpAddJsonCommand(PlainCommand):
     config: Mapping[str, Any] | str = field(repr=False, metadata={"check": _server})
     _: KW_ONLY
     scope: Scope | None = scope_option()
-    client_secret: str | None = option(None, _checks.argument, secret=True)
 
     def to_argv(self) -> list[str]:
-        secret = ["--client-secret"] if self.client_secret else []
-        return ["mcp", "add-json", self.name, "-", *self._flags(), *secret]
+        return ["mcp", "add-json", self.name, "-", *self._flags()]
 
     def to_stdin(self) -> bytes:
         return _wire.dumps(self.config)
-
-    def to_env(self) -> Mapping[str, str | None]:
-        return {"MCP_CLIENT_SECRET": self.client_secret} if self.client_secret else {}
 
 
 class McpRemoveCommand(PlainCommand):
@@ -146,6 +150,7 @@ class McpAddFromDesktopCommand(TerminalCommand):
 
 class McpLoginCommand(TerminalCommand):
     words = "mcp login"
+    _hands_over = True
 
     name: str
     _: KW_ONLY

@@ -11,7 +11,7 @@ import msgspec
 
 from activecli import _checks, _wire
 from activecli._providers.claude.subcommands.base import (
-    ClaudeCommand,
+    JsonCommand,
     Path,
     PlainCommand,
     Scope,
@@ -28,6 +28,7 @@ from activecli._providers.claude.subcommands.records import (
     PluginChange,
     PluginOptions,
     ValidationReport,
+    read,
     read_all,
 )
 from activecli.subcommand import CommandOutput
@@ -36,22 +37,16 @@ from activecli.toolkit import find_json
 UpdateScope: TypeAlias = Literal["local", "user", "project", "managed"]
 
 
-class ChangeCommand(ClaudeCommand[PluginChange]):
-    """One that reports what it did in a line of JSON, unless its arguments rule that out."""
-
-    def _has_json(self) -> bool:
-        return True
-
-    def to_argv(self) -> list[str]:
-        return [*super().to_argv(), *["--json"] * self._has_json()]
+class ChangeCommand(JsonCommand[PluginChange]):
+    """One that reports what it did."""
 
     def parse(self, output: CommandOutput) -> PluginChange:
         if not self._has_json():
             return PluginChange(message=output.stdout.strip())
-        return PluginChange.read(find_json(output.stdout, dict, "outcome"))
+        return read(PluginChange, find_json(output.stdout, dict, "outcome"))
 
 
-class PluginListCommand(ClaudeCommand[list[Plugin]]):
+class PluginListCommand(JsonCommand[list[Plugin]]):
     """With `available`, the marketplaces' other plugins follow, with `installed` false."""
 
     words = "plugin list"
@@ -60,9 +55,6 @@ class PluginListCommand(ClaudeCommand[list[Plugin]]):
     _: KW_ONLY
     available: bool = switch("--available")
     data_size: bool = switch("--data-size")
-
-    def to_argv(self) -> list[str]:
-        return [*super().to_argv(), "--json"]
 
     def parse(self, output: CommandOutput) -> list[Plugin]:
         if not self.available:
@@ -134,7 +126,7 @@ class PluginUpdateCommand(ChangeCommand):
     accept_command: str | None = option("--accept-command")
 
 
-class PluginValidateCommand(ClaudeCommand[ValidationReport]):
+class PluginValidateCommand(JsonCommand[ValidationReport]):
     """A plugin that is not valid is an answer: a report whose `success` is false."""
 
     words = "plugin validate"
@@ -145,14 +137,11 @@ class PluginValidateCommand(ClaudeCommand[ValidationReport]):
     strict: bool = switch("--strict")
     profile: str | None = option("--profile")
 
-    def to_argv(self) -> list[str]:
-        return [*super().to_argv(), "--json"]
-
     def accepts(self, output: CommandOutput) -> bool:
         return output.exit_code in (0, 1)
 
     def parse(self, output: CommandOutput) -> ValidationReport:
-        return ValidationReport.read(find_json(output.stdout, dict, "success"))
+        return read(ValidationReport, find_json(output.stdout, dict, "success"))
 
 
 class PluginDetailsCommand(PlainCommand):
@@ -162,7 +151,7 @@ class PluginDetailsCommand(PlainCommand):
     name: str
 
 
-class PluginConfigureCommand(ClaudeCommand[PluginOptions]):
+class PluginConfigureCommand(JsonCommand[PluginOptions]):
     """Shows a plugin's options, or saves `values`, which go by stdin."""
 
     words = "plugin configure"
@@ -172,13 +161,13 @@ class PluginConfigureCommand(ClaudeCommand[PluginOptions]):
     values: Mapping[str, str] | None = option(None, table("="), secret=True)
 
     def to_argv(self) -> list[str]:
-        return [*super().to_argv(), *["--values-stdin"] * (self.values is not None), "--json"]
+        return [*super().to_argv(), *["--values-stdin"] * (self.values is not None)]
 
     def to_stdin(self) -> bytes | None:
         return None if self.values is None else _wire.dumps(self.values)
 
     def parse(self, output: CommandOutput) -> PluginOptions:
-        return PluginOptions.read(find_json(output.stdout, dict))
+        return read(PluginOptions, find_json(output.stdout, dict))
 
 
 class PluginPruneCommand(PlainCommand):
@@ -214,12 +203,9 @@ class PluginInitCommand(PlainCommand):
     components: Sequence[str] | None = option("--with", operands)
 
 
-class MarketplaceListCommand(ClaudeCommand[list[Marketplace]]):
+class MarketplaceListCommand(JsonCommand[list[Marketplace]]):
     words = "plugin marketplace list"
     repeatable = True
-
-    def to_argv(self) -> list[str]:
-        return [*super().to_argv(), "--json"]
 
     def parse(self, output: CommandOutput) -> list[Marketplace]:
         return read_all(Marketplace, find_json(output.stdout, list))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from activecli.errors import AuthError, RateLimitError, TurnFailedError
-from activecli.status import McpServer, McpStatus
+from activecli.status import AuthStatus, McpServer, McpStatus
+from activecli.subcommand import CommandOutput
 from activecli.toolkit import plain
 
 _STATUSES: dict[McpStatus, str] = {
@@ -23,18 +24,26 @@ _BEFORE_STATUS = rf"(?i) - (?=[^\w\s\x00-\x7f]|! |(?:[^\w\s] )?(?:{'|'.join(_STA
 _NOT_AUTH = r"model.{0,80}(not found|not exist|not available|not have access)|not_found_error"
 _AUTH_WORD = r"auth|credential|token|denied|\b40[13]\b"
 _LOG_IN = "Run `claude auth login`, or check ANTHROPIC_API_KEY."
-_REFUSALS: tuple[tuple[str, type[TurnFailedError], str], ...] = (
-    (rf"(?s)\A(?=.*(bedrock|vertex))(?=.*({_AUTH_WORD}))", AuthError, "Check the cloud provider's credentials."),
-    (r"\b429\b|rate.?limit|too many requests|quota|usage limit", RateLimitError, "Try again later."),
-    (r"(token|session|login|credentials?).{0,30}expired|expired.{0,20}(token|credential)", AuthError, _LOG_IN),
-    (r"\b40[13]\b|invalid (x-)?api.key|unauthori[sz]ed|authentication_error", AuthError, _LOG_IN),
-    (
-        r"not (logged in|authenticated|signed in)|run /login|need a claude.ai sign-in|could not resolve auth",
-        AuthError,
-        _LOG_IN,
-    ),
-    (r"api error:? 5\d\d\b|\b5\d\d \{|overloaded|internal server error", TurnFailedError, "Try again later."),
-)
+# The first that matches is the cause. Those that are not a rate limit or the server are an `AuthError`'s `kind`.
+_REFUSALS = {
+    "cloud-provider": rf"(?s)\A(?=.*(bedrock|vertex))(?=.*({_AUTH_WORD}))",
+    "rate-limit": r"\b429\b|rate.?limit|too many requests|quota|usage limit",
+    "expired": r"(token|session|login|credentials?).{0,30}expired|expired.{0,20}(token|credential)",
+    "invalid": r"\b40[13]\b|invalid (x-)?api.key|unauthori[sz]ed|authentication_error",
+    "not-logged-in": r"not (logged in|authenticated|signed in)|run /login|need a claude.ai sign-in"
+    r"|could not resolve auth",
+    "server": r"api error:? 5\d\d\b|\b5\d\d \{|overloaded|internal server error",
+}
+_PASSING = {"rate-limit": RateLimitError, "server": TurnFailedError}
+
+
+def auth_status(output: CommandOutput) -> AuthStatus:
+    text = plain(f"{output.stdout}\n{output.stderr}")
+    lines = dict(re.findall(r"(?m)^(\w[\w ]*): (.+)", plain(output.stdout)))
+    logged_in = not re.search(r"(?m)^Not logged in", text)
+    if logged_in and not (output.success and lines):
+        raise ValueError("it does not say whether anyone is logged in")
+    return AuthStatus(logged_in=logged_in, extra=lines)
 
 
 def mcp_list(text: str) -> list[McpServer]:
@@ -111,9 +120,12 @@ def refusal(stdout: str, stderr: str) -> TurnFailedError | None:
     # The CLI's complaint about its own arguments quotes them.
     if re.search(_NOT_AUTH, text, re.I) or re.match(r"error: (unknown|option|missing|too many arg)", text):
         return None
-    for pattern, kind, advice in _REFUSALS:
-        if re.search(pattern, text, re.I):
-            status = re.search(r"\b(40[13]|429|5\d\d)\b", text)
-            message = f"Claude Code's request was refused: {text[-1000:]}\n  {advice}"
-            return kind(message, status=status and int(status[1]), retryable=kind is not AuthError)
-    return None
+    cause = next((cause for cause, pattern in _REFUSALS.items() if re.search(pattern, text, re.I)), None)
+    if cause is None:
+        return None
+    found = re.search(r"\b(40[13]|429|5\d\d)\b", text)
+    message, status = f"Claude Code's request was refused: {text[-1000:]}", found and int(found[1])
+    if cause in _PASSING:
+        return _PASSING[cause](f"{message}\n  Try again later.", status=status, retryable=True)
+    advice = "Check the cloud provider's credentials." if cause == "cloud-provider" else _LOG_IN
+    return AuthError(f"{message}\n  {advice}", status=status, kind=cause)

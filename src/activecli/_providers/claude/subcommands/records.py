@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -11,17 +11,7 @@ from activecli._wire import as_object, as_objects, as_text
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     raw: dict[str, Any] = {}
-
-    @classmethod
-    def read(cls, data: dict[str, Any]) -> Self:
-        """A field of a type that was not expected is left at its default, so that it cannot hide the rest."""
-        values = {}
-        for field in msgspec.structs.fields(cls):
-            try:
-                values[field.name] = msgspec.convert(data[field.encode_name], field.type)
-            except (KeyError, msgspec.ValidationError):
-                continue
-        return cls(**values | {"raw": data})
+    """Every field, as the CLI wrote it. The repr leaves it out, as it can hold an environment."""
 
     def __repr__(self) -> str:
         shown = ((name, getattr(self, name)) for name in self.__struct_fields__ if name != "raw")
@@ -31,8 +21,19 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 _R = TypeVar("_R", bound=Record)
 
 
+def read(kind: type[_R], data: dict[str, Any]) -> _R:
+    """A field of a type that was not expected is left at its default, so that it cannot hide the rest."""
+    values = {}
+    for field in msgspec.structs.fields(kind):
+        try:
+            values[field.name] = msgspec.convert(data[field.encode_name], field.type)
+        except (KeyError, msgspec.ValidationError):
+            continue
+    return kind(**values | {"raw": data})
+
+
 def read_all(kind: type[_R], items: object) -> list[_R]:
-    return [kind.read(item) for item in as_objects(items)]
+    return [read(kind, item) for item in as_objects(items)]
 
 
 class Plugin(Record, frozen=True, kw_only=True):

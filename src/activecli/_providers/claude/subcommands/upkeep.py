@@ -12,9 +12,7 @@ from activecli._providers.claude.subcommands.base import (
     option,
     switch,
 )
-from activecli._providers.claude.subcommands.records import (
-    AutoModeRules,
-)
+from activecli._providers.claude.subcommands.records import AutoModeRules, read
 from activecli.subcommand import CommandOutput
 from activecli.toolkit import find_json
 
@@ -80,7 +78,7 @@ class AutoModeConfigCommand(ClaudeCommand[AutoModeRules]):
     repeatable = True
 
     def parse(self, output: CommandOutput) -> AutoModeRules:
-        return AutoModeRules.read(find_json(output.stdout, dict))
+        return read(AutoModeRules, find_json(output.stdout, dict))
 
 
 class AutoModeDefaultsCommand(AutoModeConfigCommand):
