@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from activecli import CommandFailedError
-from activecli.claude import ClaudeHome, NotStoredError, StoredFileError, TranscriptEntry
+from activecli.claude import ClaudeHome, NotStoredError, StoredFileError, ToolPattern, TranscriptEntry
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs links, named pipes or sparse files")
 
@@ -191,6 +191,31 @@ def test_an_agent_is_written_replaced_through_a_link_and_deleted(home, tmp_path)
     assert "three" in target.read_text() and [each.description for each in home.agents()] == ["three"]
     home.delete_agent("a")
     assert os.listdir(first.path.parent) == ["loop"] and target.exists()
+
+
+def test_an_agent_takes_tool_patterns_and_nothing_that_is_not_text(home):
+    agent = {"description": "d", "body": ""}
+    assert home.write_agent("a", tools=[ToolPattern("Bash(git log:*)")], **agent).tools == ("Bash(git log:*)",)
+    for wrong in {"tools": "Read"}, {"tools": [None]}, {"name": 5}, {"model": ["m"]}, {"extra": "x"}, {"body": b""}:
+        with pytest.raises(TypeError, match=next(iter(wrong))):
+            home.write_agent("b", **agent | wrong)
+
+
+def test_escaped_surrogates_become_text_that_encodes(home):
+    escaped = r'"\ud83d\ude00 \ud83d"'
+    save(home.root / "agents/a.md", f"---\nname: a\ndescription: {escaped}\n---\n")
+    save(home.root / "jobs/j/state.json", f'{{"intent": {escaped}}}')
+    assert home.agent("a").description == home.job("j").intent == "😀 \ufffd"
+
+
+@posix
+def test_a_wsl_path_names_the_same_project(home, project):
+    unc = r"\\wsl.localhost\Ubuntu" + str(project).replace("/", "\\")
+    store(home, "s", user("x"), slug=re.sub("[^A-Za-z0-9]", "-", str(project)))
+    save(project / ".claude/commands/c.md", "text")
+    assert [each.id for each in home.sessions(unc)] == ["s"]
+    assert [each.stem for each in home.commands(unc)] == ["c"]
+    assert home.settings(unc) == home.settings(project)
 
 
 def test_skills_commands_plans_and_settings(home):

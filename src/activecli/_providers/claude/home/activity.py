@@ -6,22 +6,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from activecli._providers.claude.home.files import as_time, optional_path, optional_text, read_object, read_records
+from activecli._providers.claude.subcommands.records import Record
 from activecli._wire import Json, as_int, as_text
 
 
-class _Record(msgspec.Struct, frozen=True, kw_only=True):
-    raw: dict[str, Any]
-    """Every field, as the CLI wrote it. The repr leaves it out, as it can hold a job's environment."""
-
-    def __repr__(self) -> str:
-        shown = ((name, getattr(self, name)) for name in self.__struct_fields__ if name != "raw")
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in shown if value is not None)})"
-
-
-class JobEvent(_Record, frozen=True, kw_only=True):
+class JobEvent(Record, frozen=True, kw_only=True, rename=None):
     """A step in the life of a background job."""
 
     at: datetime | None
@@ -30,7 +20,7 @@ class JobEvent(_Record, frozen=True, kw_only=True):
     text: str | None
 
 
-class BackgroundJob(_Record, frozen=True, kw_only=True):
+class BackgroundJob(Record, frozen=True, kw_only=True, rename=None):
     """A session that was started with `claude --bg`."""
 
     id: str
@@ -56,7 +46,7 @@ class BackgroundJob(_Record, frozen=True, kw_only=True):
         ]
 
 
-class RunningSession(_Record, frozen=True, kw_only=True):
+class RunningSession(Record, frozen=True, kw_only=True, rename=None):
     """A CLI process that announced itself. One that was killed leaves its record behind."""
 
     pid: int | None
@@ -69,7 +59,7 @@ class RunningSession(_Record, frozen=True, kw_only=True):
     version: str | None
 
 
-class StoredTask(_Record, frozen=True, kw_only=True):
+class StoredTask(Record, frozen=True, kw_only=True, rename=None):
     """An item of a session's task list."""
 
     id: str
@@ -78,7 +68,7 @@ class StoredTask(_Record, frozen=True, kw_only=True):
     status: str | None
 
 
-class TypedPrompt(_Record, frozen=True, kw_only=True):
+class TypedPrompt(Record, frozen=True, kw_only=True, rename=None):
     """A prompt that was typed in the CLI's terminal interface."""
 
     text: str

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
-from activecli._wire import Json, as_float, loads
+from activecli._wire import Json, as_float, loads, scrub
 from activecli.errors import ActiveCliError
 
 T = TypeVar("T")
@@ -109,7 +109,7 @@ def parse_object(text: str, path: Path) -> Json:
     import json
 
     try:
-        value = json.loads(text)
+        value = scrub(json.loads(text))
     except (ValueError, RecursionError) as error:
         raise StoredFileError(f"{path} is not valid JSON: {error}", path=path) from None
     if not isinstance(value, dict):

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import yaml
 
-from activecli._wire import Json
+from activecli._wire import Json, scrub
 
 # The CLI ends the block at the first three dashes, even in the middle of a line.
 _BLOCK = re.compile(r"---[^\S\n]*\n(.*?)---\s*", re.DOTALL)
@@ -26,6 +26,10 @@ class _Loader(yaml.SafeLoader):
 
     def check_printable(self, data: str) -> None:
         """The CLI takes control characters."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        """PyYAML leaves the two escapes that JSON has for an emoji as two surrogates."""
+        return scrub(super().construct_scalar(node))
 
 
 for _tag, _pattern in {

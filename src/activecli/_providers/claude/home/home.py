@@ -10,6 +10,8 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, Literal
 
+from activecli import _checks
+from activecli._host import wsl
 from activecli._providers.claude.home import activity, definitions, files, sessions
 from activecli._providers.claude.home.activity import BackgroundJob, RunningSession, StoredTask, TypedPrompt
 from activecli._providers.claude.home.definitions import AgentDefinition, CommandDefinition, Note, SkillDefinition
@@ -33,7 +35,8 @@ class ClaudeHome:
     def __init__(self, root: StrPath | None = None) -> None:
         if root == "":
             raise ValueError("root is empty: give a folder, or None for the CLI's own")
-        self.root = _absolute(root or os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude")
+        given = os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude" if root is None else _checks.argument("root", root)
+        self.root = Path(os.path.abspath(os.path.expanduser(given)))
 
     def __repr__(self) -> str:
         return f"ClaudeHome({str(self.root)!r})"
@@ -115,18 +118,21 @@ class ClaudeHome:
         known = {known: path for path, known in self._markdown("agents", None).items()}
         if files.check_name(stem, "agent") not in known and ":" in stem:
             raise ValueError(f"{stem!r} is not a valid name for a new agent: a colon stands for a subfolder")
-        if not (isinstance(description, str) and isinstance(body, str)):
-            raise TypeError("description and body must each be a str")
-        if not description.strip():
+        if not _checks.instance("description", description, str).strip():
             raise ValueError("description is empty, and the CLI ignores an agent that has none")
-        fields: dict[str, Any] = {"name": name or stem.rpartition(":")[2], "description": description, "model": model}
-        for key, names in (("tools", tools), ("skills", skills)):
-            if isinstance(names, str):
-                raise TypeError(f"{key} must be a list of names, not one str")
-            fields[key] = None if names is None else list(names)
+        fields = {
+            "name": _checks.word("name", stem.rpartition(":")[2] if name is None else name),
+            "description": description,
+            "model": None if model is None else _checks.word("model", model),
+            "tools": None if tools is None else [*map(str, _checks.arguments("tools", tools))],
+            "skills": None if skills is None else [*map(str, _checks.arguments("skills", skills))],
+        }
+        if not isinstance(extra, Mapping | None):
+            raise _checks.wrong_type("extra", "a mapping", extra)
         if repeated := sorted(fields.keys() & (extra or {}).keys()):
             raise ValueError(f"pass {', '.join(repeated)} by keyword, not in extra")
-        text = join({**{key: value for key, value in fields.items() if value is not None}, **(extra or {})}, body)
+        given = {key: value for key, value in fields.items() if value is not None} | dict(extra or {})
+        text = join(given, _checks.instance("body", body, str))
         path = known.get(stem, self.root / "agents" / f"{stem}.md")
         definitions.write_atomically(path, text, overwrite=overwrite)
         return definitions.read_agent(path, stem)
@@ -157,7 +163,7 @@ class ClaudeHome:
         """The user's two layers, then the project's two: lowest precedence first. Bad JSON raises."""
         layers = [read_layer("user", self.root), read_layer("user-local", self.root)]
         if working_dir is not None:
-            folder = _absolute(working_dir) / ".claude"
+            folder = _project(working_dir)
             layers += read_layer("project", folder), read_layer("project-local", folder)
         return layers
 
@@ -192,10 +198,10 @@ class ClaudeHome:
 
     def worktrees(self, repo: StrPath) -> list[Worktree]:
         """The worktrees of a repository, the main one first. This runs git."""
-        return list_worktrees(repo)
+        return list_worktrees(wsl.working_dir("repo", repo))
 
     def _folders(self, name: str, working_dir: StrPath | None) -> list[Path]:
-        return [self.root / name, *([] if working_dir is None else [_absolute(working_dir) / ".claude" / name])]
+        return [self.root / name, *([] if working_dir is None else [_project(working_dir) / name])]
 
     def _markdown(self, name: str, working_dir: StrPath | None) -> dict[Path, str]:
         return _gather(self._folders(name, working_dir), definitions.markdown_files)
@@ -212,8 +218,8 @@ class ClaudeHome:
         raise files.NotStoredError(f"There is no {kind} {stem!r} in {self.root}. There are: {known}.")
 
 
-def _absolute(path: StrPath) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(path)))
+def _project(working_dir: StrPath) -> Path:
+    return Path(wsl.working_dir("working_dir", working_dir), ".claude")
 
 
 def _gather(folders: list[Path], find: Callable[[Path], dict[Path, str]]) -> dict[Path, str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from activecli._host import wsl
 from activecli._providers.claude.home import files
 from activecli._providers.claude.home.sessions import describe_each, transcripts
 
@@ -52,7 +53,7 @@ def _slug(path: str) -> str:
 
 
 def slug_of(working_dir: files.StrPath) -> str:
-    return _slug(os.path.realpath(os.path.expanduser(working_dir)))
+    return _slug(os.path.realpath(wsl.working_dir("working_dir", working_dir)))
 
 
 def describe_project(folder: Path) -> StoredProject:

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from activecli import _checks
 from activecli._providers.claude.home.files import BUFFER, as_time, optional_text, skipped, unreadable
 from activecli._wire import REJECTED, Json, as_float, as_int, as_object, as_objects, as_text, loads
 
@@ -98,9 +99,7 @@ def _salvage(line: bytes) -> TranscriptEntry | None:
 
 
 def read_entries(path: Path, max_line_bytes: int | None = None) -> Iterator[TranscriptEntry]:
-    if max_line_bytes is not None and max_line_bytes < 1:
-        raise ValueError(f"max_line_bytes must be at least 1, or None, not {max_line_bytes!r}")
-    return _entries(path, max_line_bytes)
+    return _entries(path, None if max_line_bytes is None else _checks.count("max_line_bytes", max_line_bytes))
 
 
 def _entries(path: Path, limit: int | None) -> Iterator[TranscriptEntry]:

@@ -7,13 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from activecli._providers.claude.home.files import StrPath
 from activecli.errors import CliNotFoundError, CommandFailedError, DeadlineError
 
 _SECONDS = 30
 _BAD_USAGE = 129
-# Inside a git hook, these would make git answer for another repository.
-_REDIRECTS = "GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR"
 
 
 class Worktree(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,33 +28,28 @@ class Worktree(msgspec.Struct, frozen=True, kw_only=True):
     prune_reason: str | None
 
 
-def list_worktrees(repo: StrPath) -> list[Worktree]:
+def list_worktrees(folder: str) -> list[Worktree]:
     try:
-        output, end = _git(repo, "-z"), "\0"
+        output, end = _git(folder, "-z"), "\0"
     except CommandFailedError as error:
         if error.exit_code != _BAD_USAGE:
             raise
-        output, end = _git(repo), "\n"  # git before 2.36
+        output, end = _git(folder), "\n"  # git before 2.36
     records = filter(None, output.split(end * 2))
     return [_worktree(record.split(end), is_main=not index) for index, record in enumerate(records)]
 
 
-def _git(repo: StrPath, *flags: str) -> str:
+def _git(folder: str, *flags: str) -> str:
     import subprocess
 
-    from activecli._host.discovery import find_executable
+    from activecli._host import git
 
-    if (git := find_executable("git")) is None:
-        raise CliNotFoundError("git was not found on PATH. Install it to list worktrees.")
-    folder = os.path.abspath(os.path.expanduser(repo))
-    env = {name: value for name, value in os.environ.items() if name not in _REDIRECTS}
-    argv = [git, "-C", folder, "worktree", "list", "--porcelain", *flags]
     try:
-        done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS)
+        done = git.run(folder, "worktree", "list", "--porcelain", *flags, timeout=_SECONDS)
     except subprocess.TimeoutExpired:
         raise DeadlineError(f"git did not list the worktrees of {folder} in {_SECONDS} s.", seconds=_SECONDS) from None
     except OSError as error:
-        raise CliNotFoundError(f"{git} cannot be run: {error}") from error
+        raise CliNotFoundError(f"Cannot run git: {error.strerror}. Install it to list worktrees.") from error
     if done.returncode:
         raise CommandFailedError(
             f"git could not list the worktrees of {folder}.",
