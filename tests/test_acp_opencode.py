@@ -7,8 +7,8 @@ import re
 import psutil
 import pytest
 
-from activecli import Command, UnknownEvent, UnsupportedError
-from activecli.testing import call, run, say, write
+from activecli import Command, RateLimitError, UnknownEvent, UnsupportedError
+from activecli.testing import call, fail, run, say, write
 from tests.support.agents import approve, of_type, vault
 
 DELEGATE = call("task", description="An errand", prompt="ERRAND", subagent_type="general")
@@ -85,6 +85,25 @@ def test_bypass_has_subagents_and_does_not_outlast_its_process(opencode, agent_s
         assert len(command.set_permissions(None).ask("go").denials) == 1
     assert "".join(event.text for event in events if event.type == "text_delta") == "done"
     assert [path.name for path in project.iterdir()] == ["by-subagent"]
+
+
+@pytest.mark.thorough
+def test_a_scripted_failure_spares_the_same_prompt_in_another_conversation(opencode, agent_script, project):
+    agent_script.add(fail(429), say("fine"))
+    with Command.open(opencode, working_dir=project) as command, pytest.raises(RateLimitError):
+        command.ask("hello")
+    with Command.open(opencode, working_dir=project) as command:
+        assert command.ask("hello").text == "fine"
+
+
+@pytest.mark.thorough
+def test_a_model_without_a_context_limit_has_no_known_cost(opencode, agent_script, project):
+    provider = opencode.replace(
+        config={"provider": {"scripted": {"models": {"bare": {"cost": {"input": 1, "output": 1}}}}}}
+    )
+    with Command.open(provider, working_dir=project, model="scripted/bare") as command:
+        result = command.ask("hello")
+    assert (result.usage.total_tokens, result.cost_usd) == (110, None)
 
 
 @pytest.mark.parametrize("trusted", [True, False])

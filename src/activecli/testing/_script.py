@@ -139,10 +139,10 @@ class Script:
             return JsonResponse(404, {"error": f"{http.path} is not part of a scripted API"})
         dialect = dialect_of(name)
         request = dialect.read(replace(http, path=f"/{path}"))
-        return self._answer(dialect, request) if isinstance(request, Request) else request
+        return self._answer(dialect, http, request) if isinstance(request, Request) else request
 
-    def _answer(self, dialect: Dialect, request: Request) -> Response:
-        if self._repeated and (failure := self._repeated.get(dialect.repeat_key(request))):
+    def _answer(self, dialect: Dialect, http: HttpRequest, request: Request) -> Response:
+        if self._repeated and (failure := self._repeated.get(dialect.repeat_key(http))):
             return dialect.error(failure)
         try:
             reply = expand(self._take(request), request)
@@ -150,8 +150,8 @@ class Script:
             self._errors.append(error)
             reply = Fail(400, f"a step of the script raised {error!r}")
         if isinstance(reply, Fail):
-            if dialect.repeats(reply):
-                self._repeated[dialect.repeat_key(request)] = reply
+            if reply.status in dialect.REPEATED:
+                self._repeated[dialect.repeat_key(http)] = reply
             return dialect.error(reply)
         blocks = [dialect.tool_call(part, request) if isinstance(part, Run | Write) else part for part in reply]
         return dialect.reply(blocks, request)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -19,6 +19,9 @@ Block = Say | Think | Call
 
 
 class Dialect(Protocol):
+    REPEATED: Collection[int]
+    """The statuses after which the CLI asks again even with retries off. Such repeats get the same failure."""
+
     def configure(self, url: str, home: Path) -> dict[str, str]:
         """Write the CLI's settings under `home`, and return the variables that point it at `url`.
 
@@ -38,11 +41,8 @@ class Dialect(Protocol):
     def error(self, failure: Fail) -> Response:
         """`failure` as the API would report it."""
 
-    def repeat_key(self, request: Request) -> Hashable:
-        """A value that is equal for a request and for the CLI's own repeats of it."""
-
-    def repeats(self, failure: Fail) -> bool:
-        """Whether the CLI asks again after `failure` even with retries off. Such repeats get the same failure."""
+    def repeat_key(self, http: HttpRequest) -> Hashable:
+        """A value that is equal for a request and the CLI's own repeats of it, and differs between conversations."""
 
 
 def chunks(block: Say | Think) -> Iterator[str | Pause]:

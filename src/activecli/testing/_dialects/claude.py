@@ -13,6 +13,9 @@ from activecli.testing._steps import Call, Fail, Request, Run, Say, Think, Write
 
 Json = dict[str, Any]
 
+# It tries again with fewer features (400) or without streaming (404), and then with older models.
+REPEATED = 400, 404
+
 _SIGNATURE = "c2NyaXB0ZWQ="
 _ERROR_TYPES = {
     400: "invalid_request_error",
@@ -80,16 +83,11 @@ def error(failure: Fail) -> Response:
     return JsonResponse(failure.status, {"type": "error", "error": detail})
 
 
-def repeats(failure: Fail) -> bool:
-    # It tries again with fewer features (400) or without streaming (404), and then with older models.
-    return failure.status in (400, 404)
-
-
-def repeat_key(request: Request) -> Hashable:
+def repeat_key(http: HttpRequest) -> Hashable:
     # A repeat may move the CLI's own notes between system messages and reminders, and join blocks differently.
-    messages = (message for message in request.body["messages"] if message["role"] != "system")
+    messages = (message for message in http.body["messages"] if message["role"] != "system")
     marks = (str(block.get("text", block["type"])).strip() for one in messages for block in _blocks(one["content"]))
-    session = json.dumps(request.body.get("metadata"))
+    session = json.dumps(http.body.get("metadata"))
     return session, *(mark for mark in marks if not mark.startswith("<system-reminder>"))
 
 

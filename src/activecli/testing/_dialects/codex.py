@@ -13,6 +13,8 @@ from activecli.testing._steps import Call, Fail, Request, Run, Say, Think, Write
 
 Json = dict[str, Any]
 
+REPEATED = ()
+
 # gpt-5.5 calls its tools one by one. The default model calls them from scripts.
 _CONFIG = """\
 model = "gpt-5.5"
@@ -77,7 +79,7 @@ def read(http: HttpRequest) -> Request | Response:
 def tool_call(step: Run | Write, request: Request) -> Call:
     if isinstance(step, Run):
         return Call("exec_command", {"cmd": step.command})
-    lines = "".join(f"+{line}\n" for line in step.content.splitlines())
+    lines = "".join(f"+{line}\n" for line in step.content.removesuffix("\n").split("\n") if step.content)
     return Call("apply_patch", {"input": f"*** Begin Patch\n*** Add File: {step.path}\n{lines}*** End Patch\n"})
 
 
@@ -89,12 +91,8 @@ def error(failure: Fail) -> Response:
     return JsonResponse(failure.status, {"error": {"message": failure.message, "type": "scripted", "code": None}})
 
 
-def repeats(failure: Fail) -> bool:
-    return False
-
-
-def repeat_key(request: Request) -> Hashable:
-    return request.body.get("prompt_cache_key"), request.transcript
+def repeat_key(http: HttpRequest) -> Hashable:
+    return None
 
 
 def _tools(body: Json) -> dict[str, Json]:

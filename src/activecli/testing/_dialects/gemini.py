@@ -13,6 +13,8 @@ from activecli.testing._steps import Call, Fail, Request, Run, Think, Write
 
 Json = dict[str, Any]
 
+REPEATED = ()
+
 _SETTINGS = {
     "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False, "maxAttempts": 1},
     "model": {"name": "gemini-2.5-flash", "disableLoopDetection": True},
@@ -86,12 +88,8 @@ def error(failure: Fail) -> Response:
     return JsonResponse(failure.status, {"error": {"code": failure.status, "message": failure.message}})
 
 
-def repeats(failure: Fail) -> bool:
-    return False
-
-
-def repeat_key(request: Request) -> Hashable:
-    return request.transcript
+def repeat_key(http: HttpRequest) -> Hashable:
+    return None
 
 
 def _text(parts: list[Json]) -> str:

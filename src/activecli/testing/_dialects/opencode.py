@@ -13,6 +13,8 @@ from activecli.testing._steps import Call, Fail, Request, Run, Say, Think, Write
 
 Json = dict[str, Any]
 
+REPEATED = 404, 408, 409, 429, *range(500, 600)
+
 _MODEL = {
     "tool_call": True,
     "attachment": True,
@@ -85,12 +87,8 @@ def error(failure: Fail) -> Response:
     return JsonResponse(failure.status, {"error": {"message": words + failure.message}}, {"retry-after-ms": "1"})
 
 
-def repeats(failure: Fail) -> bool:
-    return failure.status in (404, 408, 409, 429) or failure.status >= 500
-
-
-def repeat_key(request: Request) -> Hashable:
-    return json.dumps(request.body["messages"])
+def repeat_key(http: HttpRequest) -> Hashable:
+    return http.headers.get("x-session-affinity"), json.dumps(http.body["messages"])
 
 
 def _text(messages: list[Json]) -> str:
