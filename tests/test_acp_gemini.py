@@ -4,8 +4,10 @@ import json
 
 import pytest
 
-from activecli import Command, RetryEvent, TextDeltaEvent, UnknownEvent, UnsupportedError
+from activecli import AuthError, Command, RetryEvent, TextDeltaEvent, UnknownEvent, UnsupportedError
 from activecli.testing import call, fail, hang, run, say, write
+from activecli.testing._dialects import gemini as dialect
+from activecli.testing._server import EventStream
 from tests.support.agents import of_type, streamed, vault
 
 
@@ -85,6 +87,30 @@ def test_a_retry_is_an_event_and_can_be_interrupted(gemini, agent_script, projec
             retry = next(event for event in turn if isinstance(event, RetryEvent))
         assert (retry.attempt, turn.result().status) == (1, "interrupted")
         assert retry.delay >= 1
+
+
+@pytest.mark.thorough
+def test_a_missing_key_raises_before_the_turn(gemini, agent_script, project):
+    provider = gemini.replace(env={**gemini.env, "GEMINI_API_KEY": None})
+    with Command.open(provider, working_dir=project) as command, pytest.raises(AuthError, match="key is missing"):
+        command.send("go")
+    assert agent_script.requests == []
+
+
+@pytest.mark.thorough
+def test_the_text_of_a_cut_stream_is_discarded(gemini, agent_script, project, monkeypatch):
+    def cut_once(blocks, request):
+        monkeypatch.setattr(dialect, "reply", whole)
+        return EventStream(list(whole(blocks, request).events)[:-1])
+
+    whole = dialect.reply
+    monkeypatch.setattr(dialect, "reply", cut_once)
+    change_settings(agent_script, general={"enableAutoUpdate": False, "enableAutoUpdateNotification": False})
+    agent_script.add(say("lost"), say("kept"))
+    with Command.open(gemini, working_dir=project) as command:
+        events = list(command.send("go"))
+    kinds = ["session", "text_delta", "block_discarded", "retry", "text_delta", "text", "result"]
+    assert ([event.type for event in events], events[-1].result.text) == (kinds, "kept")
 
 
 def test_a_subagent_neither_hangs_the_turn_nor_passes_the_ceiling(gemini, agent_script, project):

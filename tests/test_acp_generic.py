@@ -35,6 +35,7 @@ def test_a_minimal_agent_takes_turns_and_has_every_request_answered(project):
         ({"trust_project": False}, UnsupportedError, "trust_project"),
         ({"model": "big"}, UnsupportedError, "refused the model big"),
         ({"mcp_servers": {"a": {"type": "http", "url": "http://127.0.0.1:1"}}}, UnsupportedError, "type http"),
+        ({"mcp_servers": {"a": {"command": "a", "cwd": "/"}}}, UnsupportedError, "cannot carry cwd"),
         ({"resume": "s1"}, ResumeError, "cannot load sessions"),
     ],
 )

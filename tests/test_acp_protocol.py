@@ -120,6 +120,7 @@ def test_a_replayed_history_stays_out_of_the_turn(provider):
 def test_control_text_is_no_answer_and_a_broken_stream_is_discarded():
     wire = Wire(Gemini).begin()
     output = wire.say("lost") + wire.say("[MODE_UPDATE] autoEdit")
+    output += wire.say("[Retry 1/4] No finish reason. Retrying in 1s...", "agent_thought_chunk")
     output += wire.say("_[Stream interrupted. Retrying response...]_", "agent_thought_chunk", _meta={"retry": True})
     output += wire.say("kept") + wire.reply(result={"stopReason": "end_turn"})
     assert [event.type for event in output[:-1]] == ["text_delta", "block_discarded", "retry", "text_delta", "text"]
@@ -246,7 +247,7 @@ def test_missing_credentials_raise_at_the_start_and_nothing_is_authenticated():
     wire = Wire(Gemini)
     wire.reply(result={"protocolVersion": 1, "authMethods": [{"id": "gemini-api-key"}]})
     (broken,) = wire.reply(error={"code": -32000, "message": "Gemini API key is missing or not configured."})
-    assert (type(broken), type(broken.error)) == (Broken, AuthError)
+    assert (type(broken), type(broken.error), broken.error.kind) == (Broken, AuthError, "not-logged-in")
     assert [frame["method"] for frame in wire.sent] == ["initialize", "session/new"]
 
 

@@ -92,7 +92,8 @@ def test_a_recorded_turn_with_approvals():
 
 
 def test_a_recorded_bad_login_is_not_waited_out():
-    assert isinstance(of_type(Abort, replay("401").output)[0].error, AuthError)
+    error = of_type(Abort, replay("401").output)[0].error
+    assert (type(error), error.kind) == (AuthError, "invalid")
 
 
 def test_a_recorded_interrupt_ends_the_turn_only_after_its_commands():

@@ -52,6 +52,7 @@ class ContentLayer(JsonRpcAdapter):
         self.plans: dict[str, str] = {}
         """What was written in the plan mode, by file name."""
         self._message_id: str | None = None
+        self._retrying = False
         self._opening = b""  # What stood before the text in the last chunk, if nothing but `_CLOSING` stood after it.
 
     def receive(self, lines: list[Line]) -> None:
@@ -133,7 +134,9 @@ class ContentLayer(JsonRpcAdapter):
             text = profile.thought(text, update, line)
             if isinstance(text, RetryEvent):
                 self.discard_blocks()
-                self.output.append(text)
+                if text.delay or not self._retrying:  # A retry's wait and its start may each be announced.
+                    self.output.append(text)
+                self._retrying = bool(text.delay)
                 return True
         elif profile.mode_notice and text.startswith(profile.mode_notice):
             mode = text.removeprefix(profile.mode_notice)
@@ -141,6 +144,7 @@ class ContentLayer(JsonRpcAdapter):
                 self.mode = mode
                 return True
         if text:
+            self._retrying = False
             message_id = as_text(update.get("messageId")) or None
             if kind not in self.blocks or message_id != self._message_id:
                 self.finish_blocks()

@@ -123,7 +123,8 @@ def failure(error: RpcError, profile: Profile, doing: str = "failed the turn") -
     status = profile.status(error.code, words)
     # Google's API refuses a wrong key with 400.
     if error.code == AUTH_REQUIRED or status == 401 or re.search("API_KEY_INVALID|API key not valid", words):
-        return AuthError(f"{profile.label} could not authenticate: {words}\n  {profile.login_advice}", status=status)
+        message = f"{profile.label} could not authenticate: {words}\n  {profile.login_advice}"
+        return AuthError(message, status=status, kind="not-logged-in" if error.code == AUTH_REQUIRED else "invalid")
     if status == 429:
         return RateLimitError(f"{profile.label} hit a rate or usage limit: {words}", status=status)
     passing = status == 408 or (status or 0) >= 500

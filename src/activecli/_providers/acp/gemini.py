@@ -124,6 +124,7 @@ class Gemini(AcpProvider):
         super().__init__(binary, **options)
 
     def check_setup(self, setup: Setup) -> None:
+        super().check_setup(setup)
         if (setup.mcp_servers or setup.tools) and setup.trust_project is False:
             raise UnsupportedError(
                 "Gemini CLI starts no MCP server in a folder that it does not trust, so mcp_servers and tools cannot "

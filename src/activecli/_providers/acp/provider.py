@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Unpack
 from activecli import _checks
 from activecli._providers.acp.profile import Profile
 from activecli.adapter import Adapter, Json, Launch, Prompt, Setup
+from activecli.errors import UnsupportedError
 from activecli.provider import Binary, Capabilities, LaunchOptions, Provider
 
 _WORD_JOINER = "\u2060"  # Agents trim spaces before they look for a command, but not this.
@@ -17,6 +18,15 @@ _WORD_JOINER = "\u2060"  # Agents trim spaces before they look for a command, bu
 
 class AcpProvider(Provider):
     profile: ClassVar[Profile] = Profile()
+
+    def check_setup(self, setup: Setup) -> None:
+        for name, server in setup.mcp_servers.items():
+            known = ("command", "args", "env") if server["type"] == "stdio" else ("url", "headers")
+            if others := server.keys() - {"type", *known}:
+                raise UnsupportedError(
+                    f"ACP cannot carry {', '.join(sorted(others))} of the MCP server {name!r}. "
+                    f"Give it only {', '.join(known)}."
+                )
 
     def payload(self, setup: Setup, prompt: Prompt) -> dict[str, Any]:
         told = setup.resume or not self.profile.instructions_in_prompt or is_command(prompt)

@@ -8,7 +8,7 @@ from typing import Any
 
 from activecli._providers.codex import shell
 from activecli.adapter import TOOL_SERVER, Exchange, Json, as_int, as_object, as_objects, as_text
-from activecli.errors import AuthError, RateLimitError, TurnFailedError
+from activecli.errors import AuthError, AuthFailure, RateLimitError, TurnFailedError
 from activecli.events import Question
 from activecli.results import Model, Usage
 
@@ -28,9 +28,9 @@ _COUNTS = "inputTokens", "cachedInputTokens", "cacheWriteInputTokens", "outputTo
 _MENTION = re.compile(r"(?<=\[)[$@](?=[\w:-]+\]\s*\()|\$(?=([\w:-]+))", re.ASCII)
 
 
-def auth_error(reason: str, status: int | None = None) -> AuthError:
+def auth_error(reason: str, kind: AuthFailure, status: int | None = None) -> AuthError:
     advice = "Run `codex login`, or set CODEX_API_KEY. Codex does not read OPENAI_API_KEY."
-    return AuthError(f"Codex cannot use its model: {reason}\n  {advice}", status=status)
+    return AuthError(f"Codex cannot use its model: {reason}\n  {advice}", status=status, kind=kind)
 
 
 def failure(error: Json) -> TurnFailedError:
@@ -39,8 +39,10 @@ def failure(error: Json) -> TurnFailedError:
     kind, detail = next(iter(as_object(info).items()), (as_text(info), None))
     status = as_int(as_object(detail).get("httpStatusCode"))
     words = " ".join(filter(None, map(as_text, (error.get("message"), error.get("additionalDetails")))))
-    if status == 401 or kind == "unauthorized" or words.startswith("Missing environment variable"):
-        return auth_error(words, status)
+    if words.startswith("Missing environment variable"):
+        return auth_error(words, "not-logged-in")
+    if status == 401 or kind == "unauthorized":
+        return auth_error(words, "invalid", status)
     if status == 429 or kind in _LIMITS:
         return RateLimitError(f"Codex reached a limit: {words}", status=status, retryable=_LIMITS.get(kind, True))
     passing = kind in _PASSING if status is None else status >= 500 or status == 408

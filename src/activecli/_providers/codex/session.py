@@ -86,7 +86,7 @@ class SessionLayer(ApprovalLayer):
             advice = "Close the other program that has it open." if held else "Check the id and CODEX_HOME."
             return ResumeError(f"Codex cannot resume session {self.session_id}: {words}\n  {advice}")
         if method == "account/login/start":
-            return frames.auth_error(words)
+            return frames.auth_error(words, "invalid")
         return UnsupportedError(f"Codex refused {method}: {words}\n  Check its configuration and its version.")
 
     def _on_initialized(self, result: Json) -> None:
@@ -104,7 +104,7 @@ class SessionLayer(ApprovalLayer):
         account = as_object(reply.result.get("account"))
         if not account and reply.result.get("requiresOpenaiAuth") is True:
             # Codex would take a turn all the same, and fail it after its retries.
-            self.output.append(Broken(frames.auth_error("it is not logged in.")))
+            self.output.append(Broken(frames.auth_error("it is not logged in.", "not-logged-in")))
             return
         self._credential = KEY_VARIABLE if self._key else as_text(account.get("type")) or None
         self._step("config/read", {"cwd": self.setup.working_dir}, self._open_thread)
