@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
-from typing import Annotated, Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Generic, Literal, NamedTuple, NotRequired, TypedDict, TypeVar
 
 import jsonschema
 import msgspec
@@ -17,6 +17,7 @@ import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from typing_extensions import TypeAliasType
 
 from activecli import Claude, Codex, Command, StructuredOutputError
 from activecli._host.bridge import Bridge
@@ -57,6 +58,57 @@ class Tree(msgspec.Struct):
     children: list["Tree"]
 
 
+T = TypeVar("T")
+Pet = TypeAliasType("Pet", Cat | Dog)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Home:
+    """Where pets live."""
+
+    rooms: Annotated[int, "How many rooms", msgspec.Meta(gt=0)]
+    pets: list[Cat | Dog] = dataclasses.field(default_factory=list)
+    colour: Colour = Colour.RED
+
+    def __post_init__(self):
+        if len(self.pets) > self.rooms:
+            raise ValueError("too many pets")
+
+
+class Visit(TypedDict):
+    home: Home
+    pet: "NotRequired[Annotated[Pet, 'Who is ill']]"
+
+
+class Bill(msgspec.Struct, tag=True, rename="camel", forbid_unknown_fields=True):
+    for_pet: Cat | Dog | None = None
+
+
+class Pair(NamedTuple):
+    pet: Cat | Dog
+    count: int = 1
+
+
+@dataclasses.dataclass
+class Box(Generic[T]):
+    items: list[T]
+    guard: Cat | Dog
+
+
+@dataclasses.dataclass
+class Sum:
+    left: "Sum | Product | int"
+    sign: Literal["+"]
+
+
+@dataclasses.dataclass
+class Product:
+    left: "Sum | Product | int"
+    sign: Literal["*"]
+
+
+REX = '{"name": "Rex", "tricks": []}'
+
 LEAVES = [
     (int, st.integers(-(2**53), 2**53)),
     (str, st.text(max_size=8)),
@@ -65,6 +117,8 @@ LEAVES = [
     (Colour, st.sampled_from(Colour)),
     (Literal["a", "b"], st.sampled_from("ab")),
     (Owner, st.builds(Owner, age=st.integers(1, 99))),
+    (Cat | Dog, st.sampled_from([Cat("a", 1), Dog("b")])),
+    (Annotated[int, "A count"], st.integers(0, 9)),
 ]
 
 
@@ -127,6 +181,16 @@ def test_values_survive_schema_wire_and_decoding(data):
         (Tree, '{"children": [{"children": []}]}', Tree([Tree([])])),
         (Cat, '```\n{"name": "draft"}\n```\nOr better:\n```json\n{"name": "final"}\n```', Cat("final")),
         ({"type": "array", "items": {"anyOf": [{"type": "integer"}, {"$ref": "#"}]}}, "[1, [2]]", [1, [2]]),
+        (Home, f'{{"rooms": 2, "pets": [{REX}, {{"name": "a"}}], "colour": null}}', Home(2, [Dog("Rex"), Cat("a")])),
+        (Visit, '{"home": {"rooms": 1.0}}', {"home": Home(1)}),
+        (Visit, f'{{"home": {{"rooms": 1}}, "pet": {REX}}}', {"home": Home(1), "pet": Dog("Rex")}),
+        (Bill | Home, f'{{"type": "Bill", "forPet": {REX}}}', Bill(Dog("Rex"))),
+        (Pair, f"[{REX}]", Pair(Dog("Rex"))),
+        (Box[Path], f'{{"items": ["a"], "guard": {REX}}}', Box([Path("a")], Dog("Rex"))),
+        (tuple[Colour, Owner], '["blue", {"age": 1}]', (Colour.BLUE, Owner(age=1))),
+        (Pet, REX, Dog("Rex")),
+        ({"prefixItems": [{"type": "integer"}], "items": {"$ref": "#/prefixItems/0"}}, "[1, 2]", [1, 2]),
+        ({"items": {"$ref": "#/$defs/Any%3CT%3E"}, "$defs": {"Any<T>": {}}}, "[1]", [1]),
     ],
 )
 def test_an_answer_is_found_and_decoded(kind, text, value):
@@ -147,13 +211,44 @@ def test_an_answer_is_found_and_decoded(kind, text, value):
         (list[Cat], '[{"name": "a"}, {"name": 1}]', "$[1].name"),
         (dict[str, list[Owner]], '{"k": [{"age": 0}]}', "$[...][0].age"),
         ({"properties": {"n": {"minimum": 3}}, "type": "object"}, '{"n": 1}', "$.n"),
+        (Visit, '{"home": {"rooms": 0}}', "$.home.rooms"),
+        (Visit, '{"home": {"rooms": 1, "pets": [{"name": 1}]}}', "$.home.pets[0].name"),
+        (Visit, f'{{"home": {{"rooms": 1, "pets": [{REX}, {REX}]}}}}', "$.home"),
+        (Bill, '{"type": "Bill", "other": 1}', "$"),
+        (Box[int], f'{{"items": ["a"], "guard": {REX}}}', "$.items[0]"),
     ],
-    ids=range(7),
+    ids=range(12),
 )
 def test_a_mismatch_has_the_text_and_the_path(kind, text, path):
     with pytest.raises(StructuredOutputError) as caught:
         Output(kind).decode(text)
     assert (caught.value.text, caught.value.path) == (text, path)
+
+
+def test_the_description_of_a_field_reaches_the_model():
+    def book(visit: Visit):
+        return visit
+
+    for schema in Output(Visit).schema, Tool(book).schema:
+        visit, home = schema["$defs"]["Visit"], schema["$defs"]["Home"]
+        assert (visit["required"], visit["properties"]["pet"]["description"]) == (["home"], "Who is ill")
+        assert (home["description"], home["properties"]["colour"]["default"]) == ("Where pets live.", "red")
+        assert home["properties"]["rooms"] == {
+            "description": "How many rooms",
+            "type": "integer",
+            "exclusiveMinimum": 0,
+        }
+    assert Tool(book).bind({"visit": {"home": {"rooms": 1}, "pet": json.loads(REX)}})()["pet"] == Dog("Rex")
+
+
+def test_a_recursive_union_is_read_without_trying_every_combination():
+    output, value = Output(Product), 1
+    for _ in range(40):
+        value = Product(value, "*")
+    text = msgspec.json.encode(value).decode()
+    assert output.decode(text) == value
+    with pytest.raises(StructuredOutputError):
+        output.decode(text.replace("1", "true"))
 
 
 @pytest.mark.parametrize("kind", [dict[str, int], Any, list[Any], {"type": "object"}])
@@ -166,6 +261,7 @@ def test_what_a_strict_schema_cannot_hold_is_asked_for_in_the_prompt(kind):
     [
         (subprocess.Popen, TypeError),
         (list[range], TypeError),
+        (dataclasses.make_dataclass("Odd", [("pet", Cat | Dog | range)]), TypeError),
         ("Cat", TypeError),
         (Cat("an instance"), TypeError),
         ({"type": "thing"}, ValueError),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from typing import Any
+from urllib.parse import unquote
 
 from activecli._wire import Json, as_object
 
@@ -32,16 +33,23 @@ def rewrite(schema: Json, change: Callable[[Json], Json]) -> Json:
     return change(copy)
 
 
+def target(reference: object, root: Json) -> object:
+    """The part of `root` that a `$ref` points at, or `None`."""
+    if not isinstance(reference, str) or reference.partition("/")[0] != "#":
+        return None
+    found: object = root
+    for part in unquote(reference).split("/")[1:]:
+        parts = {str(index): item for index, item in enumerate(found)} if isinstance(found, list) else as_object(found)
+        found = parts.get(part.replace("~1", "/").replace("~0", "~"))
+    return found
+
+
 def resolve(node: Json, root: Json) -> Json:
     """What a local `$ref` points at, with the keywords that stand beside it."""
     for _ in range(32):
-        reference = node.get("$ref")
-        if not isinstance(reference, str) or not reference.startswith("#"):
+        if (found := target(node.get("$ref"), root)) is None:
             break
-        target = root
-        for part in reference.split("/")[1:]:
-            target = as_object(target.get(part.replace("~1", "/").replace("~0", "~")))
-        node = {**target, **{key: value for key, value in node.items() if key != "$ref"}}
+        node = {**as_object(found), **{key: value for key, value in node.items() if key != "$ref"}}
     return node
 
 
@@ -105,7 +113,8 @@ def without_absent(value: Any, nodes: list[object], root: Json) -> Any:
     """Drop each null that stands for an optional property, as a strict schema has no other way to leave one out."""
     if not isinstance(value, dict | list):
         return value
-    options = [option for node in nodes for option in _alternatives(node, root)]
+    every = [option for node in nodes for option in _alternatives(node, root)]
+    options = [option for at, option in enumerate(every) if option not in every[:at]]  # or recursion multiplies them
     if isinstance(value, list):
         items = [item for option in options for item in (option.get("items"), *option.get("prefixItems", ()))]
         return [without_absent(item, list(filter(None, items)), root) for item in value]

@@ -1,20 +1,20 @@
 """A Python type, or a JSON Schema, as a schema and a way to check a JSON value against it.
 
-msgspec does the work. It hands back pydantic's models, and the unions that it cannot tell apart, through its hooks.
+msgspec does the work. It hands back paths, pydantic's models and the stand-ins through its hooks.
 """
 
 from __future__ import annotations
 
 import re
-import types
-import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import PurePath
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import msgspec
 
 from activecli import _wire
+from activecli._typed import schemas
+from activecli._typed.standins import Checked, Choice, Record, is_pydantic, prepare
 from activecli._wire import Json
 
 
@@ -25,47 +25,6 @@ class Mismatch(Exception):
         super().__init__(f"{problem}, at {path}")
         self.problem = problem
         self.path = path
-
-
-class _AnyInstance(type):
-    def __instancecheck__(cls, instance: object) -> bool:
-        return True
-
-
-def _is_pydantic(kind: object) -> bool:
-    return isinstance(kind, type) and hasattr(kind, "__pydantic_core_schema__")
-
-
-def _prepared(kind: Any) -> Any:
-    """The type, with a stand-in for each union that msgspec refuses, and text in `Annotated` as a description."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if type(kind).__name__ == "TypeAliasType" or origin in (None, Literal):
-        return kind
-    if origin is Annotated:
-        notes = [msgspec.Meta(description=note) if isinstance(note, str) else note for note in arguments[1:]]
-        return Annotated[(_prepared(arguments[0]), *notes)]
-    members = tuple(map(_prepared, arguments))
-    if origin not in (typing.Union, types.UnionType):
-        return kind if members == arguments else origin[members]
-    union = typing.Union[members]  # type: ignore[valid-type]  # noqa: UP007
-    try:
-        msgspec.json.Decoder(union)
-    except TypeError:
-        return _AnyInstance("Union", (), {"members": members})
-    return union
-
-
-def _needs_pydantic(kind: Any, seen: set[type]) -> bool:
-    """Whether the type has constraints of pydantic's outside its models, which msgspec would pass over."""
-    if type(kind).__module__.startswith(("pydantic.", "annotated_types")) and not isinstance(kind, type):
-        return True
-    parts = list(typing.get_args(kind))
-    if isinstance(kind, type) and kind not in seen and not hasattr(kind, "model_fields"):
-        seen.add(kind)
-        if _is_pydantic(kind) or kind.__module__.startswith("pydantic."):
-            return True
-        parts += typing.get_type_hints(kind, include_extras=True).values()
-    return any(_needs_pydantic(part, seen) for part in parts)
 
 
 def _whole_numbers(value: Any) -> Any:
@@ -82,29 +41,35 @@ class Shape:
 
     def __init__(self, kind: Any, what: str) -> None:
         self._definitions: Json = {}
+        self._described: set[Record] = set()
         try:
-            foreign = _needs_pydantic(kind, set())
-            self._kind = _AnyInstance("Checked", (), {"checked": kind}) if foreign else _prepared(kind)
+            self._kind = prepare(kind)
             self.schema = self._schema(self._kind)
-            msgspec.json.Decoder(self._kind)
         except Exception as error:  # also NameError from an annotation, and pydantic's own errors
             raise TypeError(f"{what} has no JSON Schema: {error}") from error
         if self._definitions:
             self.schema["$defs"] = self._definitions
 
     def _schema(self, kind: Any) -> Json:
+        msgspec.json.Decoder(kind)  # it refuses some types that have a schema
         return self._share(msgspec.json.schema(kind, schema_hook=self._other_schema))
 
     def _other_schema(self, kind: Any) -> Json:
+        if isinstance(kind, Choice):
+            return {"anyOf": list(map(self._schema, kind.members))}
+        if isinstance(kind, Record):
+            if kind not in self._described:
+                self._described.add(kind)
+                self._schema(kind.mirror)
+            return {"$ref": f"#/$defs/{kind.mirror.__name__}"}
         if issubclass(kind, PurePath):
             return {"type": "string"}
-        if isinstance(kind, _AnyInstance) and "members" in vars(kind):
-            return {"anyOf": list(map(self._schema, vars(kind)["members"]))}
-        if not _is_pydantic(kind) and not isinstance(kind, _AnyInstance):
-            raise NotImplementedError
-        import pydantic
-
-        return self._share(pydantic.TypeAdapter(vars(kind).get("checked", kind)).json_schema())
+        if not is_pydantic(kind) and not isinstance(kind, Checked):
+            raise TypeError(f"a {kind.__name__} cannot be read from JSON")
+        # Under names of their own, as a type that is also used outside the model is described there in other words.
+        schema = _adapter(kind).json_schema(ref_template="#/$defs/model_{model}")
+        schema["$defs"] = {f"model_{name}": definition for name, definition in schema.get("$defs", {}).items()}
+        return self._share(schema)
 
     def _share(self, schema: Json) -> Json:
         merge_definitions(self._definitions, schema)
@@ -112,11 +77,11 @@ class Shape:
 
     def convert(self, value: object) -> Any:
         try:
-            return _convert(value, self._kind)
+            return _Reader().read(value, self._kind)
         except Mismatch as mismatch:
             if "`float`" not in mismatch.problem:
                 raise
-        return _convert(_whole_numbers(value), self._kind)
+        return _Reader().read(_whole_numbers(value), self._kind)
 
 
 def merge_definitions(definitions: Json, schema: Json) -> None:
@@ -126,55 +91,73 @@ def merge_definitions(definitions: Json, schema: Json) -> None:
             raise TypeError(f"two different types are named {name}")
 
 
-def _convert(value: object, kind: Any) -> Any:
-    inner: list[Mismatch] = []
+class _Reader:
+    """Reads one value. It remembers what did not fit, or a recursive union would take exponential time."""
 
-    def convert_other(other: Any, part: object) -> Any:
+    def __init__(self) -> None:
+        self._misfits: dict[tuple[int, bytes], Mismatch] = {}
+
+    def read(self, value: object, kind: Any) -> Any:
+        text = _wire.dumps(value)
+        if known := self._misfits.get((id(kind), text)):
+            raise known
+        inner: list[Mismatch] = []
+
+        def hook(other: Any, part: object) -> Any:
+            try:
+                return self._read_other(part, other)
+            except Mismatch as mismatch:
+                inner.append(mismatch)
+                raise ValueError(mismatch.problem) from None
+
         try:
-            if issubclass(other, PurePath):
-                return other(_convert(part, str))
-            if isinstance(other, _AnyInstance):
-                own = vars(other)
-                return _convert_union(part, other) if "members" in own else _convert_pydantic(part, own["checked"])
-            return _convert_pydantic(part, other)
-        except Mismatch as mismatch:
-            inner.append(mismatch)
-            raise ValueError(mismatch.problem) from None
+            return msgspec.json.decode(text, type=kind, dec_hook=hook)
+        except msgspec.ValidationError as error:
+            found = re.fullmatch(r"(?s)(.*) - at (?:`key` in )?`(\$.*)`", str(error))
+            problem, path = found.groups() if found else (str(error), "$")
+            misfit = self._misfits[id(kind), text] = Mismatch(problem, path + (inner[-1].path[1:] if inner else ""))
+            raise misfit from None
 
-    try:
-        return msgspec.json.decode(_wire.dumps(value), type=kind, dec_hook=convert_other)
-    except msgspec.ValidationError as error:
-        found = re.fullmatch(r"(?s)(.*) - at (?:`key` in )?`(\$.*)`", str(error))
-        problem, path = found.groups() if found else (str(error), "$")
-        raise Mismatch(problem, path + (inner[-1].path[1:] if inner else "")) from None
+    def _read_other(self, value: object, kind: Any) -> Any:
+        if isinstance(kind, Choice):
+            return self._choose(value, kind.members)
+        if isinstance(kind, Record):
+            return kind.build(self.read(value, kind.mirror))
+        if issubclass(kind, PurePath):
+            return kind(self.read(value, str))
+        import pydantic
 
-
-def _convert_union(value: object, union: type) -> Any:
-    """Of the members that fit, the first that keeps all of the value; else the first."""
-    fits, mismatches = [], []
-    for member in vars(union)["members"]:
         try:
-            fits.append(_convert(value, member))
-        except Mismatch as mismatch:
-            mismatches.append(mismatch)
-    if not fits:
-        raise max(mismatches, key=lambda mismatch: len(mismatch.path))
-    if len(fits) > 1 and isinstance(value, dict):
-        return max(fits, key=lambda fit: len(value.keys() & _wire.as_object(_wire.loads(_wire.dumps(fit))).keys()))
-    return fits[0]
+            return _adapter(kind).validate_json(_wire.dumps(value))
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            raise Mismatch(first["msg"], _path(first["loc"])) from None
+
+    def _choose(self, value: object, members: Iterable[Any]) -> Any:
+        """Of the members that fit, the first that drops the fewest of the value's properties."""
+        fits, mismatches = [], []
+        for member in members:
+            try:
+                fit = self.read(value, member)
+            except Mismatch as mismatch:
+                mismatches.append(mismatch)
+                continue
+            dropped = _wire.as_object(value).keys() - _wire.as_object(_wire.loads(_wire.dumps(fit))).keys()
+            if not dropped:
+                return fit
+            fits.append((len(dropped), fit))
+        if not fits:
+            raise max(mismatches, key=lambda mismatch: len(mismatch.path))
+        return min(fits, key=lambda pair: pair[0])[1]
 
 
-def _convert_pydantic(value: object, kind: Any) -> Any:
+def _adapter(kind: Any) -> Any:
     import pydantic
 
-    try:
-        return pydantic.TypeAdapter(kind).validate_json(_wire.dumps(value))
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        raise Mismatch(first["msg"], _path(first["loc"])) from None
+    return pydantic.TypeAdapter(kind.original if isinstance(kind, Checked) else kind)
 
 
-def _path(steps: typing.Iterable[str | int]) -> str:
+def _path(steps: Iterable[str | int]) -> str:
     return "$" + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
 
 
@@ -184,8 +167,6 @@ class SchemaShape:
     def __init__(self, schema: Mapping[str, Any], what: str) -> None:
         import jsonschema
         from referencing import Registry
-
-        from activecli._typed import schemas
 
         self.schema: Json = _wire.loads(_wire.dumps(schema))
         kind = jsonschema.validators.validator_for(self.schema, jsonschema.Draft202012Validator)
@@ -197,8 +178,7 @@ class SchemaShape:
 
         def check_reference(node: Json) -> Json:
             reference = node.get("$ref")
-            local = isinstance(reference, str) and (reference == "#" or reference.startswith("#/"))
-            if reference is not None and not (local and schemas.resolve({"$ref": reference}, self.schema)):
+            if reference is not None and schemas.target(reference, self.schema) is None:
                 raise ValueError(f"{what} refers to {reference!r}, which is not a part of it")
             return node
 

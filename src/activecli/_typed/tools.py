@@ -33,14 +33,7 @@ class Tool:
         self.description = inspect.getdoc(inner) or self.name
         try:
             signature = inspect.signature(function)
-            annotated: Any = (
-                inner
-                if inspect.isroutine(inner)
-                else getattr(inner, "__init__", None)
-                if isinstance(inner, type)
-                else inner.__call__
-            )
-            hints = _hints(inspect.unwrap(annotated))
+            hints = _hints(inner)
         except (ValueError, NameError, AttributeError) as error:
             raise TypeError(f"cannot read the signature of the tool {self.name}: {error}") from error
         given = function.keywords if isinstance(function, partial) else {}  # not the model's to see or change
@@ -98,6 +91,9 @@ class Tool:
 
 def _hints(function: Any) -> dict[str, Any]:
     """The parameters' types. That of the return value is left out, as it may be known only to a type checker."""
+    if not inspect.isroutine(function):
+        function = function.__init__ if inspect.isclass(function) else function.__call__
+    function = inspect.unwrap(function)
     annotations = {name: kind for name, kind in function.__annotations__.items() if name != "return"}
     holder = type("Parameters", (), {"__annotations__": annotations})
     scope = getattr(function, "__globals__", {})
