@@ -27,8 +27,48 @@ if TYPE_CHECKING:
     from activecli.attachments import Attachment as Attachment
     from activecli.budget import BudgetTracker as BudgetTracker
     from activecli.cancel import CancelToken as CancelToken
-    from activecli.errors import *  # noqa: F403
-    from activecli.events import *  # noqa: F403
+    from activecli.errors import ActiveCliError as ActiveCliError
+    from activecli.errors import AttachmentError as AttachmentError
+    from activecli.errors import AuthError as AuthError
+    from activecli.errors import BudgetExceededError as BudgetExceededError
+    from activecli.errors import CliExitedError as CliExitedError
+    from activecli.errors import CliNotFoundError as CliNotFoundError
+    from activecli.errors import ClosedError as ClosedError
+    from activecli.errors import CommandFailedError as CommandFailedError
+    from activecli.errors import DangerousNotAllowedError as DangerousNotAllowedError
+    from activecli.errors import DeadlineError as DeadlineError
+    from activecli.errors import MaxTurnsError as MaxTurnsError
+    from activecli.errors import OutputLimitError as OutputLimitError
+    from activecli.errors import RateLimitError as RateLimitError
+    from activecli.errors import ResumeError as ResumeError
+    from activecli.errors import RunCancelledError as RunCancelledError
+    from activecli.errors import SessionBusyError as SessionBusyError
+    from activecli.errors import StructuredOutputError as StructuredOutputError
+    from activecli.errors import TurnFailedError as TurnFailedError
+    from activecli.errors import TurnInFlightError as TurnInFlightError
+    from activecli.errors import UnsupportedError as UnsupportedError
+    from activecli.errors import VersionMismatchError as VersionMismatchError
+    from activecli.errors import WorkingDirError as WorkingDirError
+    from activecli.events import BlockDiscardedEvent as BlockDiscardedEvent
+    from activecli.events import Event as Event
+    from activecli.events import LaggedEvent as LaggedEvent
+    from activecli.events import PermissionRequestEvent as PermissionRequestEvent
+    from activecli.events import PlanEvent as PlanEvent
+    from activecli.events import Question as Question
+    from activecli.events import QuestionEvent as QuestionEvent
+    from activecli.events import RequestEvent as RequestEvent
+    from activecli.events import RequestResolvedEvent as RequestResolvedEvent
+    from activecli.events import ResultEvent as ResultEvent
+    from activecli.events import RetryEvent as RetryEvent
+    from activecli.events import SessionEvent as SessionEvent
+    from activecli.events import TextDeltaEvent as TextDeltaEvent
+    from activecli.events import TextEvent as TextEvent
+    from activecli.events import ThinkingDeltaEvent as ThinkingDeltaEvent
+    from activecli.events import ThinkingEvent as ThinkingEvent
+    from activecli.events import ToolCallEvent as ToolCallEvent
+    from activecli.events import ToolResultEvent as ToolResultEvent
+    from activecli.events import TurnFailedEvent as TurnFailedEvent
+    from activecli.events import UnknownEvent as UnknownEvent
     from activecli.integrations.notebook import load_ipython_extension as load_ipython_extension
     from activecli.jobs import BatchStats as BatchStats
     from activecli.jobs import Job as Job
