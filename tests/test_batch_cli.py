@@ -57,6 +57,9 @@ def test_a_spent_budget_says_how_many_jobs_are_left(shell):
     ("piped", "option", "cause"),
     [
         (b'{"message": "fine"}\n{"message": \n', "--ordered", "line 2: it is not JSON"),
+        (b'[\n  {"message": "fine"}\n]', "--ordered", "is a JSON array"),
+        (b"fine", "--mode=plan", "unrecognized arguments"),
+        (b"fine", '--schema={"type": 3}', "not a valid JSON Schema"),
         (b"fine", "--worktree", "needs a git repository"),
         (b"fine", "--journal=.", "Cannot open the journal"),
     ],

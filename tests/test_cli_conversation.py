@@ -1,6 +1,7 @@
 """`activecli chat`, `activecli doctor`, and the options of `ask` that are for scripts."""
 
 import json
+from importlib.metadata import version
 
 import pytest
 
@@ -40,7 +41,7 @@ def test_a_schema_gives_json_alone_or_exits_with_5(shell, agent_script, project)
 
 def test_a_dry_run_and_bad_options_run_nothing(shell, project):
     shell.launcher.write_text("#!/bin/sh\ntouch cli-was-run\n")
-    code, out, _ = shell.run("ask", "Count", "--dry-run", "--mode", "plan", "--schema", SCHEMA)
+    code, out, _ = shell.run("ask", "Count", "--dry-run", "--permissions", "plan", "--schema", SCHEMA)
     assert code == 0
     assert all(part in out for part in ("--permission-mode plan", SCHEMA, "Count"))
     assert json.loads(shell.run("ask", "hi", "--dry-run", "--json")[1])["working_dir"] == str(project)
@@ -55,7 +56,9 @@ def test_a_chat_outlives_ctrl_c_and_errors(shell, agent_script, project):
         terminal.reply("claude> ", "Heron")
         terminal.expect("Once upon")
         terminal.type("\x03")
-        for number, line in enumerate(["Fail", "/mode yolo", "/wat", "/mode auto-edit", "/model haiku", "Write"], 2):
+        for number, line in enumerate(
+            ["Fail", "/permissions yolo", "/wat", "/permissions auto-edit", "/model haiku", "Write"], 2
+        ):
             terminal.expect("claude> ", times=number)
             terminal.type(line + "\n")
         terminal.expect("claude> ", times=8)
@@ -81,6 +84,22 @@ def test_a_piped_chat_switches_provider(shell, agent_script, real_cli, tmp_path)
     assert "input" in second.body
     assert "Heron" in second.transcript
     assert "Heron" not in third.transcript
+
+
+def test_a_chat_attaches_paths_as_they_are_typed_or_dropped(shell, agent_script, project):
+    names = "it's here.txt", "escaped one.txt", "quoted one.txt"
+    for name in *names, "unwanted.txt":
+        (project / name).write_text("text")
+    lines = ["/attach unwanted.txt", "/attach", "/attach it's here.txt", r"/attach escaped\ one.txt 'quoted one.txt' "]
+    code, _, err = shell.run("chat", piped="\n".join([*lines, "One", "Two", "/attach no such.txt"]).encode())
+    first, second = (request.text for request in agent_script.requests)
+    assert (first.splitlines()[:4], second) == ([*(str(project / name) for name in names), ""], "Two")
+    assert code == 2
+    assert "Cannot attach 'no such.txt'" in err
+
+
+def test_the_version_is_shown(shell):
+    assert shell.run("--version") == (0, f"activecli {version('activecli')}\n", "")
 
 
 def test_doctor_reports_each_cli(shell):

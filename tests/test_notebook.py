@@ -129,12 +129,20 @@ def check_magic(kernel, script, project):
     script.add(write("c.txt", "x"), say("No"), write("d.txt", "x"))
     kernel.run("%reload_ext activecli")
     assert "takes no input" in kernel.run("%%agent\nAgain")[-1]
-    kernel.run("%%agent --mode auto-edit --model haiku --attach a.txt\nOnce more")
+    kernel.run("%%agent --permissions auto-edit --model haiku --attach a.txt\nOnce more")
     assert sorted(path.name for path in project.iterdir()) == ["a.txt", "d.txt"]
     assert "haiku" in script.requests[-1].model
     assert "Write {two} $files" in script.requests[-1].transcript
 
-    for wrong in "--mode yolo", "--provider clod", "--wat", "--dir /", "--output nothing", "--to 1", "--command time":
+    for wrong in (
+        "--permissions yolo",
+        "--provider clod",
+        "--wat",
+        "--dir /",
+        "--output nothing",
+        "--to 1",
+        "--command time",
+    ):
         kernel.run(f"%%agent {wrong}\nHello", error="UsageError")
     script.add(fail(429), answer({"n": 3}))
     assert "RateLimitError" in kernel.run("%%agent\nHello", error="RateLimitError")[-1]
@@ -144,12 +152,28 @@ def check_magic(kernel, script, project):
     assert kernel.value("result.output") == {"n": 3}
     assert "Once more" not in script.requests[-1].transcript
 
+    kernel.run("%agent --new\nearlier = result.session_id")
+    kernel.run("%%agent --resume {earlier}\nLost", error="UsageError")
+    kernel.run("%%agent --new --resume {earlier}\nResumed")
+    assert "Count" in script.requests[-1].transcript
+
+    # A new conversation in its place would have none of its tools, and no budget.
+    kernel.run("mine = Command.open('claude')\nmine.close()")
+    kernel.run("%%agent --command mine\nHello", error="ClosedError")
+
+
+def check_progress(kernel):
+    shown = kernel.run("with Batch('claude', progress=True) as batch:\n list(batch.map(['a', 'b']))")
+    assert re.search(r"2/2 .*2 done, 0 failed", "".join(shown))
+    assert "Warning" not in "".join(shown)
+
 
 def test_a_session_in_a_kernel(kernel, agent_script, project):
     kernel.run("import time\nfrom activecli import *\nfrom activecli.integrations.notebook import show")
     check_twin(kernel, agent_script, "Command", "", "KeyboardInterrupt")
     check_twin(kernel, agent_script, "AsyncCommand", "await ", "CancelledError")
     check_magic(kernel, agent_script, project)
+    check_progress(kernel)
 
     example = json.loads((Path(__file__).parents[1] / "examples/notebook.ipynb").read_text())
     cells = ["".join(cell["source"]) for cell in example["cells"] if cell["cell_type"] == "code"]

@@ -42,9 +42,24 @@ def _run(args: argparse.Namespace, screen: Screen) -> Exit:
     return code or Exit.OK
 
 
+class _ShowVersion(argparse.Action):
+    """Looks the version up only when it is asked for, as that is slow."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        sys.stdout.write(f"activecli {version('activecli')}\n")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="activecli", description="Drive an installed coding-agent CLI.")
+    # No abbreviations: a later option would change what one means, and `--mode plan` would name a model.
+    parser = argparse.ArgumentParser(
+        "activecli", description="Drive an installed coding-agent CLI.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     subparsers = parser.add_subparsers(dest="subcommand", required=True)
     for name, module in _SUBCOMMANDS.items():
-        module.configure(subparsers.add_parser(name, help=module.__doc__, description=module.__doc__))
+        about = module.__doc__
+        module.configure(subparsers.add_parser(name, help=about, description=about, allow_abbrev=False))
     return parser

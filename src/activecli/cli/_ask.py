@@ -4,12 +4,11 @@ import argparse
 import json
 import sys
 import threading
-from pathlib import Path
 from typing import Any
 
 from activecli import ActiveCliError, Command, Result, TextDeltaEvent, TextEvent
 from activecli.cli._exit import UsageError
-from activecli.cli._options import add_command_options, open_command, resume_options
+from activecli.cli._options import add_command_options, add_schema_option, open_command, read_schema, resume_options
 from activecli.cli._person import put_to_person
 from activecli.cli._screen import Screen, summary
 
@@ -20,7 +19,7 @@ _QUIET_STDIN_SECONDS = 3.0
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("message", nargs="*", help="what to ask; piped input is added below it")
     add_command_options(parser)
-    parser.add_argument("--schema", help="a JSON Schema, or its file; the answer is then JSON that fits it")
+    add_schema_option(parser)
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print the whole result, or the error, as one JSON object")
     form.add_argument("--events", action="store_true", help="print each event as a line of JSON")
@@ -29,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, screen: Screen) -> None:
     try:
-        schema = None if args.schema is None else _schema(args.schema)
+        schema = read_schema(args.schema)
         with open_command(args) as command:
             command.message = _message(args.message, screen, optional=bool(args.attach))
             if args.dry_run:
@@ -79,19 +78,6 @@ def _failure(error: Exception) -> dict[str, Any]:
     known = error if isinstance(error, ActiveCliError) else ActiveCliError()
     so_far = known.result or Result(text="", provider=known.provider or "", session_id=known.session_id)
     return so_far.to_dict() | {"status": "failed", "error": {"type": type(error).__name__, "message": str(error)}}
-
-
-def _schema(given: str) -> dict[str, Any]:
-    from activecli._typed.output import Output
-
-    try:
-        schema = json.loads(given if given.lstrip().startswith("{") else Path(given).read_bytes())
-        if not isinstance(schema, dict):
-            raise ValueError("it is not a JSON object")
-        Output(schema)
-    except (OSError, ValueError, TypeError, RecursionError) as error:
-        raise UsageError(f"--schema takes a JSON Schema or its file, and this cannot be used: {error}") from None
-    return schema
 
 
 def _message(words: list[str], screen: Screen, *, optional: bool) -> str:

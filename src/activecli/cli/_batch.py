@@ -1,12 +1,12 @@
 """Run each prompt of a file as a job of its own, and print the outcomes as JSON Lines."""
 
 import argparse
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from activecli import ActiveCliError, BudgetTracker, Permissions
+from activecli import ActiveCliError, BudgetTracker
 from activecli.cli._exit import UsageError
+from activecli.cli._options import add_agent_options, add_schema_option, read_schema
 from activecli.cli._screen import Screen, literal
 
 if TYPE_CHECKING:
@@ -16,25 +16,17 @@ _FAILURES_SHOWN = 10
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Nobody is asked for permission: what would be asked is denied."
     add = parser.add_argument
     add("file", metavar="FILE", help="one prompt a line, or JSON Lines; - reads stdin")
     add("--format", choices=["text", "jsonl"], help="how to read FILE (default: by its suffix, then its first line)")
-    add("--provider", default="claude", help="the CLI to drive (default: %(default)s)")
-    add("--model", help="the model (default: the CLI's own choice)")
-    add(
-        "--permissions",
-        default=Permissions.ASK_BEFORE_EDIT.value,
-        metavar="MODE",
-        help=f"what may run: {', '.join(Permissions)} (default: %(default)s); what would be asked is denied",
-    )
-    add("--dir", help="the agents' working directory (default: the current one)")
-    add("--timeout", type=float, metavar="SECONDS", help="the longest that one job may take")
+    add_agent_options(parser)
     add("--concurrency", type=int, default=4, metavar="N", help="jobs at once (default: %(default)s)")
     add("--warm", type=int, metavar="N", help="more processes, started ahead of their turn (default: as many again)")
     add("--max-usd", type=float, metavar="USD", help="start no job once this much is spent")
     add("--max-tokens", type=int, metavar="N", help="start no job once this many tokens are used")
     add("--journal", metavar="PATH", help="record jobs here, and skip those that it has as done")
-    add("--schema", metavar="PATH", help="a JSON Schema that each answer must fit")
+    add_schema_option(parser)
     add("--worktree", action="store_true", help="run each job in a git worktree of its own, and print its diff")
     add("--ordered", action="store_true", help="print in the order of the file, and not as jobs end")
     add("--progress", action="store_true", help="draw a progress bar on stderr")
@@ -55,7 +47,7 @@ def run(args: argparse.Namespace, screen: Screen) -> None:
     try:
         budget = BudgetTracker(max_usd=args.max_usd, max_tokens=args.max_tokens) if limited else None
         batch = Batch(args.provider, working_dir=folder, budget=budget, **{key: getattr(args, key) for key in passed})
-        outcomes = batch.map(list(jobs.values()), output=_schema(args.schema), ordered=args.ordered)
+        outcomes = batch.map(list(jobs.values()), output=read_schema(args.schema), ordered=args.ordered)
         for each in {folder / (job.working_dir or "") for job in jobs.values()} if args.worktree else ():
             locate(str(each.expanduser()))
         batch.__enter__()
@@ -65,7 +57,7 @@ def run(args: argparse.Namespace, screen: Screen) -> None:
     try:
         with batch:
             for outcome in outcomes:
-                screen.say(json.dumps({"line": lines[outcome.index], **outcome.to_dict()}))
+                screen.json({"line": lines[outcome.index], **outcome.to_dict()})
                 denied += bool(outcome.result and outcome.result.denials)
                 if not outcome.ok:
                     failures.append((lines[outcome.index], _reason(outcome)))
@@ -84,15 +76,3 @@ def run(args: argparse.Namespace, screen: Screen) -> None:
 def _reason(outcome: "Outcome[Any]") -> str:
     error = outcome.error
     return "interrupted" if error is None else literal(f"{type(error).__name__}: {error}".partition("\n")[0][:300])
-
-
-def _schema(path: str | None) -> dict[str, Any] | None:
-    if path is None:
-        return None
-    try:
-        schema = json.loads(Path(path).read_bytes())
-    except (OSError, ValueError) as error:
-        raise UsageError(f"cannot read the schema {path}: {error}") from None
-    if not isinstance(schema, dict):
-        raise UsageError(f"the schema {path} must be a JSON object")
-    return schema

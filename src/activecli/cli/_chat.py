@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import shlex
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,13 +18,13 @@ from activecli.cli._person import put_to_person
 from activecli.cli._screen import Screen, literal, summary, write
 
 _HELP = """\
-/provider [NAME]  switch CLI; the new one is told the conversation so far
-/model [NAME]     switch model, or list the models; `default` leaves it to the CLI
-/mode [MODE]      switch what may run unasked
-/attach [PATH]    send a file or folder with the next message; with no path, send none
-/status           show the settings, the session and the cost so far
-/new              start a new conversation with the same settings
-/quit             leave, as Ctrl-D does
+/provider [NAME]     switch CLI; the new one is told the conversation so far
+/model [NAME]        switch model, or list the models; `default` leaves it to the CLI
+/permissions [MODE]  switch what may run unasked
+/attach [PATH]       send a file or folder with the next message; with no path, send none
+/status              show the settings, the session and the cost so far
+/new                 start a new conversation with the same settings
+/quit, /exit         leave, as Ctrl-D does
 Ctrl-C interrupts a turn. End a line with \\ to go on in the next. Begin with // to send a leading /."""
 
 
@@ -50,8 +51,7 @@ class _Chat:
         self._actions: dict[str, Callable[[str], None]] = {
             "provider": self._provider,
             "model": self._model,
-            "mode": self._mode,
-            "permissions": self._mode,
+            "permissions": self._permissions,
             "attach": self._attach,
             "status": self._status,
             "new": self._new,
@@ -138,16 +138,14 @@ class _Chat:
             mark = "*" if model.id == (self.command.model or "default") else " "
             self._screen.tell(literal(f"{mark} {model.id:28} {model.description or model.name}"))
 
-    def _mode(self, name: str) -> None:
+    def _permissions(self, name: str) -> None:
         if name:
             self._switch("permissions", name)
         else:
             self._screen.tell(f"{self.command.permissions} (one of {', '.join(Permissions)})")
 
     def _attach(self, path: str) -> None:
-        # A terminal quotes the path of a file that is dropped on it.
-        added = [*self.command.attachments, os.path.expanduser(path.strip("'\""))] if path else []
-        self._switch("attachments", added)
+        self._switch("attachments", [*self.command.attachments, *_paths(path)] if path else [])
 
     def _switch(self, setting: str, value: object) -> None:
         """Refuse now what the next message would fail on, and keep the setting that worked."""
@@ -189,6 +187,17 @@ class _Chat:
     def _hint_resume(self) -> None:
         if (history := self.command.history) and history[-1].session_id:
             self._screen.note(f"To continue: activecli chat {resume_options(self.command, history[-1])}")
+
+
+def _paths(typed: str) -> list[str]:
+    """One path as it is, or else those of files that were dropped on a terminal, which quotes them for a shell."""
+    if sys.platform == "win32":
+        return [typed.strip('"')]
+    with suppress(ValueError):  # a quote that is not closed
+        words = shlex.split(typed)
+        if not os.path.exists(os.path.expanduser(typed)) and all(os.path.exists(os.path.expanduser(w)) for w in words):
+            return words
+    return [typed]
 
 
 def _check_usable(command: Command) -> None:

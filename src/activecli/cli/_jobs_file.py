@@ -23,6 +23,8 @@ def read_jobs(name: str, form: str | None, working_dir: Path) -> dict[int, Job]:
     if form is None:
         looks_like_json = name.lower().endswith(_JSON_SUFFIXES) or re.match(r'\s*(\{\s*"|\[\s*[{"])', text)
         form = "jsonl" if looks_like_json else "text"
+    if form == "jsonl" and text.lstrip().startswith("["):
+        raise UsageError(f"{name} is a JSON array. Put one job on each line, as `jq -c '.[]'` does.")
     jobs: dict[int, Job] = {}
     ids: dict[str, int] = {}
     problems = []

@@ -1,33 +1,57 @@
-"""The options that `ask` and `chat` share, and the command that they describe."""
+"""The options that subcommands share, and what they describe."""
 
 import argparse
+import json
 import os
 import shlex
+from pathlib import Path
 from typing import Any
 
 from activecli import Command, Permissions, Result
 from activecli._providers import BUILT_IN
 from activecli.cli._exit import UsageError
 
+DEFAULT_PROVIDER = "claude"
 
-def add_command_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--provider", default="claude", metavar="NAME", help=f"{', '.join(BUILT_IN)} (default: %(default)s)"
-    )
-    parser.add_argument("--model", metavar="NAME", help="the model (default: the CLI's own choice)")
-    parser.add_argument(
+
+def add_agent_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--provider", default=DEFAULT_PROVIDER, metavar="NAME", help=f"{', '.join(BUILT_IN)} (default: %(default)s)")
+    add("--model", metavar="NAME", help="the model (default: the CLI's own choice)")
+    add(
         "--permissions",
-        "--mode",
         default=Permissions.ASK_BEFORE_EDIT.value,
         metavar="MODE",
         help=f"what may run unasked: {', '.join(Permissions)} (default: %(default)s)",
     )
-    parser.add_argument("--dir", metavar="PATH", help="the agent's working directory (default: the current one)")
-    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="the longest that a turn may take")
-    parser.add_argument("--resume", metavar="ID", help="continue this session")
-    parser.add_argument(
-        "--attach", action="append", default=[], metavar="PATH", help="an image, file or folder; may be repeated"
-    )
+    add("--dir", metavar="PATH", help="the agent's working directory (default: the current one)")
+    add("--timeout", type=float, metavar="SECONDS", help="the longest that a turn may take")
+
+
+def add_command_options(parser: argparse.ArgumentParser) -> None:
+    add_agent_options(parser)
+    add = parser.add_argument
+    add("--resume", metavar="ID", help="continue this session")
+    add("--attach", action="append", default=[], metavar="PATH", help="an image, file or folder; may be repeated")
+
+
+def add_schema_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--schema", help="a JSON Schema, or its file; an answer is then JSON that fits it")
+
+
+def read_schema(given: str | None) -> dict[str, Any] | None:
+    if given is None:
+        return None
+    from activecli._typed.output import Output
+
+    try:
+        schema = json.loads(given if given.lstrip().startswith("{") else Path(given).expanduser().read_bytes())
+        if not isinstance(schema, dict):
+            raise ValueError("it is not a JSON object")
+        Output(schema)
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        raise UsageError(f"--schema takes a JSON Schema or its file, and this cannot be used: {error}") from None
+    return schema
 
 
 def open_command(args: argparse.Namespace) -> Command:
@@ -46,7 +70,7 @@ def open_command(args: argparse.Namespace) -> Command:
 
 def resume_options(command: Command, result: Result[Any]) -> str:
     """The options that continue the session of `result`, from the current directory."""
-    words = [] if result.provider == "claude" else ["--provider", result.provider]
+    words = [] if result.provider == DEFAULT_PROVIDER else ["--provider", result.provider]
     if command.working_dir != os.getcwd():
         words += "--dir", command.working_dir
     return shlex.join([*words, "--resume", result.session_id or ""])

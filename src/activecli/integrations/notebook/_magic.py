@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import shlex
 from typing import Any, NoReturn
 
@@ -50,11 +49,15 @@ def _parser() -> _Parser:
     about = "Send the cell to a coding agent. All cells share one conversation, which %agent alone displays."
     parser = _Parser(prog="%%agent", description=about, add_help=False, allow_abbrev=False)
     add = parser.add_argument
-    add("--provider", help=f"{', '.join(BUILT_IN)}, or a variable that holds a Provider (at first: claude)")
-    add("--model", help="the model; `default` leaves it to the CLI")
-    add("--mode", "--permissions", help=f"{', '.join(Permissions)} (at first: ask-before-edit)")
+    add(
+        "--provider",
+        metavar="NAME",
+        help=f"{', '.join(BUILT_IN)}, or a variable that holds a Provider (at first: claude)",
+    )
+    add("--model", metavar="NAME", help="the model; `default` leaves it to the CLI")
+    add("--permissions", metavar="MODE", help=f"{', '.join(Permissions)} (at first: ask-before-edit)")
     add("--new", action="store_true", help="start a new conversation")
-    add("--dir", help="the working directory of a new conversation")
+    add("--dir", metavar="PATH", help="the working directory of a new conversation")
     add("--resume", metavar="ID", help="the session that a new conversation continues")
     add("--command", metavar="VARIABLE", help="go on with a Command of your own")
     add("--attach", action="append", default=[], metavar="PATH", help="a file or folder to send with this cell")
@@ -105,13 +108,13 @@ class _Conversation:
         provider = self._provider(args.provider) if args.provider else current.provider if current else "claude"
         fresh = Command.open(
             provider,
-            working_dir=os.path.expanduser(args.dir) if args.dir else current.working_dir if current else None,
+            working_dir=args.dir or (current.working_dir if current else None),
             model=args.model or (current.model if current and current.provider == provider else None),
-            permissions=args.mode or (current.permissions if current else Permissions.ASK_BEFORE_EDIT),
+            permissions=args.permissions or (current.permissions if current else Permissions.ASK_BEFORE_EDIT),
             resume=args.resume,
         )
         fresh.to_argv()
-        if current is None or args.new or current._core.closing:
+        if current is None or args.new:
             return self._adopt(fresh, borrowed=False)
         if fresh.working_dir != current.working_dir or args.resume not in (None, current.session_id):
             _refuse("--dir and --resume are for a new conversation: add --new")
