@@ -150,6 +150,8 @@ def test_wrong_arguments_raise_where_the_tool_is_made(framework, agent_script):
         framework.tool(provider, permision="plan")
     with pytest.raises(TypeError, match="pass it to open"):
         framework.tool(Command.open(provider), model="opus")
+    with pytest.raises(ValueError, match="one conversation"):
+        framework.tool(provider, resume="some-session")
     with pytest.raises(ValueError, match="letters"):
         framework.tool(provider, name="my agent")
     with pytest.raises(UnsupportedError):

@@ -155,6 +155,15 @@ async def test_an_idle_process_is_stopped_and_its_conversation_resumes(agent_scr
     assert (command.pid, len(conversations)) == (None, 0)
 
 
+def test_common_options_mean_the_same_for_each_conversation(agent_script, project, monkeypatch):
+    monkeypatch.chdir(project)
+    conversations = Conversations(agent_script.provider(), working_dir="sub")
+    monkeypatch.chdir(project.parent)
+    assert conversations[conversations.open()].working_dir == str(project / "sub")
+    with pytest.raises(ValueError, match="one conversation"):
+        Conversations(agent_script.provider(), resume="some-session")
+
+
 def test_a_blocking_stream_keeps_alive_and_ends_with_the_command(agent_script, project):
     with Command.open(agent_script.provider(), working_dir=project) as command:
         body = command.events().sse(keepalive=0.01)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from contextvars import copy_context
 from typing import Any, TypeAlias
@@ -24,6 +24,7 @@ from activecli.errors import (
     TurnFailedError,
     TurnInFlightError,
 )
+from activecli.integrations._options import reusable
 from activecli.provider import ProviderLike
 from activecli.results import Result
 
@@ -55,10 +56,8 @@ class Delegate:
                 raise TypeError(f"{', '.join(options)} cannot go with a command that is open: pass it to open()")
             sample, memory = agent, _CONTINUED
         else:
-            if isinstance(tools := options.get("tools"), Iterator):  # each call reads them
-                self._options["tools"] = list(tools)
+            self._options = reusable(options)
             sample, memory = Command.open(agent, **self._options), _FRESH
-            self._options["working_dir"] = sample.working_dir
         sample._order(output=output)  # raises now for what the provider cannot honour
         self.description = _checks.instance("description", description or f"{_ABOUT} {memory}", str)
 
@@ -140,8 +139,7 @@ class _Stop:
     def ask(self) -> None:
         self.wanted.set()
         if (turn := self.turn) is not None and not turn.done:
-            turn._state.end()
-            turn._engine.core.poke()
+            threading.Thread(target=turn.interrupt, name="activecli-interrupt", daemon=True).start()
 
 
 def _check(task: str) -> None:

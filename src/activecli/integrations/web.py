@@ -14,6 +14,7 @@ from activecli._async.command import AsyncCommand
 from activecli._state.options import CommandOptions
 from activecli.events import PermissionRequestEvent, PlanEvent, QuestionEvent, RequestEvent
 from activecli.integrations._extras import needs
+from activecli.integrations._options import reusable
 from activecli.provider import ProviderLike
 
 with needs("web"):
@@ -54,9 +55,7 @@ class Conversations:
     ) -> None:
         self._limit = _checks.count("limit", limit)
         self._stop_after = _checks.seconds("stop_after", stop_after)
-        self._provider, self._options = provider, dict(options)
-        if isinstance(tools := options.get("tools"), Iterator):  # each conversation reads them
-            self._options["tools"] = list(tools)
+        self._provider, self._options = provider, reusable(options)
         self._commands: dict[str, AsyncCommand] = {}
         self._make({})
 
