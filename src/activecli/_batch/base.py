@@ -29,6 +29,10 @@ if TYPE_CHECKING:
 _RATE_LIMIT = RetryPolicy(max_attempts=6, initial_backoff=2, max_backoff=60, strategy="exponential")
 
 
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
 class Books:
     """What the runs of one batch share."""
 
@@ -66,7 +70,7 @@ class Books:
             options["working_dir"] = wsl.working_dir("working_dir", joined)
         options |= {name: value for name in ("model", "timeout") if (value := getattr(job, name)) is not None}
         given: Any = job.attachments
-        items = tuple(os.path.abspath(os.path.expanduser(x)) if x and isinstance(x, str) else x for x in given)
+        items = tuple(_absolute(x) if x and isinstance(x, str) else x for x in given)
         return Task(job=job, provider=provider, options=options, attachments=items, output=output, worktree=worktree)
 
     def key(self, task: Task) -> str:
@@ -134,10 +138,10 @@ class BatchBase:
         of a command, for every job.
         """
         self.concurrency = _checks.count("concurrency", concurrency)
-        if warm is not None and (type(warm) is not int or warm):
-            if _checks.instance("warm", warm, int) < 0:
-                raise ValueError(f"warm must be at least 0, not {warm}")
-            _checks.count("warm", warm)
+        if isinstance(warm, bool) or not isinstance(warm, int | None):
+            raise _checks.wrong_type("warm", "an int", warm)
+        if warm is not None and warm < 0:
+            raise ValueError(f"warm must be at least 0, not {warm}")
         if executor is not None and not callable(getattr(executor, "submit", None)):
             raise _checks.wrong_type("executor", "a concurrent.futures.Executor", executor)
         if executor is not None and hasattr(executor, "get_executor"):
@@ -146,7 +150,7 @@ class BatchBase:
             raise ValueError("warm cannot be used with executor, whose workers start each CLI when they get its job")
         self.warm = 0 if executor is not None else concurrency if warm is None else warm
         self._executor = executor
-        self._journal = None if journal is None else os.path.abspath(_checks.argument("journal", journal))
+        self._journal = None if journal is None else _absolute(_checks.argument("journal", journal))
         self._worktree = _checks.instance("worktree", worktree, bool)
         self._books = Books(
             provider, dict(options), concurrency, _checks.instance("rate_limit", rate_limit, RetryPolicy)

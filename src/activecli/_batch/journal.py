@@ -124,7 +124,7 @@ class Journal:
 
     def _take(self, number: int, line: bytes) -> bool:
         """False for a torn line."""
-        torn = not line.endswith(b"\n")
+        torn = not line.endswith(b"\n") and b"\r" not in line  # else it is many records, with other line ends
         try:
             value = json.loads(line)
         except (ValueError, RecursionError):

@@ -5,17 +5,14 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 import threading
 import time
 from pathlib import Path
 
+from activecli._host import git
 from activecli.errors import WorkingDirError
 from activecli.jobs import WorktreeError
-
-LOCATORS = "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"
-"""Variables, as a git hook has them, that would point git at the user's checkout."""
 
 _SETTINGS = f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "core.quotePath=true", "core.safecrlf=false"
 _TRIES = 4
@@ -23,11 +20,8 @@ _registering = threading.Lock()
 
 
 def _git(folder: Path | str, *args: str) -> bytes:
-    env = {name: value for name, value in os.environ.items() if name not in LOCATORS}
-    argv = ["git", "-C", str(folder), *(part for setting in _SETTINGS for part in ("-c", setting)), *args]
     try:
-        # A session of its own, so that Ctrl-C does not end the git that is saving a job's changes.
-        done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, start_new_session=True)
+        done = git.run(folder, *(part for setting in _SETTINGS for part in ("-c", setting)), *args)
     except OSError as error:
         raise WorktreeError(f"worktree=True needs git, which could not be run: {error.strerror}.") from error
     if done.returncode:

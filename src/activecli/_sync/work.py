@@ -56,7 +56,8 @@ class Work:
             if not task.job.message.strip() and not items:
                 raise ValueError("there is nothing to send: the job's message is blank")
             if task.worktree:
-                from activecli._batch.worktree import LOCATORS, Worktree
+                from activecli._batch.worktree import Worktree
+                from activecli._host.git import LOCATORS
 
                 tree = self._worktree = Runtime.current().offload(partial(Worktree, options["working_dir"]))
                 options = {**options, "working_dir": tree.working_dir}
