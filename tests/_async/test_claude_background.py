@@ -58,9 +58,11 @@ async def test_background_work_outlives_the_turn_and_reports_as_its_own(open_cla
     async with open_claude(background=True, **options) as command:
         assert (await command.ask("delegate this")).text == "launched"
         assert await command.wait_idle(timeout=0.05) is False
+        assert list(command.background_tasks.values()) == ["job"]
 
         gate.set()
         assert await command.wait_idle(timeout=30)
+        assert command.background_tasks == {}
         assert (project / "by-subagent").exists()
         await command.ask("a new question")
 

@@ -134,6 +134,7 @@ async def test_a_stream_gives_deltas_and_requests_and_limits_raise(client, agent
     with pytest.raises(MaxTurnsError) as caught:
         await client.execute(QueryCommand("go", max_turns=1))
     assert caught.value.session_id and caught.value.result.cost_usd > 0
+    assert caught.value.max_turns == 1
 
 
 @pytest.mark.runtimes("blocking")
@@ -206,8 +207,9 @@ async def test_the_clients_limits_hold_and_an_abandoned_stream_ends(standin, age
         await limited.execute(QueryCommand("go"))
     assert caught.value.limit_bytes == 20_000
     assert len((await (await limited.stream(QueryCommand("go"))).result()).text) == 50_000
-    with pytest.raises(DeadlineError):
+    with pytest.raises(DeadlineError) as late:
         await standin.replace(timeout=1).execute(QueryCommand("go"))
+    assert late.value.option in ("timeout", "startup_timeout")
     assert CliRegistry().entries() == []
     await standin.stream(QueryCommand("go"), cancel=CancelToken())
     await AsyncTools.until(lambda: not CliRegistry().entries())

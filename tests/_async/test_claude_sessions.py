@@ -25,6 +25,7 @@ from activecli.claude import AsyncConversation, AsyncDuplexSession, AsyncSession
 from activecli.host import CliRegistry
 from activecli.testing import call, fail, hang, run, say
 from tests.support.agents import of_type
+from tests.support.fakes import do
 from tests.support.twins import AsyncTools
 
 
@@ -129,6 +130,20 @@ async def test_a_compaction_that_fails_raises_and_leaves_nothing_in_the_next(cli
         assert (await session.compact()).text == ""
 
 
+async def test_a_task_is_listed_until_an_update_ends_it(fake, project):
+    fake.turn(
+        do.system("background_tasks_changed", tasks=[{"task_id": "t", "description": "build"}]),
+        do.result(),
+        do.gate(),
+        do.system("task_updated", task_id="t", patch={"status": "completed"}),
+    )
+    async with AsyncDuplexSession(AsyncClient(fake.provider(), working_dir=project), background=True) as session:
+        await session.ask("go")
+        assert (await session.wait_idle(0), session.background_tasks) == (False, {"t": "build"})
+        fake.release()
+        assert (await session.wait_idle(20), session.background_tasks) == (True, {})
+
+
 async def test_a_turns_type_replaces_the_sessions_schema(standin, agent_script):
     agent_script.add(call("StructuredOutput", n=7))
     session = AsyncSession(standin, json_schema={"type": "object", "required": ["other"]})
@@ -194,6 +209,7 @@ async def test_turn_limits_start_afresh_each_turn(standin, agent_script, limit):
     async with AsyncDuplexSession(standin, include_partial_messages=True, **limit) as session:
         for _ in range(4):
             await session.ask("short")
-        with pytest.raises(OutputLimitError):
+        with pytest.raises(OutputLimitError) as caught:
             await session.ask("long")
+        assert caught.value.option in limit
         assert session.exit_status.state == "failed"

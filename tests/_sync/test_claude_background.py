@@ -59,9 +59,11 @@ def test_background_work_outlives_the_turn_and_reports_as_its_own(open_claude, p
     with open_claude(background=True, **options) as command:
         assert (command.ask("delegate this")).text == "launched"
         assert command.wait_idle(timeout=0.05) is False
+        assert list(command.background_tasks.values()) == ["job"]
 
         gate.set()
         assert command.wait_idle(timeout=30)
+        assert command.background_tasks == {}
         assert (project / "by-subagent").exists()
         command.ask("a new question")
 

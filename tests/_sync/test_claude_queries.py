@@ -135,6 +135,7 @@ def test_a_stream_gives_deltas_and_requests_and_limits_raise(client, agent_scrip
     with pytest.raises(MaxTurnsError) as caught:
         client.execute(QueryCommand("go", max_turns=1))
     assert caught.value.session_id and caught.value.result.cost_usd > 0
+    assert caught.value.max_turns == 1
 
 
 @pytest.mark.runtimes("blocking")
@@ -207,8 +208,9 @@ def test_the_clients_limits_hold_and_an_abandoned_stream_ends(standin, agent_scr
         limited.execute(QueryCommand("go"))
     assert caught.value.limit_bytes == 20_000
     assert len(((limited.stream(QueryCommand("go"))).result()).text) == 50_000
-    with pytest.raises(DeadlineError):
+    with pytest.raises(DeadlineError) as late:
         standin.replace(timeout=1).execute(QueryCommand("go"))
+    assert late.value.option in ("timeout", "startup_timeout")
     assert CliRegistry().entries() == []
     standin.stream(QueryCommand("go"), cancel=CancelToken())
     Tools.until(lambda: not CliRegistry().entries())

@@ -26,6 +26,7 @@ from activecli.claude import Conversation, DuplexSession, QueryCommand, Session
 from activecli.host import CliRegistry
 from activecli.testing import call, fail, hang, run, say
 from tests.support.agents import of_type
+from tests.support.fakes import do
 from tests.support.twins import Tools
 
 
@@ -130,6 +131,20 @@ def test_a_compaction_that_fails_raises_and_leaves_nothing_in_the_next(client, a
         assert (session.compact()).text == ""
 
 
+def test_a_task_is_listed_until_an_update_ends_it(fake, project):
+    fake.turn(
+        do.system("background_tasks_changed", tasks=[{"task_id": "t", "description": "build"}]),
+        do.result(),
+        do.gate(),
+        do.system("task_updated", task_id="t", patch={"status": "completed"}),
+    )
+    with DuplexSession(Client(fake.provider(), working_dir=project), background=True) as session:
+        session.ask("go")
+        assert (session.wait_idle(0), session.background_tasks) == (False, {"t": "build"})
+        fake.release()
+        assert (session.wait_idle(20), session.background_tasks) == (True, {})
+
+
 def test_a_turns_type_replaces_the_sessions_schema(standin, agent_script):
     agent_script.add(call("StructuredOutput", n=7))
     session = Session(standin, json_schema={"type": "object", "required": ["other"]})
@@ -195,6 +210,7 @@ def test_turn_limits_start_afresh_each_turn(standin, agent_script, limit):
     with DuplexSession(standin, include_partial_messages=True, **limit) as session:
         for _ in range(4):
             session.ask("short")
-        with pytest.raises(OutputLimitError):
+        with pytest.raises(OutputLimitError) as caught:
             session.ask("long")
+        assert caught.value.option in limit
         assert session.exit_status.state == "failed"

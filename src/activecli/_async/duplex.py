@@ -65,6 +65,11 @@ class AsyncDuplexSession:
         """The requests that wait for an answer, by `request_id`."""
         return self._command.pending_requests
 
+    @property
+    def background_tasks(self) -> Mapping[str, str]:
+        """What the agent has running in the background, as descriptions by id."""
+        return self._command.background_tasks
+
     def set_model(self, model: str | None) -> Self:
         """Change the model from the next turn on, in the same process."""
         self._command.model = model

@@ -63,7 +63,6 @@ class ClaudeAdapter(ControlLayer):
         self._interrupt_sent = False  # To the turn that is running.
         self._steered: list[str] = []  # The uuids of messages added to the turn that have not been taken up yet.
         self._earlier: TurnEnded | None = None  # How the turn would have ended, but for those.
-        self.tasks: Mapping[str, str] = {}
         self._working = False  # Whether the CLI's last word on its state was other than idle.
         self._follow_up: object = None  # Set while a turn may yet follow tasks that ended. An alarm knows its own.
 
