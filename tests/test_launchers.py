@@ -1,12 +1,16 @@
 """Finding and starting a program by Windows's rules. The shims are as npm 11's `cmd-shim` writes them."""
 
+import ast
+import json
 import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+import activecli
 from activecli import Claude, Command, UnsupportedError
 from activecli._host import launchers
 from activecli._host.discovery import augmented_path
@@ -103,3 +107,59 @@ def test_another_batch_file_runs_under_cmd_with_its_arguments_intact(fake, tmp_p
     with Command.open(Claude(batch, args=["a&b"])) as command, pytest.raises(UnsupportedError):
         command.ask("hi")
     assert len(fake.launches) == 1
+
+
+# Notes whose console it has, and then becomes the program that it was given, if any.
+SPY = """import ctypes, json, os, runpy, sys
+kernel = ctypes.WinDLL("kernel32")
+pids = (ctypes.c_ulong * 16)()
+count = kernel.GetConsoleProcessList(pids, 16)
+console = "the host's" if int(os.environ["HOST_PID"]) in pids[:count] else "its own" if count else "none"
+with open(__file__ + ".log", "a") as log:
+    print(json.dumps([sys.argv[1], console, bool(kernel.GetConsoleWindow())]), file=log)
+if sys.argv[1] == "cli":
+    sys.argv = sys.argv[2:]
+    runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+HOST = """import os, subprocess, sys
+from activecli import Acp, Claude, Client, Command, RawCommand
+from activecli.claude import ClaudeHome
+spy, cli = sys.argv[1:3], sys.argv[3:]
+os.environ["HOST_PID"] = str(os.getpid())
+subprocess.run([*spy, "control"], capture_output=True)
+Command.open(Claude([*spy, "cli", *cli])).ask("hi")
+Client(Acp(spy)).execute(RawCommand("subcommand"))
+ClaudeHome().worktrees(".")
+"""
+
+
+@windows_only
+def test_every_process_gets_a_console_of_its_own_that_has_no_window(fake, project):
+    """Wine without a display makes no window for anyone, so the control shows that the spy tells the spawns apart."""
+    spy = [sys._base_executable, create(project / "spy.py", SPY)]
+    create(project / "bin" / "git.cmd", f"@{subprocess.list2cmdline(spy)} git\n")
+    env = {**os.environ, "PATH": f"{project / 'bin'};{os.environ['PATH']}", "__PYVENV_LAUNCHER__": sys.executable}
+    argv = [sys._base_executable, "-c", HOST, *spy, *fake.argv[-2:]]
+    options = {"stdin": subprocess.DEVNULL, "capture_output": True, "creationflags": subprocess.CREATE_NO_WINDOW}
+    done = subprocess.run(argv, cwd=project, env=env, timeout=120, **options)
+    assert done.returncode == 0, done.stderr
+    seen = list(map(json.loads, (project / "spy.py.log").read_text().splitlines()))
+    # Without any console, a CLI's own commands would each open a window.
+    assert seen == [
+        ["control", "the host's", False],
+        *([name, "its own", False] for name in ("cli", "subcommand", "git")),
+    ]
+
+
+def test_every_spawn_that_windows_can_reach_sets_its_creation_flags():
+    package = Path(activecli.__file__).parent
+    starts = {"Popen", "subprocess.Popen", "subprocess.run", "subprocess.call", "subprocess.check_output", "os.system"}
+    bare = set()
+    for path in package.rglob("*.py"):
+        text = path.read_text(encoding="utf-8")
+        if ("subprocess" in text or "os.system" in text) and 'assert sys.platform != "win32"' not in text:
+            calls = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call))
+            for call in calls:
+                if ast.unparse(call.func) in starts and "creationflags" not in [word.arg for word in call.keywords]:
+                    bare.add(path.relative_to(package).as_posix())
+    assert bare == {"testing/_standin/tools.py"}  # It runs inside a CLI, and so shares a console that has no window.
