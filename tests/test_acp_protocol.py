@@ -268,3 +268,5 @@ def test_each_opencode_process_has_its_own_password_and_broken_configuration_is_
     assert len({OpenCode().launch(setup, {}).env["OPENCODE_SERVER_PASSWORD"] for _ in range(2)}) == 2
     with pytest.raises(UnsupportedError, match="OPENCODE_CONFIG_CONTENT"):
         OpenCode().launch(setup, {"OPENCODE_CONFIG_CONTENT": "{oops"})
+    with pytest.raises(UnsupportedError, match="list of files"):
+        OpenCode(config={"instructions": "a.md"}).launch(Setup(working_dir="/proj", instructions="Rhyme."), {})

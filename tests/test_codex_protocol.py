@@ -164,6 +164,15 @@ def test_auto_edit_asks_about_the_settings_of_any_cli(path, asked):
     assert len(of_type(PermissionRequestEvent, peer.output)) == asked
 
 
+def test_a_mistyped_delta_is_unknown_and_a_server_that_fails_is_logged(caplog):
+    peer = Peer()
+    peer.tell("item/agentMessage/delta", itemId="a", delta=7)
+    for status in "starting", "failed":
+        peer.tell("mcpServer/startupStatus/updated", name="vault", status=status)
+    assert [event.raw["params"]["delta"] for event in of_type(UnknownEvent, peer.output)] == [7]
+    assert caplog.text.count("MCP server vault") == 1
+
+
 def test_every_request_gets_an_answer():
     peer = Peer()
     methods = "attestation/generate", "item/of/the/future", "mcpServer/elicitation/request"

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import make_dataclass
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -27,7 +28,7 @@ from activecli import (
     ThinkingEvent,
     TurnFailedError,
 )
-from activecli.testing import Script, call, fail, hang, run, say, think, write
+from activecli.testing import Script, answer, call, fail, hang, run, say, think, write
 from tests.support.agents import SLEEPER, approve, of_type, sleeper_pid
 from tests.support.leaks import is_running
 
@@ -285,6 +286,14 @@ def test_close_ends_open_connections_and_leaves_nothing():
 def test_a_wrong_step_is_refused_where_it_is_written(make, kind, message):
     with pytest.raises(kind, match=message):
         make()
+
+
+def test_an_answer_can_be_given_as_the_type_that_is_asked_for(agent_script, project):
+    review = make_dataclass("Review", [("score", int)])
+    agent_script.add(answer(review(3)), answer([review(4)]))
+    with Command.open(agent_script.provider(), working_dir=project) as command:
+        assert command.ask("one", output=review).output == review(3)
+        assert command.ask("all", output=list[review]).output == [review(4)]
 
 
 def test_the_stand_in_has_a_version_and_refuses_what_it_cannot_do(agent_script, project):

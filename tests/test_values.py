@@ -224,6 +224,8 @@ def test_an_images_content_decides_its_type(fake, tmp_path):
         command.ask("look", attachments=[tmp_path / "PHOTO.PNG", Attachment(PNG, "IMAGE/JPG")])
     assert [block["source"]["media_type"] for block in fake.prompts[0][1:]] == ["image/jpeg", "image/png"]
     assert "PNG\\r" not in repr(Attachment(PNG, "image/png"))
+    with pytest.raises(TypeError, match="name"):
+        Attachment(PNG, "image/png", tmp_path)
 
 
 @pytest.mark.parametrize(

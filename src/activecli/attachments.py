@@ -40,6 +40,8 @@ class Attachment(msgspec.Struct, frozen=True):
     def __post_init__(self) -> None:
         _checks.instance("data", self.data, bytes)
         media_type = _checks.instance("media_type", self.media_type, str).partition(";")[0].strip().lower()
+        if self.name is not None:
+            _checks.instance("name", self.name, str)
         label = self.name or "the attachment"
         if not media_type.startswith("text/"):
             if media_type not in (*_SIGNATURES, "image/jpg"):
@@ -55,7 +57,8 @@ class Attachment(msgspec.Struct, frozen=True):
         msgspec.structs.force_setattr(self, "media_type", media_type)
 
     def __repr__(self) -> str:
-        return f"<Attachment {self.name or ''} {self.media_type}, {len(self.data):,} bytes>".replace("  ", " ")
+        name = f"{self.name} " if self.name else ""
+        return f"<Attachment {name}{self.media_type}, {len(self.data):,} bytes>"
 
 
 AttachmentLike: TypeAlias = str | os.PathLike[str] | Attachment

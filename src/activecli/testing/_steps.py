@@ -118,9 +118,11 @@ def tool(name: str, /, **arguments: Any) -> Step:
 
 
 def answer(value: Any) -> Step:
-    """Give a typed answer, in the way that the CLI asks for one. `value` is JSON-able."""
-    text = json.dumps(value)
-    given = json.loads(text) if isinstance(value, Mapping) else {"value": json.loads(text)}
+    """Give a typed answer, in the way that the CLI asks for one: plain data, a dataclass, a Struct or a model."""
+    from activecli._wire import dumps  # Not for every run of pytest, which imports this module.
+
+    plain = json.loads(dumps(value))
+    text, given = json.dumps(plain), plain if isinstance(plain, dict) else {"value": plain}
 
     def step(request: Request) -> Step:
         return Call("StructuredOutput", given) if "StructuredOutput" in request.tool_names else Say(text)

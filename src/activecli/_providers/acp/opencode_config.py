@@ -51,7 +51,10 @@ def for_run(setup: Setup, environ: Mapping[str, str], given: Mapping[str, Any]) 
     if setup.tools:  # Its limit on an MCP call is otherwise a minute.
         config = merge({"experimental": {"mcp_timeout": 86_400_000}}, config)
     if setup.instructions:
-        config["instructions"] = [*config.get("instructions", ()), f"{{env:{INSTRUCTIONS}}}"]
+        files = config.get("instructions", [])
+        if not isinstance(files, list):
+            raise UnsupportedError("`instructions` in OpenCode's configuration must be a list of files. Correct it.")
+        config["instructions"] = [*files, f"{{env:{INSTRUCTIONS}}}"]
     if setup.permissions is None:
         own = _as_rules(config.get("permission"))
         return {**config, "permission": {**own, "task": own.get("task", "deny")}}

@@ -130,6 +130,8 @@ class CodexAdapter(SessionLayer):
         thread = as_text(params.get("threadId"))
         if method in ("item/started", "item/completed"):
             return self._on_item(thread, as_object(params.get("item")), line, done=method == "item/completed")
+        if not isinstance(params.get("delta", ""), str):
+            return False
         if handler := _HANDLERS.get(method):
             handler(self, thread, params, line)
         return handler is not None or method.startswith(_SILENT)
@@ -327,6 +329,7 @@ _HANDLERS: dict[str, Callable[[CodexAdapter, str, Json, Line], None]] = {
     "item/agentMessage/delta": CodexAdapter.on_text_delta,
     "item/reasoning/summaryTextDelta": CodexAdapter.on_reasoning_delta,
     "item/reasoning/textDelta": CodexAdapter.on_reasoning_delta,
+    "mcpServer/startupStatus/updated": CodexAdapter.on_server_status,
     "serverRequest/resolved": CodexAdapter.on_resolved,
     "thread/closed": CodexAdapter.on_thread_closed,
     "thread/status/changed": CodexAdapter.on_thread_closed,

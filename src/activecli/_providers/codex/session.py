@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import PurePath
@@ -12,11 +13,13 @@ from activecli._providers.codex import frames, modes
 from activecli._providers.codex.approvals import ApprovalLayer
 from activecli._providers.codex.provider import KEY_VARIABLE
 from activecli._providers.jsonrpc import Reply
-from activecli.adapter import TOOL_SERVER, Broken, Json, Setup, as_object, as_objects, as_text
+from activecli.adapter import TOOL_SERVER, Broken, Json, Line, Setup, as_object, as_objects, as_text
 from activecli.errors import ActiveCliError, ResumeError, UnsupportedError
 from activecli.events import SessionEvent
 from activecli.permissions import Permissions
 from activecli.results import Model
+
+_log = logging.getLogger("activecli")
 
 _HELLO = {"clientInfo": {"name": "activecli", "version": "1"}, "capabilities": {"experimentalApi": True}}
 _ENDLESS_RETRIES = "unbounded_connection_retries"
@@ -68,6 +71,10 @@ class SessionLayer(ApprovalLayer):
                 then(self._refusal("model/list", reply.error.message) if reply.error else models)
 
         self.request("model/list", {}, on_page)
+
+    def on_server_status(self, thread: str, params: Json, line: Line) -> None:
+        if params.get("status") == "failed" and not self.agent(thread):  # Its `error` could quote a secret.
+            _log.warning("Codex could not load the MCP server %s, and goes on without it", params.get("name"))
 
     def _step(self, method: str, params: Json, then: Callable[[Json], None]) -> None:
         """A request without which the process is of no use."""
@@ -186,6 +193,7 @@ class SessionLayer(ApprovalLayer):
         self.session_id, self.model = thread, as_text(result.get("model")) or self.model
         self.effort = self.effort or as_text(result.get("reasoningEffort")) or None
         servers = self._servers(params["config"])
+        servers.pop(TOOL_SERVER, None)
         enabled = tuple(name for name, server in servers.items() if server.get("enabled") is not False)
         self.introduction = SessionEvent(
             session_id=thread, model=self.model, mcp_servers=enabled, credential=self._credential
