@@ -19,7 +19,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from typing_extensions import TypeAliasType
 
-from activecli import Claude, Codex, Command, StructuredOutputError
+from activecli import Claude, Codex, Command, Gemini, StructuredOutputError
 from activecli._host.bridge import Bridge
 from activecli._typed import schemas
 from activecli._typed.output import Output
@@ -274,6 +274,15 @@ def test_a_type_with_no_schema_is_refused_before_anything_runs(kind, error, fake
     assert (fake.launches, command.message) == ([], "hi")
 
 
+@pytest.mark.parametrize("provider", [Codex, Gemini])
+def test_the_previews_show_how_an_answer_is_asked_for(provider):
+    command = Command.open(provider).set_message("hi")
+    for preview in command.to_payload, command.inspect:
+        assert ("lives" in preview(output=Cat), "lives" in preview()) == (True, False)
+    with pytest.raises(TypeError, match="output"):
+        command.to_argv(output=range)
+
+
 def search(
     query: Annotated[str, "What to find"], /, pet: Cat | None = None, *, limit: int = 5, key: str = ""
 ) -> "Nope":  # noqa: F821
@@ -309,10 +318,12 @@ def untyped(value): ...
 def variadic(*values: int): ...
 def opaque(value: subprocess.Popen): ...
 def unresolved(value: "Missing"): ...  # noqa: F821
+def generator():
+    yield
 
 
 @pytest.mark.parametrize(
-    "tools", [[untyped], [variadic], [opaque], [unresolved], [lambda: 1], ["search"], search, [len]]
+    "tools", [[untyped], [variadic], [opaque], [unresolved], [generator], [lambda: 1], ["search"], search, [len]]
 )
 def test_a_function_with_no_schema_is_refused_at_open(tools):
     with pytest.raises(TypeError, match="tool"):

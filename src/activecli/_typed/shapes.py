@@ -65,7 +65,7 @@ class Shape:
         if issubclass(kind, PurePath):
             return {"type": "string"}
         if not is_pydantic(kind) and not isinstance(kind, Checked):
-            raise TypeError(f"a {kind.__name__} cannot be read from JSON")
+            raise TypeError(f"the type {kind.__name__} cannot be read from JSON")
         # Under names of their own, as a type that is also used outside the model is described there in other words.
         schema = _adapter(kind).json_schema(ref_template="#/$defs/model_{model}")
         schema["$defs"] = {f"model_{name}": definition for name, definition in schema.get("$defs", {}).items()}

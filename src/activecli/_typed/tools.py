@@ -30,6 +30,8 @@ class Tool:
         self.name: str = getattr(function, "__name__", None) or getattr(inner, "__name__", type(inner).__name__)
         if not re.fullmatch(_NAME, self.name):
             raise TypeError(f"a tool cannot be named {self.name!r}: use a letter, then up to 47 of A-Z, 0-9, _ and -")
+        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+            raise TypeError(f"the tool {self.name} is a generator: return a list instead")
         self.description = inspect.getdoc(inner) or self.name
         try:
             signature = inspect.signature(function)

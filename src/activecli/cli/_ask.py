@@ -61,17 +61,12 @@ def _take_turn(command: Command, schema: dict[str, Any] | None, args: argparse.N
 
 
 def _preview(command: Command, schema: dict[str, Any] | None, screen: Screen, *, as_json: bool) -> None:
-    from activecli._state import preview
-
-    # This is `inspect()`, for a `send()` that is given `output`.
-    text = preview.describe(command._core, command._order(output=schema), restart_due=False)
-    if schema is not None:
-        text += f"\n{'schema:':13}{json.dumps(schema)}"
+    text = command.inspect(output=schema)
     if as_json:
         rows = (line.partition(":") for line in text.split("\n"))
-        screen.json({name.replace(" ", "_"): value.strip() for name, _, value in rows})
+        screen.json({name.replace(" ", "_"): value.strip() for name, _, value in rows} | {"schema": schema})
     else:
-        screen.say(text)
+        screen.say(text if schema is None else f"{text}\n{'schema:':13}{json.dumps(schema)}")
 
 
 def _failure(error: Exception) -> dict[str, Any]:

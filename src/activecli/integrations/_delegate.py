@@ -58,7 +58,7 @@ class Delegate:
         else:
             self._options = reusable(options)
             sample, memory = Command.open(agent, **self._options), _FRESH
-        sample._order(output=output)  # raises now for what the provider cannot honour
+        sample.to_argv(output=output)  # raises now for what the provider cannot honour
         self.description = _checks.instance("description", description or f"{_ABOUT} {memory}", str)
 
     def run(self, task: str) -> Result[Any]:

@@ -113,7 +113,7 @@ class Conversations:
         for handler in "on_permission", "on_question", "on_plan":
             options[handler] = options.get(handler) or RequestEvent.defer
         command = AsyncCommand.open(self._provider, **options)
-        command._order()  # raises now for what the provider cannot honour
+        command.to_argv()  # raises now for what the provider cannot honour
         return command
 
     async def _stop_idle(self, seconds: float) -> None:
@@ -122,12 +122,12 @@ class Conversations:
             await anyio.sleep(seconds / 4)
             before, quiet = quiet, {}
             for key, command in list(self._commands.items()):
-                core = command._core
-                if command.pid is None or not core.idle or core.starts:
+                latest, running, _ = command._snapshot()
+                if command.pid is None or running:
                     continue
                 seq, since = before.get(key, (-1, 0.0))
-                if seq != core.replay.seq:
-                    quiet[key] = core.replay.seq, monotonic()
+                if seq != latest:
+                    quiet[key] = latest, monotonic()
                 elif monotonic() - since < seconds:
                     quiet[key] = seq, since
                 else:
@@ -185,15 +185,14 @@ def event_stream(command: AsyncCommand, request: Request, *, keepalive: float | 
 
 def snapshot(command: AsyncCommand) -> dict[str, Any]:
     """What a client that has missed events needs, as JSON-able values. Events after `seq` carry on from it."""
-    core = command._core
-    with core.lock:
-        return {
-            "seq": core.replay.seq,
-            "running": not core.idle,
-            "pending_requests": [request.to_dict() for request in command.pending_requests.values()],
-            "history": [{"message": turn.message, **turn.result.to_dict()} for turn in core.conversation.turns],
-            "total_cost_usd": command.total_cost_usd,
-        }
+    seq, running, turns = command._snapshot()
+    return {
+        "seq": seq,
+        "running": running,
+        "pending_requests": [request.to_dict() for request in command.pending_requests.values()],
+        "history": [{"message": turn.message, **turn.result.to_dict()} for turn in turns],
+        "total_cost_usd": command.total_cost_usd,
+    }
 
 
 async def error_response(request: Request, error: Exception) -> JSONResponse:

@@ -142,7 +142,7 @@ def outcome_html(outcome: Outcome[Any]) -> str:
 
 
 def command_html(command: CommandBase) -> str:
-    turns, cost = command._core.conversation.turns[:], command.total_cost_usd
+    (_, _, turns), cost = command._snapshot(), command.total_cost_usd
     facts = (
         f"model {command.model or 'default'}",
         f"mode {command.permissions or 'as in the settings of the CLI'}",

@@ -83,11 +83,6 @@ def _view() -> _Cell | _Console:
     return _Cell() if hasattr(_history.current_shell(), "kernel") else _Console()
 
 
-def _is_open(event: RequestEvent) -> bool:
-    request = event._request
-    return request is not None and request.handler is None and request.answer is None
-
-
 class _Console:
     """For IPython in a terminal, and for a notebook that was exported as a script."""
 
@@ -100,7 +95,7 @@ class _Console:
     def take(self, event: Event | None, *, ask: bool = True) -> None:
         assert event is not None
         self._screen.show(event)
-        if ask and isinstance(event, RequestEvent) and _is_open(event):
+        if ask and isinstance(event, RequestEvent) and event._awaits_reader():
             put_to_person(event, self._screen)
 
     def draw(self) -> None:
@@ -127,7 +122,7 @@ class _Cell:
     def take(self, event: Event | None, *, ask: bool = True) -> None:
         if event is not None:
             self._transcript.take(event)
-        if ask and isinstance(event, PermissionRequestEvent | QuestionEvent | PlanEvent) and _is_open(event):
+        if ask and isinstance(event, PermissionRequestEvent | QuestionEvent | PlanEvent) and event._awaits_reader():
             self._ask(event)
         elif self._transcript.changed and monotonic() >= self._due:
             self.draw()
