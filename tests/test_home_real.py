@@ -38,6 +38,7 @@ SAVED = {
     "escape": front("description: a\\nb"),
     "marks": front("description: `x` @y *z"),
     "latin": front("description: caf\udce9"),
+    "nul": front("description: cut\0", "argument-hint: after"),
     "quotes": front('description: "a" or "b"'),
     "wrapped": front("description: Use when: x", "  and more: y"),
     "nbsp": front("description:\u00a0pasted"),
@@ -127,8 +128,9 @@ def test_definitions_load_exactly_when_the_cli_loads_them(claude, home, project)
     [
         (b'\xef\xbb\xbf{"env":\r\n{"A": "1"}}\r\n', b'{"env": {"B": "caf\xe9"}}', b'{"env": {"C": "1"},}'),
         ('{"env": {"A": "1"}}'.encode("utf-16"), b" \n", b'{// note\n"env": {"C": "1"}}'),
+        (b'{"env": {"A": "1"}}', b"{}", b'{"env": {"C": "1"}, "note": NaN}'),
     ],
-    ids=["bom-latin-comma", "utf16-blank-comment"],
+    ids=["bom-latin-comma", "utf16-blank-comment", "nan"],
 )
 def test_settings_load_exactly_when_the_cli_loads_them(claude, home, project, user, shared, broken):
     local = project / ".claude" / "settings.local.json"
@@ -139,7 +141,7 @@ def test_settings_load_exactly_when_the_cli_loads_them(claude, home, project, us
     loaded = ask_cli(claude, project, "get_settings")
 
     assert [error["file"] for error in loaded["errors"]] == [str(local)]
-    with pytest.raises(StoredFileError, match=r"settings\.local\.json is not valid JSON.*line 1"):
+    with pytest.raises(StoredFileError, match=r"settings\.local\.json is not valid JSON.*(line 1|NaN)"):
         home.settings(project)
     local.unlink()
     assert [each.data for each in home.settings(project) if each.data] == [s["settings"] for s in loaded["sources"]]

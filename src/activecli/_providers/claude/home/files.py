@@ -109,12 +109,16 @@ def parse_object(text: str, path: Path) -> Json:
     import json
 
     try:
-        value = scrub(json.loads(text))
+        value = scrub(json.loads(text, parse_constant=_refuse))
     except (ValueError, RecursionError) as error:
         raise StoredFileError(f"{path} is not valid JSON: {error}", path=path) from None
     if not isinstance(value, dict):
         raise StoredFileError(f"{path} must hold a JSON object, not {type(value).__name__}", path=path)
     return value
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not a JSON number")
 
 
 def read_records(path: Path) -> Iterator[Json]:

@@ -25,7 +25,9 @@ class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
     def check_printable(self, data: str) -> None:
-        """The CLI takes control characters."""
+        """The CLI takes control characters, but for NUL, which PyYAML would take for the end."""
+        if "\0" in data:
+            raise ValueError("it holds a NUL character")
 
     def construct_scalar(self, node: Any) -> Any:
         """PyYAML leaves the two escapes that JSON has for an emoji as two surrogates."""
