@@ -34,7 +34,7 @@ def save(path, data):
     path.write_text(json.dumps(data))
 
 
-def test_mcp_servers_are_added_checked_and_removed(client, project):
+def test_mcp_servers_are_added_checked_and_removed(client, project, caplog):
     run = client.execute
     assert client.mcp_servers() == []
     run(c.McpAddCommand("vault", sys.executable, args=[SERVER, "--flag"], env={"A": "b=c", "D": "é: f"}))
@@ -66,7 +66,10 @@ def test_mcp_servers_are_added_checked_and_removed(client, project):
 
     assert "Dry run" in run(c.PurgeCommand(project, dry_run=True)).stdout
     run(c.PurgeCommand(project, yes=True))
+    assert "problems" not in caplog.text
+    (project / ".mcp.json").write_text("{oops")
     assert client.mcp_servers() == []
+    assert "problems in its MCP configuration" in caplog.text
 
 
 def test_a_plugin_lives_its_whole_life_in_a_local_marketplace(client, project):
@@ -196,6 +199,7 @@ def test_commands_are_frozen_values_that_keep_secrets_out_of_their_repr():
     assert {pickle.loads(pickle.dumps(command))} == {command}
     by_stdin = c.McpAddJsonCommand("docs", {"env": env}, client_secret="hunter2")
     assert "hunter2" not in f"{command!r} {by_stdin!r} {by_stdin.to_argv()} {RawCommand('-p', 'hunter2')!r}"
+    assert "hunter2" not in repr(c.McpAddCommand("docs", "https://a.example/mcp?key=hunter2"))
     with pytest.raises(FrozenInstanceError):
         command.name = "other"
 
@@ -210,6 +214,7 @@ def test_commands_are_frozen_values_that_keep_secrets_out_of_their_repr():
         (lambda: c.McpAddCommand("a", "b", env={"A=B": "c"}), ValueError),
         (lambda: c.McpAddCommand("a", "b", headers={"A": "c"}), ValueError),
         (lambda: c.McpAddCommand("a", "https://b", env={"A": "c"}), ValueError),
+        (lambda: c.McpAddCommand("a", "wss://b"), ValueError),
         (lambda: c.McpAddJsonCommand("a", "{not json"), ValueError),
         (lambda: c.PurgeCommand(""), ValueError),
         (lambda: c.PurgeCommand("a", all=True), ValueError),

@@ -60,7 +60,7 @@ def scope_option(choices: Any = Scope) -> Any:
     return option("--scope", _checks.one_of(choices))
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class ClaudeCommand(Subcommand[_T]):
     """Each subclass is a frozen dataclass. A plain field is an operand, and operands go before flags."""
 

@@ -83,7 +83,7 @@ class McpAddCommand(_AddCommand):
     words = "mcp add"
 
     name: str
-    command_or_url: Path
+    command_or_url: Path = field(repr=False)  # A URL often holds a key.
     _: KW_ONLY
     args: Sequence[Path] | None = option(None, _checks.arguments, secret=True)
     transport: Transport | None = option("--transport", _checks.one_of(Transport))
@@ -98,7 +98,10 @@ class McpAddCommand(_AddCommand):
     def __post_init__(self) -> None:
         super().__post_init__()
         # Left to itself, the CLI would save a URL as a program to run, and drop what the transport has no use for.
-        is_url = str(self.command_or_url).lower().startswith(("http://", "https://"))
+        target = str(self.command_or_url).lower()
+        if target.startswith(("ws://", "wss://")):
+            raise ValueError('`mcp add` has no WebSocket transport: use McpAddJsonCommand with {"type": "ws", ...}')
+        is_url = target.startswith(("http://", "https://"))
         if is_url and self.transport is None and not self.web:
             vars(self)["transport"] = "http"
         remote = self.web or self.transport in ("http", "sse")

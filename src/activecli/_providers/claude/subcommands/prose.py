@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 import re
 
 from activecli.errors import AuthError, RateLimitError, TurnFailedError
 from activecli.status import AuthStatus, McpServer, McpStatus
 from activecli.subcommand import CommandOutput
 from activecli.toolkit import plain
+
+_log = logging.getLogger("activecli")
 
 _STATUSES: dict[McpStatus, str] = {
     "connected": r"connected",
@@ -50,7 +53,10 @@ def mcp_list(text: str) -> list[McpServer]:
     text = plain(text)
     servers = []
     # Warnings about the configuration follow the list, under a heading.
-    for line in re.split(r"(?im)^MCP config diagnostics", text)[0].splitlines():
+    listed, *diagnostics = re.split(r"(?im)^MCP config diagnostics", text)
+    if diagnostics:  # They are not quoted, as they can quote the configuration.
+        _log.warning("Claude Code found problems in its MCP configuration. Run `claude mcp list` to see them.")
+    for line in listed.splitlines():
         name, colon, rest = line.partition(": ")
         if not colon or " - " not in rest or line[0].isspace():
             continue
