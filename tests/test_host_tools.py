@@ -5,15 +5,15 @@ import json
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
 from activecli import Claude, Codex, Command, DeadlineError, Gemini, SessionBusyError, UnsupportedError
 from activecli._host.identity import identity
-from activecli.host import CliRegistry, ParentWatchdog, SweepResult, WslUncPath, find_executable
+from activecli.host import CliRegistry, SweepResult, WslUncPath, find_executable
 from tests.support.fakes import do
+from tests.support.hosts import posix_only
 from tests.support.leaks import is_running
 from tests.support.twins import Tools
 
@@ -56,6 +56,23 @@ def test_a_providers_own_install_folder_is_searched_for_it_alone(tmp_path, monke
     assert find_executable(Claude, str(tmp_path)) is None
 
 
+@posix_only
+@pytest.mark.parametrize(("default", "version"), [("lts/*", "v20.10.0"), ("v20.9.0", "v20.9.0"), ("node", "v22.1.0")])
+def test_nvms_default_version_is_searched_after_path(tmp_path, monkeypatch, default, version):
+    nvm, own = tmp_path / "nvm", tmp_path / "bin"
+    folders = {name: nvm / "versions/node" / name / "bin" for name in ("v20.9.0", "v20.10.0", "v22.1.0")}
+    for folder in own, nvm / "alias/lts", *folders.values():
+        folder.mkdir(parents=True)
+        (folder / "scripted-agent").touch(0o755)
+    for alias, target in {"default": default, "lts/*": "lts/iron", "lts/iron": "20"}.items():
+        (nvm / "alias" / alias).write_text(f"{target}\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("NVM_DIR", str(nvm))
+    assert find_executable("scripted-agent") == str(folders[version] / "scripted-agent")
+    monkeypatch.setenv("PATH", str(own))
+    assert find_executable("scripted-agent") == str(own / "scripted-agent")
+
+
 def test_a_frozen_program_is_not_run_as_the_relay_for_tools(fake, project, monkeypatch):
     def lookup() -> str:
         """Find it."""
@@ -69,27 +86,21 @@ def test_a_frozen_program_is_not_run_as_the_relay_for_tools(fake, project, monke
     assert fake.launches == []
 
 
-def test_the_watchdog_fires_when_the_parent_has_gone(project):
+def test_the_watchdog_fires_when_the_parent_has_gone_unless_stopped(project):
     child = """
 import pathlib, threading
 from activecli.host import ParentWatchdog
-gone = threading.Event()
+gone, unwanted = threading.Event(), threading.Event()
 ParentWatchdog(gone.set, 0.02)
+ParentWatchdog(unwanted.set, 0.02).stop()
 print("early" if gone.wait(0.2) else "watching", flush=True)
-print("fired" if gone.wait(20) else "silent")
+print("fired" if gone.wait(20) and not unwanted.wait(0.1) else "silent")
 """
     parent = "import subprocess, sys; subprocess.run([sys.executable, '-c', sys.argv[1]])"
     with subprocess.Popen([sys.executable, "-c", parent, child], stdout=subprocess.PIPE, cwd=project) as process:
         assert process.stdout.readline().strip() == b"watching"
         process.kill()
         assert process.stdout.read().strip() == b"fired"
-
-
-def test_a_stopped_watchdog_stays_silent():
-    calls = []
-    with ParentWatchdog(lambda: calls.append(1), 0.01):
-        time.sleep(0.05)
-    assert calls == []
 
 
 def test_a_cli_is_registered_while_it_runs(fake, project):
@@ -101,6 +112,12 @@ def test_a_cli_is_registered_while_it_runs(fake, project):
         assert registry.sweep() == SweepResult(killed=0, skipped=1)
         assert command.ask("again").text == "echo: again"
     assert os.listdir(registry.root) == []
+
+
+def test_the_registrys_folder_may_be_given_under_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("USERPROFILE" if sys.platform == "win32" else "HOME", str(tmp_path))
+    monkeypatch.setenv("ACTIVECLI_STATE_DIR", "~/state")
+    assert Path(CliRegistry().root).is_relative_to(tmp_path / "state")
 
 
 def test_a_registry_that_cannot_be_written_costs_no_turn(fake, project, monkeypatch):

@@ -78,7 +78,8 @@ class CliRegistry:
     """
 
     def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
-        self.root = _default_root() if root is None else _checks.argument("root", root)
+        given = _default_root() if root is None else _checks.argument("root", root)
+        self.root = os.path.abspath(os.path.expanduser(given))
 
     def entries(self) -> list[RegistryEntry]:
         """The CLIs that are running. The files of those that are not, and broken files, are removed."""
