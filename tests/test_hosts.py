@@ -194,13 +194,13 @@ def test_a_loop_without_subprocess_and_pipe_methods_will_do(fake):
         assert runner.run(main()).text == "echo: hi"
 
 
-def test_spawning_and_reading_attachments_happen_off_the_loop(fake, tmp_path):
+def test_searching_spawning_and_reading_attachments_happen_off_the_loop(fake, tmp_path):
     (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n")
     body = f"""
 import asyncio, threading
 from activecli import AsyncCommand
 def audit(event, args):
-    if event == "subprocess.Popen" or (event == "open" and str(args[0]).endswith("a.png")):
+    if event == "subprocess.Popen" or (event in ("open", "os.listdir") and str(args[0]).endswith(("a.png", "node"))):
         print(event, threading.current_thread() is threading.main_thread())
 async def main():
     async with AsyncCommand.open(provider) as command:
@@ -210,7 +210,7 @@ asyncio.run(main())
 """
     with script(fake, body) as host:
         stdout, stderr = host.communicate(timeout=30)
-    assert set(stdout.splitlines()) == {"open False", "subprocess.Popen False"}, stderr
+    assert set(stdout.splitlines()) == {"open False", "os.listdir False", "subprocess.Popen False"}, stderr
 
 
 async def test_the_blocking_twin_works_inside_a_running_loop(fake):

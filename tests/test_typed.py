@@ -274,10 +274,11 @@ def test_a_type_with_no_schema_is_refused_before_anything_runs(kind, error, fake
     assert (fake.launches, command.message) == ([], "hi")
 
 
-@pytest.mark.parametrize("provider", [Codex, Gemini])
+@pytest.mark.parametrize("provider", [Claude, Codex, Gemini])
 def test_the_previews_show_how_an_answer_is_asked_for(provider):
     command = Command.open(provider).set_message("hi")
-    for preview in command.to_payload, command.inspect:
+    # Claude Code is given the schema in the handshake.
+    for preview in [command.inspect] if provider is Claude else [command.to_payload, command.inspect]:
         assert ("lives" in preview(output=Cat), "lives" in preview()) == (True, False)
     with pytest.raises(TypeError, match="output"):
         command.to_argv(output=range)

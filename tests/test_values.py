@@ -23,6 +23,7 @@ from activecli import (
     RetryPolicy,
     Usage,
 )
+from activecli.host import stop_all
 from tests.support.fakes import do
 from tests.support.twins import Tools
 
@@ -98,6 +99,7 @@ def test_a_provider_is_a_frozen_value_that_hides_its_environment():
     assert provider.replace(kill_grace=1) != provider == provider.replace(kill_grace=1).replace(kill_grace=3)
     assert "KEY" in repr(provider)
     assert "hush" not in repr(provider) + repr(provider.env)
+    assert "hush" not in repr(Claude(["launcher", "--token=hush"], args=["--api-key", "hush"]))
     with pytest.raises(AttributeError):
         provider.binary = "other"
     with pytest.raises(TypeError):
@@ -124,6 +126,8 @@ def test_a_provider_is_a_frozen_value_that_hides_its_environment():
         (Command.open, {"on_permission": True}, TypeError),
         (Command.open, {"retry": 3}, TypeError),
         (Command.open, {"budget": 5}, TypeError),
+        (Command.open, {"mcp_servers": {"a": {"command": "a", "env": {"KEY": None}}}}, TypeError),
+        (stop_all, {"grace": -1}, ValueError),
     ],
 )
 def test_a_wrong_argument_is_named_at_the_line_that_gave_it(make, argument, error):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypedDict
 import msgspec
 
 from activecli import _checks
+from activecli._secrets import masked_arguments
 from activecli.permissions import Permissions
 
 if TYPE_CHECKING:
@@ -175,6 +176,7 @@ class Provider(_checks.Frozen):
 
     def __repr__(self) -> str:
         fields = {name: getattr(self, name) for name in ("binary", *_DEFAULTS)}
+        fields |= {name: tuple(masked_arguments(value)) for name, value in fields.items() if isinstance(value, tuple)}
         shown = {name: value for name, value in fields.items() if value != _DEFAULTS.get(name)} | dict(self.options)
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 

@@ -19,7 +19,7 @@ from activecli._state.core import Core
 from activecli._state.link import Link
 from activecli._state.preview import build_prompt
 from activecli._state.turn import Attempt, Errand, Order, TurnState
-from activecli.adapter import SessionTaken, TurnEnded
+from activecli.adapter import Launch, SessionTaken, Setup, TurnEnded
 from activecli.errors import (
     ActiveCliError,
     CliExitedError,
@@ -31,6 +31,7 @@ from activecli.errors import (
 )
 from activecli.events import RetryEvent
 from activecli.permissions import _checked
+from activecli.provider import Provider
 
 _log = logging.getLogger("activecli")
 
@@ -231,8 +232,9 @@ class AsyncDriver:
         if session.stage != "new" and not provider.capabilities.resume:
             session.begin_again(provider)
         setup = core.in_session(order.setup, session)
-        environ = environment(provider)
-        launch = provider.launch(setup, environ)
+        environ, launch = await self.backend.offload(partial(_launch, provider, setup))
+        if self.retired:
+            return None
         link = self.link = Link(core, order, setup, environ, self._dispatch)
         child = link.child
         try:
@@ -378,6 +380,12 @@ class AsyncDriver:
         await self.backend.wait(core.wake, lambda: turn.ending or core.stopping, deadline)
         turn.attempt = Attempt(turn.order)
         return True
+
+
+def _launch(provider: Provider, setup: Setup) -> tuple[dict[str, str], Launch]:
+    """This blocks: it looks for install folders, and a provider may read its CLI's configuration."""
+    environ = environment(provider)
+    return environ, provider.launch(setup, environ)
 
 
 def _is_passing(error: BaseException | None) -> bool:

@@ -11,8 +11,10 @@ import time
 from collections.abc import Callable, Mapping
 from typing import IO, TYPE_CHECKING, Literal, TypeAlias
 
+from activecli import _checks
 from activecli._host import discovery, environment, forking
 from activecli._host.pipes import Pipes, Sink
+from activecli._secrets import redact, secrets
 from activecli.adapter import Launch, PrivateFile
 from activecli.errors import CliNotFoundError, WorkingDirError
 from activecli.provider import Provider
@@ -87,7 +89,7 @@ class Child:
     @property
     def stderr(self) -> str:
         """The end of what the process wrote there."""
-        return environment.redact(self._stderr_tail.decode(errors="replace"), self.hidden)
+        return redact(self._stderr_tail.decode(errors="replace"), self.hidden)
 
     @property
     def stdin_open(self) -> bool:
@@ -117,7 +119,7 @@ class Child:
             argv = [*program, *map(self._text, launch.args), *provider.args]
             changes = {name: None if value is None else self._text(value) for name, value in launch.env.items()}
             env = environment.updated(environ, {**changes, "PWD": working_dir, **environment.markers(), marker: "1"})
-            self.hidden += environment.secrets(env)
+            self.hidden += secrets(env)
             keeper = self._keeper = keeper_type(provider, marker, terminal=self.stdin == "terminal")
             try:
                 popen = self._popen = keeper.start(argv, streams, working_dir, env, self._folder)
@@ -227,6 +229,12 @@ class Child:
         with self._lock:
             return self._keeper is not None and not self._doomed and self._keeper.terminate()
 
+    def let_go(self) -> None:
+        """From now on, `kill()` ends only the CLI itself."""
+        with self._lock:
+            if self._keeper:
+                self._keeper.let_go()
+
     def kill(self) -> None:
         """End the tree at once and reap the CLI, last, so that its id cannot be reused meanwhile.
 
@@ -292,6 +300,7 @@ def stop_all(grace: float = 0.0) -> None:
 
     With a `grace`, each is signalled first, and has that many seconds, or its own `kill_grace` if less, to exit.
     """
+    _checks.number("grace", grace, zero=True)
     children, began = _live.copy(), time.monotonic()
     try:
         limits = {}

@@ -8,9 +8,10 @@ from typing import Any, Self, TypedDict, Unpack
 
 from activecli import _checks, _wire, attachments
 from activecli._host import discovery
-from activecli._host.environment import environment, masked_arguments
+from activecli._host.environment import environment
 from activecli._providers.claude import options as table
 from activecli._providers.claude.provider import RUN, Claude, ClaudeOptions
+from activecli._secrets import masked_arguments
 from activecli._state.client import ClientBase
 from activecli._state.conversation import Conversation
 from activecli._state.options import Options

@@ -10,6 +10,7 @@ from activecli import _checks
 from activecli._host import discovery, environment, wsl
 from activecli._providers import resolve
 from activecli._providers.toolkits import toolkit_of
+from activecli._secrets import redact
 from activecli._state.options import unsupported
 from activecli._state.settings import fit_into_ipython
 from activecli.errors import (
@@ -143,14 +144,14 @@ class ClientBase:
                 return command.parse(output)
             except ValueError as error:
                 cause = error
-        stdout, stderr = (environment.redact(plain(text), hidden) for text in (output.stdout, output.stderr))
+        stdout, stderr = (redact(plain(text), hidden) for text in (output.stdout, output.stderr))
         code, label = output.exit_code, self._label(command)
         details = {"exit_code": code, "stderr": stderr}
         masked = CommandOutput(stdout, stderr, code)
         if cause is None and command.calls_api and (refusal := self._toolkit.classify(masked)):
             raise refusal._fill(**details)
         if cause is not None and code == 0:
-            reason = environment.redact(str(cause), hidden)
+            reason = redact(str(cause), hidden)
             message = f"The output of `{label}` cannot be read: {reason}. Check the CLI's version, or use RawCommand."
         else:
             message = f"`{label}` " + (f"was ended by signal {-code}." if code < 0 else f"failed with status {code}.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypeVar
 
 from activecli._host.child import Child
-from activecli._host.environment import redact
+from activecli._secrets import redact
 from activecli._wire import Line
 from activecli.adapter import Adapter
 from activecli.errors import ActiveCliError, CliExitedError, DeadlineError

@@ -9,8 +9,8 @@ from time import monotonic
 import msgspec
 
 from activecli._host.child import Child
-from activecli._host.environment import redact, secrets
 from activecli._host.registry import CliRegistry
+from activecli._secrets import redact, secrets
 from activecli._state.calls import Calls
 from activecli._state.core import Core
 from activecli._state.faults import Faults

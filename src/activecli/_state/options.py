@@ -78,7 +78,9 @@ def _mcp_servers(name: str, value: object) -> Mapping[str, Mapping[str, Any]]:
         if "args" in server:
             server["args"] = _checks.arguments(f"the args of {label}", server["args"])
         for field in {"env", "headers"} & server.keys():
-            server[field] = _checks.environment(f"the {field} of {label}", server[field])
+            values = server[field] = _checks.environment(f"the {field} of {label}", server[field])
+            for variable, text in values.items():  # as from os.environ.get()
+                _checks.instance(f"{variable} in the {field} of {label}", text, str)
         servers[key] = server
     frozen: Mapping[str, Mapping[str, Any]] = _checks.freeze(servers)
     return frozen
@@ -90,11 +92,11 @@ def _tools(name: str, value: object) -> Mapping[str, Tool]:
     return checked(name, value)
 
 
-def _of(kind: type[Any]) -> Callable[[str, Any], Any]:
+def _of(kind: type[Any]) -> _checks.Check:
     return lambda name, value: _checks.instance(name, value, kind)
 
 
-_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+_CHECKS: dict[str, _checks.Check] = {
     "working_dir": wsl.working_dir,
     "model": lambda _, value: model_name(value),
     "permissions": lambda _, value: permissions._checked(value),

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from activecli import _wire, attachments
 from activecli._host import discovery
-from activecli._host.environment import environment, masked_arguments, redact, secrets
+from activecli._host.environment import environment
+from activecli._secrets import masked_arguments, redact, secrets
 from activecli._state.core import Core
 from activecli._state.options import unsupported
 from activecli._state.turn import Order
@@ -62,21 +63,26 @@ def describe(core: Core, order: Order, restart_due: bool) -> str:
     provider, setup = order.provider, _setup(core, order)
     words = [*masked_arguments(discovery.launcher(provider)), *_own_arguments(core, order)]
     hidden = [*secrets(environment(provider), setup.mcp_servers, provider.options)]
-    stdin = redact(payload(core, order), hidden)
     started = setup.resume or provider.name in core.spawned
     rows = {
         "provider": provider.name,
         "command": redact(shlex.join([*words, *masked_arguments(provider.args)]), hidden),
-        "stdin": stdin if len(stdin) <= _LONGEST_SHOWN else f"{stdin[:_LONGEST_SHOWN]}… ({len(stdin):,} characters)",
+        "stdin": _shortened(redact(payload(core, order), hidden)),
         "model": setup.model or "(the CLI's default)",
         "permissions": setup.permissions or "(the CLI's settings)",
         "attachments": str(len(order.attachments)),
         "working dir": setup.working_dir,
         "session": f"{setup.session_id or ''}{'' if started else ' (not started)'}".strip(),
     }
+    if order.output is not None:
+        rows["output"] = _shortened(_wire.dumps(order.output.schema).decode())
     if restart_due:
         rows["restart"] = "due: the next send() starts a new process"
     return "\n".join(f"{name + ':':13}{_printable(value)}" for name, value in rows.items())
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}… ({len(text):,} characters)"
 
 
 def _printable(text: str) -> str:

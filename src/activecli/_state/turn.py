@@ -111,8 +111,9 @@ class Attempt:
         self.bytes_read += size
         self.lines_read += lines
         if (limit := options.max_turn_bytes) and self.bytes_read > limit:
-            message = f"The CLI wrote more than {limit:,} bytes in one turn. Raise the limit if it needs more."
-            raise OutputLimitError(message, stream="stdout", limit_bytes=limit, option="max_turn_bytes")
+            option = "output_limit" if options.one_shot else "max_turn_bytes"
+            message = f"The CLI wrote more than {limit:,} bytes in one turn. Raise {option} if it needs more."
+            raise OutputLimitError(message, stream="stdout", limit_bytes=limit, option=option)
         if (limit := options.max_turn_events) and self.lines_read > limit:
             message = f"The CLI wrote more than {limit:,} lines in one turn. Raise max_turn_events if it needs more."
             raise OutputLimitError(message, stream="stdout", option="max_turn_events")

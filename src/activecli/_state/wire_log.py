@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from activecli import _wire
 from activecli._host.child import Child
-from activecli._host.environment import redact
+from activecli._secrets import redact
 
 _log = logging.getLogger("activecli.wire")
 

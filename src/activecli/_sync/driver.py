@@ -20,7 +20,7 @@ from activecli._state.link import Link
 from activecli._state.preview import build_prompt
 from activecli._state.turn import Attempt, Errand, Order, TurnState
 from activecli._sync.process import serve, shut_down
-from activecli.adapter import SessionTaken, TurnEnded
+from activecli.adapter import Launch, SessionTaken, Setup, TurnEnded
 from activecli.errors import (
     ActiveCliError,
     CliExitedError,
@@ -32,6 +32,7 @@ from activecli.errors import (
 )
 from activecli.events import RetryEvent
 from activecli.permissions import _checked
+from activecli.provider import Provider
 
 _log = logging.getLogger("activecli")
 
@@ -232,8 +233,9 @@ class Driver:
         if session.stage != "new" and not provider.capabilities.resume:
             session.begin_again(provider)
         setup = core.in_session(order.setup, session)
-        environ = environment(provider)
-        launch = provider.launch(setup, environ)
+        environ, launch = self.backend.offload(partial(_launch, provider, setup))
+        if self.retired:
+            return None
         link = self.link = Link(core, order, setup, environ, self._dispatch)
         child = link.child
         try:
@@ -379,6 +381,12 @@ class Driver:
         self.backend.wait(core.wake, lambda: turn.ending or core.stopping, deadline)
         turn.attempt = Attempt(turn.order)
         return True
+
+
+def _launch(provider: Provider, setup: Setup) -> tuple[dict[str, str], Launch]:
+    """This blocks: it looks for install folders, and a provider may read its CLI's configuration."""
+    environ = environment(provider)
+    return environ, provider.launch(setup, environ)
 
 
 def _is_passing(error: BaseException | None) -> bool:

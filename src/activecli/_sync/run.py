@@ -148,8 +148,8 @@ class Run(Generic[_T]):
             if not serve(self._backend, child, self.wake, self._is_wanted, deadline):
                 message = f"`{self.label}` did not finish within {seconds:g} s. Raise the client's timeout."
                 self.stop(DeadlineError(message, seconds=seconds, option="timeout"))
-        if command._hands_over and child.exited and child._keeper:
-            child._keeper.let_go()
+        if command._hands_over and child.exited:
+            child.let_go()
 
     def _is_wanted(self) -> object:
         return self.child.exited or self._error is not None or self._outbox
