@@ -6,6 +6,7 @@ instant scripted model and a scratch home. By hand is the least that the protoco
 
 import json
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -13,7 +14,8 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
+from typing import NamedTuple
 
 from activecli import Command, Provider
 from activecli._providers import resolve
@@ -23,25 +25,38 @@ from tests.support.network import keep_to_loopback
 
 _CLIS = Path(__file__).resolve().parents[1] / ".clis"
 _SETTLE = 1.0  # seconds between being ready and the prompt, when warm
-_PAIRS = {"claude": 9, "codex": 9, "gemini": 5, "opencode": 3}
+# One run of a CLI can take twice as long as the next, so it takes many pairs to see a few percent.
+_PAIRS = {"claude": 45, "codex": 45, "gemini": 13, "opencode": 7}
 
 
-def through_library(provider: Provider, folder: str, warm: bool) -> float:
-    began = time.perf_counter()
+class Times(NamedTuple):
+    wall: float
+    cpu: float  # of this process, which also holds the scripted model
+
+    @classmethod
+    def now(cls) -> "Times":
+        return cls(time.perf_counter() * 1e3, time.process_time() * 1e3)
+
+    def elapsed(self) -> "Times":
+        return Times(*(now - then for now, then in zip(self.now(), self, strict=True)))
+
+
+def through_library(provider: Provider, folder: str, warm: bool) -> Times:
+    began = Times.now()
     with Command.open(provider, working_dir=folder) as command:
         if warm:
             command.start()
             time.sleep(_SETTLE)
-            began = time.perf_counter()
+            began = Times.now()
         if command.ask("hi").text != "ok":
             sys.exit("The answer is not the script's.")
-        return time.perf_counter() - began
+        return began.elapsed()
 
 
-def by_hand(provider: Provider, folder: str, warm: bool) -> float:
+def by_hand(provider: Provider, folder: str, warm: bool) -> Times:
     launch = provider.launch(Setup(working_dir=folder), provider.env)
     env = {name: value for name, value in {**provider.env, **launch.env}.items() if value is not None}
-    began = time.perf_counter()
+    began = Times.now()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([provider.binary, *launch.args], cwd=folder, env=env, start_new_session=True, **pipes) as cli:
 
@@ -71,15 +86,30 @@ def by_hand(provider: Provider, folder: str, warm: bool) -> float:
             ask = lambda: call("session/prompt", sessionId=session, prompt=text)  # noqa: E731
         if warm:
             time.sleep(_SETTLE)
-            began = time.perf_counter()
+            began = Times.now()
         ask()
-        elapsed = time.perf_counter() - began
+        elapsed = began.elapsed()
         cli.stdin.close()
         with suppress(subprocess.TimeoutExpired):
             cli.wait(2)
         with suppress(ProcessLookupError):
             os.killpg(cli.pid, signal.SIGKILL)
     return elapsed
+
+
+def summary(ours: list[Times], theirs: list[Times]) -> dict[str, float]:
+    """Medians, with a bootstrapped 95% interval for that of the pairs' ratios."""
+    pairs = list(zip(ours, theirs, strict=True))
+    ratios, draw = [one.wall / other.wall * 100 for one, other in pairs], random.Random(0)
+    low, *_, high = quantiles((median(draw.choices(ratios, k=len(ratios))) for _ in range(2000)), n=40)
+    return {
+        "activecli, ms": median(one.wall for one in ours),
+        "By hand, ms": median(one.wall for one in theirs),
+        "Of by hand, %": median(ratios),
+        "From": low,
+        "To": high,
+        "Host CPU added, ms": median(one.cpu - other.cpu for one, other in pairs),
+    }
 
 
 def main(name: str, state: str) -> None:
@@ -97,8 +127,7 @@ def main(name: str, state: str) -> None:
                 times[way].append(way(provider, folder, state == "warm"))
         if len(script.requests) != 2 * _PAIRS[name] + 1:
             sys.exit("A turn did not reach the model.")
-    ours, theirs = (median(seconds) * 1e3 for seconds in times.values())
-    print(json.dumps({"activecli, ms": ours, "By hand, ms": theirs, "Of by hand, %": ours / theirs * 100}))
+    print(json.dumps(summary(*times.values())))
 
 
 if __name__ == "__main__":

@@ -43,7 +43,8 @@ def test_a_dry_run_and_bad_options_run_nothing(shell, project):
     shell.launcher.write_text("#!/bin/sh\ntouch cli-was-run\n")
     code, out, _ = shell.run("ask", "Count", "--dry-run", "--permissions", "plan", "--schema", SCHEMA)
     assert code == 0
-    assert all(part in out for part in ("--permission-mode plan", SCHEMA, "Count"))
+    assert all(part in out for part in ("--permission-mode plan", "Count"))
+    assert json.loads(out.partition("schema:")[2]) == json.loads(SCHEMA)
     assert json.loads(shell.run("ask", "hi", "--dry-run", "--json")[1])["working_dir"] == str(project)
     for wrong in ["--schema", "absent.json"], ["--schema", '{"type": 3}'], ["--attach", "absent.png"]:
         assert shell.run("ask", "hi", *wrong)[:2] == (2, "")

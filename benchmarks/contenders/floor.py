@@ -24,14 +24,14 @@ class _Message(msgspec.Struct):
     content: list[_Block]
 
 
-class _Frame(msgspec.Struct):
+class Frame(msgspec.Struct):
     type: str
     event: _Stream | None = None
     message: _Message | None = None
 
 
 def converse(protocol: str, cli: str, meter: Meter) -> None:
-    decode = msgspec.json.Decoder(_Frame).decode
+    decode = msgspec.json.Decoder(Frame).decode
     with subprocess.Popen([cli], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=1 << 16) as child:
         for prompt in meter:
             deltas = chars = 0
@@ -52,11 +52,11 @@ def converse(protocol: str, cli: str, meter: Meter) -> None:
 async def _converse(cli: str, meter: Meter, readable) -> None:
     """The same in a task that waits on the pipe: what an event loop costs before any library does anything."""
     with subprocess.Popen([cli], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as child:
-        decode, rest = msgspec.json.Decoder(_Frame).decode, b""
+        decode, rest = msgspec.json.Decoder(Frame).decode, b""
         for prompt in meter:
             deltas = chars = 0
             child.stdin.write(msgspec.json.encode({"type": "user", "message": {"content": prompt}}) + b"\n")
-            frame = _Frame("")
+            frame = Frame("")
             while frame.type != "result":
                 await readable(child.stdout.fileno())
                 try:

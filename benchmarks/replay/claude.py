@@ -20,7 +20,7 @@ def serve(argv: list[str], requests: Iterable[Any], out: BinaryIO) -> None:
             response = {"subtype": "success", "request_id": request["request_id"], "response": {}}
             out.write(_line(type="control_response", response=response))
         elif request["type"] == "user":
-            frames = _Frames(session, turn)
+            frames = Frames(session, turn)
             out.write(frames.init())
             Workload.from_prompt(request["message"]["content"]).play(frames, out)
             out.write(frames.result(request.get("uuid")))
@@ -31,7 +31,7 @@ def _line(**frame: Any) -> bytes:
     return json.dumps(frame, separators=(",", ":")).encode() + b"\n"
 
 
-class _Frames:
+class Frames:
     def __init__(self, session: str, turn: int) -> None:
         self._session = session
         self._turn = turn

@@ -3,7 +3,7 @@
 from benchmarks.harness import Figures, per_delta
 from benchmarks.replay.workload import Workload
 
-ROUNDS = 5
+ROUNDS = 11
 
 
 def measure(contender: str) -> Figures:

@@ -3,7 +3,7 @@
 from benchmarks.harness import Figures, per_delta
 from benchmarks.replay.workload import Workload
 
-ROUNDS = 3
+ROUNDS = 11
 CONTENDERS = ["asyncio", "trio", "threads", "openai-codex"]
 
 

@@ -7,5 +7,11 @@ ROUNDS = 3
 
 
 def measure(contender: str) -> Figures:
-    [reading] = replay(contender, Workload(tool_output=100_000_000))
-    return {"CPU, ms": reading.cpu * 1e3, "Peak, MB": reading.peak_mb}
+    [small] = replay(contender, Workload(tool_output=25_000_000))
+    before, whole = replay(contender, Workload(), Workload(tool_output=100_000_000))
+    return {
+        "CPU, ms": whole.cpu * 1e3,
+        "For 25 MB": small.cpu * 1e3,
+        "Peak, MB": whole.peak_mb,
+        "Gained, MB": whole.peak_mb - before.peak_mb,
+    }

@@ -4,7 +4,7 @@ from benchmarks.harness import Figures, per_delta
 from benchmarks.replay.workload import Workload
 
 CONTENDERS = ["asyncio", "trio", "threads", "claude-agent-sdk", "floor", "floor on asyncio", "floor on trio"]
-ROUNDS = 3
+ROUNDS = 5
 
 
 def measure(contender: str) -> Figures:

@@ -75,7 +75,7 @@ def describe(core: Core, order: Order, restart_due: bool) -> str:
         "session": f"{setup.session_id or ''}{'' if started else ' (not started)'}".strip(),
     }
     if order.output is not None:
-        rows["output"] = _shortened(_wire.dumps(order.output.schema).decode())
+        rows["schema"] = _shortened(_wire.dumps(order.output.schema).decode())
     if restart_due:
         rows["restart"] = "due: the next send() starts a new process"
     return "\n".join(f"{name + ':':13}{_printable(value)}" for name, value in rows.items())

@@ -1,7 +1,6 @@
 """Send one message to an installed CLI and stream its answer."""
 
 import argparse
-import json
 import sys
 import threading
 from typing import Any
@@ -66,7 +65,7 @@ def _preview(command: Command, schema: dict[str, Any] | None, screen: Screen, *,
         rows = (line.partition(":") for line in text.split("\n"))
         screen.json({name.replace(" ", "_"): value.strip() for name, _, value in rows} | {"schema": schema})
     else:
-        screen.say(text if schema is None else f"{text}\n{'schema:':13}{json.dumps(schema)}")
+        screen.say(text)
 
 
 def _failure(error: Exception) -> dict[str, Any]:

@@ -56,19 +56,21 @@ class ContentLayer(Adapter):
 
     def receive(self, lines: list[Line]) -> None:
         # Nearly every line is a text delta, so this loop has `delta()` inlined for the block that is already open.
-        blocks, emit = self.blocks, self.output.append
+        output, block = self.output, None
         for line in lines:
             try:
                 delta = _decode_delta(line).event.delta
             except _wire.REJECTED:
                 self.receive_line(line)
+                block = None
                 continue
             text = delta.text
-            if text and not self._half and (block := blocks.get(_TEXT)) is not None:
+            if text and block is not None:
                 block.parts.append(text)
-                emit(TextDeltaEvent(block_id=block.id, text=text, _line=line))
+                output.append(TextDeltaEvent(block_id=block.id, text=text, _line=line))
             elif text:
                 self._add(_TEXT, text, line, None)
+                block = self.blocks[_TEXT]
             elif delta.thinking:
                 self._add(_THINKING, delta.thinking, line, None)
 
