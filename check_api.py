@@ -2,8 +2,8 @@
 
 python check_api.py [REVISION ...]
 
-By default the tree is compared with the last commit that changed `.ci/api-baseline`, and with `origin/main` if that has
-the file. Only what the facades export counts.
+By default the tree is compared with the last commit that changed `.ci/api-baseline`, and with `origin/main` unless that
+is of an earlier baseline. Only what the facades export counts.
 """
 
 import subprocess
@@ -54,7 +54,8 @@ def keywords(module: griffe.Module) -> set[str]:
 def main(revisions: list[str]) -> int:
     if not revisions:
         revisions = [git("log", "-1", "--format=%H", "HEAD", "--", BASELINE)]
-        revisions += ["origin/main"] if git("ls-tree", "--name-only", "origin/main", BASELINE) else []
+        if git("show", f"origin/main:{BASELINE}") == git("show", f"HEAD:{BASELINE}"):
+            revisions.append("origin/main")
     if not revisions[0]:
         sys.exit(f"No commit has {BASELINE}, so there is nothing to compare with.")
     now = load(None)
