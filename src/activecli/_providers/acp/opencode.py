@@ -30,6 +30,8 @@ class OpenCodeProfile(Profile):
     instructions_in_prompt = False
     reports_cost = True
     settling_time = 0
+    # It passes an answer to itself over HTTP, and ignores the failure if the idle connection expires just then.
+    refusal_wait = 30.0
     asks_twice = True
     cost_probe = "/activecli-cost"  # It answers a command that it does not know with a usage update alone.
 
