@@ -109,7 +109,7 @@ class RawCommand(Subcommand[CommandOutput]):
             raise ValueError("subcommand must not be blank")
         if not isinstance(stdin, str | bytes | None):
             raise _checks.wrong_type("stdin", "a str or bytes", stdin)
-        if _checks.instance("interactive", interactive, bool) and stdin is not None:
+        if _checks.boolean("interactive", interactive) and stdin is not None:
             raise ValueError("an interactive command reads the terminal, so it cannot be given stdin")
         data = stdin.encode() if isinstance(stdin, str) else stdin
         vars(self).update(argv=_checks.arguments("args", (subcommand, *args)), stdin=data, interactive=interactive)

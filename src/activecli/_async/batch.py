@@ -43,7 +43,7 @@ class AsyncBatch(BatchBase):
         self._books.check_open()
         if isinstance(jobs, str | bytes | Mapping) or not isinstance(jobs, Iterable | AsyncIterable):
             raise _checks.wrong_type("jobs", "a list or an iterator of prompts or Jobs", jobs)
-        return AsyncOutcomes(self, jobs, output, _checks.instance("ordered", ordered, bool))
+        return AsyncOutcomes(self, jobs, output, _checks.boolean("ordered", ordered))
 
     async def aclose(self) -> None:
         """Interrupt the jobs that run, wait until their processes are gone, and release the journal."""

@@ -151,12 +151,12 @@ class BatchBase:
         self.warm = 0 if executor is not None else concurrency if warm is None else warm
         self._executor = executor
         self._journal = None if journal is None else _absolute(_checks.argument("journal", journal))
-        self._worktree = _checks.instance("worktree", worktree, bool)
+        self._worktree = _checks.boolean("worktree", worktree)
         self._books = Books(
             provider, dict(options), concurrency, _checks.instance("rate_limit", rate_limit, RetryPolicy)
         )
         self._bar = None
-        if _checks.instance("progress", progress, bool):
+        if _checks.boolean("progress", progress):
             from activecli._batch.progress import bar_type
 
             self._bar = bar_type()

@@ -113,9 +113,9 @@ _CHECKS: dict[str, _checks.Check] = {
     "timeout": _checks.seconds,
     "idle_timeout": _checks.seconds,
     "retry": _of(RetryPolicy),
-    "trust_project": _of(bool),
-    "background": _of(bool),
-    "carry_context": _of(bool),
+    "trust_project": _checks.boolean,
+    "background": _checks.boolean,
+    "carry_context": _checks.boolean,
 }
 
 

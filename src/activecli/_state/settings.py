@@ -232,7 +232,7 @@ class CommandBase:
             background=options.background,
         )
         check_supported(provider, core.in_session(setup, core.conversation.session(provider)))
-        if _checks.instance("expand", expand, bool) and not provider.capabilities.expand:
+        if _checks.boolean("expand", expand) and not provider.capabilities.expand:
             raise unsupported(provider, "expand")
         return Order(
             provider=provider,

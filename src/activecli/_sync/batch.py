@@ -44,7 +44,7 @@ class Batch(BatchBase):
         self._books.check_open()
         if isinstance(jobs, str | bytes | Mapping) or not isinstance(jobs, Iterable | Iterable):
             raise _checks.wrong_type("jobs", "a list or an iterator of prompts or Jobs", jobs)
-        return Outcomes(self, jobs, output, _checks.instance("ordered", ordered, bool))
+        return Outcomes(self, jobs, output, _checks.boolean("ordered", ordered))
 
     def close(self) -> None:
         """Interrupt the jobs that run, wait until their processes are gone, and release the journal."""

@@ -34,7 +34,7 @@ def instrument(tracer_provider: TracerProvider | None = None, *, capture_content
 
     Only with `capture_content` do spans hold prompts, answers, tool arguments and results, and the text of errors.
     """
-    _checks.instance("capture_content", capture_content, bool)
+    _checks.boolean("capture_content", capture_content)
     tracer = trace.get_tracer("activecli", tracer_provider=tracer_provider)
     tracing.tracer = partial(_TurnTrace, tracer, capture_content)
 

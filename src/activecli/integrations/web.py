@@ -159,7 +159,7 @@ class Reply:
             case "deny", _:
                 return request.deny(self.message)
             case "approve", PermissionRequestEvent() as permission:
-                return permission.approve(remember=_checks.instance("remember", self.remember, bool))
+                return permission.approve(remember=_checks.boolean("remember", self.remember))
             case "approve", PlanEvent() as plan:
                 return plan.approve()
             case "answer", QuestionEvent() as question if self.answers:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from binascii import b2a_base64
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import PurePath
-from typing import Any, Literal, TypeAlias, Unpack, get_args
+from typing import Any, Literal, TypeAlias, Unpack
 
 from activecli import _checks, _wire
 from activecli._providers.codex.modes import PLAN_ARGS, POLICIES
@@ -29,12 +29,6 @@ class CodexOptions(LaunchOptions, total=False):
     config: Mapping[str, Any]
 
 
-def _summary(name: str, value: object) -> object:
-    if _checks.instance(name, value, str) not in get_args(Summary):
-        raise ValueError(f"{name} must be one of {', '.join(get_args(Summary))}, not {value!r}")
-    return value
-
-
 def _config(name: str, value: object) -> object:
     if not isinstance(value, Mapping):
         raise _checks.wrong_type(name, "a mapping", value)
@@ -46,9 +40,9 @@ def _config(name: str, value: object) -> object:
         raise TypeError(f"{name} must hold only JSON values: {error}") from None
 
 
-_OPTIONS: dict[str, Callable[[str, Any], object]] = {
+_OPTIONS: dict[str, _checks.Check] = {
     "effort": _checks.word,  # Each model has its own levels.
-    "summary": _summary,
+    "summary": _checks.one_of(Summary),
     "base_instructions": lambda name, value: _checks.instance(name, value, str),
     "config": _config,
 }

@@ -66,7 +66,7 @@ class _DeviceLogin(Login):
 
 
 def _login(*, device_auth: bool = False) -> Login:
-    if _checks.instance("device_auth", device_auth, bool):
+    if _checks.boolean("device_auth", device_auth):
         return _DeviceLogin("login", ["login", "--device-auth"])
     return Login("login", ["login"])
 
