@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from activecli.events import BlockDiscardedEvent as BlockDiscardedEvent
     from activecli.events import Event as Event
     from activecli.events import LaggedEvent as LaggedEvent
+    from activecli.events import NoticeEvent as NoticeEvent
     from activecli.events import PermissionRequestEvent as PermissionRequestEvent
     from activecli.events import PlanEvent as PlanEvent
     from activecli.events import Question as Question
@@ -69,6 +70,7 @@ if TYPE_CHECKING:
     from activecli.events import ToolResultEvent as ToolResultEvent
     from activecli.events import TurnFailedEvent as TurnFailedEvent
     from activecli.events import UnknownEvent as UnknownEvent
+    from activecli.events import UsageEvent as UsageEvent
     from activecli.integrations.notebook import load_ipython_extension as load_ipython_extension
     from activecli.jobs import BatchStats as BatchStats
     from activecli.jobs import Job as Job
@@ -115,9 +117,10 @@ else:
                 ClosedError CommandFailedError DangerousNotAllowedError DeadlineError MaxTurnsError OutputLimitError
                 RateLimitError ResumeError RunCancelledError SessionBusyError StructuredOutputError TurnFailedError
                 TurnInFlightError UnsupportedError VersionMismatchError WorkingDirError""",
-            "events": """BlockDiscardedEvent Event LaggedEvent PermissionRequestEvent PlanEvent Question QuestionEvent
-                RequestEvent RequestResolvedEvent ResultEvent RetryEvent SessionEvent TextDeltaEvent TextEvent
-                ThinkingDeltaEvent ThinkingEvent ToolCallEvent ToolResultEvent TurnFailedEvent UnknownEvent""",
+            "events": """BlockDiscardedEvent Event LaggedEvent NoticeEvent PermissionRequestEvent PlanEvent Question
+                QuestionEvent RequestEvent RequestResolvedEvent ResultEvent RetryEvent SessionEvent TextDeltaEvent
+                TextEvent ThinkingDeltaEvent ThinkingEvent ToolCallEvent ToolResultEvent TurnFailedEvent UnknownEvent
+                UsageEvent""",
             "integrations.notebook": "load_ipython_extension",
             "jobs": "BatchStats Job JournalError Outcome WorktreeError",
             "permissions": "Permissions",

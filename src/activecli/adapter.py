@@ -22,6 +22,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 import msgspec
 
 from activecli import _wire
+from activecli._allow import AllowRules
+from activecli._fetch import Fetch
 from activecli._wire import Json, Line, as_float, as_int, as_object, as_objects, as_text
 from activecli.attachments import Attachment
 from activecli.errors import ActiveCliError
@@ -29,6 +31,8 @@ from activecli.events import (
     Answer,
     BlockDiscardedEvent,
     Event,
+    NoticeEvent,
+    NoticeLevel,
     TextDeltaEvent,
     TextEvent,
     ThinkingDeltaEvent,
@@ -52,14 +56,17 @@ __all__ = [
     "Broken",
     "Capabilities",
     "Exchange",
+    "Fetch",
     "Invoke",
     "Json",
     "Launch",
+    "LeftOut",
     "Line",
     "PrivateFile",
     "Prompt",
     "SessionTaken",
     "Setup",
+    "Spent",
     "TurnEnded",
     "Withdrawn",
     "as_float",
@@ -89,6 +96,9 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     """By name. A `type` of `stdio` has `command`, `args` and `env`; `http` and `sse` have `url` and `headers`."""
     max_turns: int | None = None
     trust_project: bool | None = None
+    """With `None`, the project's own code runs only if the user has trusted the folder in this CLI."""
+    allow: AllowRules = AllowRules()
+    """The engine approves each request that these cover and that the adapter has marked `_allowable`."""
     background: bool = False
     output_schema: Json | None = None
     """What `Provider.native_schema` made of the type of this turn's answer."""
@@ -134,11 +144,37 @@ class PrivateFile(msgspec.Struct, frozen=True):
     prefix: str = ""
 
 
+class LeftOut(msgspec.Struct, frozen=True):
+    """A part of a project that a process goes without, because the project is not trusted."""
+
+    what: str
+    """For a person, as in `the hooks in .claude/settings.json`."""
+    guards: bool = False
+    """Whether it could have blocked a tool. The modes that act unasked are then refused, unless trust was decided."""
+
+
 class Launch(msgspec.Struct, frozen=True):
     """How to start a process. The binary goes before `args`, and the provider's own `args` after."""
 
     args: list[str | PrivateFile]
     env: Mapping[str, str | PrivateFile | None] = {}
+    left_out: tuple[LeftOut, ...] = ()
+    """The engine makes one notice of these."""
+    notices: tuple[str, ...] = ()
+    """Any other warnings for the user."""
+    findings: Any = None
+    """What the provider read from the disk, for its adapter."""
+
+
+class Spent(msgspec.Struct, kw_only=True):
+    """A model call has ended. The engine charges the budget, and puts out a `UsageEvent`."""
+
+    usage: Usage
+    """Of all model calls since the prompt, or since `AgentTurnStarted`, and so counted as in `TurnEnded`."""
+    cost_usd: float | None = None
+    goes_on: bool = False
+    """Whether another model call is sure to follow, as after a reply that asked for tools."""
+    line: Line | None = None
 
 
 class TurnEnded(msgspec.Struct, kw_only=True):
@@ -201,7 +237,7 @@ class SessionTaken(ActiveCliError):
     """The id that was chosen for a new session is in use, so the engine should resume it."""
 
 
-Output: TypeAlias = Event | TurnEnded | AgentTurnStarted | Withdrawn | Abort | Broken | Alarm | Invoke
+Output: TypeAlias = Event | Spent | TurnEnded | AgentTurnStarted | Withdrawn | Abort | Broken | Alarm | Invoke | Fetch
 
 
 class _Block:
@@ -240,7 +276,11 @@ class Adapter(ABC):
         self.model = setup.model
         """The model in use, in the CLI's own words once it has said."""
         self.version: str | None = None
-        """The CLI's version, once it has said. Errors show it."""
+        """The CLI's version, once it has said. The engine refuses one below the provider's `oldest`."""
+        self.may_be_old = False
+        """Set it if the CLI acts as old versions do and names none. The engine then runs it with `--version`."""
+        self.launch = Launch([])
+        """From `start()` on, how the process was started."""
         self.wants_bridge = False
         """Set it in `__init__` to get `bridge`."""
         self.bridge: Json | None = None
@@ -318,6 +358,10 @@ class Adapter(ABC):
 
     def send(self, frame: Mapping[str, Any]) -> None:
         self.outgoing += _wire.dumps(frame), b"\n"
+
+    def notice(self, text: str, line: Line | None = None, *, level: NoticeLevel = "warning") -> None:
+        """Tell the user something that is no part of an answer. The engine masks secrets in it, and logs it."""
+        self.output.append(NoticeEvent(level=level, text=text, _line=line))
 
     def new_id(self) -> str:
         """An id for a block or a request that no other process will use."""

@@ -15,9 +15,10 @@ import msgspec
 from activecli import _checks, _wire
 from activecli.errors import UnsupportedError
 from activecli.permissions import Permissions, _checked
-from activecli.results import Result, ToolKind, _public_fields
+from activecli.results import Result, ToolKind, Usage, _public_fields
 
 Outcome: TypeAlias = Literal["approved", "denied", "answered", "withdrawn"]
+NoticeLevel: TypeAlias = Literal["info", "warning"]
 
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 200
@@ -191,6 +192,10 @@ class PermissionRequestEvent(RequestEvent, kw_only=True):
     command: str | None = None
     paths: tuple[str, ...] = ()
     can_edit: bool = False
+    _allowable: bool = False
+    """Whether `allow=` may approve it: `command` is the whole script, for a POSIX shell in the project, and the CLI
+    asks only because none of the user's rules covers it.
+    """
 
     def approve(self, updated_input: Mapping[str, Any] | None = None, *, remember: bool = False) -> bool:
         """Let it run. With `remember`, the same tool with the same command or paths is not asked about again."""
@@ -253,6 +258,20 @@ class RetryEvent(Event, kw_only=True):
     attempt: int
     reason: str
     delay: float | None = None
+
+
+class NoticeEvent(Event, kw_only=True):
+    """A warning from the CLI, or word of something that the library left out. It is logged too."""
+
+    level: NoticeLevel = "warning"
+    text: str
+
+
+class UsageEvent(Event, kw_only=True):
+    """What the turn has used so far. It comes after each model call."""
+
+    usage: Usage
+    cost_usd: float | None = None
 
 
 class ResultEvent(Event, kw_only=True):

@@ -29,6 +29,7 @@ class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
     pdfs: bool = False
     mcp_servers: bool = False
     trust_project: bool = False
+    allow: bool = False
     background: bool = False
     expand: bool = False
     resume: bool = False
@@ -96,6 +97,8 @@ class Provider(_checks.Frozen):
     """The program to look for when no `binary` is given."""
     install_hint: ClassVar[str] = ""
     """The command that installs it."""
+    oldest: ClassVar[str | None] = None
+    """The oldest version of the CLI that keeps the library's promises. An older one is refused before the prompt."""
     capabilities: ClassVar[Capabilities] = Capabilities()
     _install_folders: ClassVar[tuple[str, ...]] = ()
     """Folders under the user's home, beyond the usual ones, in which its installer may have put it."""

@@ -7,7 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from activecli import _wire
+from activecli.adapter import Launch
 from activecli.errors import TurnFailedError
+from activecli.provider import Provider
 from activecli.status import AuthStatus, McpServer, Version
 from activecli.subcommand import CommandOutput, Subcommand
 
@@ -122,6 +124,12 @@ class Toolkit:
     login_advice: ClassVar[str] = "Log in with the CLI's own command."
     env: ClassVar[tuple[tuple[str, str], ...]] = ()
     """Variables for every subcommand, unless the provider's `env` names them."""
+
+    def launch(
+        self, provider: Provider, launch: Launch, working_dir: str, trust: bool | None, environ: Mapping[str, str]
+    ) -> Launch:
+        """A subcommand's launch, changed so that no code of an untrusted project runs. It may read the disk."""
+        return launch
 
     def version(self) -> Subcommand[Version] | None:
         return VersionCommand()

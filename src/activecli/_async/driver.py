@@ -141,7 +141,7 @@ class AsyncDriver:
                 break
             limit = min((when for when in (due, deadline) if when is not None), default=None)
             if link.pacer.rest_until is None or not link.child.flushed:
-                await self.backend.wait(core.wake, lambda: core.poked, limit, watches=link.child.watches())
+                await self.backend.wait(core.wake, lambda: core.poked, limit, watches=link.watches())
             else:
                 await self._pace(link, limit or inf)
         return False
@@ -236,6 +236,7 @@ class AsyncDriver:
         if self.retired:
             return None
         link = self.link = Link(core, order, setup, environ, self._dispatch)
+        link.adapter.launch = launch
         child = link.child
         try:
             await self.backend.offload(partial(link.spawn, launch, environ))

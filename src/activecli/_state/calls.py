@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from activecli._runtime.base import Watch
 from activecli._state.core import Core
 from activecli._state.invocations import Control, Invocation
 from activecli._state.turn import TurnState
-from activecli.adapter import Adapter, Invoke
+from activecli.adapter import Adapter, Fetch, Invoke
 
 if TYPE_CHECKING:
     from activecli._host.bridge import Bridge
@@ -37,6 +39,12 @@ class Calls:
             turn.attempt.acted = True
             if turn.ending:
                 invocation.give_up()
+
+    def fetch(self, fetch: Fetch) -> None:
+        raise NotImplementedError
+
+    def watches(self, flush: Callable[[], object]) -> list[Watch]:
+        return []
 
     def withdraw(self, invocation_id: str) -> None:
         if invocation := self._core.invocations.get(invocation_id):

@@ -10,6 +10,7 @@ import msgspec
 
 from activecli._host.child import Child
 from activecli._host.registry import CliRegistry
+from activecli._runtime.base import Watch
 from activecli._secrets import redact, secrets
 from activecli._state.calls import Calls
 from activecli._state.core import Core
@@ -24,6 +25,7 @@ from activecli.adapter import (
     AgentTurnStarted,
     Alarm,
     Broken,
+    Fetch,
     Invoke,
     Launch,
     Prompt,
@@ -91,6 +93,10 @@ class Link:
     def patience(self) -> float:
         """How long an interrupt may take."""
         return max(self.provider.kill_grace, _SHORTEST_PATIENCE)
+
+    def watches(self) -> list[Watch]:
+        """The descriptors to serve during the next wait."""
+        return self.child.watches() + self.calls.watches(self.flush)
 
     def spawn(self, launch: Launch, environ: Mapping[str, str]) -> None:
         """Start the process, as the only writer of its session. This blocks."""
@@ -203,6 +209,8 @@ class Link:
             self._begin_agent_turn()
         elif isinstance(item, Invoke):
             self.calls.invoke(item, turn)
+        elif isinstance(item, Fetch):
+            self.calls.fetch(item)
         elif isinstance(item, Withdrawn):
             self.calls.withdraw(item.request_id)
             if request := core.requests.pending.get(item.request_id):

@@ -142,7 +142,7 @@ class Driver:
                 break
             limit = min((when for when in (due, deadline) if when is not None), default=None)
             if link.pacer.rest_until is None or not link.child.flushed:
-                self.backend.wait(core.wake, lambda: core.poked, limit, watches=link.child.watches())
+                self.backend.wait(core.wake, lambda: core.poked, limit, watches=link.watches())
             else:
                 self._pace(link, limit or inf)
         return False
@@ -237,6 +237,7 @@ class Driver:
         if self.retired:
             return None
         link = self.link = Link(core, order, setup, environ, self._dispatch)
+        link.adapter.launch = launch
         child = link.child
         try:
             self.backend.offload(partial(link.spawn, launch, environ))
