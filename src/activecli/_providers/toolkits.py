@@ -11,7 +11,7 @@ _BUILT_IN = {
     "claude.provider.Claude": "claude.subcommands.toolkit.ClaudeToolkit",
     "codex.provider.Codex": "codex.toolkit.CodexToolkit",
     "acp.gemini.Gemini": "acp.toolkits.GeminiToolkit",
-    "acp.opencode.OpenCode": "acp.toolkits.OpenCodeToolkit",
+    "acp.opencode.provider.OpenCode": "acp.opencode.toolkit.OpenCodeToolkit",
     "acp.provider.Acp": "acp.toolkits.AcpToolkit",
 }
 

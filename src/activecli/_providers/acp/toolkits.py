@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
-from activecli.status import AuthStatus, McpServer, McpStatus, Version
+from activecli.status import McpServer, McpStatus, Version
 from activecli.subcommand import CommandOutput, Subcommand
 from activecli.toolkit import Fixed, Probe, Toolkit, plain
 
-_STATUSES: dict[str, McpStatus] = {
+MCP_STATUSES: dict[str, McpStatus] = {
     "connected": "connected",
     "disconnected": "failed",
     "failed": "failed",
@@ -21,8 +21,8 @@ _STATUSES: dict[str, McpStatus] = {
 }
 
 
-def _server(name: str, words: str, target: str, transport: str | None, detail: str, raw: str) -> McpServer:
-    known = [status for start, status in _STATUSES.items() if words.lower().startswith(start)]
+def listed_server(name: str, words: str, target: str, transport: str | None, detail: str, raw: str) -> McpServer:
+    known = [status for start, status in MCP_STATUSES.items() if words.lower().startswith(start)]
     status: McpStatus = known[0] if known else "unknown"
     url = target if re.match(r"\w+://", target) else None
     return McpServer(
@@ -36,7 +36,7 @@ def _server(name: str, words: str, target: str, transport: str | None, detail: s
     )
 
 
-def _checked(servers: list[McpServer], text: str) -> list[McpServer]:
+def checked_servers(servers: list[McpServer], text: str) -> list[McpServer]:
     if not servers and not re.search(r"(?i)no MCP servers", text):
         raise ValueError("it lists no server, and does not say that there is none")
     return servers
@@ -49,35 +49,9 @@ class _GeminiMcpList(Fixed[list[McpServer]]):
         text = plain(f"{output.stdout}\n{output.stderr}")
         why = "the folder is not trusted" if "folder is untrusted" in text else ""
         lines = re.finditer(r"(?m)^[^\w\s]+ (.+?)(?: \(from [^)]*\))?: (.*) \((\w+)\) - (.+)$", text)
-        return _checked([_server(line[1], line[4], line[2].strip(), line[3], why, line[0]) for line in lines], text)
-
-
-class _OpenCodeMcpList(Fixed[list[McpServer]]):
-    words = "mcp list"
-
-    def parse(self, output: CommandOutput) -> list[McpServer]:
-        text, servers = plain(output.stdout), []
-        # The frame is drawn in ASCII where the terminal is not known to have better.
-        for block in re.finditer(r"(?m)^[●•] +[^\w\s] (.+)\n((?:[│|] +\S.*\n)*)", text):
-            head = re.fullmatch(rf"(.+) ((?:{'|'.join(_STATUSES)})(?: \(.*\))?)", block[1])
-            name, words = head.groups() if head else block[1].partition(" ")[::2]
-            *detail, target = [line[1:].strip() for line in block[2].splitlines()] or [""]
-            servers.append(_server(name, words, target, None, "\n".join(detail), block[0]))
-        return _checked(servers, text)
-
-
-class _OpenCodeAuthStatus(Fixed[AuthStatus]):
-    words = "auth list"
-
-    def parse(self, output: CommandOutput) -> AuthStatus:
-        parts = re.split(r"\d+ credentials?\b", plain(output.stdout), maxsplit=1)
-        if len(parts) != 2:
-            raise ValueError("it gives no count of credentials")
-        stored, inherited = (dict(re.findall(r"(?m)^[●•] +(.+) (\S+)$", part)) for part in parts)
-        methods = dict.fromkeys(inherited, "environment") | stored
-        provider, method = next(iter(methods.items())) if len(methods) == 1 else (None, None)
-        extra = {"credentials": stored, "environment": inherited}
-        return AuthStatus(logged_in=bool(methods), auth_method=method, api_provider=provider, extra=extra)
+        return checked_servers(
+            [listed_server(line[1], line[4], line[2].strip(), line[3], why, line[0]) for line in lines], text
+        )
 
 
 class AcpToolkit(Toolkit):
@@ -97,14 +71,3 @@ class GeminiToolkit(Toolkit):
         if word == "mcp" and not global_args:
             return None
         return Probe(word, lambda text: not re.search(r"(?m)^ +\S+ \[query\.\.\]", plain(text)))
-
-
-class OpenCodeToolkit(Toolkit):
-    tested = Version(1, 19, 0), Version(1, 19, 999)
-    login_advice = "Execute RawCommand('auth', 'login', interactive=True) in a terminal."
-
-    def auth_status(self) -> Subcommand[AuthStatus]:
-        return _OpenCodeAuthStatus()
-
-    def mcp_servers(self) -> Subcommand[list[McpServer]]:
-        return _OpenCodeMcpList()

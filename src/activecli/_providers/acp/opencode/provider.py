@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, TypedDict, Unpack
 
 from activecli import _checks, _wire
-from activecli._providers.acp import opencode_config
+from activecli._providers.acp.opencode import config as opencode_config
 from activecli._providers.acp.profile import Profile
 from activecli._providers.acp.provider import AcpProvider
 from activecli.adapter import Json, Launch, PrivateFile, Setup, as_object

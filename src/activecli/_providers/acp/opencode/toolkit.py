@@ -1,0 +1,49 @@
+"""What `Client`'s own methods run on OpenCode, which prints JSON for none of it."""
+
+from __future__ import annotations
+
+import re
+
+from activecli._providers.acp.toolkits import MCP_STATUSES, checked_servers, listed_server
+from activecli.status import AuthStatus, McpServer, Version
+from activecli.subcommand import CommandOutput, Subcommand
+from activecli.toolkit import Fixed, Toolkit, plain
+
+
+class _McpList(Fixed[list[McpServer]]):
+    words = "mcp list"
+
+    def parse(self, output: CommandOutput) -> list[McpServer]:
+        text, servers = plain(output.stdout), []
+        # The frame is drawn in ASCII where the terminal is not known to have better.
+        for block in re.finditer(r"(?m)^[●•] +[^\w\s] (.+)\n((?:[│|] +\S.*\n)*)", text):
+            head = re.fullmatch(rf"(.+) ((?:{'|'.join(MCP_STATUSES)})(?: \(.*\))?)", block[1])
+            name, words = head.groups() if head else block[1].partition(" ")[::2]
+            *detail, target = [line[1:].strip() for line in block[2].splitlines()] or [""]
+            servers.append(listed_server(name, words, target, None, "\n".join(detail), block[0]))
+        return checked_servers(servers, text)
+
+
+class _AuthStatus(Fixed[AuthStatus]):
+    words = "auth list"
+
+    def parse(self, output: CommandOutput) -> AuthStatus:
+        parts = re.split(r"\d+ credentials?\b", plain(output.stdout), maxsplit=1)
+        if len(parts) != 2:
+            raise ValueError("it gives no count of credentials")
+        stored, inherited = (dict(re.findall(r"(?m)^[●•] +(.+) (\S+)$", part)) for part in parts)
+        methods = dict.fromkeys(inherited, "environment") | stored
+        provider, method = next(iter(methods.items())) if len(methods) == 1 else (None, None)
+        extra = {"credentials": stored, "environment": inherited}
+        return AuthStatus(logged_in=bool(methods), auth_method=method, api_provider=provider, extra=extra)
+
+
+class OpenCodeToolkit(Toolkit):
+    tested = Version(1, 19, 0), Version(1, 19, 999)
+    login_advice = "Execute RawCommand('auth', 'login', interactive=True) in a terminal."
+
+    def auth_status(self) -> Subcommand[AuthStatus]:
+        return _AuthStatus()
+
+    def mcp_servers(self) -> Subcommand[list[McpServer]]:
+        return _McpList()
