@@ -65,7 +65,7 @@ def test_a_real_agent_needs_no_profile(gemini, agent_script, project):
     agent = Acp([gemini.binary, "--acp"], clear_env=True, env={**gemini.env, "GEMINI_CLI_NO_RELAUNCH": "true"})
     agent_script.add(run("touch a"), say("one"), say("two"))
     with Command.open(agent, working_dir=project, on_permission=approve) as command:
-        assert command.ask("remember the heron").tool_calls[0].command == "touch a"
+        assert command.ask("remember the heron").tool_calls[0].input["title"] == "touch a"
         command.stop()
         assert command.ask("which bird").text == "two"
     assert (project / "a").exists()

@@ -113,15 +113,15 @@ class AcpAdapter(SessionLayer):
             self.reply(rpc_id, _CANCELLED)
             return True
         about = as_object(params.get("toolCall"))
-        call = self.call(about)
+        call = self.call(about, begins=True)
         asked = _Asked(rpc_id, as_objects(params.get("options")), call)
-        call.fields = _with_request(call.fields, about)
-        fields = frames.call_fields(call.name, call.fields)
+        call.fields = _with_request(call.fields, about, in_part=self.profile.asks_twice)
+        fields = frames.call_fields(call.name, call.fields, self.profile)
         session = as_text(params.get("sessionId"))
         agent_id = session if session and session != self.session_id else None
         if agent_id is None:
             self.announce(call, line)
-        if call.python or (call.approved and self.profile.asks_twice) or self._is_free_edit(about, fields["paths"]):
+        if self.is_granted(call, about, fields["paths"]):
             self._choose(asked, "allow_once")
             return True
         request_id = self.new_id()
@@ -131,8 +131,18 @@ class AcpAdapter(SessionLayer):
             text = self.plans.get(os.path.basename(plan), f"The plan is in {plan}.")
             self.output.append(PlanEvent(text=text, **common))
         else:
-            self.output.append(PermissionRequestEvent(id=call.id, **fields, **common))
+            script = fields["command"]
+            allowable = bool(script) and os.name == "posix" and self.is_allowable(call, about, script)
+            self.output.append(PermissionRequestEvent(id=call.id, _allowable=allowable, **fields, **common))
         self._asked[request_id] = asked
+        return True
+
+    def is_granted(self, call: Call, about: Json, paths: tuple[str, ...]) -> bool:
+        """Whether a request is approved with no event. `about` is the request's own `toolCall`."""
+        return call.python or (call.approved and self.profile.asks_twice) or self._is_free_edit(about, paths)
+
+    def is_allowable(self, call: Call, about: Json, script: str) -> bool:
+        """Whether `allow=` may approve a request to run `script`, which is what the profile's `command()` gave."""
         return True
 
     def _is_free_edit(self, about: Json, paths: tuple[str, ...]) -> bool:
@@ -190,12 +200,13 @@ class AcpAdapter(SessionLayer):
         self.output.append(TurnEnded(interrupted=interrupted, error=error, usage=usage, cost_usd=cost, line=reply.line))
 
 
-def _with_request(known: Json, about: Json) -> Json:
-    """A call's fields, with what a request adds. The call's own kind and input win over the permission's."""
+def _with_request(known: Json, about: Json, *, in_part: bool) -> Json:
+    """A call's fields, with what a request adds. If the request is about a part of the call, the call's input wins."""
     fields = {**known, **{key: value for key, value in about.items() if value}}
     if frames.kind(known) != "other":
         fields["kind"] = known["kind"]
     if "rawInput" in known:
-        fields["rawInput"] = {**as_object(about.get("rawInput")), **as_object(known["rawInput"])}
+        asked, earlier = as_object(about.get("rawInput")), as_object(known["rawInput"])
+        fields["rawInput"] = asked | earlier if in_part else earlier | asked
     fields["locations"] = [*as_objects(known.get("locations")), *as_objects(about.get("locations"))]
     return fields

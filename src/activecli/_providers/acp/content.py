@@ -96,16 +96,21 @@ class ContentLayer(JsonRpcAdapter):
             return kind in _SILENT
         return True
 
-    def call(self, fields: Json) -> Call:
-        """The call that a frame is about."""
-        call_id = as_text(fields.get("toolCallId")) or self.new_id()
-        if call_id not in self.calls:
+    def call(self, fields: Json, *, begins: bool = False) -> Call:
+        """The call that a frame is about. Some models use an id again, so a frame that `begins` one is never about
+        a call that has ended.
+        """
+        call_id, name = as_text(fields.get("toolCallId")) or self.new_id(), self.profile.true_name(fields)
+        call = self.calls.get(call_id)
+        if call is None or (begins and call.ended):
             self.finish_blocks()
             call = self.calls[call_id] = Call(call_id, self.profile.tool_name(fields))
-            own = re.fullmatch(rf"(?:mcp_+)?{TOOL_SERVER}_+(.+)", call.name)
-            if own and own[1] in self.setup.tools:
-                call.name, call.python = own[1], True
-        return self.calls[call_id]
+            if self.profile.titles_are_names:
+                name = call.name
+        own = re.fullmatch(rf"(?:mcp__{TOOL_SERVER}__|(?:mcp_)?{TOOL_SERVER}[-_.])(.+)", name) if name else None
+        if own and own[1] in self.setup.tools:
+            call.name, call.python = own[1], True
+        return call
 
     def note_tool_call(self, name: str, arguments: Json) -> None:
         if self.profile.hides_input:
@@ -124,7 +129,8 @@ class ContentLayer(JsonRpcAdapter):
         if not call.announced:
             call.announced = True
             self.finish_blocks()
-            self.output.append(ToolCallEvent(id=call.id, _line=line, **frames.call_fields(call.name, call.fields)))
+            fields = frames.call_fields(call.name, call.fields, self.profile)
+            self.output.append(ToolCallEvent(id=call.id, _line=line, **fields))
 
     def _on_chunk(self, kind: str, update: Json, line: Line) -> bool:
         text, profile = as_object(update.get("content")).get("text"), self.profile
@@ -164,10 +170,11 @@ class ContentLayer(JsonRpcAdapter):
     def _on_call(self, update: Json, line: Line) -> bool:
         if not as_text(update.get("toolCallId")):
             return False
-        call, status = self.call(update), update.get("status")
+        status = update.get("status")
+        ended = status in ("completed", "failed")
+        call = self.call(update, begins=update.get("sessionUpdate") == "tool_call" and not ended)
         if call.ended:
             return True
-        ended = status in ("completed", "failed")
         # The content of the last update is the output, and says nothing of the input.
         call.fields |= {k: v for k, v in update.items() if v is not None and not (ended and k == "content")}
         if ended or status == "in_progress":  # While a call is pending, its input may be incomplete.

@@ -39,11 +39,11 @@ def diffs(call: Json) -> list[Json]:
     return [item for item in as_objects(call.get("content")) if item.get("type") == "diff"]
 
 
-def call_fields(name: str, call: Json) -> dict[str, Any]:
+def call_fields(name: str, call: Json, profile: Profile) -> dict[str, Any]:
     """The fields that a tool call and a request for it have in common."""
     its_kind, title = kind(call), as_text(call.get("title"))
     arguments: Json = msgspec.to_builtins(as_object(call.get("rawInput")))
-    command = (as_text(arguments.get("command")) or title) if its_kind == "execute" else ""
+    command = profile.command(call) if its_kind == "execute" else None
     paths: tuple[str, ...] = ()
     # A command's location is its folder. An MCP tool's can mean anything, and `remember` would take it for the call.
     if its_kind not in ("execute", "other"):

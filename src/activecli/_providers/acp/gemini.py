@@ -78,11 +78,15 @@ class GeminiProfile(Profile):
         # modes are `default`, with the library answering.
         return "plan" if permissions is Permissions.PLAN else "default"
 
-    def tool_name(self, call: Json) -> str:
+    def true_name(self, call: Json) -> str:
         # The id is the name, `__`, and an id that often begins with the name again. A name can hold `__` too.
         call_id = as_text(call.get("toolCallId"))
         named = re.match(r"(.+)__\1_", call_id) or re.match(r"(.+)__", call_id)
-        return named[1] if named else super().tool_name(call)
+        return named[1] if named else ""
+
+    def command(self, call: Json) -> str | None:
+        # The CLI itself writes the whole script as the title of its shell tool.
+        return as_text(call.get("title")) if self.true_name(call) == "run_shell_command" else None
 
     def plan_file(self, name: str, call: Json) -> str | None:
         return as_text(call.get("title")).partition(": ")[2] if name == "exit_plan_mode" else None

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from activecli.adapter import Json, Line, Setup, as_text
+from activecli.adapter import Json, Line, Setup, as_object, as_text
 from activecli.events import RetryEvent
 from activecli.permissions import Permissions
+
+_BESIDE_A_COMMAND = {"description", "explanation", "initial_wait", "is_background", "timeout", "timeout_ms"}
+"""Arguments that change neither what a command runs nor where."""
 
 
 class Profile:
@@ -26,6 +29,8 @@ class Profile:
     """Seconds in which a refused call must end, for an agent that can lose an answer and then waits for ever."""
     asks_twice = False
     """Whether one tool call can bring several requests, each for a part of what it does."""
+    titles_are_names = False
+    """Whether the title of a call's first frame is always the tool's name. Elsewhere the model may have written it."""
     hides_input = False
     """Whether its frames leave out the arguments of a call."""
     whole_thoughts = False
@@ -46,8 +51,24 @@ class Profile:
         return setup.permissions is None
 
     def tool_name(self, call: Json) -> str:
-        """From the first frame about a call."""
-        return as_text(call.get("name")) or as_text(call.get("title")) or as_text(call.get("kind")) or "tool"
+        """What events call a tool, from the first frame about a call. It may be a title, so it decides nothing."""
+        return self.true_name(call) or as_text(call.get("title")) or as_text(call.get("kind")) or "tool"
+
+    def true_name(self, call: Json) -> str:
+        """The tool's name, if a frame has it in a field that only the agent's own code writes."""
+        meta = as_object(call.get("_meta"))
+        return as_text(call.get("name") or meta.get("toolName") or meta.get("tool_name"))
+
+    def command(self, call: Json) -> str | None:
+        """The script of a call of the kind `execute`, if that is all of its input that matters.
+
+        A title is never taken for it: one agent lets the model write the title, and another cuts it short.
+        """
+        arguments = as_object(call.get("rawInput"))
+        match [item for item in arguments.items() if item[1] and item[0] not in _BESIDE_A_COMMAND]:
+            case [("command", str(script))] | [("commands", [str(script)])]:
+                return script
+        return None
 
     def went_wrong(self, update: Json, output: str) -> bool:
         """Whether a call that is reported as `completed` failed."""

@@ -47,7 +47,15 @@ class Acp(AcpProvider):
 
     # The handshake shows which of these the agent has. Asking for one that it lacks raises then.
     capabilities = Capabilities(
-        model=True, instructions=True, images=True, mcp_servers=True, expand=True, resume=True, tools=True, models=True
+        model=True,
+        instructions=True,
+        images=True,
+        mcp_servers=True,
+        allow=True,
+        expand=True,
+        resume=True,
+        tools=True,
+        models=True,
     )
 
     def __init__(self, binary: Binary, *, name: str | None = None, **options: Unpack[LaunchOptions]) -> None:
