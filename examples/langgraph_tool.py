@@ -1,6 +1,6 @@
 """A LangGraph graph that hands a task to Claude Code in the current folder.
 
-pip install 'activecli[langchain]' langgraph
+pip install '.[langchain]' langgraph
 python langgraph_tool.py
 """
 

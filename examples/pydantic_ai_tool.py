@@ -1,6 +1,6 @@
 """A pydantic-ai agent that asks Claude Code about the current folder.
 
-pip install 'activecli[pydantic-ai]'
+pip install '.[pydantic-ai]'
 python pydantic_ai_tool.py [MODEL]    # by default pydantic-ai's test model, which calls each tool once
 """
 

@@ -1,6 +1,6 @@
 """Prints the OpenTelemetry spans of one turn of Claude Code in the current folder.
 
-pip install 'activecli[otel]' opentelemetry-sdk
+pip install '.[otel]' opentelemetry-sdk
 python tracing.py
 """
 

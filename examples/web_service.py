@@ -1,22 +1,41 @@
 """Conversations with a coding agent over HTTP, with a person approving its edits. It works in the current folder.
 
-    pip install 'activecli[web]' fastapi uvicorn
+    pip install '.[web]' fastapi uvicorn
     uvicorn web_service:app --app-dir examples --timeout-graceful-shutdown 1
 
-It has no login: whoever reaches it can run commands as you. Keep it on loopback, or put your own in front.
+Run both in a clone of activecli. It prints a token as it starts, and each request needs `Authorization: Bearer TOKEN`.
 """
 
 import os
+import secrets
+import sys
 from typing import Annotated
 
-from fastapi import Body, FastAPI, Request
+from fastapi import Body, Depends, FastAPI, HTTPException, Request
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 
 from activecli import ActiveCliError
 from activecli.integrations.web import Conversations, Reply, error_response, event_stream, snapshot
 
+TOKEN = secrets.token_urlsafe()
+print(f"Authorization: Bearer {TOKEN}", file=sys.stderr, flush=True)
+
+
+async def check_token(request: Request):
+    """Whoever has the token can run commands as you."""
+    given = request.headers.get("authorization", "").removeprefix("Bearer ")
+    if not given and request.method == "GET":  # A browser's EventSource cannot send a header.
+        given = request.cookies.get("token", "")
+    if not secrets.compare_digest(given.encode(), TOKEN.encode()):
+        raise HTTPException(401, "Send the token that the service printed.", {"WWW-Authenticate": "Bearer"})
+
+
 conversations = Conversations(os.environ.get("AGENT", "claude"), permissions="ask-before-edit")
-app = FastAPI(lifespan=conversations.lifespan, exception_handlers={ActiveCliError: error_response})
+app = FastAPI(
+    lifespan=conversations.lifespan,
+    dependencies=[Depends(check_token)],
+    exception_handlers={ActiveCliError: error_response},
+)
 app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
 
 

@@ -174,7 +174,7 @@ def test_example_runs(name, agent_script, project, tmp_path, monkeypatch, capsys
     assert "It counts herons." in capsys.readouterr().out
 
 
-def test_integrations_load_only_when_imported_and_name_their_extra():
+def test_integrations_load_only_when_imported_and_name_what_to_install():
     program = """
 import importlib, sys
 from activecli import AsyncCommand, Command
@@ -185,7 +185,7 @@ for name in "pydantic_ai", "langchain", "otel", "web":
     try:
         importlib.import_module(f"activecli.integrations.{name}")
     except ImportError as error:
-        print(str(error).split()[-1])
+        print(str(error).partition("pip install ")[2])
 """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert printed.split() == [f"'activecli[{extra}]'" for extra in ("pydantic-ai", "langchain", "otel", "web")]
+    assert printed.splitlines() == ["pydantic-ai-slim", "langchain-core", "opentelemetry-api", "anyio starlette"]

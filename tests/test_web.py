@@ -30,8 +30,10 @@ def service(agent_script, project, tmp_path):
     argv += "--timeout-graceful-shutdown", "1"
     with subprocess.Popen(argv, cwd=project, env=env, stderr=subprocess.PIPE, text=True) as server:
         try:
+            token = next(found[1] for line in server.stderr if (found := re.search(r"Bearer (\S+)", line)))
+            headers = {"Authorization": f"Bearer {token}"}
             url = next(found[0] for line in server.stderr if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
-            with httpx.Client(base_url=url, trust_env=False, timeout=30) as client:
+            with httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=30) as client:
                 yield server, client
         finally:
             server.kill()
@@ -170,3 +172,18 @@ def test_a_blocking_stream_keeps_alive_and_ends_with_the_command(agent_script, p
         assert [next(body), next(body)] == [":\n\n"] * 2
         command.ask("Hello")
     assert "".join(body) == "".join(event.to_sse() for event in command.events(after=0)) != ""
+
+
+def test_the_example_answers_nobody_who_lacks_its_token(service, agent_script):
+    _, client = service
+    chat = f"/conversations/{client.post('/conversations').json()['id']}"
+    token = client.headers.pop("authorization").removeprefix("Bearer ")
+    routes = [("POST", "/conversations"), ("GET", chat), ("GET", f"{chat}/events"), ("DELETE", chat)]
+    routes += [("POST", f"{chat}/{rest}") for rest in ("messages", "interrupt", "requests/1")]
+    for headers in {}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer é".encode()}, {"Cookie": "token="}:
+        for method, path in routes:
+            assert client.request(method, path, headers=headers, json={"text": "hi"}).status_code == 401
+    cookie = {"Cookie": f"token={token}"}
+    assert client.post(f"{chat}/messages", headers=cookie, json={"text": "hi"}).status_code == 401
+    assert client.get(chat, headers=cookie).json()["history"] == []
+    assert agent_script.requests == []

@@ -67,6 +67,7 @@ __all__ = [
     "SessionTaken",
     "Setup",
     "Spent",
+    "StartAgain",
     "TurnEnded",
     "Withdrawn",
     "as_float",
@@ -106,6 +107,8 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     """Python functions, by name. They run unasked in every mode, and go by these names in events."""
     session_has_tools: bool = True
     """False if the session may have begun with other tools than these."""
+    learned: Any = None
+    """What the process before this one found out: see `StartAgain`."""
 
 
 class Exchange(msgspec.Struct, frozen=True):
@@ -170,7 +173,7 @@ class Spent(msgspec.Struct, kw_only=True):
     """A model call has ended. The engine charges the budget, and puts out a `UsageEvent`."""
 
     usage: Usage
-    """Of all model calls since the prompt, or since `AgentTurnStarted`, and so counted as in `TurnEnded`."""
+    """Of all model calls since the last `TurnEnded`, counted as the next one will count them."""
     cost_usd: float | None = None
     goes_on: bool = False
     """Whether another model call is sure to follow, as after a reply that asked for tools."""
@@ -235,6 +238,14 @@ class Invoke(msgspec.Struct):
 
 class SessionTaken(ActiveCliError):
     """The id that was chosen for a new session is in use, so the engine should resume it."""
+
+
+class StartAgain(ActiveCliError):
+    """The process is of no use, but one that is launched with `learned` in its setup may be. A start is tried three
+    times, and then fails with an `UnsupportedError` that has this message.
+    """
+
+    learned: Any = None
 
 
 Output: TypeAlias = Event | Spent | TurnEnded | AgentTurnStarted | Withdrawn | Abort | Broken | Alarm | Invoke | Fetch

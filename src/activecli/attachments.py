@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from typing import TypeAlias
 
 import msgspec
@@ -72,6 +73,12 @@ def _check_size(label: str, size: int, media_type: str) -> None:
 
 def _media_type(path: str) -> str | None:
     return None if os.path.isdir(path) else _SUFFIXES.get(os.path.splitext(path)[1].lower())
+
+
+def _checked_list(items: Iterable[AttachmentLike]) -> tuple[str | Attachment, ...]:
+    if isinstance(items, str | bytes | os.PathLike | Attachment):
+        raise _checks.wrong_type("attachments", "a list", items)
+    return tuple(map(_checked, items))
 
 
 def _checked(item: object) -> str | Attachment:

@@ -10,16 +10,16 @@ from collections.abc import Callable
 from activecli import _checks
 from activecli.errors import BudgetExceededError, UnsupportedError
 from activecli.provider import Provider
-from activecli.results import Result, Usage
+from activecli.results import Usage
 
 _log = logging.getLogger("activecli")
 
 
 class BudgetTracker:
-    """Adds up what turns cost, and refuses to start one once a limit is reached. Turns in flight can overshoot.
+    """Adds up what each model call costs. Once a limit is reached, no turn starts and running turns are stopped.
 
-    `price(model, usage)` gives the dollars for a turn whose CLI reports none. `on_warning` and `on_exceeded` are each
-    called once, with the total in dollars, wherever the turn ends: they must not block.
+    `price(model, usage)` gives the dollars for a turn so far, if its CLI reports none. `on_warning` and `on_exceeded`
+    are each called once, with the total in dollars, where the CLI's output is read: none of the three may block.
     """
 
     def __init__(
@@ -85,14 +85,19 @@ class BudgetTracker:
 
     def check(self) -> None:
         """Raise `BudgetExceededError` if a limit has been reached."""
+        if error := self._refusal():
+            raise error
+
+    def _refusal(self) -> BudgetExceededError | None:
         if option := self._breach():
             spent = f"${self._usd:.4f} spent" if option == "max_usd" else f"{self._tokens:,} tokens used"
-            raise BudgetExceededError(
+            return BudgetExceededError(
                 f"The budget is used up: {spent}, and {option} is {getattr(self, option):,}. Raise it or call reset().",
                 total_usd=self._usd,
                 max_usd=self.max_usd,
                 option=option,
             )
+        return None
 
     def _breach(self) -> str | None:
         """The name of a limit that has been reached."""
@@ -121,17 +126,10 @@ class BudgetTracker:
                 f"{provider.name} reports no usage, so a budget cannot hold.", provider=provider.name
             )
 
-    def _price(self, result: Result) -> float | None:
-        if result.cost_usd is None and self.price is not None and result.usage.total_tokens is not None:
-            return self.price(result.model, result.usage)
-        return result.cost_usd
-
-    def _charge(self, result: Result) -> None:
-        usd = None
-        try:
-            usd = self._price(result)
-        finally:
-            self.record(usd, result.usage.total_tokens or 0)
+    def _price(self, model: str | None, usage: Usage, cost_usd: float | None) -> float | None:
+        if cost_usd is None and self.price is not None and usage.total_tokens is not None:
+            return self.price(model, usage)
+        return cost_usd
 
     def _record_for(self, journal: str | None, usd: float, tokens: int) -> None:
         with self._lock:

@@ -61,14 +61,13 @@ class AsyncCommand(CommandBase):
         timeout: float | None = None,
         expand: bool = False,
     ) -> AsyncTurn[Any]:
-        """Start a turn, and return once its prompt is written. A send that fails before that keeps the message.
+        """Start a turn, and return once its prompt is written.
 
-        `output` is the type, or the JSON Schema, of `Result.output`. With `expand`, the CLI acts on `@path` and a
-        leading `/` in this message.
+        If it fails before that, a `send()` with no arguments tries the same message again. No other message gets its
+        `attachments`. `output` is the type, or the JSON Schema, of `Result.output`. With `expand`, the CLI acts on
+        `@path` and a leading `/` in this message.
         """
         state = await self._engine.send(lambda: self._order_to_send(message, attachments, timeout, expand, output))
-        if state.written:
-            self._sent(state.order)
         turn = self._turn = AsyncTurn(self._engine, state)
         return turn
 

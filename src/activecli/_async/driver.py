@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from math import inf
 from threading import get_ident
@@ -15,26 +16,30 @@ from activecli import attachments
 from activecli._async.process import serve, shut_down
 from activecli._host.environment import environment
 from activecli._runtime import AsyncBackend
+from activecli._state import trust
 from activecli._state.core import Core
 from activecli._state.link import Link
 from activecli._state.preview import build_prompt
 from activecli._state.turn import Attempt, Errand, Order, TurnState
-from activecli.adapter import Launch, SessionTaken, Setup, TurnEnded
+from activecli.adapter import Launch, SessionTaken, Setup, StartAgain
 from activecli.errors import (
     ActiveCliError,
     CliExitedError,
+    CommandFailedError,
     DeadlineError,
     ResumeError,
     SessionBusyError,
     StructuredOutputError,
     TurnFailedError,
+    UnsupportedError,
 )
-from activecli.events import RetryEvent
+from activecli.events import NoticeEvent, RetryEvent
 from activecli.permissions import _checked
 from activecli.provider import Provider
 
 _log = logging.getLogger("activecli")
 
+_MOST_STARTS = 3
 _TIME_TO_LEAVE = 0.5
 """Seconds that an idle CLI has to exit by itself once its stdin is closed."""
 
@@ -71,9 +76,7 @@ class AsyncDriver:
             core.pid, core.stops_done, core.quiet_wanted = None, core.stops_wanted, False
             for turn in core.agent_turn, core.turn:
                 if turn is not None:
-                    core.finish(
-                        turn, core.account(turn, TurnEnded(interrupted=True), None, prompted=turn.written), error
-                    )
+                    core.finish(turn, core.account(turn, turn.attempt.end(), None, prompted=turn.written), error)
             for errand in core.starts[:]:
                 core.finish_start(errand, error)
         core.changed.notify()
@@ -179,7 +182,7 @@ class AsyncDriver:
             core.last_exit = child.exit_code, error
         self.link = core.pid = None
         if turn := core.agent_turn:
-            core.finish(turn, core.account(turn, TurnEnded(interrupted=True), link.adapter.model, prompted=True), error)
+            core.finish(turn, core.account(turn, turn.attempt.end(), link.adapter.model, prompted=True), error)
         core.changed.notify()
         return error
 
@@ -200,6 +203,8 @@ class AsyncDriver:
         if (link := self.link) is not None:
             link.child.poll()
             usable = not link.lost and not link.unresponsive and link.provider == order.provider
+            if usable:
+                trust.check_mode(order.setup.permissions, core.missing_guards)
             if usable and link.adapter.configure(core.in_session(order.setup, session)):
                 if not link.adapter.ready:
                     limit = monotonic() + min(order.provider.startup_timeout, order.timeout or inf)
@@ -208,10 +213,14 @@ class AsyncDriver:
                     link.order = order
                     return await self._registered(link)
             await self._retire()
-        recovered = False
+        recovered, starts = False, 0
         while not (errand.ending or core.stopping or self.retired):
             try:
                 return await self._spawn(errand, order)
+            except StartAgain as error:
+                if (starts := starts + 1) >= _MOST_STARTS:
+                    raise UnsupportedError(error.args[0], stderr=error.stderr) from None
+                order = replace(order, setup=replace(order.setup, learned=error.learned))
             except (SessionTaken, ResumeError) as error:
                 unsaved = session.stage == "tried" and not isinstance(error, SessionBusyError)
                 if recovered or not (unsaved or isinstance(error, SessionTaken)):
@@ -220,7 +229,9 @@ class AsyncDriver:
                 if isinstance(error, SessionTaken):
                     session.stage = "saved"
                 else:
-                    _log.warning("session %s ended before the CLI had stored it, so a new one begins", session.id)
+                    text = f"Session {session.id} ended before the CLI had stored it, so a new one begins."
+                    core.options.notice_log.write(notice := NoticeEvent(text=text))
+                    core.publish([notice], core.turn)
                     session.begin_again(order.provider)
         return None
 
@@ -235,6 +246,8 @@ class AsyncDriver:
         environ, launch = await self.backend.offload(partial(_launch, provider, setup))
         if self.retired:
             return None
+        core.missing_guards = trust.missing_guards(launch, setup.trust_project)
+        trust.check_mode(setup.permissions, core.missing_guards)
         link = self.link = Link(core, order, setup, environ, self._dispatch)
         link.adapter.launch = launch
         child = link.child
@@ -244,6 +257,8 @@ class AsyncDriver:
                 return None
             core.pid = child.pid
             core.spawned.add(provider.name)
+            for notice in trust.launch_notices(launch, provider.name, setup.working_dir, setup.trust_project):
+                link.notice(notice)
             if provider.on_spawn is not None:
                 provider.on_spawn(child.pid, child.pgid)
             link.adapter.start()
@@ -252,12 +267,34 @@ class AsyncDriver:
             raise
         await self._pump(lambda: link.adapter.ready or errand.ending, monotonic() + provider.startup_timeout)
         if link.adapter.ready and link.broken is None:
-            return await self._registered(link)
+            await self._check_version(link, errand)
+            return None if self.link is None else await self._registered(link)
         unwanted = errand.ending or core.stopping
         error = await self._retire()
         if unwanted or self.retired:
             return None
+        with suppress(CommandFailedError):  # then it is broken, and the start's own error says more
+            await self._check_version(link, errand)
         raise error or link.faults.slow_start()
+
+    async def _check_version(self, link: Link, errand: Errand) -> None:
+        """Ask a CLI that seems old and named no version. Unless it is new enough, its process is ended."""
+        adapter = link.adapter
+        if not adapter.may_be_old or adapter.version is not None or link.provider.oldest is None:
+            return
+        from activecli._async.version import ask_version
+
+        try:
+            adapter.version = await ask_version(
+                link.provider, adapter.setup.working_dir, lambda: errand.ending or self._core.stopping
+            )
+            if too_old := link.faults.too_old():
+                raise too_old
+        except Exception:
+            await self._retire()
+            raise
+        if adapter.version is None:
+            await self._retire()
 
     async def _registered(self, link: Link) -> Link:
         if link.registered != link.session.id:
@@ -281,7 +318,7 @@ class AsyncDriver:
                 await self._retire()
             if turn.done:
                 return
-            ended = turn.attempt.ended or TurnEnded(interrupted=True)
+            ended = turn.attempt.end()
             error = ended.error or error
             model = turn.order.setup.model if link is None else link.adapter.model
             result = core.account(turn, ended, model, prompted=link is not None)
@@ -328,6 +365,8 @@ class AsyncDriver:
             core.finish_start(errand)
         if not turn.repair:
             turn.attempt = Attempt(order)
+        if core.options.budget:  # other commands may have used it up while this one was starting
+            core.options.budget._admit(order.provider)
         link.prompt(turn, build_prompt(core, order, items))
         return link
 

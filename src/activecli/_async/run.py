@@ -17,7 +17,6 @@ from activecli._host.environment import environment
 from activecli._runtime import AsyncRuntime
 from activecli._runtime.base import Signal
 from activecli._state.client import ClientBase
-from activecli.adapter import Launch
 from activecli.errors import ActiveCliError, DeadlineError, OutputLimitError, RunCancelledError
 from activecli.subcommand import CommandOutput, Subcommand
 
@@ -132,9 +131,7 @@ class AsyncRun(Generic[_T]):
         client, child, command = self._client, self.child, self.command
         provider, seconds = child.provider, client.timeout
         deadline = None if seconds is None else monotonic() + seconds
-        env = {name: value for name, value in client._toolkit.env if name not in provider.env}
-        launch = Launch([*client.global_args, *command.to_argv()], {**env, **command.to_env()})
-        await self._backend.offload(lambda: child.spawn(launch, environment(provider), client.working_dir))
+        await self._backend.offload(self._spawn)
         if child.pid is None:
             self.stop()
         elif provider.on_spawn is not None:
@@ -149,6 +146,12 @@ class AsyncRun(Generic[_T]):
                 self.stop(DeadlineError(message, seconds=seconds, option="timeout"))
         if command._hands_over and child.exited:
             child.let_go()
+
+    def _spawn(self) -> None:
+        client, environ = self._client, environment(self.child.provider)
+        launch = client._launch(self.command, environ)
+        client._log_notices(launch)
+        self.child.spawn(launch, environ, client.working_dir)
 
     def _is_wanted(self) -> object:
         return self.child.exited or self._error is not None or self._outbox

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING
 from activecli._async.command import AsyncCommand
 from activecli._batch.task import Report, Task
 from activecli._runtime import AsyncRuntime
+from activecli._state.notices import NoticeLog
+from activecli.budget import BudgetTracker
 from activecli.errors import ClosedError, RateLimitError
-from activecli.events import RetryEvent
+from activecli.events import RetryEvent, UsageEvent
 from activecli.jobs import WorktreeError, _current
 
 if TYPE_CHECKING:
@@ -30,9 +32,11 @@ def _is_rate_limit(event: RetryEvent) -> bool:
 class AsyncWork:
     """Call `prepare`, perhaps `ask`, and always `finish`. A failure goes into `report`, and is not raised."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, budget: BudgetTracker, notice_log: NoticeLog) -> None:
         self.report = Report()
         self._task = task
+        self._budget = budget
+        self._notice_log = notice_log
         self._command: AsyncCommand | None = None
         self._worktree: Worktree | None = None
         self._aborted = False
@@ -50,7 +54,7 @@ class AsyncWork:
     async def prepare(self) -> bool:
         """Start the CLI. False if there will be no turn."""
         task = self._task
-        provider, options, items = task.provider, task.options, task.attachments
+        provider, options, items = task.provider, {**task.options, "budget": self._budget}, task.attachments
         try:
             if not task.job.message.strip() and not items:
                 raise ValueError("there is nothing to send: the job's message is blank")
@@ -64,6 +68,7 @@ class AsyncWork:
                 if inherited := [name for name in LOCATORS if name in os.environ]:
                     provider = provider.replace(env={**dict.fromkeys(inherited), **provider.env})
             command = self._command = AsyncCommand.open(provider, **options).set_attachments(items)
+            command._core.options.notice_log = self._notice_log
             if not self._aborted:
                 await command._engine.start(command._order(output=task.output))
         except Exception as error:
@@ -72,7 +77,12 @@ class AsyncWork:
             return False
         return not self._aborted
 
-    async def ask(self, on_rate_limit: Callable[[float | None], object] | None = None) -> None:
+    async def ask(
+        self,
+        on_rate_limit: Callable[[float | None], object] | None = None,
+        on_usage: Callable[[UsageEvent, str | None], object] | None = None,
+    ) -> None:
+        """`on_rate_limit` gets the CLI's delay, and `on_usage` each such event with the model."""
         report, task, command = self.report, self._task, self._command
         assert command is not None
         token, turn = _current.set(task.job), None
@@ -83,6 +93,9 @@ class AsyncWork:
                     report.throttled = True
                     if on_rate_limit is not None:
                         on_rate_limit(event.delay)
+                elif type(event) is UsageEvent and on_usage is not None:
+                    link = command._engine.link
+                    on_usage(event, link.adapter.model if link else command.model)
         except Exception as error:
             if turn is not None or not self._aborted:
                 report.error = error

@@ -13,11 +13,11 @@ from activecli import _checks, _providers
 from activecli._batch.gate import Gate
 from activecli._batch.task import Task
 from activecli._host import wsl
+from activecli._state.notices import NoticeLog
 from activecli._state.options import CommandOptions, Options
 from activecli.errors import ClosedError
 from activecli.jobs import BatchStats, Job
 from activecli.provider import ProviderLike
-from activecli.results import Result
 from activecli.retry import RetryPolicy
 
 if TYPE_CHECKING:
@@ -47,6 +47,8 @@ class Books:
         if self.budget is not None:
             self.budget._check_countable(self.provider)
         self.options = {**options, "working_dir": checked.working_dir, "model": checked.model, "budget": None}
+        self.options["allow"] = checked.allow  # it may have been an iterator
+        self.notice_log = NoticeLog()
         self.backoff = backoff
         self.gate = Gate(concurrency, backoff)
         self.journal: Journal | None = None
@@ -98,9 +100,6 @@ class Books:
         with self._opening:
             if self.journal is not None:
                 self.journal.close()
-
-    def price(self, result: Result[Any]) -> float | None:
-        return result.cost_usd if self.budget is None else self.budget._price(result)
 
     def charge(self, usd: float | None, tokens: int) -> None:
         self.count(usd, tokens=tokens)

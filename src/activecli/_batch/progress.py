@@ -15,7 +15,7 @@ def bar_type() -> Any:
             warnings.filterwarnings("ignore", "IProgress not found")  # without ipywidgets, a notebook gets the text
             from tqdm.auto import tqdm
     except ImportError as error:
-        raise ImportError("progress=True needs tqdm: pip install 'activecli[progress]'") from error
+        raise ImportError("progress=True needs tqdm: pip install tqdm") from error
     # tqdm would otherwise start a thread that never ends, and make a lock of multiprocessing's.
     return type("Bar", (tqdm,), {"monitor_interval": 0, "_lock": threading.RLock()})
 

@@ -1,43 +1,121 @@
 """Tasks on an executor.
 
-An `Executor` cannot interrupt a call. So the batch asks by creating a file, which workers on its machine can see.
+An `Executor` cannot interrupt a call, or hear from one. So the batch and the workers on its machine use files for that.
 """
 
 from __future__ import annotations
 
 import os
 import pickle
+import sys
 import tempfile
 import threading
 import uuid
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, get_args
 
+import msgspec
 from msgspec.structs import replace
 
 from activecli import _wire
 from activecli._batch.task import Report, Task
+from activecli._state.notices import NoticeLog
+from activecli.adapter import Spent
+from activecli.budget import BudgetTracker
 from activecli.errors import ActiveCliError, StructuredOutputError
+from activecli.events import NoticeEvent, UsageEvent
+from activecli.provider import Provider
+from activecli.results import Usage
 
 if TYPE_CHECKING:
     from activecli._typed.output import Output
 
-_POLL = 0.1
+_Kind = Literal["stop", "spent", "usage"]
 
 
-class StopFile:
-    """Its path is unique, which also keeps Dask from taking equal tasks for one."""
+class Mailbox:
+    """Files through which a batch and the worker of one job signal to each other, if they share a temporary folder.
+
+    Its path is unique, which also keeps Dask from taking equal tasks for one.
+    """
+
+    POLL = 0.1
+    """Seconds between two looks."""
 
     def __init__(self) -> None:
-        self.path = os.path.join(tempfile.gettempdir(), f"activecli-stop-{uuid.uuid4().hex}")
+        self._path = os.path.join(tempfile.gettempdir(), f"activecli-job-{uuid.uuid4().hex}")
 
-    def create(self) -> None:
-        with suppress(OSError), open(self.path, "x"):
-            pass
+    def post(self, kind: _Kind, line: bytes = b"") -> None:
+        with suppress(OSError), open(f"{self._path}.{kind}", "wb", opener=_private) as file:
+            file.write(line)
 
-    def remove(self) -> None:
-        with suppress(OSError):
-            os.unlink(self.path)
+    def has(self, kind: _Kind) -> bool:
+        return os.path.exists(f"{self._path}.{kind}")
+
+    def read_spending(self) -> tuple[Spent, str | None] | None:
+        """The job's running totals and its model, unless there are none or they are being written."""
+        with suppress(OSError, msgspec.DecodeError), open(f"{self._path}.usage", "rb") as file:
+            model, usage, cost_usd = msgspec.json.decode(file.read(), type=tuple[str | None, Usage, float | None])
+            return Spent(usage=usage, cost_usd=cost_usd), model
+        return None
+
+    def clear(self, *kinds: _Kind) -> None:
+        for kind in kinds or get_args(_Kind):
+            with suppress(OSError):
+                os.unlink(f"{self._path}.{kind}")
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+class Allowance(msgspec.Struct, frozen=True):
+    """What was left of a batch's budget when a job began."""
+
+    usd: float | None = None
+    tokens: int | None = None
+    price: bytes | None = None
+    """The budget's `price`, if it can be pickled."""
+
+    @classmethod
+    def left_of(cls, budget: BudgetTracker | None) -> Allowance:
+        if budget is None:
+            return cls()
+        price = None
+        with suppress(Exception):  # Then only the caller can price the job, through the mailbox.
+            # Dask has cloudpickle, with which a function of a script or a notebook can be loaded elsewhere.
+            price = budget.price and sys.modules.get("cloudpickle", pickle).dumps(budget.price)
+        tokens = None if budget.max_tokens is None else max(budget.max_tokens - budget.total_tokens, 1)
+        return cls(budget.remaining_usd, tokens, price)
+
+
+class _WorkerBudget(BudgetTracker):
+    """Stops a job at its allowance, or when the batch says that other jobs have used up the budget."""
+
+    def __init__(self, mailbox: Mailbox, allowance: Allowance) -> None:
+        price = None
+        with suppress(Exception):  # It may need a module that only the caller has.
+            price = pickle.loads(allowance.price) if allowance.price else None
+        super().__init__(max_usd=allowance.usd, max_tokens=allowance.tokens, price=price)
+        self._mailbox = mailbox
+
+    def _admit(self, provider: Provider) -> None:
+        """The batch has admitted the job."""
+
+    def _breach(self) -> str | None:
+        if self._mailbox.has("spent"):
+            return "max_tokens" if self.max_usd is None else "max_usd"
+        return super()._breach()
+
+
+class _Notices(NoticeLog):
+    """Keeps a job's notices for the caller, who may not see a worker's log."""
+
+    def __init__(self) -> None:
+        self.kept: dict[str, NoticeEvent] = {}
+
+    def write(self, notice: NoticeEvent) -> None:
+        self.kept[notice.text] = NoticeEvent(level=notice.level, text=notice.text)
 
 
 def portable(task: Task, output: Output | None) -> Task:
@@ -65,29 +143,35 @@ def restore_type(report: Report, output: Output | None) -> Report:
     return report
 
 
-def run_job(task: Task, stop_file: str) -> Report:
+def run_job(task: Task, mailbox: Mailbox, allowance: Allowance) -> Report:
     """What the worker calls. Failures are returned, so that an executor does not try them again."""
     from activecli._sync.work import Work
 
-    if os.path.exists(stop_file):
+    if mailbox.has("stop"):
         return Report()
-    work, over = Work(task), threading.Event()
+    notices = _Notices()
+    work, over = Work(task, _WorkerBudget(mailbox, allowance), notices), threading.Event()
+
+    def on_usage(event: UsageEvent, model: str | None) -> None:
+        mailbox.post("usage", msgspec.json.encode((model, event.usage, event.cost_usd)))
 
     def watch() -> None:
-        while not over.wait(_POLL):
-            if os.path.exists(stop_file):
+        while not over.wait(mailbox.POLL):
+            if mailbox.has("stop"):
                 work.abort()
 
     watcher = threading.Thread(target=watch, name="activecli-stop", daemon=True)
     watcher.start()
     try:
         if work.prepare():
-            work.ask()
+            work.ask(on_usage=on_usage)
     finally:
         over.set()
         watcher.join()
+        mailbox.clear("usage")
         work.finish()
     report = work.report
+    report.notices = list(notices.kept.values())
     try:
         pickle.loads(pickle.dumps(report.error))
     except Exception:  # a handler's own error, which would break a process pool on its way back

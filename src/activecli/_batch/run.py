@@ -13,7 +13,7 @@ from activecli._batch.base import Books
 from activecli._batch.gate import Ticket
 from activecli._batch.task import Report, Task
 from activecli._runtime.base import Signal
-from activecli.errors import AuthError, ClosedError
+from activecli.errors import ClosedError
 from activecli.jobs import Outcome
 
 if TYPE_CHECKING:
@@ -117,20 +117,12 @@ class Run:
             self.books.count(running=1 if running else -1)
             self._show()
 
-    def account(self, slot: Slot, report: Report) -> None:
-        """Pay for an attempt, before its place goes to a job that the budget may then refuse."""
-        if isinstance(report.error, AuthError):
-            self.halt(report.error)
-        if report.result is None:
-            return
-        usd, tokens = None, report.result.usage.total_tokens or 0
+    def pay(self, slot: Slot, usd: float | None, tokens: int) -> None:
+        """Count what a job has spent since it last paid."""
+        slot.cost_usd = slot.cost_usd if usd is None else round((slot.cost_usd or 0.0) + usd, 12)
+        slot.tokens += tokens
         try:
-            try:
-                usd = self.books.price(report.result)
-            finally:
-                slot.cost_usd = slot.cost_usd if usd is None else (slot.cost_usd or 0.0) + usd
-                slot.tokens += tokens
-                self.books.charge(usd, tokens)
+            self.books.charge(usd, tokens)
         except Exception as error:  # from one of the budget's callbacks
             self.halt(error)
 

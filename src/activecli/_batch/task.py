@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from activecli.attachments import Attachment
+from activecli.events import NoticeEvent
 from activecli.jobs import Job
 from activecli.provider import Provider
 from activecli.results import Result
@@ -35,5 +36,7 @@ class Report(msgspec.Struct, kw_only=True):
     """Whether the agent did anything that a second attempt would do twice."""
     throttled: bool = False
     """Whether the CLI met a rate limit, even one that it got over."""
+    notices: list[NoticeEvent] = []
+    """From a worker, for the caller's log."""
     diff: str | None = None
     kept: str | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 from activecli import _checks
@@ -11,8 +11,11 @@ from activecli._host import discovery, environment, wsl
 from activecli._providers import resolve
 from activecli._providers.toolkits import toolkit_of
 from activecli._secrets import redact
+from activecli._state import preview, trust
+from activecli._state.notices import NoticeLog
 from activecli._state.options import unsupported
 from activecli._state.settings import fit_into_ipython
+from activecli.adapter import Launch
 from activecli.errors import (
     ActiveCliError,
     CommandFailedError,
@@ -29,7 +32,7 @@ from activecli.toolkit import Toolkit, plain
 
 _T = TypeVar("_T")
 
-_SETTINGS = "provider", "working_dir", "timeout", "retry", "output_limit", "global_args"
+_SETTINGS = "provider", "working_dir", "timeout", "retry", "output_limit", "global_args", "trust_project"
 _QUOTED = 1000
 
 
@@ -43,6 +46,7 @@ class ClientBase:
         retry: RetryPolicy | None = None,
         output_limit: int | None = None,
         global_args: Sequence[str] = (),
+        trust_project: bool | None = None,
     ) -> None:
         self._provider = resolve(provider)
         self._working_dir = os.getcwd() if working_dir is None else wsl.working_dir("working_dir", working_dir)
@@ -50,6 +54,10 @@ class ClientBase:
         self._retry = None if retry is None else _checks.instance("retry", retry, RetryPolicy)
         self._output_limit = None if output_limit is None else _checks.count("output_limit", output_limit)
         self._global_args = _checks.arguments("global_args", global_args)
+        self._trust_project = None if trust_project is None else _checks.boolean("trust_project", trust_project)
+        if trust_project is not None and not self._provider.capabilities.trust_project:
+            raise unsupported(self._provider, "trust_project")
+        self._notice_log = NoticeLog()
         fit_into_ipython()
         self._known: set[str] = set()
         """The subcommands that the CLI has shown that it has."""
@@ -81,6 +89,11 @@ class ClientBase:
         """Placed before each command's own arguments."""
         return self._global_args
 
+    @property
+    def trust_project(self) -> bool | None:
+        """Whether the project's own hooks, servers and plugins may run. `None` follows what the user told the CLI."""
+        return self._trust_project
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some settings changed."""
         return type(self)(**{name: getattr(self, name) for name in _SETTINGS} | changes)
@@ -94,7 +107,8 @@ class ClientBase:
         program = discovery.locate(self._provider, environment.environment(self._provider))
         if isinstance(command, Query):
             return [*program, *command._preview(self).to_argv()]
-        return [*program, *self._global_args, *command.to_argv()]
+        launch = self._launch(command, environment.environment(self._provider))
+        return [*program, *preview.shown(launch)]
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._provider.name} in {self._working_dir}>"
@@ -102,6 +116,17 @@ class ClientBase:
     @property
     def _toolkit(self) -> Toolkit:
         return toolkit_of(self._provider)
+
+    def _launch(self, command: Subcommand[Any], environ: Mapping[str, str]) -> Launch:
+        """How to start a subcommand. This blocks, as the toolkit may read the CLI's settings."""
+        toolkit, provider = self._toolkit, self._provider
+        env = {name: value for name, value in toolkit.env if name not in provider.env}
+        launch = Launch([*self._global_args, *command.to_argv()], {**env, **command.to_env()})
+        return toolkit.launch(provider, launch, self._working_dir, self._trust_project, environ)
+
+    def _log_notices(self, launch: Launch) -> None:
+        for notice in trust.launch_notices(launch, self._provider.name, self._working_dir, self._trust_project):
+            self._notice_log.write(notice)
 
     def _check(self, command: Subcommand[Any]) -> None:
         if not isinstance(command, Subcommand):

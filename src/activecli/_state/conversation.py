@@ -78,7 +78,10 @@ class Conversation(msgspec.Struct, kw_only=True):
     def session(self, provider: Provider) -> Session:
         if provider.name not in self.sessions:
             self.sessions.setdefault(provider.name, Session(id=provider.new_session_id()))
-        return self.sessions[provider.name]
+        session = self.sessions[provider.name]
+        if session.id is None and session.stage == "new":  # See `load`.
+            session.id = provider.new_session_id()
+        return session
 
     def missed(self, session: Session) -> tuple[Exchange, ...]:
         kept: list[Exchange] = []
@@ -122,6 +125,10 @@ class Conversation(msgspec.Struct, kw_only=True):
                 f"the state has version {saved.get('version')!r}, and this release reads {VERSION}: upgrade activecli"
             )
         try:
-            return msgspec.convert(saved, cls)
+            conversation = msgspec.convert(saved, cls)
         except msgspec.ValidationError as error:
             raise ValueError(f"the state is damaged: {error}") from None
+        for session in conversation.sessions.values():
+            if session.stage == "new":  # Its id is only reserved, and each copy of the state would begin it.
+                session.id = None
+        return conversation

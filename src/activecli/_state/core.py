@@ -21,7 +21,7 @@ from activecli._state.options import Options
 from activecli._state.queues import EventQueue, Replay
 from activecli._state.requests import Request, Requests
 from activecli._state.turn import Errand, TurnState
-from activecli.adapter import Setup, TurnEnded
+from activecli.adapter import LeftOut, Setup, TurnEnded
 from activecli.errors import ActiveCliError, ClosedError
 from activecli.events import Event, ResultEvent, RetryEvent, TurnFailedEvent
 from activecli.results import Result
@@ -68,6 +68,8 @@ class Core:
         """The status of the last process that ended, and the error if it was not told to."""
         self.spawned: set[str] = set()
         """The providers that have had a process."""
+        self.missing_guards: tuple[LeftOut, ...] = ()
+        """The project's hooks that the latest process lacks, and that forbid the modes which act unasked."""
         self.changed = Signal()
         self.awaited_seq = 0
         """The latest event of a user's turn, which has someone to wait for it."""
@@ -148,13 +150,6 @@ class Core:
         result = turn.summary(ended, model, session.id)
         if prompted:
             self.conversation.charge(ended.cost_usd)
-            if self.options.budget:
-                try:
-                    self.options.budget._charge(
-                        msgspec.structs.replace(result, usage=ended.usage, cost_usd=ended.cost_usd)
-                    )
-                except Exception as error:  # from one of the user's callbacks
-                    turn.end(error)
         return result
 
     def finish(self, turn: TurnState, result: Result[Any], error: BaseException | None) -> None:

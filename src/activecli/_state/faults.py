@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TypeVar
 
 from activecli._host.child import Child
 from activecli._secrets import redact
 from activecli._wire import Line
 from activecli.adapter import Adapter
-from activecli.errors import ActiveCliError, CliExitedError, DeadlineError
+from activecli.errors import ActiveCliError, CliExitedError, DeadlineError, VersionMismatchError
+from activecli.status import Version
 
 _E = TypeVar("_E", bound=ActiveCliError)
 
@@ -43,6 +45,25 @@ class Faults:
                 message = f"{name} {how} while it was starting. Check that it runs in a terminal.{self._printed()}"
             error = CliExitedError(message)
         return error._fill(exit_code=code)
+
+    def too_old(self) -> VersionMismatchError | None:
+        """The error, if the CLI has named a version below the provider's oldest."""
+        provider, named = self._child.provider, self._adapter.version
+        if provider.oldest is None or named is None:
+            return None
+        with suppress(ValueError):  # A build from source may have a name in place of a number.
+            if Version.parse(named) < Version.parse(provider.oldest):
+                return self._upgrade_needed(named)
+        return None
+
+    def _upgrade_needed(self, named: str) -> VersionMismatchError:
+        provider = self._child.provider
+        how = f" with `{provider.install_hint}`" if provider.install_hint else ""
+        message = (
+            f"{provider.name} is version {named}, which is too old to keep the library's limits on an agent. "
+            f"{provider.oldest} or later is needed. Update it{how}."
+        )
+        return self.signed(VersionMismatchError(message, found=named, minimum=provider.oldest))
 
     def slow_start(self) -> DeadlineError:
         provider = self._child.provider

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping
+from functools import partial
 from time import monotonic
 
 import msgspec
@@ -15,6 +16,7 @@ from activecli._secrets import redact, secrets
 from activecli._state.calls import Calls
 from activecli._state.core import Core
 from activecli._state.faults import Faults
+from activecli._state.meter import Meter
 from activecli._state.pacing import Pacer
 from activecli._state.requests import WITHDRAWN, Request
 from activecli._state.turn import Attempt, Order, TurnState
@@ -30,6 +32,7 @@ from activecli.adapter import (
     Launch,
     Prompt,
     Setup,
+    Spent,
     TurnEnded,
     Withdrawn,
 )
@@ -37,12 +40,14 @@ from activecli.errors import ActiveCliError, MaxTurnsError, OutputLimitError
 from activecli.events import (
     Answer,
     Event,
+    NoticeEvent,
     PermissionRequestEvent,
     RequestEvent,
     RequestResolvedEvent,
     RetryEvent,
     TextDeltaEvent,
     ThinkingDeltaEvent,
+    ToolCallEvent,
     UnknownEvent,
 )
 
@@ -83,6 +88,8 @@ class Link:
         self._alarms: list[tuple[float, Callable[[], object]]] = []
         self._quiet_by: float | None = None
         self._batch: list[Event] = []
+        self._meter = Meter(core.options.budget)
+        self._early: list[Event] | None = []  # The notices that wait for the first turn; then `None`.
 
     @property
     def lost(self) -> bool:
@@ -126,6 +133,7 @@ class Link:
     def prompt(self, turn: TurnState, prompt: Prompt) -> None:
         self.adapter.prompt(prompt)
         self.turn = turn
+        self._release_notices()
         if self.session.stage == "new":
             self.session.stage, self.session.tools = "tried", self._core.tools_digest
         self.flush()
@@ -143,7 +151,11 @@ class Link:
                 self._core.poke()
             self._core.replay.make_room(len(chunk))
             self.adapter.receive(lines)
+            if not self.started and (too_old := self.faults.too_old()):
+                raise too_old  # before its handshake goes any further
             self.flush()
+            if turn is not None and turn.attempt.overspent and turn.attempt.give_up_at is None:
+                self.service()  # at once, as the CLI is on its way to the next model call
         except LineTooLong as overflow:
             self.adapter.receive(overflow.before)
             limit = self.provider.max_line_bytes
@@ -197,12 +209,19 @@ class Link:
                 self.faults.overhear(item._line)
             self._batch.append(item)
             return
+        if isinstance(item, NoticeEvent):
+            self.notice(item)
+            return
         if isinstance(item, RetryEvent):
             item.reason = redact(item.reason, self.child.hidden)
         if isinstance(item, Event):
+            if isinstance(item, ToolCallEvent):  # The model will be called with its result.
+                self._stop_if_overspent(turn)
             self._note(item, turn)
             if turn is None or not (turn.ending or turn.order.idle_timeout):
                 return
+        elif isinstance(item, Spent):
+            self._on_spent(item, turn)
         elif isinstance(item, TurnEnded):
             self._end_turn(item)
         elif isinstance(item, AgentTurnStarted):
@@ -223,6 +242,49 @@ class Link:
             self.broken = self.broken or item.error
         elif isinstance(item, Alarm):
             self._alarms.append((monotonic() + item.delay, item.action))
+        core.poke()
+
+    def notice(self, notice: NoticeEvent) -> None:
+        """Log a notice now. It is published with the next events, or if no turn has been sent yet, with the first."""
+        notice.text = redact(notice.text, self.child.hidden)
+        self._core.options.notice_log.write(notice)
+        (self._batch if self._early is None else self._early).append(notice)
+
+    def _release_notices(self) -> None:
+        early, self._early = self._early, None
+        if early:
+            self._core.publish(early, self._core.turn)
+
+    def _on_spent(self, spent: Spent, turn: TurnState | None) -> None:
+        self._charge(partial(self._meter.note, spent, self.adapter.model), turn)
+        goes_on = spent.goes_on
+        if turn is not None:
+            attempt, budget = turn.attempt, self._core.options.budget
+            # A hook or a cut-off reply can make a turn go on with no tool call to announce it.
+            goes_on |= attempt.at_limit and attempt.spent is not None and attempt.spent.usage != spent.usage
+            attempt.spent, attempt.at_limit = spent, bool(budget and budget._breach())
+            self._note(turn.usage_event(spent), turn)
+        if goes_on:
+            self._stop_if_overspent(turn)
+
+    def _charge(self, charge: Callable[[], object], turn: TurnState | None) -> None:
+        try:
+            charge()
+        except Exception as error:  # from one of the user's callbacks
+            if turn is None:
+                _log.error("a callback of the budget raised", exc_info=error)
+            else:
+                turn.end(error)
+
+    def _stop_if_overspent(self, turn: TurnState | None) -> None:
+        """Call when another model call is due."""
+        core = self._core
+        if core.options.budget is None or (error := core.options.budget._refusal()) is None:
+            return
+        if turn is not None and not turn.ending:
+            turn.attempt.overspent = error
+            turn.end(error)
+        core.quiet_wanted |= self.adapter.busy
         core.poke()
 
     def _note(self, event: Event, turn: TurnState | None) -> None:
@@ -299,6 +361,9 @@ class Link:
         if turn is None:
             _log.debug("the CLI ended a turn that was not running")
             return
+        self._charge(partial(self._meter.close, ended, self.adapter.model), turn)
+        if turn.failure and turn.failure is turn.attempt.overspent and not (ended.interrupted or ended.error):
+            turn.failure = None  # it finished before the interrupt reached it, and keeps its answer
         if not self.adapter.busy or turn.ending:  # else a request may come from the work that goes on
             for request in self._requests(turn):
                 core.requests.withdraw(request)
@@ -345,6 +410,8 @@ class Link:
         return min((when for when in times if when is not None), default=None)
 
     def mark_written(self, turn: TurnState) -> None:
+        if not turn.written and turn.order.on_sent is not None:
+            turn.order.on_sent(turn.order)
         turn.written = True
         self.session.told = len(self._core.conversation.turns)
         turn.signal.notify()
@@ -379,7 +446,10 @@ class Link:
         self.child.on_stdout = lambda chunk: None
         self.adapter.hang_up()
         self.adapter.busy = False
+        if self.broken is not None and not self.started:
+            self.adapter.outgoing.clear()
         self.flush()
+        self._release_notices()
         self.calls.close()
         requests = self._core.requests
         for request in list(requests.pending.values()):

@@ -6,8 +6,10 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from activecli import _checks, permissions
+from activecli import _allow, _checks, permissions
+from activecli._allow import AllowRules
 from activecli._host import wsl
+from activecli._state.notices import NoticeLog
 from activecli.adapter import TOOL_SERVER, Setup
 from activecli.attachments import AttachmentLike
 from activecli.budget import BudgetTracker
@@ -27,6 +29,7 @@ class CommandOptions(TypedDict, total=False):
     working_dir: str | os.PathLike[str] | None
     model: str | None
     permissions: Permissions | str | None
+    allow: Iterable[str] | None
     instructions: str | None
     resume: str | None
     on_event: Callable[[Event], object] | None
@@ -100,6 +103,7 @@ _CHECKS: dict[str, _checks.Check] = {
     "working_dir": wsl.working_dir,
     "model": lambda _, value: model_name(value),
     "permissions": lambda _, value: permissions._checked(value),
+    "allow": _allow.checked,
     "instructions": _of(str),
     "resume": _checks.word,
     "on_event": _checks.callback,
@@ -125,6 +129,7 @@ class Options:
     working_dir: str
     model: str | None = None
     permissions: Permissions | None = None
+    allow: AllowRules = AllowRules()
     instructions: str | None = None
     resume: str | None = None
     on_event: Callable[[Any], object] | None = None
@@ -158,6 +163,13 @@ class Options:
                 setattr(self, name, _CHECKS[name](name, value))
         if given.get("working_dir") is None:
             self.working_dir = os.getcwd()
+        self.check_mode(self.permissions)
+        self.notice_log = NoticeLog()
+        """The jobs of a batch share one."""
+
+    def check_mode(self, mode: Permissions | None) -> None:
+        if self.allow and mode is Permissions.PLAN:
+            raise ValueError("allow cannot go with the plan mode, which only reads: use dont-ask, or leave allow out")
 
 
 def unsupported(provider: Provider, what: str) -> UnsupportedError:
@@ -177,6 +189,7 @@ def check_supported(provider: Provider, setup: Setup) -> None:
         "mcp_servers": setup.mcp_servers,
         "tools": setup.tools,
         "trust_project": setup.trust_project is not None,
+        "allow": setup.allow,
         "background": setup.background,
     }
     for name, wanted in asked.items():

@@ -9,9 +9,10 @@ from activecli._host import discovery
 from activecli._host.environment import environment
 from activecli._secrets import masked_arguments, redact, secrets
 from activecli._state.core import Core
+from activecli._state.notices import printable
 from activecli._state.options import unsupported
 from activecli._state.turn import Order
-from activecli.adapter import Prompt, Setup
+from activecli.adapter import Launch, Prompt, Setup
 from activecli.attachments import Attachment
 
 _LONGEST_SHOWN = 2000
@@ -44,7 +45,11 @@ def _setup(core: Core, order: Order) -> Setup:
 
 
 def _own_arguments(core: Core, order: Order) -> list[str]:
-    launch = order.provider.launch(_setup(core, order), environment(order.provider))
+    return shown(order.provider.launch(_setup(core, order), environment(order.provider)))
+
+
+def shown(launch: Launch) -> list[str]:
+    """The arguments, with `<name>` for each private file."""
     return [item if isinstance(item, str) else f"{item.prefix}<{item.name}>" for item in launch.args]
 
 
@@ -78,12 +83,8 @@ def describe(core: Core, order: Order, restart_due: bool) -> str:
         rows["schema"] = _shortened(_wire.dumps(order.output.schema).decode())
     if restart_due:
         rows["restart"] = "due: the next send() starts a new process"
-    return "\n".join(f"{name + ':':13}{_printable(value)}" for name, value in rows.items())
+    return "\n".join(f"{name + ':':13}{printable(value)}" for name, value in rows.items())
 
 
 def _shortened(text: str) -> str:
     return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}… ({len(text):,} characters)"
-
-
-def _printable(text: str) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

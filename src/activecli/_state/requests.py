@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from activecli._state import trust
 from activecli.events import Answer, PermissionRequestEvent, PlanEvent, QuestionEvent, RequestEvent
 from activecli.permissions import Permissions
 
@@ -25,6 +26,8 @@ _UNANSWERED = {
     QuestionEvent: ("on_question", "Nobody is available to answer."),
     PlanEvent: ("on_plan", "The plan has been passed on to the user. Stop and wait: do not carry it out."),
 }
+_LABELS = {"title", "description"}
+_NO_EFFECT = {*_LABELS, "timeout"}
 
 
 class Request:
@@ -35,6 +38,8 @@ class Request:
         self.turn = turn
         self.option, self._refusal = _UNANSWERED[type(event)]
         self.handler: Callable[[Any], object] | None = getattr(desk.core.options, self.option)
+        self.key = _key(event) if isinstance(event, PermissionRequestEvent) else None
+        """Taken now, since a handler can change the event."""
         self.answer: Answer | None = None
         self.deferred = False
         self.claimed = False
@@ -51,6 +56,8 @@ class Request:
     def settle(self, answer: Answer) -> bool:
         if answer.outcome == "denied" and not answer.message:
             answer = Answer("denied", self._refusal)
+        if self.answer is None:
+            trust.check_mode(answer.permissions, self._desk.core.missing_guards)
         return self._desk.settle(self, answer)
 
     def claim(self) -> bool:
@@ -77,9 +84,12 @@ class Requests:
         self._remembered: set[Hashable] = set()
 
     def ruling(self, event: RequestEvent, mode: Permissions | None) -> Answer | None:
-        """The answer, if the mode or an earlier `remember` gives one."""
+        """The answer, if the mode, `allow=` or an earlier `remember` gives one."""
         if not isinstance(event, PermissionRequestEvent):
             return None
+        allowable = event._allowable and event.kind == "execute" and mode is not Permissions.PLAN
+        if allowable and self.core.options.allow.covers(event.command or ""):
+            return Answer("approved")
         if mode is Permissions.DONT_ASK or (mode is Permissions.PLAN and event.kind in ("edit", "execute", "other")):
             return Answer("denied", f"This is not allowed in the {mode} mode.")
         if mode is Permissions.BYPASS or (self._remembered and _key(event) in self._remembered):
@@ -97,8 +107,8 @@ class Requests:
                 return False
             request.answer = answer
             self.pending.pop(request.event.request_id, None)
-            if answer.remember and isinstance(request.event, PermissionRequestEvent):
-                self._remembered.add(_key(request.event))
+            if answer.remember and request.key is not None:
+                self._remembered.add(request.key)
             if answer.permissions is not None:
                 core.permissions = answer.permissions
             self.settled.append(request)
@@ -111,7 +121,13 @@ class Requests:
             request.cancel()
 
 
-def _key(event: PermissionRequestEvent) -> Hashable:
-    if event.command or event.paths:
-        return event.name, event.command, event.paths
-    return event.name, msgspec.json.encode(event.input, order="sorted")
+def _key(event: PermissionRequestEvent) -> Hashable | None:
+    """What `remember` knows a call by, or `None` if the request does not show what would run."""
+    given = event.input
+    if event.command:  # The rest of its input can change its folder, or take it out of a sandbox.
+        given = {name: value for name, value in given.items() if name not in _NO_EFFECT}
+    elif event.paths:
+        given = {}
+    elif given.keys() <= _LABELS and (given or event.kind == "execute"):
+        return None
+    return event.name, event.command, event.paths, msgspec.json.encode(given, order="sorted")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from collections.abc import Iterable, Mapping
-from typing import Any, Self, Unpack
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Self, Unpack
 
 from activecli import _checks, _providers, attachments, permissions
 from activecli._state import preview
@@ -29,12 +29,19 @@ def fit_into_ipython() -> None:
         _history.watch()
 
 
+class _Draft(NamedTuple):
+    """A message with its attachments."""
+
+    message: str | None = None
+    attachments: tuple[str | Attachment, ...] = ()
+
+
 class CommandBase:
     def __init__(self, provider: Provider, options: Options, conversation: Conversation) -> None:
         self._core = Core(options, conversation)
         self._provider = provider
-        self._message: str | None = None
-        self._attachments: tuple[str | Attachment, ...] = ()
+        self._draft = _Draft()  # What has been assigned.
+        self._unsent: _Draft | None = None  # The arguments of a send() whose prompt has not been written.
         # A model that was assigned since the last send(). It goes to whichever provider takes the next turn.
         self._new_model: tuple[str | None] | None = None
         fit_into_ipython()
@@ -81,11 +88,12 @@ class CommandBase:
     @property
     def message(self) -> str | None:
         """What the next `send()` says."""
-        return self._message
+        return (self._unsent or self._draft).message
 
     @message.setter
     def message(self, message: str | None) -> None:
-        self._message = None if message is None else _checks.instance("message", message, str)
+        checked = None if message is None else _checks.instance("message", message, str)
+        self._draft, self._unsent = _Draft(checked, self._draft.attachments), None
 
     @property
     def model(self) -> str | None:
@@ -98,12 +106,14 @@ class CommandBase:
 
     @property
     def permissions(self) -> Permissions | None:
-        """The ceiling on what runs unasked. `None` leaves it to the user's own CLI settings."""
+        """The ceiling on what runs unasked. With `None`, the user's own rules decide, and the rest is asked."""
         return self._core.permissions
 
     @permissions.setter
     def permissions(self, mode: Permissions | str | None) -> None:
-        self._core.permissions = permissions._checked(mode)
+        checked = permissions._checked(mode)
+        self._core.options.check_mode(checked)
+        self._core.permissions = checked
 
     @property
     def provider(self) -> Provider:
@@ -117,13 +127,12 @@ class CommandBase:
     @property
     def attachments(self) -> list[str | Attachment]:
         """A copy of what goes with the next message. Paths are absolute."""
-        return list(self._attachments)
+        return list(self._draft.attachments)
 
     @attachments.setter
     def attachments(self, items: Iterable[AttachmentLike] | None) -> None:
-        if isinstance(items, str | bytes | os.PathLike | Attachment):
-            raise _checks.wrong_type("attachments", "a list", items)
-        self._attachments = tuple(map(attachments._checked, items or ()))
+        checked = () if items is None else attachments._checked_list(items)
+        self._draft, self._unsent = _Draft(self.message, checked), None
 
     def set_message(self, message: str | None) -> Self:
         self.message = message
@@ -229,20 +238,23 @@ class CommandBase:
             mcp_servers=options.mcp_servers,
             max_turns=options.max_turns,
             trust_project=options.trust_project,
+            allow=options.allow,
             background=options.background,
         )
         check_supported(provider, core.in_session(setup, core.conversation.session(provider)))
         if _checks.boolean("expand", expand) and not provider.capabilities.expand:
             raise unsupported(provider, "expand")
+        draft = self._unsent or self._draft
         return Order(
             provider=provider,
             setup=setup,
-            message=self._message or "",
-            attachments=self._attachments,
+            message=draft.message or "",
+            attachments=draft.attachments,
             expand=expand,
             output=typed,
             timeout=options.timeout if timeout is None else _checks.seconds("timeout", timeout),
             idle_timeout=options.idle_timeout,
+            on_sent=self._on_sent(),
         )
 
     def _order_to_send(
@@ -253,10 +265,12 @@ class CommandBase:
         expand: bool,
         output: object = None,
     ) -> Order:
-        if message is not None:
-            self.message = message
-        if items is not None:
-            self.attachments = items
+        """The order for one call. What it was given replaces all that an earlier call was given."""
+        if message is not None or items is not None:
+            self._unsent = _Draft(
+                self._draft.message if message is None else _checks.instance("message", message, str),
+                self._draft.attachments if items is None else attachments._checked_list(items),
+            )
         order = self._order(timeout=timeout, expand=expand, output=output)
         if not order.message.strip() and not order.attachments:
             raise ValueError("there is nothing to send: pass a message, or set one first")
@@ -264,12 +278,24 @@ class CommandBase:
             budget._admit(order.provider)
         return order
 
-    def _sent(self, order: Order) -> None:
-        """Clear what has been used up, unless it has been assigned again."""
+    def _on_sent(self) -> Callable[[Order], None]:
+        """What the driver calls once the prompt is written, to clear the message and attachments that are set now.
+
+        It refers to the command weakly, since a command that is dropped has to end its process.
+        """
+        draft, command = self._draft, weakref.ref(self)
+
+        def sent(order: Order) -> None:
+            if (alive := command()) is not None:
+                alive._clear_used(order, draft)
+
+        return sent
+
+    def _clear_used(self, order: Order, draft: _Draft) -> None:
+        """Clear what an order has used up, unless it has been assigned again."""
         self._core.conversation.session(order.provider).model = order.setup.model
         if self._new_model == (order.setup.model,):
             self._new_model = None
-        if (self._message or "") == order.message:
-            self._message = None
-        if self._attachments is order.attachments:
-            self._attachments = ()
+        message, items = self._draft
+        message = None if message in (draft.message, order.message) else message
+        self._draft, self._unsent = _Draft(message, () if items is draft.attachments else items), None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from contextvars import copy_context
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,10 +13,18 @@ import msgspec
 from activecli._runtime.base import Signal
 from activecli._state import tracing
 from activecli._state.queues import EventQueue
-from activecli.adapter import Setup, TurnEnded
+from activecli.adapter import Setup, Spent, TurnEnded
 from activecli.attachments import Attachment
-from activecli.errors import DeadlineError, OutputLimitError
-from activecli.events import Event, PermissionRequestEvent, PlanEvent, TextEvent, ToolCallEvent, ToolResultEvent
+from activecli.errors import BudgetExceededError, DeadlineError, OutputLimitError
+from activecli.events import (
+    Event,
+    PermissionRequestEvent,
+    PlanEvent,
+    TextEvent,
+    ToolCallEvent,
+    ToolResultEvent,
+    UsageEvent,
+)
 from activecli.provider import Provider
 from activecli.results import Result, ToolCall, Usage
 
@@ -38,6 +47,7 @@ class Order(msgspec.Struct, frozen=True, kw_only=True):
     output: Output | None = None
     timeout: float | None = None
     idle_timeout: float | None = None
+    on_sent: Callable[[Order], None] | None = None
 
 
 class Errand:
@@ -67,6 +77,12 @@ class Attempt:
         """Whether a tool call or a request was seen, after which the turn is never repeated."""
         self.rounds = 0
         """How many of the main agent's model calls asked for tools."""
+        self.spent: Spent | None = None
+        """As of the last model call."""
+        self.at_limit = False
+        """Whether the budget was used up by then."""
+        self.overspent: BudgetExceededError | None = None
+        """The error, if the budget is why the turn is being ended."""
         self.ended: TurnEnded | None = None
         self.give_up_at: float | None = None
         """Set with the interrupt: when to stop the process instead."""
@@ -121,7 +137,12 @@ class Attempt:
     def carry_on(self) -> None:
         """Take another prompt, with the same clocks and tool calls."""
         self.texts, self.had_text, self.acted, self.ended, self.rounds = [], False, True, None, 0
-        self.heard = monotonic()
+        self.spent, self.heard = None, monotonic()
+
+    def end(self) -> TurnEnded:
+        """How the CLI ended the attempt. If it never did, this is an interrupt with what had been spent."""
+        spent = self.spent or Spent(usage=Usage())
+        return self.ended or TurnEnded(interrupted=True, usage=spent.usage, cost_usd=spent.cost_usd)
 
     def pause(self, paused: bool) -> None:
         """Stop the clocks while a request waits, or let them go on."""
@@ -191,6 +212,11 @@ class TurnState(Errand):
         if self.failure is None:
             self.failure = failure
         self.ending = True
+
+    def usage_event(self, spent: Spent) -> UsageEvent:
+        """The turn so far: its earlier attempts, and this much of the present one."""
+        cost = self._cost if spent.cost_usd is None else (self._cost or 0.0) + spent.cost_usd
+        return UsageEvent(usage=self._usage + spent.usage, cost_usd=cost, _line=spent.line)
 
     def summary(self, ended: TurnEnded, model: str | None, session_id: str | None) -> Result[Any]:
         """The result so far. Call it once for each attempt, as it adds up their costs."""

@@ -8,11 +8,14 @@ from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from activecli._batch.budget import JobBudget
 from activecli._batch.run import Run, Slot
 from activecli._batch.task import Report
 from activecli._runtime import Backend
+from activecli._state.meter import Meter
 from activecli._sync.work import Work
-from activecli.errors import BudgetExceededError, RateLimitError, UnsupportedError
+from activecli.adapter import Spent
+from activecli.errors import AuthError, BudgetExceededError, RateLimitError, UnsupportedError
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -69,7 +72,7 @@ class Schedule:
     def _here(self) -> Report:
         run, slot = self._run, self._slot
         self._backend.wait(slot.signal, lambda: slot.granted or run.underway or run.halted)
-        work = Work(slot.task)
+        work = Work(slot.task, JobBudget(run, slot), run.books.notice_log)
         slot.abort = work.abort
         try:
             if not run.halted and self._affordable(work.report):
@@ -83,30 +86,44 @@ class Schedule:
         return work.report
 
     def _elsewhere(self, executor: Executor) -> Report:
-        from activecli._batch.remote import StopFile, portable, restore_type, run_job
+        from activecli._batch.remote import Allowance, Mailbox, portable, restore_type, run_job
 
         run, slot, backend = self._run, self._slot, self._backend
-        report, stop = Report(), StopFile()
+        report, mailbox, budget = Report(), Mailbox(), JobBudget(run, slot)
+        meter = Meter(budget)
         if self._admitted(report):
             try:
+                task = portable(slot.task, run.output)
                 future = backend.offload(
-                    partial(executor.submit, run_job, portable(slot.task, run.output), stop.path)
+                    lambda: executor.submit(run_job, task, mailbox, Allowance.left_of(run.books.budget))
                 )
                 future.add_done_callback(lambda _: slot.signal.notify())
                 try:
-                    backend.wait(slot.signal, lambda: future.done() or run.aborted)
+                    while not backend.wait(
+                        slot.signal, lambda: future.done() or run.aborted, monotonic() + mailbox.POLL
+                    ):
+                        if spending := mailbox.read_spending():
+                            meter.note(*spending)
+                        if budget._breach():
+                            mailbox.post("spent")
                 finally:
                     if not future.done():
-                        stop.create()
+                        mailbox.post("stop")
                 deadline = monotonic() + slot.task.provider.kill_grace + _WORKER_PATIENCE
                 if backend.wait(slot.signal, future.done, deadline):
-                    stop.remove()
+                    mailbox.clear()
                     report = restore_type(future.result(), run.output)
                 else:
                     _log.warning("job %d may still be running on a worker, and its outcome is lost", slot.index)
                     future.cancel()
             except Exception as error:  # the worker died, or the task or its report could not be pickled
                 report.error = error
+        if (result := report.result) is not None:
+            meter.note(Spent(usage=result.usage, cost_usd=result.cost_usd), result.model)
+        if isinstance(report.error, BudgetExceededError) and _stops_the_batch(report.error):
+            report.error = (budget._refusal() or report.error)._fill(provider=slot.task.provider.name, result=result)
+        for notice in report.notices:
+            run.books.notice_log.write(notice)
         self._settle(report)
         return report
 
@@ -138,7 +155,8 @@ class Schedule:
     def _settle(self, report: Report) -> None:
         """The place is given up last, so that the next job meets the new totals and any pause."""
         run, slot, gate = self._run, self._slot, self._gate
-        run.account(slot, report)
+        if _stops_the_batch(report.error):
+            run.halt(report.error)
         # A retry of the CLI's own has been acted on already, unless it happened on a worker.
         if isinstance(report.error, RateLimitError) or (report.throttled and self._executor is not None):
             gate.slow_down(slot.sent_at)
@@ -146,3 +164,10 @@ class Schedule:
             gate.speed_up(slot.sent_at)
         run.set_running(slot, False)
         gate.leave(slot)
+
+
+def _stops_the_batch(error: BaseException | None) -> bool:
+    """Whether later jobs would fail in the same way. A CLI's own spending limit is for one process alone."""
+    if isinstance(error, BudgetExceededError):
+        return error.option in ("max_usd", "max_tokens")
+    return isinstance(error, AuthError)

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING
 
 from activecli._batch.task import Report, Task
 from activecli._runtime import Runtime
+from activecli._state.notices import NoticeLog
 from activecli._sync.command import Command
+from activecli.budget import BudgetTracker
 from activecli.errors import ClosedError, RateLimitError
-from activecli.events import RetryEvent
+from activecli.events import RetryEvent, UsageEvent
 from activecli.jobs import WorktreeError, _current
 
 if TYPE_CHECKING:
@@ -31,9 +33,11 @@ def _is_rate_limit(event: RetryEvent) -> bool:
 class Work:
     """Call `prepare`, perhaps `ask`, and always `finish`. A failure goes into `report`, and is not raised."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, budget: BudgetTracker, notice_log: NoticeLog) -> None:
         self.report = Report()
         self._task = task
+        self._budget = budget
+        self._notice_log = notice_log
         self._command: Command | None = None
         self._worktree: Worktree | None = None
         self._aborted = False
@@ -51,7 +55,7 @@ class Work:
     def prepare(self) -> bool:
         """Start the CLI. False if there will be no turn."""
         task = self._task
-        provider, options, items = task.provider, task.options, task.attachments
+        provider, options, items = task.provider, {**task.options, "budget": self._budget}, task.attachments
         try:
             if not task.job.message.strip() and not items:
                 raise ValueError("there is nothing to send: the job's message is blank")
@@ -65,6 +69,7 @@ class Work:
                 if inherited := [name for name in LOCATORS if name in os.environ]:
                     provider = provider.replace(env={**dict.fromkeys(inherited), **provider.env})
             command = self._command = Command.open(provider, **options).set_attachments(items)
+            command._core.options.notice_log = self._notice_log
             if not self._aborted:
                 command._engine.start(command._order(output=task.output))
         except Exception as error:
@@ -73,7 +78,12 @@ class Work:
             return False
         return not self._aborted
 
-    def ask(self, on_rate_limit: Callable[[float | None], object] | None = None) -> None:
+    def ask(
+        self,
+        on_rate_limit: Callable[[float | None], object] | None = None,
+        on_usage: Callable[[UsageEvent, str | None], object] | None = None,
+    ) -> None:
+        """`on_rate_limit` gets the CLI's delay, and `on_usage` each such event with the model."""
         report, task, command = self.report, self._task, self._command
         assert command is not None
         token, turn = _current.set(task.job), None
@@ -84,6 +94,9 @@ class Work:
                     report.throttled = True
                     if on_rate_limit is not None:
                         on_rate_limit(event.delay)
+                elif type(event) is UsageEvent and on_usage is not None:
+                    link = command._engine.link
+                    on_usage(event, link.adapter.model if link else command.model)
         except Exception as error:
             if turn is not None or not self._aborted:
                 report.error = error

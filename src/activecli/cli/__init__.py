@@ -1,12 +1,15 @@
 """The `activecli` program. A subcommand is a module with a docstring, `configure(parser)` and `run(args, screen)`."""
 
 import argparse
+import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from activecli.cli import _ask, _batch, _chat, _demo, _doctor
 from activecli.cli._exit import Exit, UsageError, exit_for
+from activecli.cli._options import in_flags
 from activecli.cli._screen import Screen
 from activecli.errors import ActiveCliError
 
@@ -18,6 +21,8 @@ _SUBCOMMANDS = {"ask": _ask, "chat": _chat, "batch": _batch, "doctor": _doctor, 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the program and return its exit code."""
     screen = Screen(sys.stdout, sys.stderr)
+    log, handler = logging.getLogger("activecli"), _ShowWarnings(screen)
+    log.addHandler(handler)
     try:
         return _run(_parser().parse_args(argv), screen)
     except BrokenPipeError:
@@ -26,6 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             for stream in (sys.stdout, sys.stderr):
                 os.dup2(nowhere.fileno(), stream.fileno())
         return Exit.CLOSED_PIPE
+    finally:
+        log.removeHandler(handler)
 
 
 def _run(args: argparse.Namespace, screen: Screen) -> Exit:
@@ -37,9 +44,21 @@ def _run(args: argparse.Namespace, screen: Screen) -> Exit:
     except BrokenPipeError:
         raise
     except (ActiveCliError, UsageError, OSError) as error:
-        screen.warn(str(error))
+        screen.warn(in_flags(str(error)))
         return exit_for(error)
     return code or Exit.OK
+
+
+class _ShowWarnings(logging.Handler):
+    """Puts the library's warnings on stderr. Notices come this way, as a start that fails has no events to read."""
+
+    def __init__(self, screen: Screen) -> None:
+        super().__init__(logging.WARNING)
+        self._screen = screen
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # The main thread will meet the closed pipe too.
+            self._screen.warn(in_flags(self.format(record)))
 
 
 class _ShowVersion(argparse.Action):

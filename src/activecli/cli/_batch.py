@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from activecli import ActiveCliError, BudgetTracker
 from activecli.cli._exit import UsageError
-from activecli.cli._options import add_agent_options, add_schema_option, read_schema
+from activecli.cli._options import add_agent_options, add_schema_option, in_flags, read_schema
 from activecli.cli._screen import Screen, literal
 
 if TYPE_CHECKING:
@@ -23,8 +23,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_agent_options(parser)
     add("--concurrency", type=int, default=4, metavar="N", help="jobs at once (default: %(default)s)")
     add("--warm", type=int, metavar="N", help="more processes, started ahead of their turn (default: as many again)")
-    add("--max-usd", type=float, metavar="USD", help="start no job once this much is spent")
-    add("--max-tokens", type=int, metavar="N", help="start no job once this many tokens are used")
+    add("--max-usd", type=float, metavar="USD", help="stop once this much is spent")
+    add("--max-tokens", type=int, metavar="N", help="stop once this many tokens are used")
     add("--journal", metavar="PATH", help="record jobs here, and skip those that it has as done")
     add_schema_option(parser)
     add("--worktree", action="store_true", help="run each job in a git worktree of its own, and print its diff")
@@ -43,7 +43,10 @@ def run(args: argparse.Namespace, screen: Screen) -> None:
         raise UsageError(f"the working directory {folder} does not exist")
     jobs = read_jobs(args.file, args.format, folder)
     limited = args.max_usd is not None or args.max_tokens is not None
-    passed = "model", "permissions", "timeout", "concurrency", "warm", "journal", "worktree", "progress"
+    passed = (
+        *("model", "permissions", "allow", "trust_project", "timeout"),
+        *("concurrency", "warm", "journal", "worktree", "progress"),
+    )
     try:
         budget = BudgetTracker(max_usd=args.max_usd, max_tokens=args.max_tokens) if limited else None
         batch = Batch(args.provider, working_dir=folder, budget=budget, **{key: getattr(args, key) for key in passed})
@@ -66,7 +69,7 @@ def run(args: argparse.Namespace, screen: Screen) -> None:
         for line, reason in sorted(failures)[:_FAILURES_SHOWN]:
             screen.warn(f"line {line}: {reason}")
         if denied:
-            screen.warn(f"{denied:,} of the jobs had a tool call denied: see --permissions")
+            screen.warn(f"{denied:,} of the jobs had a tool call denied: see --permissions and --allow")
         left = len(jobs) - stats.done - stats.failed
         screen.warn(f"{stats}{f', {left:,} not run' if left else ''}")
     if failures:
@@ -75,4 +78,6 @@ def run(args: argparse.Namespace, screen: Screen) -> None:
 
 def _reason(outcome: "Outcome[Any]") -> str:
     error = outcome.error
-    return "interrupted" if error is None else literal(f"{type(error).__name__}: {error}".partition("\n")[0][:300])
+    if error is None:
+        return "interrupted"
+    return literal(in_flags(f"{type(error).__name__}: {error}").partition("\n")[0][:400])

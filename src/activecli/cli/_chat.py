@@ -13,7 +13,7 @@ from activecli._host import discovery
 from activecli._host.environment import environment
 from activecli._providers import BUILT_IN, resolve
 from activecli.cli._exit import UsageError
-from activecli.cli._options import add_command_options, open_command, resume_options
+from activecli.cli._options import add_command_options, in_flags, open_command, resume_options
 from activecli.cli._person import put_to_person
 from activecli.cli._screen import Screen, literal, summary, write
 
@@ -45,7 +45,7 @@ class _Chat:
 
     def __init__(self, args: argparse.Namespace, screen: Screen) -> None:
         self.command = open_command(args)
-        self._timeout = args.timeout
+        self._fixed = {name: getattr(args, name) for name in ("allow", "trust_project", "timeout")}
         self._screen = screen
         self._attended = sys.stdin is not None and sys.stdin.isatty()
         self._actions: dict[str, Callable[[str], None]] = {
@@ -76,7 +76,7 @@ class _Chat:
             except (ActiveCliError, UsageError) as error:
                 if not self._attended:
                     raise
-                self._screen.warn(str(error))
+                self._screen.warn(in_flags(str(error)))
         self._hint_resume()
 
     def _read(self) -> str | None:
@@ -173,7 +173,7 @@ class _Chat:
             working_dir=old.working_dir,
             model=old.model,
             permissions=old.permissions,
-            timeout=self._timeout,
+            **self._fixed,
         )
         old.close()
         self._screen.note("[new conversation]")

@@ -24,8 +24,28 @@ def add_agent_options(parser: argparse.ArgumentParser) -> None:
         metavar="MODE",
         help=f"what may run unasked: {', '.join(Permissions)} (default: %(default)s)",
     )
+    add_trust_options(parser)
     add("--dir", metavar="PATH", help="the agent's working directory (default: the current one)")
     add("--timeout", type=float, metavar="SECONDS", help="the longest that a turn may take")
+
+
+def add_trust_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow",
+        action="append",
+        metavar="RULE",
+        help="a shell command that runs unasked, such as 'pytest *'; may be repeated",
+    )
+    parser.add_argument(
+        "--trust-project",
+        action=argparse.BooleanOptionalAction,
+        help="whether the project's own hooks, servers and plugins run (default: if you have trusted it in that CLI)",
+    )
+
+
+def in_flags(text: str) -> str:
+    """A message of the library's, with the keywords that it advises as they are typed in a command line."""
+    return text.replace("trust_project=True", "--trust-project").replace("trust_project=False", "--no-trust-project")
 
 
 def add_command_options(parser: argparse.ArgumentParser) -> None:
@@ -61,6 +81,8 @@ def open_command(args: argparse.Namespace) -> Command:
             working_dir=args.dir,
             model=args.model,
             permissions=args.permissions,
+            allow=args.allow,
+            trust_project=args.trust_project,
             timeout=args.timeout,
             resume=args.resume,
         ).set_attachments(args.attach)

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def needs(extra: str) -> Iterator[None]:
+def needs(*packages: str) -> Iterator[None]:
+    """The error names the packages and not an extra, which pip can find only in a clone of this project."""
     try:
         yield
     except ImportError as error:
-        raise type(error)(f"{error}. Run: pip install 'activecli[{extra}]'", name=error.name) from error
+        raise type(error)(f"{error}. Run: pip install {' '.join(packages)}", name=error.name) from error

@@ -14,7 +14,6 @@ def reusable(given: Mapping[str, Any]) -> dict[str, Any]:
     options = dict(given)
     if options.get("resume") is not None:
         raise ValueError("resume names one conversation, and these options are for many")
-    if isinstance(options.get("tools"), Iterator):
-        options["tools"] = list(options["tools"])
+    options |= {name: list(value) for name in ("tools", "allow") if isinstance(value := options.get(name), Iterator)}
     options["working_dir"] = wsl.working_dir("working_dir", options.get("working_dir") or os.curdir)
     return options

@@ -8,7 +8,7 @@ from activecli._state.options import CommandOptions
 from activecli.integrations._delegate import TASK, AgentLike, Delegate, TaskFailed
 from activecli.integrations._extras import needs
 
-with needs("langchain"):
+with needs("langchain-core"):
     from langchain_core.tools import BaseTool, StructuredTool, ToolException
     from pydantic import BaseModel, Field
 

@@ -20,7 +20,7 @@ from activecli.events import (
 from activecli.integrations._extras import needs
 from activecli.results import Result
 
-with needs("otel"):
+with needs("opentelemetry-api"):
     from opentelemetry import context, trace
     from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, TracerProvider
 

@@ -8,7 +8,7 @@ from activecli._state.options import CommandOptions
 from activecli.integrations._delegate import TASK, AgentLike, Delegate, TaskFailed
 from activecli.integrations._extras import needs
 
-with needs("pydantic-ai"):
+with needs("pydantic-ai-slim"):
     from pydantic import Field
     from pydantic_ai import Tool, ToolFailed, ToolReturn
 

@@ -17,7 +17,7 @@ from activecli.integrations._extras import needs
 from activecli.integrations._options import reusable
 from activecli.provider import ProviderLike
 
-with needs("web"):
+with needs("anyio", "starlette"):
     import anyio
     from starlette.exceptions import HTTPException
     from starlette.requests import Request

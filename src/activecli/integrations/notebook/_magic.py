@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import os
 import shlex
 from typing import Any, NoReturn
 
 from activecli import ActiveCliError, Command, Permissions, Provider
+from activecli._host import wsl
 from activecli._providers import BUILT_IN, resolve
+from activecli.cli._options import add_trust_options, in_flags
 from activecli.cli._screen import prose
 from activecli.integrations.notebook import _history
 from activecli.integrations.notebook._live import show
@@ -25,7 +28,7 @@ def load_ipython_extension(shell: Any) -> None:
             conversation.run(line, cell)
         except (ActiveCliError, KeyboardInterrupt) as error:
             # It is raised, so that "run all" stops here, but the library's frames would tell the reader nothing.
-            brief = prose(f"{type(error).__name__}: {str(error) or 'the conversation can go on'}")
+            brief = prose(f"{type(error).__name__}: {in_flags(str(error)) or 'the conversation can go on'}")
             vars(error)["_render_traceback_"] = [brief].copy
             raise
 
@@ -56,6 +59,7 @@ def _parser() -> _Parser:
     )
     add("--model", metavar="NAME", help="the model; `default` leaves it to the CLI")
     add("--permissions", metavar="MODE", help=f"{', '.join(Permissions)} (at first: ask-before-edit)")
+    add_trust_options(parser)
     add("--new", action="store_true", help="start a new conversation")
     add("--dir", metavar="PATH", help="the working directory of a new conversation")
     add("--resume", metavar="ID", help="the session that a new conversation continues")
@@ -106,11 +110,18 @@ class _Conversation:
         if args.command is not None and args.new:
             _refuse("--command goes on with that command's conversation, so it cannot go with --new")
         provider = self._provider(args.provider) if args.provider else current.provider if current else "claude"
+        folder = args.dir or (current.working_dir if current else os.curdir)
+        before = current._core.options if current else None
+        allow: Any = args.allow or (before and before.allow)
+        # Trust was given to a folder, so it does not go along to another.
+        trusted = before.trust_project if before and wsl.working_dir("--dir", folder) == before.working_dir else None
         fresh = Command.open(
             provider,
-            working_dir=args.dir or (current.working_dir if current else None),
+            working_dir=folder,
             model=args.model or (current.model if current and current.provider == provider else None),
             permissions=args.permissions or (current.permissions if current else Permissions.ASK_BEFORE_EDIT),
+            allow=allow,
+            trust_project=trusted if args.trust_project is None else args.trust_project,
             resume=args.resume,
         )
         fresh.to_argv()
@@ -118,6 +129,8 @@ class _Conversation:
             return self._adopt(fresh, borrowed=False)
         if fresh.working_dir != current.working_dir or args.resume not in (None, current.session_id):
             _refuse("--dir and --resume are for a new conversation: add --new")
+        if any(getattr(fresh._core.options, name) != getattr(before, name) for name in ("allow", "trust_project")):
+            _refuse("--allow and --trust-project are for a new conversation: add --new")
         current.provider, current.permissions = fresh.provider, fresh.permissions
         if args.model:
             current.model = args.model

@@ -51,6 +51,8 @@ class Transcript:
                 self.add(_html.folded("<b>Plan</b>", _html.markdown(event.text), opened=True))
             case events.RetryEvent():
                 self.add(_html.small(f"retry {event.attempt}: {event.reason}"))
+            case events.NoticeEvent():
+                self.add(_html.small(f"{event.level}: {event.text}"))
             case events.ResultEvent(result=result):
                 for call in result.denials:
                     self._call(self._calls.get(call.id, call), "denied")
