@@ -31,8 +31,9 @@ def _descriptors():
 
 
 def _threads():
-    # trio keeps its idle workers for ten seconds, and pytest-timeout may run a timer.
-    return {thread for thread in threading.enumerate() if not thread.name.startswith(("Trio thread", "pytest_timeout"))}
+    # trio and anyio keep their idle workers for a while, and pytest-timeout may run a timer.
+    others = "Trio thread", "AnyIO worker thread", "pytest_timeout"
+    return {thread for thread in threading.enumerate() if not thread.name.startswith(others)}
 
 
 class _Snapshot:
