@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import time
+from contextlib import contextmanager
 from html.parser import HTMLParser
 from pathlib import Path
 from queue import Empty
@@ -71,15 +72,23 @@ class Kernel:
         return json.loads("".join(self.run(f"import json; print(json.dumps({expression}))")))
 
 
+@contextmanager
+def started_kernel(folder, env, cwd):
+    kernel = Kernel(folder, env, cwd)
+    try:
+        yield kernel
+    finally:
+        kernel.client.stop_channels()
+        kernel.manager.shutdown_kernel(now=True)
+        ensure_event_loop().close()  # the one on which the blocking client has run
+        asyncio.set_event_loop(None)
+
+
 @pytest.fixture
 def kernel(tmp_path, agent_script, project):
     env = installed(tmp_path / "bin", agent_script.provider()) | {"ACTIVECLI_STATE_DIR": str(tmp_path / "state")}
-    kernel = Kernel(tmp_path, env, project)
-    yield kernel
-    kernel.client.stop_channels()
-    kernel.manager.shutdown_kernel(now=True)
-    ensure_event_loop().close()  # the one on which the blocking client has run
-    asyncio.set_event_loop(None)
+    with started_kernel(tmp_path, env, project) as kernel:
+        yield kernel
 
 
 def assert_ends(pid):

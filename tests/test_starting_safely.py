@@ -99,3 +99,12 @@ def test_a_worktree_stands_for_its_repository_and_a_forged_one_does_not(project,
     os.mkfifo(piped / ".git")
     assert in_main_checkout(tree / "sub") == project / "sub"
     assert [in_main_checkout(each) for each in (project, forged, linked, piped)] == [project, forged, linked, piped]
+
+
+def test_a_new_process_that_cannot_be_told_every_turn_brings_a_notice(tmp_path):
+    with Command.open(puppet(tmp_path)) as command:
+        for _ in range(5):
+            command.ask("last " + "x" * 24_000)
+        command.stop()
+        [notice] = of_type(NoticeEvent, command.send("last"))
+    assert "only the latest 4 of the turns" in notice.text

@@ -16,6 +16,8 @@ VERSION = 1
 
 MISSED_LIMIT = 100_000
 """The most characters of missed turns that an incoming provider is told. The latest turns are kept."""
+LEFT_OUT = "[left out]"
+"""The answer in the exchange that stands for the turns before those."""
 _CALLS_IN_DIGEST = 50
 
 
@@ -92,7 +94,7 @@ class Conversation(msgspec.Struct, kw_only=True):
             exchange = Exchange(_shorten(whole.message, MISSED_LIMIT // 4), _shorten(whole.answer, MISSED_LIMIT // 2))
             room -= len(exchange.message) + len(exchange.answer) + 50
             if room < 0:
-                kept.append(Exchange(f"[{len(entries) - len(kept)} earlier turns are left out]", "[left out]"))
+                kept.append(Exchange(f"[{len(entries) - len(kept)} earlier turns are left out]", LEFT_OUT))
                 break
             kept.append(exchange)
         return tuple(reversed(kept))

@@ -14,6 +14,7 @@ from activecli._host.registry import CliRegistry
 from activecli._runtime.base import Watch
 from activecli._secrets import redact, secrets
 from activecli._state.calls import Calls
+from activecli._state.conversation import LEFT_OUT, MISSED_LIMIT
 from activecli._state.core import Core
 from activecli._state.faults import Faults
 from activecli._state.meter import Meter
@@ -134,6 +135,11 @@ class Link:
         self.adapter.prompt(prompt)
         self.turn = turn
         self._release_notices()
+        if prompt.missed and prompt.missed[0].answer is LEFT_OUT:
+            told = f"only the latest {len(prompt.missed) - 1:,} of the turns that it missed"
+            self.notice(
+                NoticeEvent(text=f"{self.provider.name} is told {told}, to stay within {MISSED_LIMIT:,} characters.")
+            )
         if self.session.stage == "new":
             self.session.stage, self.session.tools = "tried", self._core.tools_digest
         self.flush()
