@@ -9,12 +9,7 @@ from activecli.testing import call, fail, hang, run, say, write
 from activecli.testing._dialects import gemini as dialect
 from activecli.testing._server import EventStream
 from tests.support.agents import of_type, streamed, vault
-
-
-def change_settings(script, **sections):
-    path = script.home / ".gemini" / "settings.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | sections))
-    return path
+from tests.support.gemini import change_settings
 
 
 @pytest.mark.thorough
@@ -109,7 +104,7 @@ def test_the_text_of_a_cut_stream_is_discarded(gemini, agent_script, project, mo
     agent_script.add(say("lost"), say("kept"))
     with Command.open(gemini, working_dir=project) as command:
         events = list(command.send("go"))
-    kinds = ["session", "text_delta", "block_discarded", "retry", "text_delta", "text", "result"]
+    kinds = ["session", "text_delta", "block_discarded", "retry", "text_delta", "text", "usage", "result"]
     assert ([event.type for event in events], events[-1].result.text) == (kinds, "kept")
 
 

@@ -10,7 +10,7 @@ from activecli.toolkit import Toolkit
 _BUILT_IN = {
     "claude.provider.Claude": "claude.subcommands.toolkit.ClaudeToolkit",
     "codex.provider.Codex": "codex.toolkit.CodexToolkit",
-    "acp.gemini.Gemini": "acp.toolkits.GeminiToolkit",
+    "acp.gemini.provider.Gemini": "acp.toolkits.GeminiToolkit",
     "acp.opencode.provider.OpenCode": "acp.opencode.toolkit.OpenCodeToolkit",
     "acp.provider.Acp": "acp.toolkits.AcpToolkit",
 }

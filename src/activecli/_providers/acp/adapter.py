@@ -37,6 +37,7 @@ from activecli.adapter import (
 from activecli.errors import TurnFailedError
 from activecli.events import PermissionRequestEvent, PlanEvent, SessionEvent
 from activecli.permissions import Permissions
+from activecli.results import Usage
 
 _CANCEL_AGAIN = 0.5  # Seconds. A cancel that overtakes the start of its turn is lost.
 _CANCELLED = {"outcome": {"outcome": "cancelled"}}
@@ -121,6 +122,9 @@ class AcpAdapter(SessionLayer):
         agent_id = session if session and session != self.session_id else None
         if agent_id is None:
             self.announce(call, line)
+        if self.is_refused(call, about):
+            self._choose(asked, "reject_once")
+            return True
         if self.is_granted(call, about, fields["paths"]):
             self._choose(asked, "allow_once")
             return True
@@ -132,10 +136,19 @@ class AcpAdapter(SessionLayer):
             self.output.append(PlanEvent(text=text, **common))
         else:
             script = fields["command"]
+            fields["input"] |= self.implied_input(about, asked.options)
             allowable = bool(script) and os.name == "posix" and self.is_allowable(call, about, script)
             self.output.append(PermissionRequestEvent(id=call.id, _allowable=allowable, **fields, **common))
         self._asked[request_id] = asked
         return True
+
+    def implied_input(self, about: Json, options: list[Json]) -> Json:
+        """Arguments that a request shows only indirectly. `remember` has to tell calls apart by them."""
+        return {}
+
+    def is_refused(self, call: Call, about: Json) -> bool:
+        """Whether a request is rejected with no event, because a deny rule covers it and the agent asks anyway."""
+        return False
 
     def is_granted(self, call: Call, about: Json, paths: tuple[str, ...]) -> bool:
         """Whether a request is approved with no event. `about` is the request's own `toolCall`."""
@@ -172,6 +185,10 @@ class AcpAdapter(SessionLayer):
             self._ending = None
             ending()
 
+    def turn_usage(self, reply: Reply) -> Usage:
+        """What the turn that this reply ends has used. It is called once, just before `TurnEnded`."""
+        return frames.usage(reply.result, self.profile)
+
     def _on_ended(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
         reason = as_text(reply.result.get("stopReason"))
         # After a cancel OpenCode may fail the prompt, or say `end_turn`.
@@ -191,7 +208,7 @@ class AcpAdapter(SessionLayer):
         self.calls.clear()
         self.inputs.clear()
         self.in_turn = self._cancelling = False
-        usage = frames.usage(reply.result, self.profile)
+        usage = self.turn_usage(reply)
         cost = None
         if self.priced and self.spent is not None and spent_before is not None and self.spent >= spent_before:
             cost = self.spent - spent_before

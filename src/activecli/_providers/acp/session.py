@@ -146,9 +146,13 @@ class SessionLayer(ContentLayer):
                 self._step("session/set_config_option", {"configId": self._model_option, "value": model}, then)
             else:
                 self._step("session/set_model", {"modelId": model}, then)
-        mode = self.profile.mode(self.setup.permissions) if self.setup.permissions else None
+        mode = self.wanted_mode()
         if mode and mode != self.mode:
             self._step("session/set_mode", {"modeId": mode}, partial(self._on_mode_set, mode))
+
+    def wanted_mode(self) -> str | None:
+        """The agent's own mode to move to, or `None` to leave it as it is."""
+        return self.profile.mode(self.setup.permissions) if self.setup.permissions else None
 
     def _step(self, method: str, params: Json, check: Callable[[Reply], ActiveCliError | None]) -> None:
         def then(reply: Reply) -> None:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
+from activecli.adapter import Launch
+from activecli.provider import Provider
 from activecli.status import McpServer, McpStatus, Version
 from activecli.subcommand import CommandOutput, Subcommand
 from activecli.toolkit import Fixed, Probe, Toolkit, plain
@@ -63,6 +66,13 @@ class GeminiToolkit(Toolkit):
     tested = Version(0, 72, 0), Version(0, 72, 999)
     login_advice = "Run `gemini` once in a terminal, or set GEMINI_API_KEY."
     env = (("GEMINI_CLI_NO_RELAUNCH", "true"),)  # The relaunched copy costs a second and 150 MB.
+
+    def launch(
+        self, provider: Provider, launch: Launch, working_dir: str, trust: bool | None, environ: Mapping[str, str]
+    ) -> Launch:
+        from activecli._providers.acp.gemini.launch import for_subcommand
+
+        return for_subcommand(launch, working_dir, trust, environ, provider.args)
 
     def mcp_servers(self) -> Subcommand[list[McpServer]]:
         return _GeminiMcpList()

@@ -19,7 +19,7 @@ _SETTINGS = {
     "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False, "maxAttempts": 1},
     "model": {"name": "gemini-2.5-flash", "disableLoopDetection": True},
     "privacy": {"usageStatisticsEnabled": False},
-    "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": False}},
+    "security": {"auth": {"selectedType": "gemini-api-key"}},
     "telemetry": {"enabled": False},
 }
 # One answer that satisfies each side request: the model router's, and the check of who speaks next.

@@ -1,4 +1,4 @@
-"""Gemini CLI: how it is launched, and its quirks."""
+"""The provider for Gemini CLI, and the quirks of its frames."""
 
 from __future__ import annotations
 
@@ -6,60 +6,16 @@ import re
 from collections.abc import Mapping
 from typing import Unpack
 
-from activecli import _wire
+from msgspec.structs import replace
+
 from activecli._providers.acp.profile import Profile
 from activecli._providers.acp.provider import AcpProvider
-from activecli.adapter import TOOL_SERVER, Json, Launch, Line, PrivateFile, Setup, as_object, as_text
-from activecli.errors import UnsupportedError
+from activecli.adapter import Adapter, Json, Launch, Line, Setup, as_object, as_text
 from activecli.events import RetryEvent
 from activecli.permissions import Permissions
 from activecli.provider import Binary, Capabilities, LaunchOptions
 
 _RETRY = r"(?s)\[Retry (\d+)/\d+\] (.*)\. Retrying in (\d+)s\.\.\."
-
-# The user's allow rules outrank the built-in rules of the plan mode. Only an admin policy outranks those in turn.
-_PLAN_POLICY = rb"""
-[[rule]]
-toolName = ["run_shell_command", "write_file", "replace"]
-decision = "deny"
-priority = 900
-modes = ["plan"]
-denyMessage = "You are in Plan Mode. You may only read, and save a plan as a .md file in the plans directory."
-
-[[rule]]
-toolName = "*"
-mcpName = "*"
-decision = "deny"
-priority = 900
-modes = ["plan"]
-
-[[rule]]
-toolName = "exit_plan_mode"
-decision = "ask_user"
-priority = 900
-modes = ["plan"]
-
-[[rule]]
-toolName = ["write_file", "replace"]
-argsPattern = '\x00"file_path":"[^"]+[\\/]\.gemini[\\/]+tmp[\\/][^".]+[\\/]plans[\\/]+[\w-]+\.md"\x00'
-decision = "allow"
-priority = 950
-modes = ["plan"]
-
-[[rule]]
-toolName = ["write_file", "replace"]
-argsPattern = '\x00"file_path":"[\w-]+\.md"\x00'
-decision = "allow"
-priority = 950
-modes = ["plan"]
-"""
-# By full name: over ACP, a rule with one server as its `mcpName` does not match.
-_TOOLS_POLICY = b"""
-[[rule]]
-toolName = %s
-decision = "allow"
-priority = 950
-"""
 
 
 class GeminiProfile(Profile):
@@ -116,6 +72,7 @@ class Gemini(AcpProvider):
         images=True,
         mcp_servers=True,
         trust_project=True,
+        allow=True,
         expand=True,
         resume=True,
         plans=True,
@@ -127,24 +84,16 @@ class Gemini(AcpProvider):
     def __init__(self, binary: Binary | None = None, **options: Unpack[LaunchOptions]) -> None:
         super().__init__(binary, **options)
 
-    def check_setup(self, setup: Setup) -> None:
-        super().check_setup(setup)
-        if (setup.mcp_servers or setup.tools) and setup.trust_project is False:
-            raise UnsupportedError(
-                "Gemini CLI starts no MCP server in a folder that it does not trust, so mcp_servers and tools cannot "
-                "go with trust_project=False. Leave out one of the two."
-            )
-
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
-        args: list[str | PrivateFile] = ["--acp"]
-        if setup.permissions:
-            names = [f"mcp_{TOOL_SERVER}_{name}" for name in setup.tools]
-            tools = _TOOLS_POLICY % _wire.dumps(names) if names else b""
-            args += "--admin-policy", PrivateFile("plan.toml", _PLAN_POLICY + tools)
-        env = {}
-        if "GEMINI_CLI_NO_RELAUNCH" not in self.env:
-            # The relaunched copy costs a second and 150 MB, and outlives a launcher that is killed.
-            env["GEMINI_CLI_NO_RELAUNCH"] = "true"
-        if setup.trust_project is not None:
-            env["GEMINI_CLI_TRUST_WORKSPACE"] = str(setup.trust_project).lower()
-        return Launch(args, env)
+        from activecli._providers.acp.gemini.launch import for_session
+
+        launch = for_session(setup, environ, self.args)
+        if "GEMINI_CLI_NO_RELAUNCH" in self.env:
+            return launch
+        # The relaunched copy costs a second and 150 MB, and outlives a launcher that is killed.
+        return replace(launch, env={"GEMINI_CLI_NO_RELAUNCH": "true", **launch.env})
+
+    def adapter(self, setup: Setup, environ: Mapping[str, str]) -> Adapter:
+        from activecli._providers.acp.gemini.adapter import GeminiAdapter
+
+        return GeminiAdapter(setup, self.profile)

@@ -1,0 +1,5 @@
+"""Gemini CLI, as `gemini --acp`."""
+
+from activecli._providers.acp.gemini.provider import Gemini
+
+__all__ = ["Gemini"]
