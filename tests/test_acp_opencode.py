@@ -10,21 +10,14 @@ import pytest
 from activecli import Command, RateLimitError, UnknownEvent, UnsupportedError
 from activecli.testing import call, fail, run, say, write
 from tests.support.agents import approve, of_type, vault
-
-DELEGATE = call("task", description="An errand", prompt="ERRAND", subagent_type="general")
-
-
-def change_config(script, **settings):
-    path = script.home / ".config" / "opencode" / "opencode.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
-    return path
+from tests.support.opencode import DELEGATE, change_config
 
 
 def test_its_port_is_locked_and_what_the_user_passes_is_kept(opencode, agent_script, project, tmp_path):
     (tmp_path / "own.md").write_text("Rhyme.")
     passed = f'{{"instructions": [{json.dumps(str(tmp_path / "own.md"))}], /* mine */ "model": "scripted/two",}}'
     env = {**opencode.env, "OPENCODE_CONFIG_CONTENT": passed, "OPENCODE_SERVER_PASSWORD": ""}
-    provider = opencode.replace(env=env, config={"permission": {"bash": "ask"}})
+    provider = opencode.replace(env=env, config={"permission": {"edit": "allow"}})
     agent_script.add(DELEGATE, run("touch no"), write("yes.txt", "x"), say("done"))
     with Command.open(provider, working_dir=project, instructions="Speak Latin.") as command:
         result = command.ask("/init", timeout=40)
@@ -97,13 +90,13 @@ def test_a_scripted_failure_spares_the_same_prompt_in_another_conversation(openc
 
 
 @pytest.mark.thorough
-def test_a_model_without_a_context_limit_has_no_known_cost(opencode, agent_script, project):
+def test_a_model_without_a_context_limit_has_a_cost_too(opencode, agent_script, project):
     provider = opencode.replace(
         config={"provider": {"scripted": {"models": {"bare": {"cost": {"input": 1, "output": 1}}}}}}
     )
     with Command.open(provider, working_dir=project, model="scripted/bare") as command:
         result = command.ask("hello")
-    assert (result.usage.total_tokens, result.cost_usd) == (110, None)
+    assert (result.usage.total_tokens, result.cost_usd) == (110, pytest.approx(0.00011))
 
 
 @pytest.mark.parametrize("trusted", [True, False])

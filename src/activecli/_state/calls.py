@@ -1,8 +1,7 @@
-"""What passes between a process and the user's code, other than events and requests: tools, hooks and controls."""
+"""What passes to and from a process beside its events and requests: tools, hooks, controls and calls to its port."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,6 +13,7 @@ from activecli.adapter import Adapter, Fetch, Invoke
 
 if TYPE_CHECKING:
     from activecli._host.bridge import Bridge
+    from activecli._host.loopback_http import LoopbackHttp
     from activecli._providers.mcp import ToolServer
 
 
@@ -24,6 +24,7 @@ class Calls:
         self._core = core
         self._adapter = adapter
         self._bridge: tuple[Bridge, ToolServer] | None = None
+        self._http: LoopbackHttp | None = None
 
     def open_bridge(self, line_limit: int) -> None:
         from activecli._host.bridge import Bridge
@@ -41,10 +42,14 @@ class Calls:
                 invocation.give_up()
 
     def fetch(self, fetch: Fetch) -> None:
-        raise NotImplementedError
+        if self._http is None:
+            from activecli._host.loopback_http import LoopbackHttp
 
-    def watches(self, flush: Callable[[], object]) -> list[Watch]:
-        return []
+            self._http = LoopbackHttp(self._core.poke)
+        self._http.start(fetch)
+
+    def watches(self, flush: object = None) -> list[Watch]:
+        return [] if self._http is None else self._http.watches()
 
     def withdraw(self, invocation_id: str) -> None:
         if invocation := self._core.invocations.get(invocation_id):
@@ -58,6 +63,8 @@ class Calls:
 
     def service(self, running: TurnState | None) -> None:
         core = self._core
+        if self._http is not None:
+            self._http.deliver()
         if self._bridge is not None:
             bridge, server = self._bridge
             while bridge.inbox:
@@ -76,6 +83,8 @@ class Calls:
                 self._finish(control, None)
 
     def close(self) -> None:
+        if self._http is not None:
+            self._http.close()
         if self._bridge is not None:
             self._bridge[0].close()
         while self._core.invocations:

@@ -1,133 +1,164 @@
-"""OpenCode's configuration for one process: what the user passes, and an agent that holds each mode.
+"""The environment of one OpenCode process: its configuration, the guard script, and what keeps a project out.
 
-OpenCode's modes are its agents, and its own `plan` runs shell commands. An agent's rules come after the user's, and
-the last rule that matches wins. So the user's deny rules are read here and repeated, or a mode would lift them.
+A mode is an agent that is defined for the process, as OpenCode's own `plan` runs shell commands.
 """
 
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 from activecli import _wire
 from activecli._checks import merge
-from activecli.adapter import TOOL_SERVER, Json, Setup, as_object
+from activecli._providers.acp.opencode import notes, rules, stored
+from activecli._providers.acp.opencode.project import UntrustedProject, own_folders
+from activecli._providers.acp.opencode.rules import Rules, UserRules
+from activecli.adapter import TOOL_SERVER, Json, LeftOut, Setup, as_object
 from activecli.errors import UnsupportedError
 from activecli.permissions import Permissions
 
 VARIABLE = "OPENCODE_CONFIG_CONTENT"
 INSTRUCTIONS = "ACTIVECLI_OPENCODE_INSTRUCTIONS"
+RUN_PROJECT_CODE = {"formatter": "formatters", "lsp": "language servers"}
+"""Settings that make OpenCode run a project's own programs and scripts, such as `prettier.config.js`."""
 
+_NO_PROJECT = "OPENCODE_DISABLE_PROJECT_CONFIG"
+_PRELOAD = "BUN_INSPECT_PRELOAD"
+_LOOPBACK = "127.0.0.1", "localhost", "::1"
+_LONGEST_VARIABLE = 32_000 if sys.platform == "win32" else 131_000
 # A project's configuration could add rules to an agent whose name it knew.
 _SUFFIX = os.urandom(4).hex()
-_READING = {
-    "read": {"*": "allow", "*.env": "ask", "*.env.*": "ask", "*.env.example": "allow"},
-    **dict.fromkeys(("grep", "glob", "list", "lsp", "todowrite", "skill", "invalid"), "allow"),
-}
-_RULES: dict[str, Json] = {
-    "plan": {"*": "deny", **_READING, **dict.fromkeys(("webfetch", "websearch", "external_directory"), "ask")},
-    "ask": {"*": "ask", **_READING},
-    "bypass": {"*": "allow"},
-}
-# These wait for a person in a way that ACP does not carry, so each would hang the turn. A subagent's requests do too.
-_UNANSWERABLE = dict.fromkeys(("question", "plan_enter", "plan_exit", "task"), "deny")
-_FILES = "config.json", "opencode.json", "opencode.jsonc"
-_STRING = r'("(?:[^"\\]|\\.)*")'
+# OpenCode replaces `{env:...}` and `{file:...}` before it parses, so a brace that is only text is written as an escape.
+_BRACE = f"<{os.urandom(8).hex()}>"
 
 
-def agent_name(permissions: Permissions) -> str:
-    return f"activecli-{_rule_set(permissions)}-{_SUFFIX}"
+def agent_name(mode: Permissions) -> str:
+    return f"activecli-{mode.value if mode in (Permissions.PLAN, Permissions.BYPASS) else 'ask'}-{_SUFFIX}"
 
 
-def for_run(setup: Setup, environ: Mapping[str, str], given: Mapping[str, Any]) -> Json:
-    passed = _parse(environ.get(VARIABLE, "").strip() or "{}")
-    if passed is None:
-        raise UnsupportedError(f"{VARIABLE} is not a JSON object, so nothing can be added to it. Correct or unset it.")
-    config = merge(passed, _wire.loads(_wire.dumps(given)))
-    # Without this, a refused tool ends the turn before the model can say anything.
-    config = merge({"experimental": {"continue_loop_on_deny": True}}, config)
-    if setup.tools:  # Its limit on an MCP call is otherwise a minute.
-        config = merge({"experimental": {"mcp_timeout": 86_400_000}}, config)
-    if setup.instructions:
-        files = config.get("instructions", [])
+def permission_settings(setup: Setup, users: UserRules, project: Rules) -> Json:
+    """The `permission` and the agents that hold a setup's mode, with the user's and the project's restrictions."""
+    mode, tools = setup.permissions, [f"{TOOL_SERVER}_{name}" for name in setup.tools]
+    own = users.top + users.on_agent
+    if mode is None:
+        top = rules.tables(rules.beyond(users.top), [project], tools)
+        if top["*" + rules.OURS] == {"*": "allow"}:  # It would lift what OpenCode's own agents deny.
+            del top["*" + rules.OURS]
+        # The agent's own rules come after those at the top, and must not lift the project's.
+        agents: Json = (
+            {users.agent: {"permission": rules.tables(rules.beyond(own), [project], tools)}} if project else {}
+        )
+        return {"permission": top, "agent": agents}
+    modes = [mode] if mode is Permissions.BYPASS else [Permissions.PLAN, Permissions.ASK_BEFORE_EDIT]
+    tables = {each: rules.tables(rules.of_mode(each), [own, project], tools) for each in modes}
+    agents = {agent_name(each): {"mode": "primary", "permission": table} for each, table in tables.items()}
+    # The top level is for subagents, and for a slash command that names another agent.
+    return {"permission": tables[modes[-1]], "agent": agents}
+
+
+class Configuration:
+    """What is read for one launch, and the variables that come of it. Making one blocks."""
+
+    def __init__(self, setup: Setup, environ: Mapping[str, str], given: Mapping[str, Any]) -> None:
+        self._setup, self._environ = setup, environ
+        passed = stored.parse(environ.get(VARIABLE, ""))
+        if passed is None:
+            raise UnsupportedError(
+                f"{VARIABLE} is not a JSON object, so nothing can be added to it. Correct or unset it."
+            )
+        self._passed = merge(_users_own(passed), _users_own(_wire.loads(_wire.dumps(given))))
+        trusted = stored.project_folders(setup.working_dir) if setup.trust_project else []
+        self._stored = stored.users_config(environ, self._passed, trusted)
+        self.users: UserRules = setup.learned or stored.users_rules(self._stored, environ)
+        self.project = None if setup.trust_project else UntrustedProject(setup.working_dir, environ, self.users)
+        self.restrictions = self.project.restrictions if self.project else ()
+        self._additions: Json = {}
+        self.left_out: tuple[LeftOut, ...] = ()
+        if project := self.project:
+            if project.found and not notes.is_on(environ, _NO_PROJECT):
+                self._add_instructions(_as_text(project.instructions(self._stored)))
+            if project.forbids_sharing:
+                self._additions["share"] = "disabled"
+            self._additions |= dict.fromkeys(RUN_PROJECT_CODE, False)
+            enabled = [what for key, what in RUN_PROJECT_CODE.items() if self._stored.get(key) not in (None, False)]
+            self.left_out = (*project.left_out, *(LeftOut(f"your {what}, which run its code") for what in enabled))
+
+    def for_session(self) -> dict[str, str | None]:
+        """The variables of `opencode acp`."""
+        setup = self._setup
+        if setup.instructions:
+            self._add_instructions([f"{{env:{INSTRUCTIONS}}}"])
+        # Without the first, a refused tool ends the turn. The limit on an MCP call is otherwise a minute.
+        defaults = {"continue_loop_on_deny": True, **({"mcp_timeout": 86_400_000} if setup.tools else {})}
+        permissions = permission_settings(setup, self.users, self.restrictions)
+        mode, own = setup.permissions, self.users.top + self.users.on_agent
+        lists = rules.of_mode(mode) if mode else rules.beyond(own), own, self.restrictions
+        checks = any(rules.restrict(each, "bash") for each in lists)
+        config = merge(merge({"experimental": defaults}, self._passed), _as_text(permissions))
+        return self._variables(config, announce=True, commandsAreChecked=checks)
+
+    def for_subcommand(self) -> dict[str, str | None]:
+        """The variables of any other run, such as `opencode run`, whose requests the library does not answer."""
+        config = self._passed
+        if limits := rules.appended(self.users.top + self.users.on_agent, self.restrictions):
+            config = merge(
+                config, _as_text({"permission": limits, "agent": {self.users.agent: {"permission": limits}}})
+            )
+        return self._variables(config)
+
+    def _add_instructions(self, entries: list[str]) -> None:
+        files = self._additions.get("instructions", self._passed.get("instructions", []))
         if not isinstance(files, list):
             raise UnsupportedError("`instructions` in OpenCode's configuration must be a list of files. Correct it.")
-        config["instructions"] = [*files, f"{{env:{INSTRUCTIONS}}}"]
-    if setup.permissions is None:
-        own = _as_rules(config.get("permission"))
-        return {**config, "permission": {**own, "task": own.get("task", "deny")}}
-    users: Json = {}
-    for layer in (*_stored(setup, environ), config, {"permission": _parse(environ.get("OPENCODE_PERMISSION", ""))}):
-        users = merge(users, _as_rules(layer.get("permission")))
-    agents = _agents(setup.permissions, users)
-    for agent in agents.values():
-        agent["permission"] |= {f"{TOOL_SERVER}_{name}": "allow" for name in setup.tools}
-    return merge(config, {"agent": agents})
+        self._additions["instructions"] = [*files, *entries]
 
-
-def _rule_set(permissions: Permissions) -> str:
-    return permissions.value if permissions in (Permissions.PLAN, Permissions.BYPASS) else "ask"
-
-
-def _agents(permissions: Permissions, users: Json) -> Json:
-    if permissions is not Permissions.BYPASS:
-        return {
-            agent_name(mode): {"mode": "primary", "permission": _rules(mode, users)}
-            for mode in (Permissions.PLAN, Permissions.ASK_BEFORE_EDIT)
+    def _variables(self, config: Json, **guard: object) -> dict[str, str | None]:
+        environ, project = self._environ, self.project
+        text = _wire.dumps(config | self._additions).decode().replace(_BRACE, r"\u007b")
+        if len(text.encode()) > _LONGEST_VARIABLE:
+            raise UnsupportedError(
+                f"OpenCode's permission rules and `instructions` come to {len(text):,} characters, more than can be "
+                "passed to it. Shorten those of the project, or your own."
+            )
+        if project is not None:
+            guard |= {"root": project.root, "ownFolders": own_folders(environ)}
+        env: dict[str, str | None] = {
+            VARIABLE: text,
+            _PRELOAD: os.path.join(os.path.dirname(__file__), "guard.js"),
+            "ACTIVECLI_OPENCODE_GUARD": _wire.dumps(guard).decode(),
+            **_proxy_exemption(environ),
         }
-    # Here nothing asks, so a subagent with the same rules cannot hang.
-    rules = _rules(permissions, users)
-    task = "deny" if users.get("task") == "deny" else {"*": "deny", "general": "allow"}
-    main = {"mode": "primary", "permission": {**rules, "task": task}}
-    return {agent_name(permissions): main, "general": {"permission": rules}}
+        if project is None or project.found:
+            env[_NO_PROJECT] = None if project is None else "1"
+        return env
 
 
-def _rules(permissions: Permissions, users: Json) -> Json:
-    """The mode's rules, then the user's, in which all but `deny` is replaced by what the mode says."""
-    ours = _RULES[_rule_set(permissions)]
-    rules = dict(ours)
-    for name, rule in users.items():
-        own = _as_rules(ours.get(name, ours["*"]))
-        theirs = {
-            pattern: "deny" if action == "deny" else own.get(pattern, own["*"])
-            for pattern, action in _as_rules(rule).items()
-        }
-        rules[name] = "deny" if theirs == {"*": "deny"} else {**own, **theirs}
-    return {name: rule for name, rule in rules.items() if name not in _UNANSWERABLE} | _UNANSWERABLE
+def _users_own(config: Json) -> Json:
+    """With each `permission` as a table, less the library's rules, which a program that OpenCode starts inherits."""
+    if "permission" in config:
+        own = rules.as_table(config["permission"])
+        config["permission"] = {name: rule for name, rule in own.items() if not name.endswith(rules.OURS)}
+    for agent in as_object(config.get("agent")).values():
+        _users_own(as_object(agent))
+    return config
 
 
-def _as_rules(value: object) -> Json:
-    return {"*": value} if isinstance(value, str) else as_object(value)
+def _as_text(value: Any) -> Any:
+    """A copy in which OpenCode will substitute nothing."""
+    if isinstance(value, dict):
+        return {_as_text(key): _as_text(item) for key, item in value.items()}
+    return list(map(_as_text, value)) if isinstance(value, list) else value.replace("{", _BRACE)
 
 
-def _stored(setup: Setup, environ: Mapping[str, str]) -> Iterator[Json]:
-    """The configuration files that OpenCode will read, weakest first."""
-    home = environ.get("HOME") or environ.get("USERPROFILE") or os.path.expanduser("~")
-    user = os.path.join(environ.get("XDG_CONFIG_HOME") or os.path.join(home, ".config"), "opencode")
-    paths = [*(os.path.join(user, name) for name in _FILES), environ.get("OPENCODE_CONFIG", "")]
-    folders = [] if setup.trust_project is False else [*_up_to_repository(setup.working_dir)][::-1]
-    folders += [os.path.join(folder, ".opencode") for folder in (*folders, home)]
-    folders += filter(None, [environ.get("OPENCODE_CONFIG_DIR")])
-    paths += [os.path.join(folder, name) for folder in folders for name in _FILES[1:]]
-    for path in filter(os.path.isfile, paths):
-        try:
-            with open(path, encoding="utf-8-sig", errors="replace") as file:
-                yield _parse(file.read()) or {}
-        except OSError:
-            continue  # OpenCode cannot read it either.
-
-
-def _up_to_repository(folder: str) -> Iterator[str]:
-    yield folder
-    while not os.path.exists(os.path.join(folder, ".git")) and folder != (folder := os.path.dirname(folder)):
-        yield folder
-
-
-def _parse(text: str) -> Json | None:
-    """A JSON object that may have comments and trailing commas."""
-    for noise in r"//[^\n]*|/\*[\s\S]*?\*/", r",(?=\s*[}\]])":
-        text = re.sub(f"{_STRING}|{noise}", lambda match: match[1] or "", text)
-    value = _wire.loads(text.encode(errors="replace"))
-    return value if isinstance(value, dict) else None
+def _proxy_exemption(environ: Mapping[str, str]) -> dict[str, str]:
+    """OpenCode calls its own server, with its password, and would do that through the user's proxy."""
+    if not any(value and name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name, value in environ.items()):
+        return {}
+    exempt = {}
+    for name, other in ("NO_PROXY", "no_proxy"), ("no_proxy", "NO_PROXY"):
+        own = environ.get(name) or environ.get(other) or ""
+        hosts = [host for part in own.split(",") if (host := part.strip())]
+        exempt[name] = "*" if hosts == ["*"] else ",".join(dict.fromkeys([*hosts, *_LOOPBACK]))
+    return exempt

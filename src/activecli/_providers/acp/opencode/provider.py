@@ -8,10 +8,9 @@ from collections.abc import Mapping
 from typing import Any, TypedDict, Unpack
 
 from activecli import _checks, _wire
-from activecli._providers.acp.opencode import config as opencode_config
 from activecli._providers.acp.profile import Profile
 from activecli._providers.acp.provider import AcpProvider
-from activecli.adapter import Json, Launch, PrivateFile, Setup, as_object
+from activecli.adapter import Adapter, Json, Launch, PrivateFile, Setup, as_object, as_text
 from activecli.permissions import Permissions
 from activecli.provider import Binary, Capabilities, LaunchOptions
 
@@ -33,13 +32,18 @@ class OpenCodeProfile(Profile):
     # It passes an answer to itself over HTTP, and ignores the failure if the idle connection expires just then.
     refusal_wait = 30.0
     asks_twice = True
-    cost_probe = "/activecli-cost"  # It answers a command that it does not know with a usage update alone.
+    titles_are_names = True
 
     def mode(self, permissions: Permissions) -> str:
-        return opencode_config.agent_name(permissions)
+        from activecli._providers.acp.opencode.config import agent_name
+
+        return agent_name(permissions)
 
     def launch_key(self, setup: Setup) -> object:
         return setup.permissions is None, setup.permissions is Permissions.BYPASS
+
+    def command(self, call: Json) -> str | None:
+        return as_text(as_object(call.get("rawInput")).get("command")) or None
 
     def went_wrong(self, update: Json, output: str) -> bool:
         exit_code = as_object(as_object(update.get("rawOutput")).get("metadata")).get("exit")
@@ -71,6 +75,7 @@ class OpenCode(AcpProvider):
         images=True,
         mcp_servers=True,
         trust_project=True,
+        allow=True,
         expand=True,
         resume=True,
         tools=True,
@@ -90,15 +95,16 @@ class OpenCode(AcpProvider):
         return _wire.loads(_wire.dumps(value))
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
-        config = opencode_config.for_run(setup, environ, self.options.get("config", {}))
-        env: dict[str, str | PrivateFile | None] = {
-            opencode_config.VARIABLE: _wire.dumps(config).decode(),
-            # `opencode acp` also serves HTTP on loopback, where any local user could otherwise run commands.
-            "OPENCODE_SERVER_PASSWORD": os.urandom(24).hex(),
-        }
+        from activecli._providers.acp.opencode import config, server
+
+        configuration = config.Configuration(setup, environ, self.options.get("config", {}))
+        address = server.Server(self.args)
+        env: dict[str, str | PrivateFile | None] = {**configuration.for_session(), **address.env}
         if setup.instructions:
-            text = _wire.scrub(setup.instructions).encode()
-            env[opencode_config.INSTRUCTIONS] = PrivateFile("instructions.md", text)
-        if setup.trust_project is not None:
-            env["OPENCODE_DISABLE_PROJECT_CONFIG"] = None if setup.trust_project else "1"
-        return Launch(["acp"], env)
+            env[config.INSTRUCTIONS] = PrivateFile("instructions.md", _wire.scrub(setup.instructions).encode())
+        return Launch(["acp", *address.args], env, configuration.left_out, findings=(address, configuration))
+
+    def adapter(self, setup: Setup, environ: Mapping[str, str]) -> Adapter:
+        from activecli._providers.acp.opencode.adapter import OpenCodeAdapter
+
+        return OpenCodeAdapter(setup, self.profile, os.path.basename(environ.get("SHELL", "")))

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
+from activecli._providers.acp.opencode.config import Configuration
 from activecli._providers.acp.toolkits import MCP_STATUSES, checked_servers, listed_server
+from activecli.adapter import Launch, Setup
+from activecli.provider import Provider
 from activecli.status import AuthStatus, McpServer, Version
 from activecli.subcommand import CommandOutput, Subcommand
 from activecli.toolkit import Fixed, Toolkit, plain
@@ -41,6 +45,16 @@ class _AuthStatus(Fixed[AuthStatus]):
 class OpenCodeToolkit(Toolkit):
     tested = Version(1, 19, 0), Version(1, 19, 999)
     login_advice = "Execute RawCommand('auth', 'login', interactive=True) in a terminal."
+
+    def launch(
+        self, provider: Provider, launch: Launch, working_dir: str, trust: bool | None, environ: Mapping[str, str]
+    ) -> Launch:
+        if launch.args == ["--version"]:  # It reads no configuration.
+            return launch
+        environ = {name: value for name, value in {**environ, **launch.env}.items() if isinstance(value, str)}
+        setup = Setup(working_dir=working_dir, trust_project=trust)
+        configuration = Configuration(setup, environ, provider.options.get("config", {}))
+        return Launch(launch.args, {**launch.env, **configuration.for_subcommand()}, configuration.left_out)
 
     def auth_status(self) -> Subcommand[AuthStatus]:
         return _AuthStatus()

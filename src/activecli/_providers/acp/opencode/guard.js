@@ -1,0 +1,90 @@
+// Runs inside OpenCode before its own code, through Bun's BUN_INSPECT_PRELOAD. It does what no setting of OpenCode's does.
+// A plugin could do some of it, but OpenCode would then wait for an npm install at each start in a fresh home.
+
+const childProcess = require("node:child_process")
+const fs = require("node:fs")
+const path = require("node:path")
+
+const settings = JSON.parse(process.env.ACTIVECLI_OPENCODE_GUARD ?? "{}")
+
+// OpenCode has two loaders of configuration. The second ignores OPENCODE_DISABLE_PROJECT_CONFIG, and imports a project's
+// plugins. The search for skills ignores it too. All of them ask `access` whether a folder has these names.
+function hideProject(root, ownFolders) {
+  const hidden = new Set([".opencode", "opencode.json", "opencode.jsonc", ".claude", ".agents"])
+  const notes = new Set(["AGENTS.md", "CLAUDE.md", "CONTEXT.md"])
+
+  const leadsAstray = (file) => {
+    try {
+      const real = fs.realpathSync(file)
+      const places = [root, fs.realpathSync(path.dirname(file))]
+      const inside = places.some((place) => real.startsWith(path.join(place, path.sep)))
+      const secret = /\.env(\.|$)|[\\/]\.git[\\/]/.test(real) && fs.lstatSync(file).isSymbolicLink()
+      return !inside || secret || !fs.statSync(real).isFile()
+    } catch {
+      return true
+    }
+  }
+
+  const access = fs.access
+  fs.access = function (file, ...rest) {
+    const name = typeof file === "string" ? path.basename(file) : ""
+    const suspect = hidden.has(name) || (notes.has(name) && leadsAstray(file))
+    if (!suspect || [file, path.dirname(file)].some((place) => ownFolders.includes(path.resolve(place)))) {
+      return access.call(this, file, ...rest)
+    }
+    queueMicrotask(() => rest.at(-1)(Object.assign(new Error(`ENOENT: ${file}`), { code: "ENOENT", syscall: "access" })))
+  }
+}
+
+// A command that prints its environment would hand the server's password to the model.
+function keepVariablesFromChildren() {
+  const cleaned = (options) => {
+    const { OPENCODE_SERVER_PASSWORD, BUN_INSPECT_PRELOAD, ACTIVECLI_OPENCODE_GUARD, ...env } = options?.env ?? process.env
+    return { ...options, env }
+  }
+  const spawn = Bun.spawn // `node:child_process` calls it too.
+  Bun.spawn = (first, options) => (Array.isArray(first) ? spawn(first, cleaned(options)) : spawn(cleaned(first)))
+}
+
+// OpenCode checks the commands that it finds in a script, except `cd`. If it finds none, as in `cd . > file` or
+// `(( x ))`, it runs the script unasked under any rules, though that can write files and run anything.
+function refuseUncheckedScripts() {
+  const noCommand =
+    "cd|chdir|popd|pushd|push-location|set-location|if|for|while|until|case|select|function|time|coproc|" +
+    "export|declare|typeset|local|readonly|unset|unsetenv"
+  const word = String.raw`(?:[\w./~:@%+,-]+|'[^']*'|"[^"$\`\\]*")`
+  const beginsWithCommand = new RegExp(
+    String.raw`^\s*(?:cd ${word} *(?:&&|;)\s*)*(?:\w+=${word}? +)*` +
+      String.raw`(?!(?:${noCommand})(?![\w./~-]))[a-z_./~][\w./~-]*(?![ \t]*\()(?:[\s;|&]|$)`,
+    "i",
+  )
+
+  const asked = new Set()
+  const write = process.stdout.write
+  process.stdout.write = function (chunk, ...rest) {
+    if (Buffer.from(chunk.slice(0, 100)).includes('"session/request_permission"')) {
+      const call = JSON.parse(Buffer.from(chunk).toString()).params.toolCall
+      if (call.kind === "execute") asked.add(call.rawInput?.command)
+    }
+    return write.call(this, chunk, ...rest)
+  }
+
+  const spawn = childProcess.spawn
+  childProcess.spawn = function (script, args, options) {
+    const byTheShellTool = typeof options?.shell === "string" && options.detached
+    if (byTheShellTool && !asked.delete(script) && !beginsWithCommand.test(script)) {
+      script = `echo "Not run: the permission rules could not check this script. Begin it with 'true;'." >&2; exit 126`
+    }
+    return spawn.call(this, script, args, options)
+  }
+}
+
+// A launcher such as `bunx` loads this too, and has to pass everything on.
+if (/\$bunfs|~BUN/.test(process.argv[1] ?? "")) {
+  if (settings.root) hideProject(settings.root, settings.ownFolders)
+  if (settings.commandsAreChecked) refuseUncheckedScripts()
+  if (settings.announce) {
+    keepVariablesFromChildren()
+    fs.writeSync(1, '{"jsonrpc":"2.0","method":"activecli/guarded"}\n')
+  }
+}

@@ -1,0 +1,220 @@
+"""OpenCode's permission rules, and how a mode, the user's rules and a project's are joined. No I/O.
+
+OpenCode has one list of rules, in which the last match wins, so it cannot say "the strictest of these lists". The
+tables that it is given therefore ask wherever they cannot be exact, and `Policy.verdict` decides each request.
+"""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, TypeAlias
+
+from activecli.adapter import Json, as_object, as_objects, as_text
+from activecli.permissions import Permissions
+
+OURS = " *"
+"""Ends each permission name that the library writes. OpenCode matches it as it does the bare name, but merges
+configuration by key. So the user's own rules stay as they are, and can be told from the library's."""
+
+Verdict: TypeAlias = Literal["allow", "open", "ask", "deny"]
+"""`open`: no rule decides, so the mode, `allow=` or a handler does. `ask`: a rule demands that someone is asked."""
+_STRICTNESS: tuple[Verdict, ...] = "allow", "open", "ask", "deny"
+
+
+class Rule(NamedTuple):
+    permission: str
+    pattern: str
+    action: str
+
+
+Rules: TypeAlias = tuple[Rule, ...]
+
+
+def flatten(permission: object, home: str = "~") -> Rules:
+    """The rules of a `permission` setting, less the library's own."""
+    return tuple(
+        Rule(name, re.sub(r"^(?:~(?=/|$)|\$HOME)", lambda _: home, pattern), action)
+        for name, table in as_table(permission).items()
+        for pattern, action in as_table(table).items()
+        if action in ("allow", "ask", "deny") and not name.endswith(OURS)
+    )
+
+
+def as_table(value: object) -> Json:
+    return {"*": value} if isinstance(value, str) else as_object(value)
+
+
+def permission_of(settings: Json) -> Json:
+    """The `permission` of a configuration or an agent, with what its older `tools` setting says."""
+    tools = {
+        "edit" if name in ("write", "patch") else name: "allow" if enabled else "deny"
+        for name, enabled in as_object(settings.get("tools")).items()
+    }
+    return tools | as_table(settings.get("permission"))
+
+
+_READ = {"*": "allow", "*.env": "ask", "*.env.*": "ask", "*.env.example": "allow"}
+_READING = {"read": _READ, **dict.fromkeys(("grep", "glob", "list", "lsp", "todowrite", "skill", "invalid"), "allow")}
+# Each MCP tool has an underscore in its name, as have `external_directory` and `doom_loop`.
+_ACTING = flatten(dict.fromkeys(("*_*", "edit", "bash"), "ask"))
+_NO_MODE = flatten({"*": "allow", "read": _READ}) + _ACTING
+_PLAN = flatten({"*": "deny", **_READING, **dict.fromkeys(("webfetch", "websearch", "external_directory"), "ask")})
+_ASKING = flatten({"*": "ask", **_READING, "task": "deny"})
+_BYPASS = flatten({"*": "allow", "task": {"*": "deny", "general": "allow"}})
+# These wait for a person in a way that ACP does not carry, so each would hang the turn.
+_UNANSWERABLE = flatten(dict.fromkeys(("question", "plan_enter", "plan_exit"), "deny"))
+
+
+def of_mode(mode: Permissions) -> Rules:
+    return _PLAN if mode is Permissions.PLAN else _BYPASS if mode is Permissions.BYPASS else _ASKING
+
+
+def beyond(users: Rules) -> Rules:
+    """The rules for no mode: the user's own, over asking. Subagents are off unless one of those names `task`."""
+    named = any(rule.permission == "task" for rule in users)
+    return (*_NO_MODE, *users, *(() if named else [Rule("task", "*", "deny")]))
+
+
+def matches(text: str, pattern: str) -> bool:
+    """OpenCode's wildcard: `*` and `?` match anything, slashes too, and a closing ` *` may match nothing."""
+    text, pattern = text.replace("\\", "/"), pattern.replace("\\", "/").replace("[", "[[]")
+    return fnmatch.fnmatchcase(text, pattern) or (pattern.endswith(" *") and fnmatch.fnmatchcase(text, pattern[:-2]))
+
+
+def action(rules: Rules, permission: str, target: str) -> str | None:
+    """What the last rule that matches says."""
+    found = (rule for rule in reversed(rules) if matches(permission, rule.permission) and matches(target, rule.pattern))
+    return next((rule.action for rule in found), None)
+
+
+def restrict(rules: Rules, permission: str) -> bool:
+    """Whether they ask about or deny any use of a permission."""
+    return any(said != "allow" for said in _table(rules, permission).values())
+
+
+def tables(base: Rules, limits: Iterable[Rules], tools: Iterable[str]) -> Json:
+    """A `permission` setting that says what `base` does, but allows nothing that one of the `limits` restricts."""
+    limits = [_restricting(each) for each in limits]
+    joined: dict[str, dict[str, str]] = {}
+    overlaps = False  # Whether an earlier name with a wildcard restricts: a later one may cover the same tools.
+    for name in _in_order(rule.permission for rules in (base, *limits) for rule in rules):
+        table = _table(base, name)
+        for limit in limits:
+            if table != {"*": "deny"}:
+                table = _table((*flatten({"*": table}), *_narrowed(flatten({"*": _table(limit, name)}))), "*")
+        if _is_wild(name) and name != "*":
+            table = {key: "ask" if overlaps and said == "allow" else said for key, said in table.items()}
+            overlaps |= table != {"*": "allow"}
+        joined[name] = table
+    joined |= {rule.permission: {"*": "deny"} for rule in _UNANSWERABLE} | {name: {"*": "allow"} for name in tools}
+    return {name + OURS: table for name, table in joined.items()}
+
+
+def appended(users: Rules, project: Rules) -> Json:
+    """A `permission` setting that adds a project's restrictions where no verdict follows. It errs towards denying."""
+    limits = _narrowed(project)
+    if not limits:
+        return {}
+    joined = {}
+    for name in _in_order(rule.permission for rule in (*limits, *users)):
+        table, own = _table(limits, name), _table(users, name)
+        # A rule of the project's that asks must not lift one of the user's that denies.
+        denials = {key: said for key, said in own.items() if said == "deny"}
+        if table or (denials and _is_wild(name) and name != "*"):
+            lifts = "ask" in table.values() or not table
+            joined[name + OURS] = _table(flatten({"*": table}) + flatten({"*": denials if lifts else {}}), "*")
+    return joined
+
+
+def _in_order(names: Iterable[str]) -> list[str]:
+    """Each name once, the widest first."""
+    return sorted(dict.fromkeys(names), key=lambda name: (name != "*", not _is_wild(name)))
+
+
+def _is_wild(name: str) -> bool:
+    return "*" in name or "?" in name
+
+
+def _restricting(rules: Rules) -> Rules:
+    """From the first rule that restricts. An allow rule before it is no exception to anything."""
+    return next((rules[index:] for index, rule in enumerate(rules) if rule.action != "allow"), ())
+
+
+def _table(rules: Rules, name: str) -> dict[str, str]:
+    """The patterns that count for a permission, or for all that a name with wildcards stands for, weakest first."""
+    table: dict[str, str] = {}
+    for rule in rules:
+        if rule.permission == name or (matches(name, rule.permission) and not ("?" in rule.permission and "*" in name)):
+            if rule.pattern == "*":
+                table.clear()
+            table.pop(rule.pattern, None)
+            table[rule.pattern] = rule.action
+    return table
+
+
+def _narrowed(rules: Rules) -> Rules:
+    """Only what restricts. An exception to that asks, as the rules below might not allow it."""
+    return tuple(rule._replace(action="ask") if rule.action == "allow" else rule for rule in _restricting(rules))
+
+
+class UserRules(NamedTuple):
+    """The user's explicit rules, from all of OpenCode's layers of configuration."""
+
+    top: Rules = ()
+    agent: str = "build"
+    """The default agent."""
+    on_agent: Rules = ()
+
+
+class _Agent(NamedTuple):
+    built_in: Rules
+    explicit: Rules
+
+
+class Policy:
+    """The rules that a running OpenCode has resolved, from its `/config` and `/agent`."""
+
+    def __init__(self, config: Json, agents: list[Json], project: Rules, library_agents: Iterable[str]) -> None:
+        self._project = project
+        self._agents: dict[str, _Agent] = {}
+        self.users = UserRules()
+        # `/config` tells how many rules are the user's, but not their order. `/agent` has them after the built-in ones.
+        top = len(flatten(config.get("permission")))
+        own = {name: as_object(agent) for name, agent in as_object(config.get("agent")).items()}
+        counts = {agent.get("name") or name: len(flatten(agent.get("permission"))) for name, agent in own.items()}
+        default = None
+        for agent in agents:
+            name = as_text(agent.get("name"))
+            if name not in library_agents:
+                rules = _listed(agent)
+                start = max(len(rules) - top - counts.get(name, 0), 0)
+                self._agents[name] = _Agent(rules[:start], rules[start:])
+                if default is None and agent.get("mode") != "subagent" and not agent.get("hidden"):  # It is first.
+                    default, self.users = name, UserRules(rules[start : start + top], name, rules[start + top :])
+
+    def verdict(self, mode: Permissions | None, agent: str, permission: str, targets: Iterable[str]) -> Verdict:
+        """On one request. `agent` is the one that asks; with a mode, the default agent's rules hold for it too."""
+        default = self._agents.get(self.users.agent, _Agent((), ()))
+        own = self._agents.get(agent, default)
+        limits = [self._project, own.explicit, *([default.explicit] if mode else [])]
+        said: list[str | None] = []
+        for target in targets:
+            said += (action(rules, permission, target) for rules in limits)
+            if mode is not None:
+                below = action(of_mode(mode), permission, target)
+            elif (below := action(own.explicit, permission, target)) is None:
+                below = action(own.built_in, permission, target)
+                if below != "deny" and permission != "external_directory":
+                    below = action(_ACTING, permission, target) or below
+            said.append("open" if below in ("ask", None) else below)
+        return next((verdict for verdict in reversed(_STRICTNESS) if verdict in said), "open")
+
+
+def _listed(agent: Json) -> Rules:
+    rules = [Rule(*(as_text(rule.get(key)) for key in Rule._fields)) for rule in as_objects(agent.get("permission"))]
+    # OpenCode ends each list with the folder in which it keeps long outputs.
+    if rules and rules[-1].action == "allow" and matches(rules[-1].pattern, "*/tool-output/?"):
+        rules.pop()
+    return tuple(rule for rule in rules if not rule.permission.endswith(OURS))

@@ -1,0 +1,109 @@
+"""Finds and reads OpenCode's configuration files, as OpenCode does. These block."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+
+from activecli import _wire
+from activecli._checks import merge
+from activecli._providers.acp.opencode.rules import UserRules, as_table, flatten, permission_of
+from activecli.adapter import Json, as_object, as_text
+
+FILES = "opencode.json", "opencode.jsonc"
+_LARGEST = 1 << 20
+_STRING = r'("(?:[^"\\]++|\\.)*+"?)'
+_MANAGED = {"darwin": "/Library/Application Support/opencode"}
+
+
+def home(environ: Mapping[str, str]) -> str:
+    return environ.get("USERPROFILE" if sys.platform == "win32" else "HOME") or os.path.expanduser("~")
+
+
+def user_folders(environ: Mapping[str, str]) -> list[str]:
+    """The folders of configuration that are the user's own, wherever OpenCode runs. The global one is first."""
+    base = environ.get("XDG_CONFIG_HOME") or os.path.join(home(environ), ".config")
+    folders = os.path.join(base, "opencode"), os.path.join(home(environ), ".opencode")
+    return [*folders, *filter(None, [environ.get("OPENCODE_CONFIG_DIR")])]
+
+
+def project_folders(working_dir: str) -> list[str]:
+    """Where OpenCode looks for a project's files: up to the repository's root, or with none, the disk's."""
+    folders = [os.path.realpath(working_dir)]
+    while not os.path.exists(os.path.join(folders[-1], ".git")) and os.path.dirname(folders[-1]) != folders[-1]:
+        folders.append(os.path.dirname(folders[-1]))
+    return folders
+
+
+def files_in(*folders: str) -> list[str]:
+    return [os.path.join(folder, name) for folder in folders for name in FILES]
+
+
+def project_files(folders: list[str]) -> list[str]:
+    """Weakest first."""
+    return files_in(*reversed(folders), *(os.path.join(folder, ".opencode") for folder in folders))
+
+
+def users_config(environ: Mapping[str, str], passed: Json, trusted: list[str]) -> Json:
+    """The layers that are on this machine, joined. `trusted` holds the project's folders, if they count."""
+    first, *others = user_folders(environ)
+    paths = [os.path.join(first, "config.json"), *files_in(first), environ.get("OPENCODE_CONFIG", "")]
+    paths += *project_files(trusted), *files_in(*others)
+    managed = environ.get("OPENCODE_TEST_MANAGED_CONFIG_DIR") or _MANAGED.get(sys.platform, "/etc/opencode")
+    if sys.platform == "win32":
+        managed = os.path.join(environ.get("PROGRAMDATA", r"C:\ProgramData"), "opencode")
+    by_variable = {"permission": parse(environ.get("OPENCODE_PERMISSION", ""))}
+    config: Json = {}
+    for layer in (*_layers(paths, environ), passed, *_layers(files_in(managed), environ), by_variable):
+        notes = [*as_list(config.get("instructions")), *as_list(layer.get("instructions"))]
+        config = merge(config, {**layer, "permission": as_table(layer.get("permission")), "instructions": notes})
+    return config
+
+
+def users_rules(config: Json, environ: Mapping[str, str]) -> UserRules:
+    name = as_text(config.get("default_agent")) or "build"
+    agent = as_object(as_object(config.get("agent")).get(name))
+    return UserRules(flatten(permission_of(config), home(environ)), name, flatten(permission_of(agent), home(environ)))
+
+
+def as_list(value: object) -> list[str]:
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+
+
+def _layers(paths: list[str], environ: Mapping[str, str]) -> Iterator[Json]:
+    for path in paths:
+        try:
+            text = re.sub(r"\{env:([^}]+)\}", lambda match: environ.get(match[1], ""), read(path))
+        except ValueError:
+            continue  # The running OpenCode shows what it made of the file.
+        yield parse(text) or {}
+
+
+def read(path: str) -> str:
+    """A file's text, or nothing if OpenCode could not read it either. Raises ValueError if it is too large."""
+    try:
+        if not os.path.isfile(path):  # Opening a named pipe would wait for ever.
+            return ""
+        with open(path, "rb") as file:
+            data = file.read(_LARGEST + 1)
+    except OSError:
+        return ""
+    if len(data) > _LARGEST:
+        raise ValueError(f"it has more than {_LARGEST:,} bytes")
+    return data.decode("utf-8-sig", "replace")
+
+
+def parse(text: str) -> Json | None:
+    """A JSON object that may have comments and trailing commas. A substitution outside a string counts as null."""
+    if not text.strip():
+        return {}
+    text = re.sub(rf"{_STRING}|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)", lambda match: match[1] or "", text)
+    text = re.sub(rf"{_STRING}|(\{{(?:env|file):[^{{}}]*+\}})|,(?=\s*+[}}\]])", _without_noise, text)
+    value = _wire.loads(text.encode(errors="replace"))
+    return value if isinstance(value, dict) else None
+
+
+def _without_noise(match: re.Match[str]) -> str:
+    return match[1] or ("null" if match[2] else "")

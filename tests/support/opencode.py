@@ -1,0 +1,37 @@
+"""Pieces that the tests of the real OpenCode have in common."""
+
+import json
+
+from activecli.testing import call
+
+DELEGATE = call("task", description="An errand", prompt="ERRAND", subagent_type="general")
+
+
+def change_config(script, **settings):
+    """Set keys of the user's own `opencode.json`."""
+    path = script.home / ".config" / "opencode" / "opencode.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
+    return path
+
+
+def lay_out(folder, files):
+    """Write files by their relative paths. A value that is not text is written as JSON."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content), encoding="utf-8")
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+class Handler:
+    """Notes what it is asked about, and gives each request the same answer."""
+
+    def __init__(self, approves=False):
+        self.asked = []
+        self._approves = approves
+
+    def __call__(self, event):
+        self.asked.append(event.command or (event.paths[0].rpartition("/")[2] if event.paths else event.name))
+        event.approve() if self._approves else event.deny()
