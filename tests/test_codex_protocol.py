@@ -12,6 +12,7 @@ from activecli import (
     BlockDiscardedEvent,
     Codex,
     Command,
+    NoticeEvent,
     PermissionRequestEvent,
     Permissions,
     RateLimitError,
@@ -26,8 +27,9 @@ from activecli import (
     UnsupportedError,
     Usage,
 )
+from activecli._providers.codex.rules import Rules
 from activecli._providers.codex.shell import only_reads
-from activecli.adapter import Abort, Alarm, Broken, Prompt, Setup, TurnEnded, Withdrawn
+from activecli.adapter import Abort, Alarm, Broken, Prompt, Setup, Spent, TurnEnded, Withdrawn
 from tests.support.agents import of_type, streamed
 
 FIXTURES = Path(__file__).parent / "fixtures" / "codex"
@@ -164,13 +166,56 @@ def test_auto_edit_asks_about_the_settings_of_any_cli(path, asked):
     assert len(of_type(PermissionRequestEvent, peer.output)) == asked
 
 
-def test_a_mistyped_delta_is_unknown_and_a_server_that_fails_is_logged(caplog):
+def test_a_mistyped_delta_is_unknown_and_a_server_that_fails_is_a_notice():
     peer = Peer()
     peer.tell("item/agentMessage/delta", itemId="a", delta=7)
     for status in "starting", "failed":
         peer.tell("mcpServer/startupStatus/updated", name="vault", status=status)
     assert [event.raw["params"]["delta"] for event in of_type(UnknownEvent, peer.output)] == [7]
-    assert caplog.text.count("MCP server vault") == 1
+    assert ["MCP server vault" in notice.text for notice in of_type(NoticeEvent, peer.output)] == [True]
+
+
+def test_each_kind_of_warning_is_a_notice():
+    peer = Peer()
+    peer.tell("configWarning", summary="a", details="b")
+    peer.tell("deprecationNotice", summary="c", details=None)
+    peer.tell("warning", message="d")
+    peer.tell("guardianWarning", message="e")
+    assert [(each.level, each.text) for each in of_type(NoticeEvent, peer.output)] == [
+        ("warning", text) for text in ("a\nb", "c", "d", "e")
+    ]
+    assert of_type(Broken, peer.output) == []
+
+
+def test_only_a_model_call_that_just_answers_is_taken_for_the_last():
+    peer = Peer()
+    peer.turn()
+    answer, command = {"type": "agentMessage", "id": "m", "text": "a"}, {"type": "commandExecution", "id": "c"}
+    for number, items in enumerate(([answer, command], [], [{**answer, "phase": "commentary"}], [answer]), 1):
+        for item in items:
+            peer.tell("item/started", item=item)
+            peer.tell("item/completed", item=item)
+        tokens = {"total": {"outputTokens": 10 * number}, "last": {"outputTokens": 10}}
+        peer.tell("thread/tokenUsage/updated", turnId="t", tokenUsage=tokens)
+    spent = [(each.usage.output_tokens, each.goes_on) for each in of_type(Spent, peer.output)]
+    assert spent == [(10, True), (20, True), (30, True), (40, False)]
+
+
+@pytest.mark.parametrize(
+    ("script", "matches"),
+    [
+        *(
+            (script, True)
+            for script in ("git push", "A=1 env git push -f >log", "2>/dev/null git 'push'", "a\ngit push")
+        ),
+        *((script, True) for script in ('echo "$(git push)"', "sh -c 'git push'", "sh <<'E'\ngit push\nE")),
+        *((script, True) for script in ("git push # it's", "cat >a <<'E'\nx\nE\ngit push", "if a; then git push; fi")),
+        *((script, False) for script in ("git pull", "echo git push", "git", "cat >a <<'E'\ngit push\nE")),
+    ],
+)
+def test_a_rule_is_matched_against_each_command_of_a_script(script, matches):
+    rules = Rules.parse({"a.rules": b'prefix_rule(["git", ["push", "gc"]], "forbidden")'})
+    assert (rules.strictest(script) is not None) is matches
 
 
 def test_every_request_gets_an_answer():

@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from activecli._providers.codex import frames
+from activecli._providers.codex import frames, notices
 from activecli._providers.codex.provider import turn_params
 from activecli._providers.codex.session import SessionLayer
 from activecli._providers.jsonrpc import Reply
@@ -27,6 +27,7 @@ from activecli.adapter import (
     Line,
     Prompt,
     Setup,
+    Spent,
     TurnEnded,
     as_object,
     as_objects,
@@ -39,11 +40,12 @@ from activecli.permissions import Permissions
 _SUBAGENT_WAIT = 2.0  # Seconds in which a subagent that was given work must begin it, to count as part of the turn.
 _CARRY_OUT = Prompt(text="The plan is approved. Implement it.")
 _SILENT = (
-    *("account/", "app/", "configWarning", "deprecationNotice", "guardianWarning", "hook/", "mcpServer/", "model/"),
+    *("account/", "app/", "hook/", "mcpServer/", "model/", "modelProvider/", "project/", "rawResponse/"),
     *("item/autoApprovalReview/", "item/commandExecution/", "item/fileChange/", "item/mcpToolCall/", "item/plan/"),
-    *("item/reasoning/summaryPartAdded", "modelProvider/", "project/", "remoteControl/", "skills/", "thread/"),
-    *("turn/diff/", "turn/moderationMetadata", "turn/plan/", "warning"),
+    *("item/reasoning/summaryPartAdded", "remoteControl/", "skills/", "thread/"),
+    *("turn/diff/", "turn/moderationMetadata", "turn/plan/"),
 )
+_NOTES = "These are the project's notes, from its AGENTS.md:"
 
 
 @dataclass
@@ -71,6 +73,8 @@ class CodexAdapter(SessionLayer):
         self._abandoned: set[tuple[str, str]] = set()  # Calls that got their result here, ahead of Codex's word.
         self._skills: set[str] | None = None  # Their names, once they have been listed.
         self._totals: dict[str, list[int]] = {}
+        self._answered: dict[str, bool] = {}  # Whether each thread's model call has only answered, so far.
+        self._noted = False
         self._planning = setup.resume  # Whether the thread may be in Codex's plan mode.
         self._instructed = not (setup.resume and setup.instructions)
 
@@ -82,6 +86,8 @@ class CodexAdapter(SessionLayer):
         items = frames.history(prompt.missed)
         if not self._instructed:  # A resumed thread ignores new `developerInstructions`.
             items.insert(0, frames.message("developer", self.setup.instructions or ""))
+        if self.findings.notes and not self._noted:
+            items.insert(0, frames.message("user", f"{_NOTES}\n\n{self.findings.notes}"))
         if items:
             params = {"threadId": self.session_id, "items": items}
             self.request("thread/inject_items", params, partial(self._on_injected, turn, prompt))
@@ -122,7 +128,7 @@ class CodexAdapter(SessionLayer):
         turn.plan_request = None
         if answer.outcome == "approved":
             mode = answer.permissions or Permissions.ASK_BEFORE_EDIT
-            self.setup = msgspec.structs.replace(self.setup, permissions=mode)
+            self.move_to(msgspec.structs.replace(self.setup, permissions=mode))
             self._start_turn(turn, _CARRY_OUT)
         self._advance()
 
@@ -140,7 +146,7 @@ class CodexAdapter(SessionLayer):
         if reply.error:
             self._refused(turn, "the conversation so far", reply.error.message)
         else:
-            self._instructed = True
+            self._instructed = self._noted = True
             self._disarm(turn, prompt)
 
     def _disarm(self, turn: _Turn, prompt: Prompt) -> None:
@@ -161,7 +167,7 @@ class CodexAdapter(SessionLayer):
 
     def _start_turn(self, turn: _Turn, prompt: Prompt) -> None:
         turn.starting = True
-        params = {"threadId": self.session_id, **turn_params(self.setup, prompt, self.options)}
+        params = {"threadId": self.session_id, **turn_params(self.setup, prompt, self.options, self.policy.params)}
         if self.model:
             params["model"] = self.model
         planning = self.setup.permissions is Permissions.PLAN
@@ -183,6 +189,7 @@ class CodexAdapter(SessionLayer):
 
     def on_turn_started(self, thread: str, params: Json, line: Line) -> None:
         self._running[thread] = as_text(as_object(params.get("turn")).get("id"))
+        self._answered.pop(thread, None)
         self._expected.discard(thread)
         self._used.add(thread)
         if self.agent(thread):
@@ -239,7 +246,13 @@ class CodexAdapter(SessionLayer):
         self._totals[thread] = total
         if self._turn and self._running.get(thread) == params.get("turnId"):
             spent = frames.counts(tokens.get("last")) if before is None else map(sub, total, before)
+            before_call = self._turn.end.usage
             self._turn.end.usage += frames.usage(spent)
+            if self._turn.end.usage != before_call:
+                # This comes once the call's tools have run. Some tools make no item, so only an answer ends a turn.
+                waited_for = self.agent(thread) and any(caller == self.session_id for caller, _ in self.calls)
+                goes_on = not self._answered.pop(thread, False) or bool(waited_for)
+                self.output.append(Spent(usage=self._turn.end.usage, goes_on=goes_on, line=line))
 
     def _on_item(self, thread: str, item: Json, line: Line, *, done: bool) -> bool:
         key, kind = (thread, as_text(item.get("id"))), item.get("type")
@@ -248,6 +261,10 @@ class CodexAdapter(SessionLayer):
                 self._abandoned.remove(key)
             return True
         known = self.take_item(thread, item, line, done=done)
+        if key in self.calls:
+            self._answered[thread] = False
+        elif done and kind in ("agentMessage", "plan") and item.get("phase") != "commentary":
+            self._answered.setdefault(thread, item.get("delivery") != "async")
         if not done:
             return known
         if turn := self._turn:
@@ -325,11 +342,13 @@ def _tell_if_taken(then: Callable[[bool], object], reply: Reply) -> None:
 
 
 _HANDLERS: dict[str, Callable[[CodexAdapter, str, Json, Line], None]] = {
+    **dict.fromkeys(notices.METHODS, CodexAdapter.on_warning),
     "error": CodexAdapter.on_error,
     "item/agentMessage/delta": CodexAdapter.on_text_delta,
     "item/reasoning/summaryTextDelta": CodexAdapter.on_reasoning_delta,
     "item/reasoning/textDelta": CodexAdapter.on_reasoning_delta,
     "mcpServer/startupStatus/updated": CodexAdapter.on_server_status,
+    "rawResponseItem/completed": CodexAdapter.on_raw_item,
     "serverRequest/resolved": CodexAdapter.on_resolved,
     "thread/closed": CodexAdapter.on_thread_closed,
     "thread/status/changed": CodexAdapter.on_thread_closed,

@@ -1,19 +1,25 @@
-"""The second layer of the adapter: Codex's requests, and their answers."""
+"""The third layer of the adapter: Codex's requests, and their answers."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from functools import partial
 
 import msgspec
 
 from activecli._providers import edits
-from activecli._providers.codex import frames, modes, shell
-from activecli._providers.codex.content import ContentLayer
+from activecli._providers.codex import frames, rules, shell
+from activecli._providers.codex.escalation import EscalationLayer
+from activecli._providers.codex.limits import Limits
+from activecli._providers.codex.policy import Policy
 from activecli._providers.jsonrpc import RpcId
 from activecli.adapter import Answer, Json, Line, Setup, Withdrawn, as_object, as_objects, as_text
 from activecli.events import PermissionRequestEvent, QuestionEvent
 from activecli.permissions import Permissions
+
+_LEAVES = {"leaves_sandbox": True}
+_DESTRUCTIVE = {"rm"}  # Codex asks about this even inside its sandbox.
 
 
 def _decision(answer: Answer) -> Json:
@@ -35,9 +41,14 @@ def _answers(questions: list[Json], answer: Answer) -> Json:
     return {"answers": {name: {"answers": chosen[text]} for name, text in texts.items() if text in chosen}}
 
 
-class ApprovalLayer(ContentLayer):
+class ApprovalLayer(EscalationLayer):
+    limits: Limits
+    """From the opening of the thread on."""
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
+        self.policy = Policy()
+        self._looked_up: set[RpcId] = set()  # Requests that wait for word on whether they leave the sandbox.
         self._asked: dict[str, tuple[RpcId, Callable[[Answer], Json]]] = {}
         self._matched: set[tuple[str, str]] = set()  # The open MCP calls that have had their request.
 
@@ -45,18 +56,28 @@ class ApprovalLayer(ContentLayer):
         thread, item = as_text(params.get("threadId")), as_text(params.get("itemId"))
         about: Json = {"request_id": self.new_id(), "agent_id": self.agent(thread), "_line": line}
         respond: Callable[[Answer], Json] = _decision
-        granted = False
         match method:
             case "item/commandExecution/requestApproval":
-                fields, granted = self._command(params, self.calls.get((thread, item)))
+                self._looked_up.add(rpc_id)
+                decide = partial(self._on_command, rpc_id, params, about)
+                if self.policy.sandbox is None:
+                    decide(False)
+                else:
+                    self.may_leave(thread, item, decide)
+                return True
             case "item/fileChange/requestApproval":
                 # The request has no paths: they came with the item.
-                fields = self.calls.get((thread, item)) or {"name": "apply_patch", "kind": "edit"}
-                granted = (
-                    self.setup.permissions is Permissions.AUTO_EDIT
+                fields = self.calls.get((thread, item)) or {"name": "apply_patch", "kind": "edit", "input": {}}
+                paths, sandbox = fields.get("paths", ()), self.policy.sandbox
+                if sandbox and not all(sandbox.can_write(path, self.limits.places) for path in paths):
+                    fields = {**fields, "input": {**fields["input"], **_LEAVES}}
+                elif (
+                    self.policy.grants_edits
                     and not params.get("grantRoot")
-                    and edits.stay_in_project(fields.get("paths", ()), self.setup.working_dir)
-                )
+                    and edits.stay_in_project(paths, self.setup.working_dir)
+                ):
+                    self.reply(rpc_id, {"decision": "accept"})
+                    return True
             case "mcpServer/elicitation/request":
                 meta = as_object(params.get("_meta"))
                 if meta.get("codex_approval_kind") != "mcp_tool_call":  # A server's own form, which nobody can fill.
@@ -66,7 +87,10 @@ class ApprovalLayer(ContentLayer):
                 item, respond = self._mcp_call(thread, fields), _action
             case "item/permissions/requestApproval":
                 wanted = as_object(params.get("permissions"))
-                fields, respond = {"name": "request_permissions", "input": wanted}, partial(_grant, wanted)
+                fields, respond = (
+                    {"name": "request_permissions", "input": {**wanted, **_LEAVES}},
+                    partial(_grant, wanted),
+                )
             case "item/tool/requestUserInput":
                 questions = as_objects(params.get("questions"))
                 self.output.append(QuestionEvent(questions=tuple(map(frames.question, questions)), **about))
@@ -82,14 +106,17 @@ class ApprovalLayer(ContentLayer):
                 return True
             case _:
                 return False
-        if granted:
-            self.reply(rpc_id, respond(Answer("approved")))
-            return True
+        self._ask(rpc_id, item, fields, about, respond)
+        return True
+
+    def _ask(self, rpc_id: RpcId, item: str, fields: Json, about: Json, respond: Callable[[Answer], Json]) -> None:
+        if self.policy.never_asks and not (fields.get("_allowable") and self.setup.allow.covers(fields["command"])):
+            self.reply(rpc_id, respond(Answer("denied")))
+            return
         # The event has a copy of its own, so that a handler that changes it does not change what is granted.
         fields = {**fields, "input": msgspec.to_builtins(fields.get("input", {}))}
         self.output.append(PermissionRequestEvent(id=item or about["request_id"], **fields, **about))
         self._asked[about["request_id"]] = rpc_id, respond
-        return True
 
     def answer(self, request_id: str, answer: Answer) -> None:
         if request_id in self._asked:
@@ -97,24 +124,63 @@ class ApprovalLayer(ContentLayer):
             self.reply(rpc_id, respond(answer))
 
     def on_resolved(self, thread: str, params: Json, line: Line) -> None:
+        self._looked_up.discard(params.get("requestId"))
         for request_id, (rpc_id, _) in list(self._asked.items()):
             if rpc_id == params.get("requestId"):
                 del self._asked[request_id]
                 self.output.append(Withdrawn(request_id))
 
-    def _command(self, params: Json, call: Json | None) -> tuple[Json, bool]:
-        """The fields of the request, and whether it is only there because the mode has Codex ask about everything."""
-        fields = frames.command_fields(params) if params.get("command") or call is None else call
+    def _on_command(self, rpc_id: RpcId, params: Json, about: Json, leaves: bool) -> None:
+        if rpc_id not in self._looked_up:  # Codex has withdrawn it.
+            return
+        self._looked_up.remove(rpc_id)
+        item, wrapped = as_text(params.get("itemId")), as_text(params.get("command"))
+        call = self.calls.get((as_text(params.get("threadId")), item))
+        fields = frames.command_fields(params) if wrapped or call is None else call
         more = {
             name: params[name]
             for name in ("reason", "networkApprovalContext", "additionalPermissions")
             if params.get(name)
         }
-        if more or params.get("kind") not in (None, "command"):
-            return {**fields, "input": {**fields["input"], **more}}, False
-        mode = self.setup.permissions
-        routine = mode is not None and modes.POLICIES[mode]["approvalPolicy"] == "untrusted"
-        return fields, routine and shell.only_reads(as_text(params.get("command")), git=mode is Permissions.PLAN)
+        if leaves or more.keys() - {"reason"}:
+            more |= _LEAVES
+        script = shell.unwrap(wrapped)
+        rule = rules.Rules(self.limits.own_rules.rules + self.limits.project_rules.rules).strictest(script or wrapped)
+        if rule and rule.decision == "forbidden":
+            self.reply(rpc_id, {"decision": "decline"})
+            return
+        if rule:
+            more.setdefault("reason", f"{rule.path} asks about `{rule}`")
+        fields = {**fields, "input": {**fields["input"], **more}}
+        if script is not None and not more and self._is_routine(params, script):
+            cwd = as_text(params.get("cwd"))
+            if self._is_granted(wrapped, script, cwd):
+                self.reply(rpc_id, {"decision": "accept"})
+                return
+            fields["_allowable"] = edits.stay_in_project([cwd], self.setup.working_dir)
+        self._ask(rpc_id, item, fields, about, _decision)
+
+    def _is_routine(self, params: Json, script: str) -> bool:
+        """Whether Codex asks only because no rule covers a command, and the script's programs are what they seem."""
+        if params.get("kind") not in (None, "command") or params.get("environmentId") not in (None, "local"):
+            return False
+        # Codex proposes the whole script as a rule if it could not split it, and then it has applied no rule.
+        proposed = params.get("proposedExecpolicyAmendment")
+        if self.limits.own_rules.unread and (not proposed or proposed[1:] in (["-c", script], ["-lc", script])):
+            return False
+        trusted = self.limits.level == "trusted"
+        return trusted or not shell.is_shadowed(script, as_text(params.get("cwd")), self.limits.findings.path)
+
+    def _is_granted(self, wrapped: str, script: str, cwd: str) -> bool:
+        """Whether the request is only there because the mode has Codex ask about everything."""
+        if self.policy.grants_confined:
+            return not any(os.path.basename(words[0]) in _DESTRUCTIVE for words in rules.commands(script))
+        # Only the repository of the working directory has been looked at, and only `plan` keeps it as it was.
+        git = self.setup.permissions is Permissions.PLAN and (
+            self.limits.level == "trusted"
+            or (self.limits.findings.git_is_safe and os.path.realpath(cwd) == os.path.realpath(self.setup.working_dir))
+        )
+        return self.policy.grants_reading and shell.only_reads(wrapped, git=git)
 
     def _mcp_call(self, thread: str, fields: Json) -> str:
         """The id of the call that an approval is about, which the request leaves out."""

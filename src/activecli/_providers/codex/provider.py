@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
 from binascii import b2a_base64
 from collections.abc import Mapping
-from pathlib import PurePath
 from typing import Any, Literal, TypeAlias, Unpack
 
 from activecli import _checks, _wire
-from activecli._providers.codex.modes import PLAN_ARGS, POLICIES
+from activecli._providers.codex.modes import PLAN_ARGS, POLICIES, stock
 from activecli.adapter import Adapter, Json, Launch, PrivateFile, Prompt, Setup
 from activecli.errors import UnsupportedError
 from activecli.permissions import Permissions
@@ -18,6 +18,8 @@ from activecli.provider import Binary, Capabilities, LaunchOptions, Provider
 Summary: TypeAlias = Literal["auto", "concise", "detailed", "none"]
 
 KEY_VARIABLE = "CODEX_API_KEY"
+NO_LOGIN = "no login"
+"""What a first process has learned, if Codex turned out to have no stored login."""
 
 
 class CodexOptions(LaunchOptions, total=False):
@@ -54,6 +56,7 @@ class Codex(Provider):
     name = "codex"
     executable = "codex"
     install_hint = "npm install -g @openai/codex"
+    oldest = "0.177.0"
     capabilities = Capabilities(
         modes=frozenset(POLICIES),
         model=True,
@@ -61,6 +64,7 @@ class Codex(Provider):
         images=True,
         mcp_servers=True,
         trust_project=True,
+        allow=True,
         background=True,
         expand=True,
         resume=True,
@@ -93,18 +97,32 @@ class Codex(Provider):
         return strict(schema)
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
+        from activecli._providers.codex.project import Project, trust_setting
+
+        project = Project(setup.working_dir, setup.trust_project, environ, dict(self.options.get("config", {})))
+        # Codex's terminal uses a stored login and ignores the variable. Only Codex can look into a keyring.
+        uses_key = bool(environ.get(KEY_VARIABLE)) and (
+            KEY_VARIABLE in self.env
+            or setup.learned == NO_LOGIN
+            or not (
+                os.path.isfile(project.home / "auth.json")
+                or project.setting("cli_auth_credentials_store") in ("keyring", "auto")
+            )
+        )
         args: list[str | PrivateFile] = ["app-server"]
-        if environ.get(KEY_VARIABLE):
+        if uses_key:
             # The server ignores the variable, so the adapter logs in with it. This keeps the key out of auth.json.
             args += "-c", 'cli_auth_credentials_store="ephemeral"'
         if setup.trust_project is not None:
-            args += "-c", _trust(setup.working_dir, setup.trust_project)
+            args += "-c", trust_setting(setup.working_dir, setup.trust_project)
         if setup.permissions is Permissions.PLAN:
             args += PLAN_ARGS
-        return Launch(args)
+        launch = project.launch(args)
+        launch.findings.uses_key = uses_key
+        return launch
 
     def payload(self, setup: Setup, prompt: Prompt) -> dict[str, Any]:
-        return {"method": "turn/start", "params": turn_params(setup, prompt, self.options)}
+        return {"method": "turn/start", "params": turn_params(setup, prompt, self.options, stock(setup))}
 
     def adapter(self, setup: Setup, environ: Mapping[str, str]) -> Adapter:
         from activecli._providers.codex.adapter import CodexAdapter
@@ -112,22 +130,13 @@ class Codex(Provider):
         return CodexAdapter(setup, self.options, environ)
 
 
-def _trust(working_dir: str, trusted: bool) -> str:
-    """Trust for this process alone. Codex reads each folder up to the repository's root, and judges each apart."""
-    folder, level = PurePath(working_dir), "trusted" if trusted else "untrusted"
-    keys = (_wire.dumps(str(path)).decode() for path in (folder, *folder.parents))
-    return "projects={" + ",".join(f'{key}={{trust_level="{level}"}}' for key in keys) + "}"
-
-
-def turn_params(setup: Setup, prompt: Prompt, options: Mapping[str, Any]) -> Json:
+def turn_params(setup: Setup, prompt: Prompt, options: Mapping[str, Any], policy: Json) -> Json:
     items: list[Json] = [{"type": "text", "text": prompt.text}] if prompt.text or not prompt.attachments else []
     for image in prompt.attachments:
         # As data: for a path that it cannot read, Codex tells only the model.
         data = b2a_base64(image.data, newline=False).decode("ascii")
         items.append({"type": "image", "url": f"data:{image.media_type};base64,{data}"})
-    params: Json = {"input": items}
-    if setup.permissions:
-        params |= POLICIES[setup.permissions]
+    params: Json = {"input": items, **policy}
     if setup.output_schema:
         params["outputSchema"] = setup.output_schema
     if setup.model:

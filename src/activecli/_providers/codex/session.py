@@ -1,25 +1,29 @@
-"""The third layer of the adapter: the handshake, the login, and the thread with its settings."""
+"""The fourth layer of the adapter: the handshake, the login, and the thread with its settings."""
 
 from __future__ import annotations
 
-import logging
+import os
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import PurePath
 from typing import Any
 
+from msgspec.structs import replace
+
+from activecli import _wire
 from activecli._checks import merge
-from activecli._providers.codex import frames, modes
+from activecli._providers.codex import frames, notices, sandbox
 from activecli._providers.codex.approvals import ApprovalLayer
-from activecli._providers.codex.provider import KEY_VARIABLE
+from activecli._providers.codex.escalation import DIRECT_TOOLS
+from activecli._providers.codex.limits import Limits
+from activecli._providers.codex.policy import inherited, policy
+from activecli._providers.codex.project import Findings
+from activecli._providers.codex.provider import KEY_VARIABLE, NO_LOGIN
 from activecli._providers.jsonrpc import Reply
-from activecli.adapter import TOOL_SERVER, Broken, Json, Line, Setup, as_object, as_objects, as_text
+from activecli.adapter import TOOL_SERVER, Broken, Json, Line, Setup, StartAgain, as_object, as_objects, as_text
 from activecli.errors import ActiveCliError, ResumeError, UnsupportedError
 from activecli.events import SessionEvent
 from activecli.permissions import Permissions
 from activecli.results import Model
-
-_log = logging.getLogger("activecli")
 
 _HELLO = {"clientInfo": {"name": "activecli", "version": "1"}, "capabilities": {"experimentalApi": True}}
 _ENDLESS_RETRIES = "unbounded_connection_retries"
@@ -39,15 +43,32 @@ class SessionLayer(ApprovalLayer):
         self._key = environ.get(KEY_VARIABLE)
         self._credential: str | None = None
         self._config: Json = {}
+        self._given: Json = _wire.loads(_wire.dumps(options.get("config", {})))
+        self._places = sandbox.places(setup.working_dir, environ)
+        self.findings = Findings()
+        self._profiles: Json = {}  # Those that the thread was opened with.
+        self._watching = False  # Whether it was opened so that each call's arguments can be seen.
+        self._hook_trust: Json = {}
+        self._warned: set[str] = set()
+        self._lost = False
 
     def start(self) -> None:
+        self.findings = self.launch.findings or self.findings
         self._step("initialize", _HELLO, self._on_initialized)
 
     def needs_restart(self, setup: Setup) -> bool:
         if setup.permissions is Permissions.PLAN and not self._can_plan:
             return True
         # A turn's settings stay until others replace them, and a subagent keeps those that it began with.
-        return setup.permissions != self.setup.permissions and (setup.permissions is None or self.delegated)
+        if setup.permissions == self.setup.permissions:
+            return False
+        if setup.permissions is None or self.delegated or not self.ready:
+            return True
+        try:
+            wanted = policy(setup, self.limits)
+        except ValueError:
+            return True  # The new process gives the reason.
+        return not wanted.profiles.keys() <= self._profiles.keys() or (wanted.watches and not self._watching)
 
     def configure(self, setup: Setup) -> bool:
         if self.needs_restart(setup):
@@ -57,8 +78,14 @@ class SessionLayer(ApprovalLayer):
             if not self.model:
                 self.ready = False
                 self._step("model/list", {}, self._on_models)
-        self.setup = setup
+        self.move_to(setup)
         return True
+
+    def move_to(self, setup: Setup) -> None:
+        """Have the next of Codex's turns run with `setup`."""
+        if setup.permissions != self.setup.permissions:
+            self.policy = policy(setup, self.limits)
+        self.setup = setup
 
     def list_models(self, then: Callable[[list[Model] | ActiveCliError], object]) -> None:
         models: list[Model] = []
@@ -74,12 +101,30 @@ class SessionLayer(ApprovalLayer):
 
     def on_server_status(self, thread: str, params: Json, line: Line) -> None:
         if params.get("status") == "failed" and not self.agent(thread):  # Its `error` could quote a secret.
-            _log.warning("Codex could not load the MCP server %s, and goes on without it", params.get("name"))
+            self.notice(f"Codex could not load the MCP server {params.get('name')}, and goes on without it.")
+
+    def on_warning(self, thread: str, params: Json, line: Line | None) -> None:
+        text = notices.text(params)
+        if not text or text in self._warned:
+            return
+        if not self.ready:  # Codex repeats each warning about its configuration for the thread.
+            self._warned.add(text)
+        self.notice(text, line, level=notices.level(text))
+        if notices.loses_restrictions(text):
+            self._give_up(
+                f"Codex would run without a part of its configuration: {text}\n  Correct that, and try again."
+            )
+
+    def _give_up(self, message: str) -> None:
+        self._lost = True
+        self.output.append(Broken(UnsupportedError(message)))
 
     def _step(self, method: str, params: Json, then: Callable[[Json], None]) -> None:
         """A request without which the process is of no use."""
 
         def check(reply: Reply) -> None:
+            if self._lost:
+                return
             if reply.error is None:
                 then(reply.result)
             else:
@@ -99,7 +144,7 @@ class SessionLayer(ApprovalLayer):
     def _on_initialized(self, result: Json) -> None:
         self.version = as_text(result.get("userAgent")).partition("/")[2].partition(" ")[0] or None
         self.notify("initialized")
-        if self._key:
+        if self.findings.uses_key:
             self._step("account/login/start", {"type": "apiKey", "apiKey": self._key}, self._read_account)
         else:
             self._read_account(result)
@@ -111,14 +156,71 @@ class SessionLayer(ApprovalLayer):
         account = as_object(reply.result.get("account"))
         if not account and reply.result.get("requiresOpenaiAuth") is True:
             # Codex would take a turn all the same, and fail it after its retries.
-            self.output.append(Broken(frames.auth_error("it is not logged in.", "not-logged-in")))
+            error: ActiveCliError = frames.auth_error("it is not logged in.", "not-logged-in")
+            if self._key and not self.findings.uses_key:  # This process would store the key.
+                error = StartAgain("Codex has no stored login")
+                error.learned = NO_LOGIN
+            self.output.append(Broken(error))
             return
-        self._credential = KEY_VARIABLE if self._key else as_text(account.get("type")) or None
-        self._step("config/read", {"cwd": self.setup.working_dir}, self._open_thread)
+        self._credential = KEY_VARIABLE if self.findings.uses_key else as_text(account.get("type")) or None
+        if self._key and account and not self.findings.uses_key:
+            advice = f"To use the inherited {KEY_VARIABLE} instead, pass it in env=."
+            self.notice(f"Codex uses its stored login, as in a terminal. {advice}", level="info")
+        cwd = os.path.realpath(self.setup.working_dir)  # Through a link, Codex would list other layers than it loads.
+        self._step("config/read", {"cwd": cwd, "includeLayers": True}, partial(self._on_config, cwd))
 
-    def _open_thread(self, result: Json) -> None:
+    def _on_config(self, cwd: str, read: Json) -> None:
+        def on_hooks(result: Json) -> None:
+            for listed in as_objects(result.get("data")):
+                self._take_hooks(listed)
+            if not self._lost:
+                list_profiles()
+
+        def list_profiles() -> None:
+            # The list says which ones the managed requirements allow.
+            self._step("permissionProfile/list", {"cwd": cwd}, lambda result: self._weigh(read, result))
+
+        if not read.get("layers"):
+            self._weigh(read, {})
+        elif self.findings.has_hooks or as_object(read.get("config")).get("hooks"):
+            self._step("hooks/list", {"cwds": [cwd]}, on_hooks)
+        else:
+            list_profiles()
+
+    def _take_hooks(self, listed: Json) -> None:
+        """Codex says nothing by itself of a hook that it cannot read, or that nobody has reviewed in its terminal."""
+        problems = *(listed.get("warnings") or ()), *(one.get("message") for one in as_objects(listed.get("errors")))
+        for problem in problems:
+            self.on_warning("", {"message": problem}, None)
+        unreviewed = set()
+        for hook in as_objects(listed.get("hooks")):
+            if hook.get("enabled") and hook.get("trustStatus") in ("untrusted", "modified"):
+                if self.setup.trust_project and hook.get("source") == "project":
+                    self._hook_trust[hook["key"]] = {"trusted_hash": hook["currentHash"]}
+                else:
+                    unreviewed.add(as_text(hook.get("sourcePath")))
+        for path in sorted(unreviewed):
+            self.notice(f"Codex skips hooks in {path} until you review them with /hooks in its terminal.")
+
+    def _weigh(self, read: Json, profiles: Json) -> None:
         setup = self.setup
-        self._config = merge(as_object(result.get("config")), self.options.get("config", {}))
+        try:
+            self.limits = Limits(read, self._given, as_objects(profiles.get("data")), self.findings, self._places)
+            self.policy = policy(setup, self.limits)
+            # An approved plan goes on in any mode, with no new process.
+            others = (replace(setup, permissions=mode) for mode in Permissions) if self._can_plan else ()
+            reachable = [self.policy, *(policy(other, self.limits) for other in others)]
+        except ValueError as error:
+            advice = "If the project is the cause and you trust it, pass trust_project=True."
+            self._give_up(f"Codex would run without a restriction: {error}.\n  {advice}")
+            return
+        self._config = self.limits.config
+        self._profiles = {name: profile for each in reachable for name, profile in each.profiles.items()}
+        self._watching = any(each.watches for each in reachable)
+        self._open_thread()
+
+    def _open_thread(self) -> None:
+        setup = self.setup
         params: Json = {"config": self._overrides()}
         if setup.model:
             params["model"] = setup.model
@@ -127,13 +229,17 @@ class SessionLayer(ApprovalLayer):
         if setup.instructions:
             own = as_text(self._config.get("developer_instructions"))
             params["developerInstructions"] = "\n\n".join(filter(None, (own, setup.instructions)))
-        if self._can_plan:
-            params |= modes.POLICIES[Permissions.PLAN]
-        elif setup.permissions:
-            # Each turn sets the mode's sandbox.
-            params |= {"approvalPolicy": modes.POLICIES[setup.permissions]["approvalPolicy"], "sandbox": "read-only"}
-        elif setup.resume:
-            params |= self._own_policy()
+        if setup.resume and not setup.permissions and "sandboxPolicy" not in self.policy.params:
+            params |= inherited(self.limits)
+        if self.policy.params:
+            params |= self.policy.params
+            if params.pop("sandboxPolicy", None):  # Each turn sets that.
+                params |= {"permissions": sandbox.READ_ONLY} if self._profiles else {"sandbox": "read-only"}
+            if "permissions" in params:
+                params.pop("sandbox", None)
+        self.reads_rollouts = setup.resume and (self._watching or self.limits.confines)
+        if (self._watching or self.limits.confines) and not setup.resume:
+            params["experimentalRawEvents"] = True
         if setup.resume:
             params |= {"threadId": setup.session_id, "excludeTurns": True, "cwd": setup.working_dir}
         elif setup.tools:
@@ -144,7 +250,17 @@ class SessionLayer(ApprovalLayer):
         self._step("thread/resume" if setup.resume else "thread/start", params, partial(self._on_thread, params))
 
     def _overrides(self) -> Json:
-        overrides: Json = dict(self.options.get("config", {}))
+        overrides = merge(self._given, self.limits.overrides())
+        if self.setup.trust_project is not None:
+            overrides.pop("projects", None)
+        if self._profiles:
+            overrides = merge(overrides, {"permissions": self._profiles})
+        if self._watching:
+            overrides = merge(overrides, DIRECT_TOOLS)
+        if self._hook_trust:
+            overrides = merge(overrides, {"hooks": {"state": self._hook_trust}})
+        if self.findings.notes is not None:
+            overrides["project_doc_max_bytes"] = 0
         if _ENDLESS_RETRIES not in (self._config.get("features") or ()):
             # Or a turn with no network would never end.
             overrides = merge(overrides, {"features": {_ENDLESS_RETRIES: False}})
@@ -166,22 +282,6 @@ class SessionLayer(ApprovalLayer):
     def _servers(self, overrides: Json) -> Json:
         return merge(self._config.get("mcp_servers") or {}, overrides.get("mcp_servers", {}))
 
-    def _own_policy(self) -> Json:
-        """The user's own settings. Left alone, a resumed thread has those of its last turn, even full access."""
-        config, folder = self._config, PurePath(self.setup.working_dir)
-        projects = as_object(config.get("projects"))
-        levels = (as_object(projects.get(str(path))).get("trust_level") for path in (folder, *folder.parents))
-        # Trust in a folder above may not reach this one, so it counts only as distrust.
-        level = next(levels)
-        trusted, distrusted = level == "trusted", (level or next(filter(None, levels), None)) == "untrusted"
-        policy = {
-            "approvalPolicy": config.get("approval_policy") or ("untrusted" if distrusted else "on-request"),
-            "approvalsReviewer": config.get("approvals_reviewer") or "user",
-        }
-        if profile := config.get("default_permissions"):
-            return {**policy, "permissions": profile}
-        return {**policy, "sandbox": config.get("sandbox_mode") or ("workspace-write" if trusted else "read-only")}
-
     def _on_thread(self, params: Json, result: Json) -> None:
         thread = as_text(as_object(result.get("thread")).get("id"))
         if not thread:
@@ -190,6 +290,16 @@ class SessionLayer(ApprovalLayer):
         if self.setup.resume and thread != self.session_id:
             self.output.append(Broken(self._refusal("thread/resume", f"it opened {thread} instead.")))
             return
+        for name, got in (
+            ("approvalPolicy", result.get("approvalPolicy")),
+            ("permissions", as_object(result.get("activePermissionProfile")).get("id")),
+        ):
+            # Codex only warns, and takes another, if the managed requirements forbid one.
+            wanted = self.policy.params.get(name)
+            if isinstance(wanted, str) and "approvalPolicy" in result and got != wanted:
+                mode = f"the mode {self.setup.permissions}" if self.setup.permissions else "this call"
+                self._give_up(f"Codex's managed requirements do not allow {name} {wanted!r}, which {mode} needs.")
+                return
         self.session_id, self.model = thread, as_text(result.get("model")) or self.model
         self.effort = self.effort or as_text(result.get("reasoningEffort")) or None
         servers = self._servers(params["config"])

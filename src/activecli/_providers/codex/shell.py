@@ -6,14 +6,18 @@ uses the strict grammar.
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
+from collections.abc import Sequence
 
+from activecli._providers.codex import files, rules
 from activecli._providers.read_only import GIT_READERS, READERS, Grammar
 
 _SHELL = re.compile(r"(/usr(/local)?|/opt/homebrew)?/bin/(ba|z|da)?sh")
 _WITHOUT_GIT = Grammar(READERS | {"sed"}, lines=True)
 _WITH_GIT = Grammar(_WITHOUT_GIT.programs | GIT_READERS, lines=True)
+_USUAL_FOLDERS = ".", "bin", ".bin", "scripts", "node_modules/.bin", "vendor/bin", ".venv/bin", "venv/bin"
 
 
 def unwrap(command: str) -> str | None:
@@ -28,3 +32,13 @@ def unwrap(command: str) -> str | None:
 def only_reads(command: str, *, git: bool) -> bool:
     """Whether a command, as Codex reports it, changes nothing."""
     return (_WITH_GIT if git else _WITHOUT_GIT).only_reads(unwrap(command) or "")
+
+
+def is_shadowed(script: str, cwd: str, path: Sequence[str]) -> bool:
+    """Whether the project has a program with the name of a reading command in the script.
+
+    `path` has the project's folders that are on `PATH`. The user's shell profile may add relative ones, unseen.
+    """
+    names = {words[0] for words in rules.commands(script)} & {*_WITHOUT_GIT.programs, "git"}
+    folders = *path, *_USUAL_FOLDERS
+    return any(files.is_program(os.path.join(cwd, folder, name)) for folder in folders for name in names)

@@ -8,6 +8,8 @@ from typing import Any
 
 from activecli import _checks, _wire
 from activecli._wire import as_object, as_objects, as_text
+from activecli.adapter import Launch
+from activecli.provider import Provider
 from activecli.status import AuthStatus, McpServer, McpStatus, Version
 from activecli.subcommand import CommandOutput, Subcommand
 from activecli.toolkit import Fixed, Login, Probe, Toolkit, find_json, plain
@@ -73,6 +75,16 @@ def _login(*, device_auth: bool = False) -> Login:
 
 class CodexToolkit(Toolkit):
     tested = Version(0, 177, 0), Version(0, 177, 999)
+
+    def launch(
+        self, provider: Provider, launch: Launch, working_dir: str, trust: bool | None, environ: Mapping[str, str]
+    ) -> Launch:
+        from activecli._providers.codex.project import Project, trust_setting
+
+        project = Project(working_dir, trust, environ, {})
+        decided = ("-c", trust_setting(working_dir, trust)) if trust is not None and project.has_settings() else ()
+        safe = project.launch(decided)
+        return Launch([*safe.args, *launch.args], {**launch.env, **safe.env}, safe.left_out, launch.notices)
 
     def auth_status(self) -> Subcommand[AuthStatus]:
         return _AuthStatus()

@@ -1,0 +1,32 @@
+"""Codex's warnings: their text, their level, and which of them mean that a restriction is lost."""
+
+from __future__ import annotations
+
+import re
+
+from activecli.adapter import Json, as_text
+from activecli.events import NoticeLevel
+
+METHODS = "configWarning", "warning", "deprecationNotice", "guardianWarning", "windows/worldWritableWarning"
+
+_LOST = (
+    r"rules not applied|Error parsing rules|^Invalid configuration|^Configured filesystem path .* ignored"
+    r"|`(?:sandbox|approval|default_perm|permission)[^`]*` is ignored|(?i:failed to (?:parse|read) hooks)"
+)
+# The engine's own notice says what an untrusted project loses.
+_HARMLESS = r"Codex will use the bundled bubblewrap|^Project-local config|^Automatic approval review approved"
+
+
+def text(params: Json) -> str:
+    parts = (as_text(params.get(name)).strip() for name in ("summary", "message", "details"))
+    if paths := params.get("samplePaths"):
+        return f"Codex's sandbox cannot protect folders that everyone may write: {', '.join(map(str, paths))}"
+    return "\n".join(filter(None, parts))
+
+
+def level(text: str) -> NoticeLevel:
+    return "info" if re.search(_HARMLESS, text) else "warning"
+
+
+def loses_restrictions(text: str) -> bool:
+    return re.search(_LOST, text) is not None
