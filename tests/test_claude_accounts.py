@@ -68,7 +68,7 @@ def test_subscription_only_keeps_inherited_keys_from_the_cli(fake, project, monk
     strict, lax = (launch["env"].keys() for launch in fake.launches)
     assert keys.isdisjoint(strict)
     assert "CLAUDE_CODE_OAUTH_TOKEN" in strict
-    assert keys <= lax
+    assert keys - lax == {"ANTHROPIC_API_KEY"}  # The login outranks a key that was never approved.
 
 
 def test_a_key_in_the_settings_is_caught_before_anything_is_billed_to_it(subscriber, agent_script, project):

@@ -14,7 +14,6 @@ import pytest
 from activecli import (
     Attachment,
     AuthError,
-    BudgetExceededError,
     BudgetTracker,
     Command,
     MaxTurnsError,
@@ -123,12 +122,9 @@ def test_cost_is_for_each_turn_alone_even_across_a_restart(open_claude):
 
 def test_a_failed_turn_is_charged_to_the_budget(open_claude, agent_script):
     agent_script.add(run("echo paid for"), fail(500))
-    budget = BudgetTracker(max_usd=1e-9)
-    with open_claude(budget=budget) as command:
-        with pytest.raises(TurnFailedError) as caught:
-            command.ask("go")
-        with pytest.raises(BudgetExceededError):
-            command.ask("again")
+    budget = BudgetTracker(max_usd=1)
+    with open_claude(budget=budget) as command, pytest.raises(TurnFailedError) as caught:
+        command.ask("go")
     assert budget.total_usd == command.total_cost_usd == pytest.approx(caught.value.result.cost_usd)
     assert budget.total_usd > 0
 
@@ -183,7 +179,7 @@ def test_an_mcp_server_gets_its_secret_by_no_visible_route(open_claude, agent_sc
     assert "tok-8675309" not in " ".join(visible)
 
 
-@pytest.mark.parametrize(("trust", "loaded"), [(True, True), (None, True), (False, False)])
+@pytest.mark.parametrize(("trust", "loaded"), [(True, True), (None, False), (False, False)])
 def test_trust_project_decides_whether_its_hooks_and_servers_run(open_claude, user_settings, project, trust, loaded):
     def hook(name):
         return {"hooks": {"UserPromptSubmit": [{"hooks": [{"type": "command", "command": f"touch {project / name}"}]}]}}

@@ -6,6 +6,7 @@ import pytest
 
 from activecli import (
     Claude,
+    NoticeEvent,
     PermissionRequestEvent,
     Permissions,
     ResumeError,
@@ -262,13 +263,15 @@ def test_a_cap_of_the_clis_is_named_in_its_error():
     assert (error.option, error.max_usd, error.total_usd) == ("max_budget_usd", 2, 2.5)
 
 
-def test_only_the_users_servers_that_did_not_fail_count_as_loaded(caplog):
+def test_only_the_users_servers_that_did_not_fail_count_as_loaded():
     statuses = {"good": "connected", "slow": "pending", "bad": "failed", "activecli": "connected"}
     servers = [{"name": name, "status": status} for name, status in statuses.items()]
-    (event,) = only(SessionEvent, Wire().system("init", mcp_servers=servers, plugin_errors=[{"message": "no path"}]))
+    output = Wire().system("init", mcp_servers=servers, plugin_errors=[{"message": "no path"}])
+    (event,) = only(SessionEvent, output)
     assert event.mcp_servers == ("good", "slow")
-    assert "the MCP server bad" in caplog.text
-    assert "a plugin (no path)" in caplog.text
+    server, plugin = only(NoticeEvent, output)
+    assert "the MCP server bad" in server.text
+    assert "a plugin (no path)" in plugin.text
 
 
 def test_the_mode_is_compared_with_what_the_cli_reported():

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-import shlex
 from typing import NamedTuple
+
+from activecli import _shell
 
 READERS = frozenset(
     {
@@ -25,10 +26,6 @@ _UNSAFE_OPTIONS = {
 }
 _LINE_RANGE = r"\d+(,(\d+|\$))?p"
 
-_QUOTED = r"""'[^']*+'|"(?:[^"$`\\]|\\[^\n])*+\""""
-_WORD = rf"(?:[\w./:,=+@%^~*?\[\]-]|{_QUOTED})++"  # The shell expands nothing in it but a glob or `~`.
-_TOKEN = rf"[ \t]*+(?:(?P<quiet>2>&1|2> ?/dev/null)(?![^ ;|&\n])|(?P<joint>&&|\|\|?|[;\n])|(?P<word>{_WORD}))"
-
 
 class Grammar(NamedTuple):
     """Words, `|`, `&&`, `||`, `;` and `2>/dev/null`, with the programs that may be named."""
@@ -38,35 +35,30 @@ class Grammar(NamedTuple):
     lines: bool = False
     """Whether a line break may join commands."""
     strict: bool = True
-    """If not, it also has globs, `~`, `2>&1`, `!` and escaped `$` in double quotes, and the long options of `sort`."""
+    """If not, it also has globs, `~`, `2>&1`, `>/dev/null`, `!` and an escaped `$` in double quotes, and the long
+    options of `sort`.
+    """
 
     def only_reads(self, script: str) -> bool:
-        commands: list[list[str]] = [[]]
-        script, position, pattern = script.strip(), 0, re.compile(_TOKEN)
-        while position < len(script):
-            token = pattern.match(script, position)
-            if token is None or (token["joint"] == "\n" and not self.lines):
-                return False
-            if self.strict and token["quiet"] not in (None, "2>/dev/null"):
-                return False
-            if token["joint"]:
-                commands.append([])
-            elif token["word"]:
-                commands[-1].append(token["word"])
-            position = token.end()
-        return all(map(self._reads, commands))
+        commands = _shell.commands(script)
+        return commands is not None and all(
+            (self.lines or joint != "\n")
+            and (not self.strict or set(redirections) <= {"2>/dev/null"})
+            and self._reads(words)
+            for joint, words, redirections in commands
+        )
 
     def _reads(self, words: list[str]) -> bool:
-        program, *rest = words or [""]
+        program, *rest = words
         if " ".join(words[: 2 if program == "git" else 1]) not in self.programs:
             return False
         if self.strict and not all(map(_is_literal, rest)):
             return False
         if program not in _UNSAFE_OPTIONS:
             return True
-        if any(re.search(r"[*?\[]", re.sub(_QUOTED, "", word)) for word in rest):
+        if any(re.search(r"[*?\[]", re.sub(_shell.QUOTED, "", word)) for word in rest):
             return False  # A glob could match a file that is named like an option.
-        arguments = ["".join(shlex.split(word)) for word in rest]
+        arguments = list(map(_shell.unquoted, rest))
         if program == "sed":
             if len(arguments) < 2 or arguments[0] != "-n" or not re.fullmatch(_LINE_RANGE, arguments[1]):
                 return False

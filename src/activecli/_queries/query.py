@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypedDict, Unpack
 
-from activecli import _checks, _wire, attachments
+from activecli import _checks, _wire
 from activecli._host import discovery
 from activecli._host.environment import environment
 from activecli._providers.claude import options as table
@@ -16,7 +16,7 @@ from activecli._state.client import ClientBase
 from activecli._state.conversation import Conversation
 from activecli._state.options import Options
 from activecli._state.settings import CommandBase
-from activecli.attachments import Attachment, AttachmentLike
+from activecli.attachments import Attachment, AttachmentLike, _checked_list
 from activecli.errors import DangerousNotAllowedError, UnsupportedError
 from activecli.events import Event, PermissionRequestEvent, PlanEvent, QuestionEvent
 from activecli.permissions import Permissions, _check_gate
@@ -31,6 +31,8 @@ class TurnOptions(TypedDict, total=False):
 
     model: str | None
     permissions: Permissions | str | None
+    trust_project: bool | None
+    allow: Sequence[str] | None
     max_turns: int | None
     timeout: float | None
     idle_timeout: float | None
@@ -166,6 +168,7 @@ def divided(client: ClientBase, options: Mapping[str, Any]) -> tuple[Provider, d
         )
     _check_together(options)
     turn: dict[str, Any] = {"working_dir": client.working_dir, "timeout": client.timeout, "retry": client.retry}
+    turn["trust_project"] = client.trust_project
     turn |= {name: options[name] for name in _TURN & options.keys()}
     run = {name: options[name] for name in table.RUN_FLAGS.keys() & options.keys()}
     run.pop("json_schema", None)  # It travels by stdin, as `output` does.
@@ -204,7 +207,7 @@ class QueryCommand(Query[Result[Any]], _checks.Frozen):
     ) -> None:
         vars(self).update(
             prompt=_checks.instance("prompt", prompt, str),
-            attachments=_attachments(attachments),
+            attachments=_checked_list(attachments),
             expand=_checks.boolean("expand", expand),
             options=_checks.FrozenMap(checked(options)),
         )
@@ -241,9 +244,3 @@ class QueryCommand(Query[Result[Any]], _checks.Frozen):
     def __repr__(self) -> str:
         prompt = self.prompt if len(self.prompt) <= 60 else self.prompt[:59] + "…"
         return f"<{type(self).__name__} {' '.join([repr(prompt), *self.options])}>"
-
-
-def _attachments(items: Iterable[AttachmentLike]) -> tuple[str | Attachment, ...]:
-    if isinstance(items, str | bytes | os.PathLike | Attachment):
-        raise _checks.wrong_type("attachments", "a list", items)
-    return tuple(map(attachments._checked, items))

@@ -6,15 +6,14 @@ those can cross a prompt on the wire. So each prompt has a uuid, which `command_
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Literal
 
 from activecli._providers.claude import credentials, frames
-from activecli._providers.claude.control import ControlLayer
 from activecli._providers.claude.options import ORIGINS
 from activecli._providers.claude.provider import new_uuid, user_frame
+from activecli._providers.claude.spending import SpendingLayer
 from activecli.adapter import (
     Abort,
     AgentTurnStarted,
@@ -33,8 +32,6 @@ from activecli.adapter import (
 )
 from activecli.errors import ActiveCliError, BudgetExceededError, CliExitedError, MaxTurnsError
 
-_log = logging.getLogger("activecli")
-
 _FOLLOW_UP_WAIT = 1.0  # Seconds from the end of a background command in which its follow-up turn may still begin.
 _SILENT_FRAMES = {"keep_alive", "tool_progress"}
 _SILENT_SYSTEM_FRAMES = {
@@ -43,13 +40,13 @@ _SILENT_SYSTEM_FRAMES = {
 }
 
 
-class ClaudeAdapter(ControlLayer):
+class ClaudeAdapter(SpendingLayer):
     counts_turns = True
 
     def __init__(self, setup: Setup, environ: Mapping[str, str], options: Mapping[str, Any], run: Json) -> None:
-        super().__init__(setup, environ, options)
+        fresh = not setup.resume and ORIGINS.isdisjoint(run)
+        super().__init__(setup, environ, options, fresh=fresh)
         self._run = run  # See `options.RunOptions`.
-        fresh = not setup.resume and ORIGINS.isdisjoint(self._run)
         self._introduced = False
         self._resuming = setup.resume  # Until the CLI has shown that it opened the session that was asked for.
         self._total = 0.0 if fresh else None  # The session's cost at the last result, if that is known.
@@ -62,7 +59,6 @@ class ClaudeAdapter(ControlLayer):
         self._interrupt_wanted = False  # Holds until the prompt has had its end.
         self._interrupt_sent = False  # To the turn that is running.
         self._steered: list[str] = []  # The uuids of messages added to the turn that have not been taken up yet.
-        self._earlier: TurnEnded | None = None  # How the turn would have ended, but for those.
         self._working = False  # Whether the CLI's last word on its state was other than idle.
         self._follow_up: object = None  # Set while a turn may yet follow tasks that ended. An alarm knows its own.
 
@@ -91,6 +87,7 @@ class ClaudeAdapter(ControlLayer):
     def explain_exit(self, exit_code: int, stderr: str) -> ActiveCliError | None:
         if self._introduced:
             return None
+        self.may_be_old |= "unknown option" in stderr
         if not self._resuming:
             taken = "Session ID" in stderr and "is already in use" in stderr
             words = f"Claude Code already has a session {self.session_id}."
@@ -135,6 +132,9 @@ class ClaudeAdapter(ControlLayer):
                 if not self._working:
                     self._expect_no_follow_up()
             case _:
+                if told := frames.notice(frame):
+                    self.notice(told[0], line, level=told[1])
+                    return subtype != "hook_response"  # A caller who asked for hook events gets the frame too.
                 return subtype in _SILENT_SYSTEM_FRAMES
         return True
 
@@ -152,6 +152,7 @@ class ClaudeAdapter(ControlLayer):
 
     def on_conversation_reset(self, frame: Json, line: Line) -> bool:
         self._total, self._resuming = 0.0, False  # `/clear` starts a session with a new id.
+        self.forget_spending()
         return True
 
     def on_result(self, frame: Json, line: Line) -> bool:
@@ -170,6 +171,7 @@ class ClaudeAdapter(ControlLayer):
             self._steered = [uuid for uuid in self._steered if uuid not in answered]
             self._end_prompt(ended)
         else:
+            self.report_ending(ended)
             self.output.append(ended)
         self._running, self._interrupt_sent = None, False
         self._end_if_cancelled()
@@ -196,7 +198,7 @@ class ClaudeAdapter(ControlLayer):
             self.version = as_text(frame.get("claude_code_version")) or self.version
             self.output.append(frames.session_event(frame, line, self.account))
             for what in frames.load_failures(frame):
-                _log.warning("Claude Code could not load %s, and goes on without it", what)
+                self.notice(f"Claude Code could not load {what}, and goes on without it.", line)
         if self._prompt and self._interrupt_wanted:
             self._interrupt_turn()
 
@@ -225,20 +227,20 @@ class ClaudeAdapter(ControlLayer):
 
     def _end_prompt(self, ended: TurnEnded) -> None:
         """A steering message that came too late for the CLI's turn gets one of its own, which is a part of ours."""
-        if earlier := self._earlier:
+        if earlier := self.earlier:
             ended.usage += earlier.usage
             ended.denied += earlier.denied
             ended.error = ended.error or earlier.error
-            unpriced = ended.cost_usd is None or earlier.cost_usd is None
-            ended.cost_usd = None if unpriced else (ended.cost_usd or 0) + (earlier.cost_usd or 0)
+            ended.cost_usd = frames.added(ended.cost_usd, earlier.cost_usd)
         if self._steered and not ended.interrupted:
-            self._earlier, self._prompt, self._prompt_state = ended, self._steered.pop(0), ""
+            self.earlier, self._prompt, self._prompt_state = ended, self._steered.pop(0), ""
         else:
-            self._earlier, self._prompt, self._steered = None, None, []
+            self.earlier, self._prompt, self._steered = None, None, []
+            self.report_ending(ended)
             self.output.append(ended)
 
     def _ending(self, result: Json, line: Line, origin: Literal["user", "agent"]) -> TurnEnded:
-        result, self._compaction_failed = frames.corrected(result, self._compaction_failed), False
+        result, self._compaction_failed = frames.corrected(self.turn_usage(result), self._compaction_failed), False
         # An interrupted turn looks like a failed one in all but `terminal_reason`.
         if reason := as_text(result.get("terminal_reason")):
             interrupted = reason.startswith("aborted")

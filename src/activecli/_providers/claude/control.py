@@ -7,9 +7,8 @@ from typing import Any
 
 import msgspec
 
-from activecli._providers.claude import credentials, frames, plan
-from activecli._providers.claude.callbacks import CallbackLayer
-from activecli._providers.claude.hooks import Hook
+from activecli._providers.claude import credentials, frames, settings
+from activecli._providers.claude.guards import PLAN_REFUSAL, GuardLayer
 from activecli._providers.claude.options import MODE_FLAGS
 from activecli.adapter import TOOL_SERVER, Answer, Broken, Json, Line, Setup, Withdrawn, as_object, as_objects, as_text
 from activecli.errors import ActiveCliError, UnsupportedError
@@ -17,32 +16,23 @@ from activecli.events import Event, PermissionRequestEvent, PlanEvent, QuestionE
 from activecli.permissions import Permissions
 from activecli.results import Model
 
-_PLAN_HOOK = "activecli-plan"
-# Without `onFailure`, a hook that fails lets the tool run.
-_PLAN_ENTRY = {"hookCallbackIds": [_PLAN_HOOK], "onFailure": "block"}
-# The one tool that still starts background work when the CLI is told to start none.
-_MONITOR_HOOK = "activecli-monitor"
-_MONITOR_ENTRY = {"hookCallbackIds": [_MONITOR_HOOK], "matcher": "Monitor"}
-_NO_MONITOR = "Nothing may outlive the turn in this session. Run the command with Bash, and wait for it."
 _REFUSALS = {
-    Permissions.PLAN: "Plan mode allows only reading, simple read-only shell commands, and writing the plan file.",
+    Permissions.PLAN: PLAN_REFUSAL,
     Permissions.DONT_ASK: "This needs permission, and the current mode does not ask for it.",
 }
 _DENIED = "The user did not allow this."
 
 
-class ControlLayer(CallbackLayer):
+class ControlLayer(GuardLayer):
     def __init__(self, setup: Setup, environ: Mapping[str, str], options: Mapping[str, Any]) -> None:
-        super().__init__(setup, options.get("hooks", {}))
+        super().__init__(setup, environ, options)
         self.options = options
         """The provider's."""
         self.broken = False
         self.account: Json = {}
-        self.refused: list[str] = []
-        """The calls of this turn that the mode refused."""
-        self._plans = plan.plans_folder(setup.working_dir, environ)
-        self._hooked = setup.permissions is Permissions.PLAN
-        self._ceiling = setup.permissions  # The last mode that was asked for. Asking for none leaves it in force.
+        self._sandboxed: object = None  # What the handshake says of the sandbox.
+        self._unchosen_auto = False  # For some accounts the CLI starts in that mode when nothing names another.
+        self._unanswered = 0  # Requests of the handshake.
         self._mode = MODE_FLAGS[setup.permissions] if setup.permissions else None  # In the CLI's words.
         self._granted: tuple[Permissions | None, str] | None = None  # What was asked at launch, and what came of it.
         self._models: list[Model] = []
@@ -50,17 +40,25 @@ class ControlLayer(CallbackLayer):
         self._asked: dict[str, tuple[str, Json]] = {}  # The tool and the input of each open request.
 
     def start(self) -> None:
+        if self.findings.error:
+            self.give_up(self.findings.error)
+            return
+        for remark in self.findings.remarks:
+            self.notice(remark, level="info")
         hooks = self.declare_hooks()
-        if self._hooked:
-            hooks.setdefault("PreToolUse", []).append(_PLAN_ENTRY)
-        if not self.setup.background:
-            hooks.setdefault("PreToolUse", []).append(_MONITOR_ENTRY)
+        for event, entries in self.own_hooks().items():
+            if entries:
+                hooks.setdefault(event, []).extend(entries)
         fields = {
             "hooks": hooks,
             "sdkMcpServers": self.setup.tools and [TOOL_SERVER],
             "jsonSchema": self.setup.output_schema,
         }
         self.request("initialize", self._on_initialized, **{name: value for name, value in fields.items() if value})
+        self._unanswered = 1
+        if self.findings.checks_settings:  # With `-p`, the CLI silently ignores a source that has one invalid value.
+            self._unanswered += 1
+            self.request("get_settings", self._on_settings)
 
     def list_models(self, then: Callable[[list[Model]], object]) -> None:
         then(list(self._models))
@@ -70,8 +68,8 @@ class ControlLayer(CallbackLayer):
         if setup.output_schema != self.setup.output_schema:  # A process keeps its schema for every turn.
             return True
         if wanted is None:  # Any other mode may stay, but this one must not outlast the wish for it.
-            return self._ceiling is Permissions.BYPASS
-        if wanted is Permissions.PLAN and not self._hooked:
+            return self.ceiling is Permissions.BYPASS
+        if wanted is Permissions.PLAN and not self.has_plan_hook:
             return True
         # If the CLI made something else of a mode, as of `auto` where there is none, a restart would do so again.
         return MODE_FLAGS[wanted] != self._mode and (wanted, self._mode) != self._granted
@@ -83,7 +81,7 @@ class ControlLayer(CallbackLayer):
             self.ready = False
             self.request("set_model", self._on_model_set, model=None if setup.model == "default" else setup.model)
         self.setup = setup
-        self._ceiling = setup.permissions or self._ceiling
+        self.ceiling = setup.permissions or self.ceiling
         return True
 
     def answer(self, request_id: str, answer: Answer) -> None:
@@ -100,7 +98,7 @@ class ControlLayer(CallbackLayer):
         # The CLI's `permission_suggestions` are never echoed: it would write them to the project's settings.
         reply: Json = {"behavior": "allow", "updatedInput": arguments}
         if tool == "ExitPlanMode":
-            self._ceiling = mode = answer.permissions or Permissions.ASK_BEFORE_EDIT
+            self.ceiling = mode = answer.permissions or Permissions.ASK_BEFORE_EDIT
             self.setup = msgspec.structs.replace(self.setup, permissions=mode)
             reply["updatedPermissions"] = [{"type": "setMode", "mode": MODE_FLAGS[mode], "destination": "session"}]
         self.respond(request_id, reply)
@@ -139,12 +137,8 @@ class ControlLayer(CallbackLayer):
         if isinstance(request_id, str):
             if subtype == "can_use_tool" and self._on_can_use_tool(request_id, request, line):
                 return True
-            if subtype == "hook_callback" and request.get("callback_id") == _PLAN_HOOK:
-                self.respond(request_id, self._plan_verdict(as_object(request.get("input"))))
-                return True
-            if subtype == "hook_callback" and request.get("callback_id") == _MONITOR_HOOK:
-                self.refused.append(as_text(as_object(request.get("input")).get("tool_use_id")))
-                self.respond(request_id, Hook.deny(_NO_MONITOR))
+            hook, call = request.get("callback_id"), as_object(request.get("input"))
+            if subtype == "hook_callback" and self.on_own_hook(request_id, hook, call):
                 return True
             if self.on_callback(request_id, request):
                 return True
@@ -181,25 +175,18 @@ class ControlLayer(CallbackLayer):
 
     def _refusal(self, tool: str) -> str | None:
         """Why the mode does not let the user be asked about this tool. The CLI's plan mode would ask about an edit."""
-        if self._ceiling is Permissions.PLAN and frames.TOOL_KINDS.get(tool) in ("read", "search", "fetch"):
+        if self.ceiling is Permissions.PLAN and frames.TOOL_KINDS.get(tool) in ("read", "search", "fetch"):
             return None
-        return _REFUSALS.get(self._ceiling) if self._ceiling else None
-
-    def _plan_verdict(self, call: Json) -> Json:
-        tool, arguments = as_text(call.get("tool_name")), as_object(call.get("tool_input"))
-        if (
-            self._ceiling is not Permissions.PLAN
-            or self.python_tool(tool)
-            or plan.changes_nothing(tool, arguments, self._plans)
-        ):
-            return {}
-        self.refused.append(as_text(call.get("tool_use_id")))
-        return Hook.deny(_REFUSALS[Permissions.PLAN])
+        return _REFUSALS.get(self.ceiling) if self.ceiling else None
 
     def _on_initialized(self, response: Json) -> None:
         about = as_object(response.get("response"))
         self.account = as_object(about.get("account"))
         self.version = as_text(about.get("claude_code_version")) or None
+        self.may_be_old = bool(about) and self.version is None
+        self._sandboxed = about.get("sandbox_enabled")
+        chosen = self.setup.permissions or self.findings.raw_mode or "agent" in self.options
+        self._unchosen_auto = about.get("current_permission_mode") == "auto" and not chosen
         if error := self._objection(response, about):
             self.give_up(error)
             return
@@ -208,16 +195,45 @@ class ControlLayer(CallbackLayer):
             for one in as_objects(about.get("models"))
             if (value := as_text(one.get("value")))
         ]
-        self.ready = True
+        self._end_handshake()
+
+    def _on_settings(self, response: Json) -> None:
+        if self.broken:
+            return
+        report = as_object(response.get("response"))
+        self._unchosen_auto &= not settings.default_mode(as_object(report.get("effective")))
+        try:
+            for warning in settings.review(report, self.findings.files, self._sandboxed):
+                self.notice(warning)
+        except UnsupportedError as error:
+            self.give_up(error)
+        else:
+            self._end_handshake()
+
+    def _end_handshake(self) -> None:
+        self._unanswered -= 1
+        if not self._unanswered and self._unchosen_auto:
+            self._unanswered, self._unchosen_auto = 1, False
+            self.request("set_permission_mode", self._on_mode_set, mode=MODE_FLAGS[Permissions.ASK_BEFORE_EDIT])
+        self.ready = not self._unanswered
+
+    def _on_mode_set(self, response: Json) -> None:
+        if response.get("subtype") == "success":
+            self._end_handshake()
+        else:
+            why = response.get("error")
+            self.give_up(UnsupportedError(f"Claude Code began in its auto mode, and refused to leave it: {why}"))
 
     def _objection(self, response: Json, about: Json) -> ActiveCliError | None:
         """What the answer to `initialize` shows that this process cannot honour."""
         # Any answer shows that the CLI is listening. Only what was declared depends on its being a yes.
-        declared = self._hooked or self.hooks or self.setup.tools or self.setup.output_schema
+        declared = self.has_plan_hook or self.hooks or self.setup.allow or self.setup.tools or self.setup.output_schema
         if declared and response.get("subtype") != "success":
-            what = "the hook that keeps the plan mode read-only" if self._hooked else "its hooks, tools or schema"
+            what = "the hook that keeps the plan mode read-only" if self.has_plan_hook else "its hooks, tools or schema"
             advice = "Update it, or leave that out."
             return UnsupportedError(f"Claude Code refused {what}: {response.get('error')}\n  {advice}")
+        if (self.has_plan_hook or "PreToolUse" in self.hooks) and about.get("hook_on_failure_supported") is False:
+            return UnsupportedError("This Claude Code would run a tool whose hook has failed.\n  Update it.")
         agent, agents = self.options.get("agent"), [as_text(one.get("name")) for one in as_objects(about.get("agents"))]
         if agent and agents and agent not in agents:  # The CLI would carry on without it.
             return UnsupportedError(f"Claude Code has no agent {agent!r}. It has {', '.join(agents)}.")

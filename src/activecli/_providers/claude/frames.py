@@ -15,7 +15,7 @@ from activecli.errors import (
     ResumeError,
     TurnFailedError,
 )
-from activecli.events import Question, RetryEvent, SessionEvent
+from activecli.events import NoticeLevel, Question, RetryEvent, SessionEvent
 from activecli.results import ToolKind, Usage
 
 TOOL_KINDS: dict[str, ToolKind] = {
@@ -76,7 +76,9 @@ def _servers(init: Json, *, failed: bool) -> tuple[str, ...]:
 def load_failures(init: Json) -> list[str]:
     """What the CLI was given and goes on without."""
     plugins = (as_text(error.get("message")) for error in as_objects(init.get("plugin_errors")))
+    skipped = (as_text(error.get("message")) for error in as_objects(init.get("mcp_server_errors")))
     return [
+        *(f"an MCP server ({why})" for why in skipped),
         *(f"the MCP server {name}" for name in _servers(init, failed=True)),
         *(f"a plugin ({why})" for why in plugins),
     ]
@@ -131,6 +133,35 @@ def cost(result: Json, earlier_total: float | None) -> float | None:
     if total is None or earlier_total is None:
         return None
     return total - earlier_total if total >= earlier_total else total
+
+
+def rise(before: Json, after: Json) -> Json:
+    """What running totals by model have grown by."""
+    names = "costUSD", *(name for name, _ in _TOKEN_FIELDS.values())
+    grown = {}
+    for model, entry in after.items():
+        now, then = as_object(entry), as_object(before.get(model))
+        if now != then:
+            known = (name for name in names if as_float(now.get(name)) is not None)
+            grown[model] = {name: max(now[name] - (then.get(name) or 0), 0) for name in known}
+    return grown
+
+
+def added(one: float | None, other: float | None) -> float | None:
+    """The sum of two costs, which is unknown if either is."""
+    return None if one is None or other is None else one + other
+
+
+def notice(frame: Json) -> tuple[str, NoticeLevel] | None:
+    """What a `system` frame has to tell the user, if anything."""
+    subtype, words = as_text(frame.get("subtype")), as_text(frame.get("content")) or as_text(frame.get("text"))
+    if subtype == "hook_response" and frame.get("outcome") == "error":
+        why = as_text(frame.get("stderr")).strip()[:500] or f"exit code {frame.get('exit_code')}"
+        return f"Claude Code's hook {as_text(frame.get('hook_name'))} failed: {why}", "warning"
+    if subtype in ("informational", "notification") and words:
+        urgent = frame.get("level") in ("warning", "error") or frame.get("priority") in ("high", "immediate")
+        return words, "warning" if urgent else "info"
+    return (words, "warning") if words and subtype.startswith("model_") and subtype.endswith("fallback") else None
 
 
 def failure(result: Json, kind: str, account: Json) -> ActiveCliError | None:

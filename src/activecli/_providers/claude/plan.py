@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
+from activecli._providers.claude.config import config_folder
 from activecli._providers.claude.frames import TOOL_KINDS
 from activecli._providers.read_only import GIT_READERS, READERS, Grammar
 from activecli.adapter import Json, as_text
@@ -27,9 +28,11 @@ _SHELL = Grammar(READERS | GIT_READERS | _MORE_READERS, strict=False)
 
 
 def plans_folder(working_dir: str, environ: Mapping[str, str]) -> str:
-    home = environ.get("USERPROFILE" if os.name == "nt" else "HOME") or os.path.expanduser("~")
-    config = environ.get("CLAUDE_CONFIG_DIR") or os.path.join(home, ".claude")
-    return _normal(os.path.join(working_dir, config, "plans"))
+    return _normal(os.path.join(config_folder(working_dir, environ), "plans"))
+
+
+def is_within(path: str, folder: str) -> bool:
+    return os.path.join(_normal(path), "").startswith(os.path.join(_normal(folder), ""))
 
 
 def changes_nothing(tool: str, arguments: Json, plans: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from binascii import b2a_base64
 from collections.abc import Mapping
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 from activecli import _checks
 from activecli._providers.claude import credentials, hooks
@@ -46,6 +46,7 @@ class Claude(Provider):
     name = "claude"
     executable = "claude"
     install_hint = "npm install -g @anthropic-ai/claude-code"
+    oldest: ClassVar[str] = "2.1.280"
     capabilities = Capabilities(
         modes=frozenset(table.MODE_FLAGS),
         model=True,
@@ -54,6 +55,7 @@ class Claude(Provider):
         pdfs=True,
         mcp_servers=True,
         trust_project=True,
+        allow=True,
         background=True,
         expand=True,
         resume=True,
@@ -113,7 +115,9 @@ class Claude(Provider):
         return chosen
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
-        if environ.get("CLAUDE_CODE_SIMPLE", "").strip().lower() in ("1", "true", "yes", "on"):
+        from activecli._providers.claude.trust import Loading, Project, is_set
+
+        if is_set(environ, "CLAUDE_CODE_SIMPLE"):
             self._check_without_hooks(setup, "CLAUDE_CODE_SIMPLE")
         run = self._run_for(setup)
         if run.get("allow_dangerously_skip_permissions"):
@@ -131,11 +135,27 @@ class Claude(Provider):
             args += "--model", str(setup.model)
         if setup.max_turns:
             args += "--max-turns", str(setup.max_turns)
-        env = dict(_BACKGROUND if setup.background else _FOREGROUND)
+        env: dict[str, str | None] = dict(_BACKGROUND if setup.background else _FOREGROUND)
         if self.options.get("hermetic") == "full":  # The notes that it keeps for itself are no setting source.
             env["CLAUDE_CODE_DISABLE_AUTO_MEMORY"] = "1"
-        args += table.render(self._options_for(setup) | run)
-        return Launch(args, {name: value for name, value in env.items() if name not in self.env})
+        options, raw = self._options_for(setup) | run, (*run.get("global_args", ()), *self.args)
+        resumes = setup.resume or not table.ORIGINS.isdisjoint(run)
+        project = Project(setup.working_dir, setup.trust_project, environ)
+        loading = Loading(project, options, environ, raw, resumes)
+        bare = options.get("bare") or "--bare" in raw or is_set(environ, "CLAUDE_CODE_SIMPLE")
+        loading.findings.calls_hooks = not bare
+        if not bare and "ANTHROPIC_API_KEY" not in self.env and project.config.passes_over_key():
+            loading.pass_over_key()
+        if resumes and not _SYSTEM_PROMPTS.isdisjoint(options):
+            # Otherwise a resumed session keeps the system prompt of its first launch, and ignores this one.
+            options.setdefault("system_prompt_snapshot", False)
+        return Launch(
+            [*args, *table.render(options)],
+            {name: value for name, value in (env | loading.env).items() if name not in self.env},
+            left_out=tuple(loading.left_out),
+            notices=tuple(loading.notices),
+            findings=loading.findings,
+        )
 
     def payload(self, setup: Setup, prompt: Prompt) -> dict[str, Any]:
         return user_frame(prompt)
@@ -151,6 +171,8 @@ class Claude(Provider):
                 f"With {cause}, Claude Code skips the hook that keeps the plan mode read-only. "
                 f"Leave out {cause}, or use another mode."
             )
+        if setup.allow:
+            raise UnsupportedError(f"With {cause}, Claude Code skips the hook that applies allow. Use allowed_tools.")
         if self.options.get("hooks"):
             raise UnsupportedError(f"With {cause}, Claude Code calls no hooks. Leave out one of the two.")
 
@@ -169,16 +191,10 @@ class Claude(Provider):
         if setup.instructions:
             parts = options.get("append_system_prompt"), setup.instructions
             options["append_system_prompt"] = "\n\n".join(filter(None, parts))
-        resumed = setup.resume or not table.ORIGINS.isdisjoint(options.get(RUN, ()))
-        if resumed and not _SYSTEM_PROMPTS.isdisjoint(options):
-            # Otherwise a resumed session keeps the system prompt of its first launch, and ignores this one.
-            options.setdefault("system_prompt_snapshot", False)
         if setup.mcp_servers:
             options["mcp_config"] = (*options.get("mcp_config", ()), {"mcpServers": setup.mcp_servers})
         if setup.tools:
             options["allowed_tools"] = (*options.get("allowed_tools", ()), f"mcp__{TOOL_SERVER}")
-        if setup.trust_project is False:
-            options.setdefault("setting_sources", ("user",))
         return options
 
 

@@ -124,7 +124,7 @@ def _control(host: Host, session: Session, request: Json) -> Json:
     response: Json
     match request["subtype"]:
         case "initialize":
-            session.hooks = (request.get("hooks") or {}).get("PreToolUse", [])
+            session.hooks = request.get("hooks") or {}
             session.schema, session.servers = request.get("jsonSchema"), request.get("sdkMcpServers", [])
             for index, field in enumerate(_PROMPT_FIELDS):
                 if (text := request.get(field)) is not None:
@@ -137,6 +137,8 @@ def _control(host: Host, session: Session, request: Json) -> Json:
                 "pid": os.getpid(),
                 "claude_code_version": VERSION,
             }
+        case "get_usage":
+            response = {"session": {"model_usage": dict(session.spent)}}
         case "interrupt":
             response = {"still_queued": []}
         case "set_model":

@@ -63,7 +63,7 @@ def _ask_hooks(host: Host, session: Session, call: Json) -> str | None:
         "tool_use_id": call["id"],
     }
     verdict = None
-    for hook in session.hooks:
+    for hook in session.hooks.get("PreToolUse", ()):
         if hook.get("matcher") in (None, "", "*") or re.fullmatch(hook["matcher"], call["name"]):
             for callback in hook["hookCallbackIds"]:
                 answer = host.ask("hook_callback", callback_id=callback, input=about, tool_use_id=call["id"])

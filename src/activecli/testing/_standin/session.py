@@ -20,7 +20,7 @@ class Session:
         self.plan_path = os.path.join(self.config_dir, "plans", f"{session_id}.md")
         self.mode = self.flag("--permission-mode", "default").replace("manual", "default")
         self.system = ["You are a scripted agent.", ""]  # the prompt, and what is appended to it
-        self.hooks: list[Json] = []  # for PreToolUse
+        self.hooks: dict[str, list[Json]] = {}  # for PreToolUse
         self.schema: Json | None = None  # of a typed answer
         self.servers: list[str] = []  # in the host
         self.model = DEFAULT_MODEL

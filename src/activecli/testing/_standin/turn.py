@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import time
+from contextlib import suppress
 from typing import Any
 
 from . import model, tools
@@ -98,6 +99,7 @@ class Turn:
                 return _ending("success", "completed", is_error=False, result=text, stop_reason="end_turn")
             for call in calls:
                 self._use_tool(call)
+            self._end_batch(calls)
             if self._session.schema and calls[-1]["name"] == "StructuredOutput":
                 value = calls[-1]["input"]
                 return _ending(
@@ -107,6 +109,14 @@ class Turn:
                 return self._aborted("aborted_tools", "[Request interrupted by user for tool use]")
             if self._calls == limit:
                 return _ending("error_max_turns", "max_turns", errors=[f"Reached maximum number of turns ({limit})"])
+
+    def _end_batch(self, calls: list[Json]) -> None:
+        about = {"hook_event_name": "PostToolBatch", "tool_calls": [{"tool_name": call["name"]} for call in calls]}
+        with suppress(Interrupted):
+            for hook in self._session.hooks.get("PostToolBatch", ()):
+                for callback in hook["hookCallbackIds"]:
+                    self._host.check()
+                    self._host.ask("hook_callback", callback_id=callback, input=about)
 
     def _aborted(self, reason: str, marker: str) -> Json:
         self._tell_model(_text(marker))
@@ -164,7 +174,7 @@ class Turn:
             raise
         finally:
             if self._message:
-                self._charge(self._message["model"], self._message["usage"])
+                self._charge()
                 if self._message["content"]:
                     session.add("assistant", self._message["content"])
         return list(self._message["content"])
@@ -181,6 +191,7 @@ class Turn:
                 self._close_block(self._block)
             case "message_delta":
                 self._message["usage"] = self._message["usage"] | event["usage"]
+                self._charge()
         if "--include-partial-messages" in self._session.flags:
             self._host.emit("stream_event", event=event, parent_tool_use_id=None, api_message_id=self._message["id"])
 
@@ -193,7 +204,11 @@ class Turn:
         self._message["content"].append(block)
         self._host.emit("assistant", message={**self._message, "content": [block]}, parent_tool_use_id=None, **extra)
 
-    def _charge(self, name: str, usage: Json) -> None:
+    def _charge(self) -> None:
+        """Count the reply that is streaming, once."""
+        name, usage = self._message["model"], self._message.pop("usage", None)
+        if usage is None:
+            return
         amounts = {
             "inputTokens": usage["input_tokens"],
             "outputTokens": usage["output_tokens"],

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from activecli._providers.claude.provider import Claude
 from activecli._providers.claude.subcommands import prose
 from activecli._providers.claude.subcommands.auth import AuthLoginCommand, AuthStatusCommand
 from activecli._providers.claude.subcommands.mcp import McpListCommand
+from activecli.adapter import Launch
 from activecli.errors import TurnFailedError
+from activecli.provider import Provider
 from activecli.status import AuthStatus, McpServer, Version
 from activecli.subcommand import CommandOutput, Subcommand
 from activecli.toolkit import Login, Probe, Toolkit
@@ -21,7 +24,14 @@ class _Login(Login):
 
 
 class ClaudeToolkit(Toolkit):
-    tested = Version(2, 1, 0), Version(2, 1, 999)
+    tested = Version.parse(Claude.oldest), Version(2, 1, 999)
+
+    def launch(
+        self, provider: Provider, launch: Launch, working_dir: str, trust: bool | None, environ: Mapping[str, str]
+    ) -> Launch:
+        from activecli._providers.claude.subcommands.trust import confined
+
+        return confined(provider, launch, working_dir, trust, environ)
 
     def auth_status(self) -> Subcommand[AuthStatus]:
         return AuthStatusCommand()
