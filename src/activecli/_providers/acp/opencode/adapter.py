@@ -6,6 +6,7 @@ An ACP request names neither the permission nor its patterns, so it waits here f
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from activecli._providers.acp.opencode.stream import StreamLayer
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import Reply, RpcId
 from activecli.adapter import Json, Line, Prompt, Setup, StartAgain, as_object, as_objects, as_text
-from activecli.errors import ActiveCliError, UnsupportedError
+from activecli.errors import ActiveCliError, CliExitedError, UnsupportedError
 from activecli.permissions import Permissions
 
 _POSIX_SHELLS = {"sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"}
@@ -57,6 +58,10 @@ class OpenCodeAdapter(StreamLayer):
         super().start()
 
     def explain_exit(self, exit_code: int, stderr: str) -> ActiveCliError | None:
+        if broken := re.search(r"Config file at (.+) is not valid JSON", stderr):
+            # OpenCode prints the whole file, with any keys in it.
+            places = "\n".join(re.findall(r"(?m)^\w+ at line \d+, column \d+$", stderr)[:5])
+            return CliExitedError(f"OpenCode could not start, as {broken[1]} is not valid JSON.", stderr=places)
         if self.server is None or self.version or "ServeError" not in stderr:
             return super().explain_exit(exit_code, stderr)
         words = f"OpenCode could not listen on port {self.server.port} of 127.0.0.1, which another program may hold."
@@ -95,14 +100,10 @@ class OpenCodeAdapter(StreamLayer):
     def _on_resolved(self, initialized: Reply, resolved: Json, agents: list[Json]) -> None:
         """Open the session, if the configuration was made for the rules that OpenCode turns out to have."""
         launched: config.Configuration = self.launch.findings[1]
-        project = launched.restrictions
-        self._policy = Policy(resolved, agents, project, set(map(config.agent_name, Permissions)))
+        self._policy = Policy(resolved, agents, launched.restrictions, set(map(config.agent_name, Permissions)))
         users = self._policy.users
         if shell := as_text(resolved.get("shell")):
             self._shell_is_posix = os.path.basename(shell) in _POSIX_SHELLS
-        needed, given = (
-            _wire.dumps(config.permission_settings(self.setup, each, project)) for each in (users, launched.users)
-        )
         forced = [what for key, what in config.RUN_PROJECT_CODE.items() if resolved.get(key) not in (None, False)]
         if launched.project and forced:
             self._give_up(
@@ -111,7 +112,7 @@ class OpenCodeAdapter(StreamLayer):
                     "not trusted. If you trust this one, pass trust_project=True."
                 )
             )
-        elif needed != given or (launched.project and launched.project.found and users.agent != launched.users.agent):
+        elif not launched.fits(users):
             # Remote configuration, plugins and agents in Markdown show only in a running process.
             words = "OpenCode's permission rules differ at each start, so the library cannot make them hold."
             self._give_up(self._start_again(words, users))

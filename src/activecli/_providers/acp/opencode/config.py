@@ -38,7 +38,7 @@ def agent_name(mode: Permissions) -> str:
     return f"activecli-{mode.value if mode in (Permissions.PLAN, Permissions.BYPASS) else 'ask'}-{_SUFFIX}"
 
 
-def permission_settings(setup: Setup, users: UserRules, project: Rules) -> Json:
+def _permission_settings(setup: Setup, users: UserRules, project: Rules) -> Json:
     """The `permission` and the agents that hold a setup's mode, with the user's and the project's restrictions."""
     mode, tools = setup.permissions, [f"{TOOL_SERVER}_{name}" for name in setup.tools]
     own = users.top + users.on_agent
@@ -56,6 +56,12 @@ def permission_settings(setup: Setup, users: UserRules, project: Rules) -> Json:
     agents = {agent_name(each): {"mode": "primary", "permission": table} for each, table in tables.items()}
     # The top level is for subagents, and for a slash command that names another agent.
     return {"permission": tables[modes[-1]], "agent": agents}
+
+
+def _checks_commands(setup: Setup, users: UserRules, project: Rules) -> bool:
+    own = users.top + users.on_agent
+    lists = rules.of_mode(setup.permissions) if setup.permissions else rules.beyond(own), own, project
+    return any(rules.restrict(each, "bash") for each in lists)
 
 
 class Configuration:
@@ -85,6 +91,16 @@ class Configuration:
             enabled = [what for key, what in RUN_PROJECT_CODE.items() if self._stored.get(key) not in (None, False)]
             self.left_out = (*project.left_out, *(LeftOut(f"your {what}, which run its code") for what in enabled))
 
+    def fits(self, users: UserRules) -> bool:
+        """Whether the process would have been started alike, had these been known to be the user's rules. No I/O."""
+
+        def outcome(users: UserRules) -> bytes:
+            known = self._setup, users, self.restrictions
+            agent = users.agent if self.project and self.project.found else ""  # The project may have rules for it.
+            return _wire.dumps([_permission_settings(*known), _checks_commands(*known), agent])
+
+        return outcome(users) == outcome(self.users)
+
     def for_session(self) -> dict[str, str | None]:
         """The variables of `opencode acp`."""
         setup = self._setup
@@ -92,12 +108,11 @@ class Configuration:
             self._add_instructions([f"{{env:{INSTRUCTIONS}}}"])
         # Without the first, a refused tool ends the turn. The limit on an MCP call is otherwise a minute.
         defaults = {"continue_loop_on_deny": True, **({"mcp_timeout": 86_400_000} if setup.tools else {})}
-        permissions = permission_settings(setup, self.users, self.restrictions)
-        mode, own = setup.permissions, self.users.top + self.users.on_agent
-        lists = rules.of_mode(mode) if mode else rules.beyond(own), own, self.restrictions
-        checks = any(rules.restrict(each, "bash") for each in lists)
+        permissions = _permission_settings(setup, self.users, self.restrictions)
         config = merge(merge({"experimental": defaults}, self._passed), _as_text(permissions))
-        return self._variables(config, announce=True, commandsAreChecked=checks)
+        return self._variables(
+            config, announce=True, commandsAreChecked=_checks_commands(setup, self.users, self.restrictions)
+        )
 
     def for_subcommand(self) -> dict[str, str | None]:
         """The variables of any other run, such as `opencode run`, whose requests the library does not answer."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
+from pathlib import PurePath
 
 from activecli._providers.acp.opencode import notes, rules, stored
 from activecli._providers.acp.opencode.rules import Rule, Rules, UserRules
@@ -34,8 +35,10 @@ class UntrustedProject:
 
     def __init__(self, working_dir: str, environ: Mapping[str, str], users: UserRules) -> None:
         self.folders = stored.project_folders(working_dir)
-        in_repository = os.path.exists(os.path.join(self.folders[-1], ".git"))
-        self.root = self.folders[-1 if in_repository else 0]
+        top = self.folders[-1]
+        holds_home = PurePath(os.path.realpath(stored.home(environ))).is_relative_to(top)  # As one of dotfiles does.
+        self.root = top if stored.is_repository(top) and not holds_home else self.folders[0]
+        """The folder that a note must lie in."""
         self.left_out: list[LeftOut] = []
         self.found = False
         """Whether it has anything that OpenCode must not load by itself."""

@@ -114,17 +114,13 @@ def tables(base: Rules, limits: Iterable[Rules], tools: Iterable[str]) -> Json:
 
 def appended(users: Rules, project: Rules) -> Json:
     """A `permission` setting that adds a project's restrictions where no verdict follows. It errs towards denying."""
-    limits = _narrowed(project)
-    if not limits:
-        return {}
+    limits, denied = _narrowed(project), {rule.permission for rule in users if rule.action == "deny"}
     joined = {}
-    for name in _in_order(rule.permission for rule in (*limits, *users)):
-        table, own = _table(limits, name), _table(users, name)
+    for name in _in_order(rule.permission for rule in limits):
+        table = _table(limits, name)
         # A rule of the project's that asks must not lift one of the user's that denies.
-        denials = {key: said for key, said in own.items() if said == "deny"}
-        if table or (denials and _is_wild(name) and name != "*"):
-            lifts = "ask" in table.values() or not table
-            joined[name + OURS] = _table(flatten({"*": table}) + flatten({"*": denials if lifts else {}}), "*")
+        lifts = any(matches(name, own) or matches(own, name) or (_is_wild(own) and _is_wild(name)) for own in denied)
+        joined[name + OURS] = dict.fromkeys(table, "deny") if lifts else table
     return joined
 
 

@@ -32,9 +32,13 @@ def user_folders(environ: Mapping[str, str]) -> list[str]:
 def project_folders(working_dir: str) -> list[str]:
     """Where OpenCode looks for a project's files: up to the repository's root, or with none, the disk's."""
     folders = [os.path.realpath(working_dir)]
-    while not os.path.exists(os.path.join(folders[-1], ".git")) and os.path.dirname(folders[-1]) != folders[-1]:
+    while not is_repository(folders[-1]) and os.path.dirname(folders[-1]) != folders[-1]:
         folders.append(os.path.dirname(folders[-1]))
     return folders
+
+
+def is_repository(folder: str) -> bool:
+    return os.path.isfile(os.path.join(folder, ".git", "HEAD")) or os.path.isfile(os.path.join(folder, ".git"))
 
 
 def files_in(*folders: str) -> list[str]:
