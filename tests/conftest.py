@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,6 +21,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_OF_AGENTS = "ANTHROPIC_", "CLAUDE", "CODEX_", "GEMINI_", "GOOGLE_", "OPENAI_", "OPENCODE_", "XDG_"
+
 
 @pytest.fixture(autouse=True)
 def _bypass_is_locked(monkeypatch):
@@ -29,6 +32,17 @@ def _bypass_is_locked(monkeypatch):
 @pytest.fixture(autouse=True)
 def _state_is_private(monkeypatch, tmp_path):
     monkeypatch.setenv("ACTIVECLI_STATE_DIR", f"{tmp_path}-state")
+
+
+@pytest.fixture(autouse=True)
+def _home_is_empty(monkeypatch, tmp_path):
+    """A provider reads its CLI's settings and trust, even for a preview. No test may meet this machine's own."""
+    home = Path(f"{tmp_path}-home")
+    home.mkdir()
+    for name in "HOME", "USERPROFILE":
+        monkeypatch.setenv(name, str(home))
+    for name in [name for name in os.environ if name.startswith(_OF_AGENTS)]:
+        monkeypatch.delenv(name)
 
 
 @pytest.fixture

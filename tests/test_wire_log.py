@@ -54,3 +54,12 @@ os.write(2, b"secret\nlast")
         command.start()
     assert wire(caplog, "!") == [r"\u001b[2Jbad key: ***", "last"]
     assert wire(caplog, "<") == ['{"accessToken": "***", "input_tokens": 3}']
+
+
+def test_the_variables_in_a_clis_settings_are_masked(fake, caplog):
+    caplog.set_level(logging.DEBUG, "activecli.wire")
+    fake.turn(do.frame(type="settings", env={"DSN": 'a"}hunter2', "URL": "hunter2"}, license_key="hunter2", model="m"))
+    with Command.open(fake.provider()) as command:
+        command.ask("hi")
+    assert '"DSN":"***","URL":"***"},"license_key":"***","model":"m"' in caplog.text.replace(" ", "")
+    assert "hunter2" not in caplog.text

@@ -234,6 +234,8 @@ class Invoke(msgspec.Struct):
     id: str
     function: Callable[[], object]
     then: Callable[[object, BaseException | None], object]
+    own: bool = False
+    """Whether the function is the adapter's own. It then is no sign of life, and no side effect of the turn."""
 
 
 class SessionTaken(ActiveCliError):

@@ -7,9 +7,13 @@ from pathlib import Path
 
 
 def repository_root(folder: str) -> Path | None:
-    """The nearest folder that holds `.git`, from the real path of `folder` upward."""
+    """The nearest folder that holds `.git`, from the real path of `folder` upward.
+
+    As git does, it passes over an empty one, which Codex's sandbox can leave in the temporary folder.
+    """
     real = Path(os.path.realpath(folder))
-    return next((path for path in (real, *real.parents) if os.path.exists(path / ".git")), None)
+    places = (real, *real.parents)
+    return next((up for up in places if os.path.isfile(up / ".git") or os.path.lexists(up / ".git" / "HEAD")), None)
 
 
 def in_main_checkout(folder: str) -> Path:

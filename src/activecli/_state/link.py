@@ -104,7 +104,7 @@ class Link:
 
     def watches(self) -> list[Watch]:
         """The descriptors to serve during the next wait."""
-        return self.child.watches() + self.calls.watches(self.flush)
+        return self.child.watches() + self.calls.watches()
 
     def spawn(self, launch: Launch, environ: Mapping[str, str]) -> None:
         """Start the process, as the only writer of its session. This blocks."""
@@ -426,7 +426,7 @@ class Link:
         attempt: Attempt = turn.attempt
         if not turn.ending:
             attempt.pause(bool(self._core.requests.pending))
-            if self._core.invocations:
+            if not all(one.invoke.own for one in self._core.invocations.values()):
                 attempt.heard = now
             limit = attempt.deadline()
             if limit is None or now < limit[0]:

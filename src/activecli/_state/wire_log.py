@@ -15,9 +15,9 @@ from activecli._secrets import redact
 
 _log = logging.getLogger("activecli.wire")
 
-_SECRET_FIELD = (
-    r'(?i)("[\w-]{0,40}(?:api_?key|api-key|token|secret|password|authorization|cookie)": ?")(?:[^"\\]|\\.)*+'
-)
+_SECRET_FIELD = r'(?i)("[\w-]{0,40}(?:apikey|[_-]key|token|secret|password|authorization|cookie)": ?")(?:[^"\\]|\\.)*+'
+_STRING = r'"(?:[^"\\]|\\.)*+"'
+_VARIABLES = rf'"env": ?\{{(?:[^{{}}"]|{_STRING})*+'  # A CLI's settings can hold keys under any name.
 _CONTROL = r"[\x00-\x1f\x7f-\x9f]"
 
 
@@ -35,6 +35,7 @@ class WireLog:
         for line in lines:
             if text := redact(line.decode(errors="replace").rstrip("\r\n"), hidden):
                 text = re.sub(_SECRET_FIELD, r"\1***", text)
+                text = re.sub(_VARIABLES, _without_values, text)
                 text = re.sub(_CONTROL, lambda match: f"\\u{ord(match[0]):04x}", text)
                 _log.debug("%s[%s] %s %s", child.provider.name, child.pid, mark, text)
 
@@ -45,3 +46,7 @@ class WireLog:
                 self.lines("!", self._stderr.feed(chunk))
             except _wire.LineTooLong as overflow:
                 self.lines("!", overflow.before)
+
+
+def _without_values(variables: re.Match[str]) -> str:
+    return re.sub(rf"({_STRING}: ?){_STRING}", r'\1"***"', variables[0])
