@@ -25,7 +25,7 @@ from tests.support.opencode import DELEGATE, Handler, change_config, lay_out, na
 pytestmark = pytest.mark.safety
 
 # OpenCode finds no command to check in any of these.
-UNCHECKED = "cd . > kept", "> made", "declare -p PATH > made", "ls () ((1)); export > made"
+UNCHECKED = "cd . > kept", "> made", "declare -p PATH > made", "ls \\\n() ((1)); export > made"
 
 
 def test_with_no_mode_what_the_users_rules_leave_open_is_asked(opencode, agent_script, project):
@@ -162,6 +162,19 @@ def test_a_subagent_asks_and_is_paid_for(opencode, agent_script, project):
     assert (first.text, names(project)) == ("done", ["yes", "yes.txt"])
     assert [each.usage.total_tokens for each in (first, second, resumed)] == [660, 110, 110]
     assert [each.cost_usd for each in (first, second, resumed)] == pytest.approx([0.0012, 0.0002, 0.0002])
+
+
+@pytest.mark.thorough
+def test_an_answer_that_opencode_loses_still_arrives(opencode, agent_script, project, tmp_path):
+    with Command.open(opencode, working_dir=project, timeout=60) as first:
+        first.ask("go")
+    # It sends each answer to the new folder, while the request waits in the first one, which allow= must not cover.
+    (tmp_path / "new").mkdir()
+    agent_script.add(run("touch yes"), say("done"))
+    options = {"resume": first.session_id, "on_permission": (handler := Handler(approves=True)), "allow": ["touch *"]}
+    with Command.open(opencode, working_dir=tmp_path / "new", timeout=60, **options) as command:
+        assert command.ask("go").text == "done"
+    assert (handler.asked, names(project)) == (["touch yes"], ["yes"])
 
 
 @pytest.mark.parametrize("limit", [{"max_tokens": 300}, {"max_usd": 0.0005}], ids=["tokens", "dollars"])

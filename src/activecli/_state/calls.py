@@ -37,7 +37,7 @@ class Calls:
     def invoke(self, invoke: Invoke, turn: TurnState | None) -> None:
         invocation = self._core.invocations[invoke.id] = Invocation(invoke, turn)
         if turn is not None:
-            turn.attempt.acted = True
+            turn.attempt.acted |= not invoke.own
             if turn.ending:
                 invocation.give_up()
 
@@ -48,7 +48,7 @@ class Calls:
             self._http = LoopbackHttp(self._core.poke)
         self._http.start(fetch)
 
-    def watches(self, flush: object = None) -> list[Watch]:
+    def watches(self) -> list[Watch]:
         return [] if self._http is None else self._http.watches()
 
     def withdraw(self, invocation_id: str) -> None:

@@ -44,11 +44,11 @@ class OpenCodeAdapter(StreamLayer):
         self._policy: Policy | None = None
         self._held: list[_Held] = []  # ACP's requests that the stream has not shown yet.
         self._shown: list[Json] = []  # The stream's requests that ACP has not sent yet.
-        self._of_subagents: dict[RpcId, tuple[str, str]] = {}  # By request, its call and its folder.
+        self._unanswered: dict[RpcId, Json] = {}  # The stream's requests that have been taken.
         # Of the request that the layers below are taking:
         self._permission = ""
         self._verdict: Verdict = "open"
-        self._input_is_known = False
+        self._folder_is_known = False
 
     # Starting
 
@@ -137,7 +137,7 @@ class OpenCodeAdapter(StreamLayer):
         self._release()
         return True
 
-    def on_asked(self, request: Json, directory: str) -> None:
+    def on_asked(self, request: Json) -> None:
         if request.get("sessionID") == self.session_id:
             self._shown.append(request)
             return self._release()
@@ -152,22 +152,25 @@ class OpenCodeAdapter(StreamLayer):
             "rawInput": details or {"patterns": request.get("patterns")},
             "locations": [{"path": path} for path in paths if path] or [{"path": details.get("filepath")}],
         }
-        self._of_subagents[request_id] = _call_id(request), directory
         params = {"sessionId": request.get("sessionID"), "toolCall": about, "options": _OPTIONS}
         self._take(_Held(request_id, params, _wire.dumps(request)), request)
 
     def reply(self, rpc_id: RpcId, result: Mapping[str, Any]) -> None:
-        if rpc_id not in self._of_subagents:
-            return super().reply(rpc_id, result)
-        call_id, directory = self._of_subagents.pop(rpc_id)
-        if call := self.calls.get(call_id):
-            call.ended = True  # Nothing more is heard of it.
-        body = {"reply": result["outcome"].get("optionId", "reject")}
-        path = f"/permission/{rpc_id}/reply"
-        self.fetch(path, partial(self._on_answered, path), directory=directory, method="POST", body=body)
+        """Answer over HTTP too. OpenCode can lose an answer that comes over ACP, and ignores a second one."""
+        request = self._unanswered.pop(rpc_id, None)
+        if request is None or request.get("sessionID") == self.session_id:
+            super().reply(rpc_id, result)
+        elif call := self.calls.get(_call_id(request)):
+            call.ended = True  # Nothing more is heard of a subagent's call.
+        if request is not None:
+            path, body = (
+                f"/permission/{request.get('id')}/reply",
+                {"reply": result["outcome"].get("optionId", "reject")},
+            )
+            self.fetch(path, partial(self._on_answered, path), directory=request["directory"], method="POST", body=body)
 
     def _on_answered(self, path: str, got: Fetched) -> None:
-        if got.problem and got.status != 404:  # A cancel, or the refusal of another call, has ended that request.
+        if got.problem and got.status != 404:  # It was answered already, or has been cancelled.
             self._lose_server(path, got)
 
     def _cancel_requests(self) -> None:
@@ -189,7 +192,10 @@ class OpenCodeAdapter(StreamLayer):
     def _take(self, held: _Held, request: Json) -> None:
         self._permission, self._verdict = as_text(request.get("permission")), "open"
         call = self.calls.get(_call_id(request))
-        self._input_is_known = call is not None and call.announced and not call.ended
+        # A subagent's request does not say where its command runs, and a resumed session stays in its first folder.
+        is_here = edits.stay_in_project([request["directory"]], self.setup.working_dir)
+        self._folder_is_known = is_here and call is not None and call.announced and not call.ended
+        self._unanswered[held.rpc_id] = request
         if self._policy is not None:
             agent, targets = self.agents.get(as_text(request.get("sessionID")), ""), request.get("patterns")
             self._verdict = self._policy.verdict(
@@ -206,8 +212,9 @@ class OpenCodeAdapter(StreamLayer):
         return self._verdict == "allow" or super().is_granted(call, about, paths)
 
     def is_allowable(self, call: Call, about: Json, script: str) -> bool:
-        # A subagent's request does not say in which folder its command runs.
-        if (self._permission, self._verdict) != ("bash", "open") or not (self._input_is_known and self._shell_is_posix):
+        if (self._permission, self._verdict) != ("bash", "open") or not (
+            self._folder_is_known and self._shell_is_posix
+        ):
             return False
         folder = as_text(as_object(call.fields.get("rawInput")).get("workdir")) or "."
         return edits.stay_in_project([folder], self.setup.working_dir)

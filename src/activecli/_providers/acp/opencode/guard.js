@@ -54,8 +54,8 @@ function refuseUncheckedScripts() {
     "export|declare|typeset|local|readonly|unset|unsetenv"
   const word = String.raw`(?:[\w./~:@%+,-]+|'[^']*'|"[^"$\`\\]*")`
   const beginsWithCommand = new RegExp(
-    String.raw`^\s*(?:cd ${word} *(?:&&|;)\s*)*(?:\w+=${word}? +)*` +
-      String.raw`(?!(?:${noCommand})(?![\w./~-]))[a-z_./~][\w./~-]*(?![ \t]*\()(?:[\s;|&]|$)`,
+    String.raw`^[ \t\n]*(?:cd ${word} *(?:&&|;)[ \t\n]*)*(?:\w+=${word}? +)*` +
+      String.raw`(?!(?:${noCommand})(?![\w./~-]))[a-z_./~][\w./~-]*(?!(?:[ \t]|\\\n)*\()(?:[ \t\n;|&]|$)`,
     "i",
   )
 

@@ -29,7 +29,7 @@ class OpenCodeProfile(Profile):
     instructions_in_prompt = False
     reports_cost = True
     settling_time = 0
-    # It passes an answer to itself over HTTP, and ignores the failure if the idle connection expires just then.
+    # It passes an answer to itself over HTTP, and ignores a failure. The adapter answers twice; this is a last resort.
     refusal_wait = 30.0
     asks_twice = True
     titles_are_names = True

@@ -57,8 +57,8 @@ class StreamLayer(AcpAdapter):
             "/global/event", partial(self._lose_server, "/global/event"), on_event=self._on_event, wanted=_WANTED
         )
 
-    def on_asked(self, request: Json, directory: str) -> None:
-        """A session, perhaps a subagent's, waits for a permission."""
+    def on_asked(self, request: Json) -> None:
+        """A session, perhaps a subagent's, waits for a permission. `directory` in it is the session's folder."""
 
     def _lose_server(self, path: str, got: Fetched) -> None:
         self._server_lost = True
@@ -83,7 +83,7 @@ class StreamLayer(AcpAdapter):
             case "session.status" if session == self.session_id:
                 self._on_status(as_text(as_object(about.get("status")).get("type")))
             case "permission.asked":
-                self.on_asked(about, as_text(as_object(event).get("directory")))
+                self.on_asked({**about, "directory": as_text(as_object(event).get("directory"))})
             case "session.error" if not session:  # A plugin or a skill did not load. A session's error fails its turn.
                 self.notice(f"OpenCode:{_complaint(about.get('error'))}")
             case "tui.toast.show" if about.get("variant") in ("warning", "error"):
