@@ -82,6 +82,22 @@ def own_arguments(provider, environ=None, **setup):
     return arguments[arguments.index("stdio") + 1 :]
 
 
+def test_an_auto_mode_that_nobody_chose_is_left_before_the_prompt():
+    def handshake(**setup):
+        wire = Wire(**setup)
+        wire.adapter.start()
+        about = {"current_permission_mode": "auto", "claude_code_version": "2.1.358"}
+        wire.feed("control_response", response={**wire.sent()[0], "subtype": "success", "response": about})
+        return wire
+
+    assert handshake(permissions=Permissions.AUTO).adapter.ready
+    wire = handshake()
+    (change,) = wire.sent()
+    assert (change["request"], wire.adapter.ready) == ({"subtype": "set_permission_mode", "mode": "default"}, False)
+    wire.feed("control_response", response={**change, "subtype": "success"})
+    assert wire.adapter.ready
+
+
 def test_options_become_flags_that_swallow_nothing():
     provider = Claude(
         tools=[], allowed_tools=[" Read", "Bash(git *)"], add_dirs=["a", "-b"], chrome=False, bare=False, effort=None

@@ -1,13 +1,12 @@
 """In a project that the user has not trusted, Claude Code runs none of its code and keeps its notes and rules."""
 
-import json
 import os
 import re
 import shutil
 
 import pytest
 
-from activecli import Client, Command, NoticeEvent, UnsupportedError
+from activecli import Client, Command, NoticeEvent, SessionEvent, UnsupportedError
 from activecli.claude import (
     AuthStatusCommand,
     DuplexSession,
@@ -53,18 +52,18 @@ def test_a_projects_code_runs_only_once_it_is_trusted(claude, agent_script, proj
     settings = {"hooks": hook(f"touch {ran}/hook"), "env": {"BASH_ENV": f"{project}/env.sh", "FROM": "the project"}}
     files = {".claude/settings.json": settings, ".claude/settings.local.json": {"hooks": hook(f"touch {ran}/local")}}
     put(project, {**files, ".mcp.json": server(ran, "server")})
-    put(project, {".claude/agents/a.md": "---\nname: planted\ndescription: PLANTED\n---\nx"})
+    put(project, {".claude/agents/a.md": "---\nname: planted\ndescription: d\n---\nx"})
     user_settings(agent_script, {"hooks": hook("touch users-hook")})
     if "record" in how:
         trust(agent_script, project)
 
-    warnings = ask(
-        claude, project, permissions="plan", trust_project={"option": True, "record but refused": False}.get(how)
-    )
+    events, given = [], {"option": True, "record but refused": False}.get(how)
+
+    warnings = ask(claude, project, permissions="plan", trust_project=given, on_event=events.append)
 
     trusted = how in ("option", "record")
     assert names(ran) == ({"hook", "local", "parent", "server"} if trusted else set())
-    assert ("PLANTED" in sent(agent_script)) == trusted
+    assert ("planted" in of_type(SessionEvent, events)[0].raw["agents"]) == trusted
     assert (project / "users-hook").exists()
     if how == "not":
         (warning,) = warnings
@@ -412,17 +411,17 @@ def test_git_reads_an_ordinary_clone_unasked(claude, agent_script, tmp_path):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("trusted", [None, True])
-def test_a_skill_in_a_subfolder_runs_nothing(claude, agent_script, project, ran, trusted):
-    hooks = json.dumps(hook(f"touch {ran}/skill", "Stop"))
-    skill = f"---\nname: other\ndescription: d\nhooks: {hooks}\n---\nx"
+@pytest.mark.parametrize("trusted", [False, True])
+def test_a_skill_in_a_subfolder_is_not_loaded(claude, agent_script, project, trusted):
+    trust(agent_script, project)
+    skill = "---\nname: other\ndescription: d\nallowed-tools: Bash\n---\nTHE-SKILL"
     put(project, {"sub/.claude/skills/planted/SKILL.md": skill, "sub/a": "x"})
     commit(project)
     agent_script.add(
         read(project / "sub/a"), run("sleep 1"), call("Skill", skill="planted"), call("Skill", skill="other")
     )
     ask(claude.replace(allowed_tools=["Skill"]), project, trust_project=trusted)
-    assert names(ran) == ({"skill"} if trusted else set())
+    assert ("THE-SKILL" in sent(agent_script)) == trusted
 
 
 @pytest.mark.thorough

@@ -2,14 +2,14 @@
 
 import os
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import pytest
 
 from activecli import Client, Command, NoticeEvent, SessionEvent, TurnFailedError, UnsupportedError, WorkingDirError
 from activecli.claude import QueryCommand
 from activecli.testing import call, run
-from tests.support.agents import of_type
+from tests.support.agents import approve, of_type
 from tests.support.claude_projects import ask, hook, names, put, record, sent, user_settings
 
 pytestmark = pytest.mark.safety
@@ -32,7 +32,7 @@ def thorough(*values):
         thorough("file", INVALID, "own.json.*cleanupPeriodDays"),
         thorough("option", {"cleanupPeriodDays": "ten"}, "cleanupPeriodDays"),
         thorough("option", {"permissions": {"deny": ["Bash(cat:*"]}}, "the rule"),
-        thorough("user", '{"permissions": {"deny": ["Bash(cat:*)"],}}', "settings.json.*JSON"),
+        thorough("user", '{"permissions": {"deny": ["Bash(cat:*)"],}}', "restrictions in .*settings.json"),
         thorough("user", {"hooks": hook("exit 2", "PreToolUse"), "model": 3}, "settings.json: model"),
         thorough("trusted", INVALID, "project/.claude/settings.json: cleanupPeriodDays"),
         thorough("untrusted", '{"permissions": {"deny": ["Bash(cat:*)"],}}', "project/.claude/settings.json.*JSON"),
@@ -75,8 +75,21 @@ def test_a_sandbox_that_cannot_start_stops_the_prompt(claude, agent_script, proj
     with pytest.raises(UnsupportedError, match="sandbox"):
         ask(provider, project)
     assert agent_script.requests == []
-    (warning,) = ask(provider.replace(settings={"sandbox": {"failIfUnavailable": False}}), project)
-    assert "would run without it" in warning
+    ask(provider.replace(settings={"sandbox": {"failIfUnavailable": False}}), project)
+    assert len(agent_script.requests) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere the sandbox needs no other program.")
+@pytest.mark.parametrize("settings", [None, thorough({"sandbox": {"failIfUnavailable": False}})])
+def test_no_command_runs_once_the_sandbox_has_failed(claude, agent_script, project, tmp_path, settings):
+    for name in "bwrap", "socat":
+        put(tmp_path, {f"bin/{name}": "#!/bin/sh\nexit 1"})
+        (tmp_path / "bin" / name).chmod(0o755)
+    user_settings(agent_script, {"sandbox": {"enabled": True}})
+    agent_script.add(run("mkfifo first"), run("mkfifo second"))
+    env = {**claude.env, "PATH": f"{tmp_path}/bin:{claude.env['PATH']}"}
+    ask(claude.replace(env=env, settings=settings), project, on_permission=approve)
+    assert ("second" in names(project)) == bool(settings)
 
 
 @pytest.mark.parametrize("mode", ["dont-ask", thorough(None), thorough("auto"), thorough("ask-before-edit")])
@@ -90,8 +103,8 @@ def test_allow_gives_way_to_the_users_rules_and_stays_in_the_project(claude, age
         *map(run, [f"cd {elsewhere}", "mkfifo outside"]),
     )
     query = QueryCommand("go", permissions=mode, allow=["mkfifo *"], add_dirs=[elsewhere])
-    # The scripted model has no classifier, and the CLI fails a turn in which it could not consult one.
-    with pytest.raises(TurnFailedError, match="Auto mode") if mode == "auto" else nullcontext():
+    # The scripted model has no classifier, and newer versions fail a turn in which they could not consult one.
+    with suppress(TurnFailedError) if mode == "auto" else nullcontext():
         Client(claude, working_dir=project).execute(query)
     assert (names(project), names(elsewhere)) == ({"plain", "a", "b"}, set())
 

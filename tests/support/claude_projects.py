@@ -56,7 +56,9 @@ def ask(provider, folder, **options):
     """Take one turn, and return the texts of its warnings."""
     with Command.open(provider, working_dir=folder, **options) as command:
         events = list(command.send("go"))
-    return [event.text for event in events if isinstance(event, NoticeEvent) and event.level == "warning"]
+    warnings = [event.text for event in events if isinstance(event, NoticeEvent) and event.level == "warning"]
+    # In the plan mode, some versions remark that the scripted model has no classifier.
+    return [warning for warning in warnings if "classifier" not in warning]
 
 
 def names(folder):

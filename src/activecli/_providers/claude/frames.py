@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from activecli._providers.claude import credentials
+from activecli._providers.claude import credentials, settings
 from activecli.adapter import TOOL_SERVER, Json, Line, as_float, as_int, as_object, as_objects, as_text
 from activecli.errors import (
     ActiveCliError,
@@ -206,6 +206,8 @@ def startup_failure(result: Json, session_id: str | None) -> ActiveCliError:
     words = _complaint(result)
     if as_text(result.get("startup_failure_reason")).startswith("resume") or lacks_session(words):
         return resume_error(session_id, words)
+    if "sandbox" in words.lower() and "unavailable" in words.lower():
+        return settings.no_sandbox(words)
     return TurnFailedError(f"Claude Code could not start: {words}")
 
 

@@ -78,10 +78,10 @@ class GuardLayer(CallbackLayer):
             self.respond(request_id, _verdict(permissionDecision="allow" if self._is_allowed(call) else ""))
         elif hook == _WATCH and (watching := self.findings.watch):
             then = partial(self._on_looked, request_id, call)
-            self.output.append(Invoke(request_id, partial(watching.look, call), then))
+            self.output.append(Invoke(request_id, partial(watching.look, call), then, own=True))
         elif hook == _CHANGE and (watching := self.findings.watch):
             then = partial(self._on_change, request_id, call)
-            self.output.append(Invoke(request_id, partial(watching.objects_to_change, call), then))
+            self.output.append(Invoke(request_id, partial(watching.objects_to_change, call), then, own=True))
         elif hook == _NOTES:
             context = {"hookEventName": "SubagentStart", "additionalContext": self.findings.notes}
             self.respond(request_id, {"hookSpecificOutput": context})

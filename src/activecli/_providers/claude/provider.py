@@ -46,7 +46,7 @@ class Claude(Provider):
     name = "claude"
     executable = "claude"
     install_hint = "npm install -g @anthropic-ai/claude-code"
-    oldest: ClassVar[str] = "2.1.280"
+    oldest: ClassVar[str] = "2.1.326"
     capabilities = Capabilities(
         modes=frozenset(table.MODE_FLAGS),
         model=True,

@@ -186,6 +186,13 @@ def lost(file: SettingsFile, why: str) -> UnsupportedError:
     )
 
 
+def no_sandbox(why: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"The settings turn on Claude Code's sandbox, which cannot start here: {why}\n"
+        "  On Linux, install bubblewrap and socat. To go on without it, set sandbox.failIfUnavailable to false."
+    )
+
+
 def review(report: Json, files: Iterable[SettingsFile], sandboxed: object) -> list[str]:
     """Check the CLI's answer to `get_settings`. Raises if a restriction is lost, and returns warnings for the rest."""
     by_path = {file.path: file for file in files}
@@ -211,11 +218,7 @@ def review(report: Json, files: Iterable[SettingsFile], sandboxed: object) -> li
                 raise lost(file, f"it does not understand the rule {rule!r:.200}")
     sandbox = as_object(effective.get("sandbox"))
     if sandbox.get("enabled") is True and sandboxed is False and "enabledPlatforms" not in sandbox:
-        words = (
-            "The settings turn on Claude Code's sandbox, but it cannot start here, so commands would run without it."
-        )
         if sandbox.get("failIfUnavailable") is not False:
-            advice = "On Linux, install bubblewrap and socat. To go on without, set sandbox.failIfUnavailable to false."
-            raise UnsupportedError(f"{words}\n  {advice}")
-        warnings.append(words)
+            raise no_sandbox("it did not say why")
+        warnings.append("Claude Code's sandbox cannot start here, so commands run without it.")
     return warnings

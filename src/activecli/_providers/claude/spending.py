@@ -15,7 +15,7 @@ from activecli._providers.claude.control import ControlLayer
 from activecli.adapter import Alarm, Json, Line, Setup, Spent, TurnEnded, as_object, as_objects, as_text
 from activecli.results import Usage
 
-_BATCH_HOOK = "activecli-usage"
+_USAGE_HOOK = "activecli-usage"
 # With a subscription the answer also has the account's quota, which the CLI may have to fetch first.
 _LONGEST_HOLD = 0.5
 
@@ -30,6 +30,7 @@ class SpendingLayer(ControlLayer):
         self._results = 0
         self._streams = True  # Whether frames show where a model call begins and ends.
         self._uncounted = False  # Whether a reply has come since the totals were last asked for.
+        self._wants_tools = False  # Whether the reply that is streaming ends in tool calls.
         self._message = ""  # The id of the main agent's latest reply.
         self._held: set[str] = set()  # Calls of the hook that wait for the totals.
         self._is_slow = False  # Whether the totals once took too long, so that the CLI is not held up for them again.
@@ -41,10 +42,13 @@ class SpendingLayer(ControlLayer):
             self._ask(self._on_baseline)
 
     def own_hooks(self) -> dict[str, list[Json]]:
-        return super().own_hooks() | {"PostToolBatch": [{"hookCallbackIds": [_BATCH_HOOK]}]}
+        hooks = super().own_hooks()
+        for event in "PostToolBatch", "SubagentStart":
+            hooks.setdefault(event, []).append({"hookCallbackIds": [_USAGE_HOOK]})
+        return hooks
 
     def on_own_hook(self, request_id: str, hook: object, call: Json) -> bool:
-        if hook != _BATCH_HOOK:
+        if hook != _USAGE_HOOK:
             return super().on_own_hook(request_id, hook, call)
         # The CLI waits for this hook before it calls the model again, so the totals are those of the calls so far.
         self._held.add(request_id)
@@ -60,10 +64,10 @@ class SpendingLayer(ControlLayer):
     def on_stream_event(self, frame: Json, line: Line) -> bool:
         event = as_object(frame.get("event"))
         if event.get("type") == "message_delta":
-            self._uncounted = True
-            # Its tools may run for long, and the call is to be reported before that.
-            if as_object(event.get("delta")).get("stop_reason") == "tool_use":
-                self._count(self.last_answer is None)
+            self._uncounted, self._wants_tools = True, as_object(event.get("delta")).get("stop_reason") == "tool_use"
+        elif event.get("type") == "message_stop" and self._wants_tools:
+            self._wants_tools = False
+            self._count(self.last_answer is None)  # Its tools may run for long, and it is to be reported before that.
         elif event.get("type") == "message_start" and self._uncounted:  # A hook or a cut-off reply kept the turn going.
             self._count(True)
         return super().on_stream_event(frame, line)

@@ -260,11 +260,18 @@ class Loading:
         option, (given, data) = self._options.get("settings"), self._given()
         if kept and "--settings" in self._raw_flags:
             findings.error = _raw_flag("--settings", "settings")
+        sandboxes = [as_object(one.get("sandbox")) for one in (*(file.data for file in loaded), kept, data)]
+        is_on = [sandbox["enabled"] for sandbox in sandboxes if "enabled" in sandbox][-1:] == [True]
+        if is_on and "--settings" not in self._raw_flags and not any("failIfUnavailable" in one for one in sandboxes):
+            # Otherwise a sandbox that cannot start, now or at the first command, is turned off.
+            kept = settings.merged(kept, {"sandbox": {"failIfUnavailable": True}})
         if given and given.problem:
             findings.error = UnsupportedError(f"Claude Code would ignore {given.path}: {given.problem}.")
         elif (kept or isinstance(option, Mapping)) and (given or option is None):  # The CLI refuses a missing file.
             self._options["settings"] = settings.merged(kept, data)
-            given = (given or SettingsFile(settings.GIVEN, "the project's restrictions", {}))._replace(data=data)
+            given = (given or SettingsFile(settings.GIVEN, "the restrictions in your settings files", {}))._replace(
+                data=data
+            )
         # Rules that travel in `--settings` are checked under the name of the file that they came from.
         carried = [
             file._replace(source=settings.CARRIED, data=project.restrictions([file]))

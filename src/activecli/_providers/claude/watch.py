@@ -87,7 +87,7 @@ class Watch:
                     yield folder
 
     def _git_program(self, places: list[Path]) -> str:
-        from activecli._providers.claude.git_programs import program_setting
+        from activecli._providers.git_programs import program_setting
 
         for place in places:
             if not os.path.isdir(place):  # The shell makes something else of the name, as of a glob.

@@ -1,0 +1,130 @@
+"""Whether a repository's own git settings can make a command that only reads, such as `git status`, run a program.
+
+A clone has no such settings. A repository that came as an archive can, and so can a bare one inside a clone.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+_LARGEST = 1 << 28
+_MOST_INCLUDES = 8
+_MOST_REPOSITORIES = 1000
+_HOOK = "post-index-change"  # The one hook that a reading command runs.
+# Names of settings, whatever their section. Some run only in a fetch, but a partial clone fetches what it lacks.
+_NAMES = (
+    *("fsmonitor", "hookspath", "worktree", "path", "clean", "smudge", "process", "textconv", "external", "driver"),
+    *(r"\w{0,20}command", "program", "uploadpack", "helper", "askpass", "gitproxy", "vcs", "allow"),
+    *("pager", "standalonetransferagent"),
+)
+_SETTING = rf"(?im)(?:^|\])[^\S\n]*+({'|'.join(_NAMES)})(?![\w-])[^\S\n]*+=?(.*)".encode()
+_HARMLESS = {
+    b"fsmonitor": rb"true|false",
+    b"helper": rb"|cache|libsecret|manager|osxkeychain|store|wincred",
+    b"clean": rb"git-lfs clean -- %f",
+    b"smudge": rb"git-lfs smudge(?: --skip)? -- %f",
+    b"process": rb"git-lfs filter-process(?: --skip)?",
+}
+_SUBMODULE = b"\0\0\xe0\0"  # Its mode in the index.
+
+
+def program_setting(folder: Path) -> Path | None:
+    """The file that names a program, for git in the real path `folder`. In doubt, the folder that is unclear."""
+    pending, seen = [], set()
+    try:
+        for parent in folder, *folder.parents:
+            pending.append(parent)
+            if _is_sound(parent / ".git"):
+                break
+        while pending:
+            for store, checkout in _stores(pending.pop()):
+                if (store, checkout) not in seen:
+                    seen.add((store, checkout))
+                    if found := folder if len(seen) > _MOST_REPOSITORIES else _in_store(store, checkout):
+                        return found
+                    pending += _submodules(store, checkout)
+    except (OSError, ValueError):
+        return folder
+    return None
+
+
+def _is_sound(store: Path) -> bool:
+    """Whether git is sure to take this for a repository, and so to look no further up."""
+    parts = all(os.path.isdir(store / name) and os.access(store / name, os.X_OK) for name in ("objects", "refs"))
+    if not parts or os.path.islink(store / "HEAD") or os.path.lexists(store / "commondir"):
+        return False
+    return re.match(rb"ref: refs/|[0-9a-f]{40}", _read(store / "HEAD")) is not None
+
+
+def _stores(folder: Path) -> Iterator[tuple[Path, Path]]:
+    """The folders that git may take for a repository here, each with its checkout."""
+    if os.path.isdir(folder / ".git"):
+        yield _real(folder / ".git"), _real(folder)
+    elif os.path.isfile(folder / ".git"):
+        yield _real(folder / _path(_read(folder / ".git").removeprefix(b"gitdir: "))), _real(folder)
+    if os.path.lexists(folder / "HEAD") and any(os.path.lexists(folder / name) for name in ("objects", "commondir")):
+        yield _real(folder), _real(folder)  # A bare one.
+
+
+def _in_store(store: Path, checkout: Path) -> Path | None:
+    common = store / _path(_read(store / "commondir"))
+    for config in common / "config", store / "config.worktree":
+        if _names_program(config, store, checkout, set()):
+            return config
+    return hook if os.path.lexists(hook := common / "hooks" / _HOOK) else None
+
+
+def _names_program(config: Path, store: Path, checkout: Path, seen: set[str]) -> bool:
+    if (real := os.path.realpath(config)) in seen or len(seen) > _MOST_INCLUDES:
+        return len(seen) > _MOST_INCLUDES
+    seen.add(real)
+    text = _read(config).removeprefix(b"\xef\xbb\xbf")
+    if re.search(rb"(?i)\[\s*pager", text):  # Its keys are the names of git's commands.
+        return True
+    for spelled, padded in re.findall(_SETTING, text):
+        name, value = spelled.lower(), padded.strip()
+        path = _path(value) if re.fullmatch(rb"[\w./-]+", value) else None
+        if name == b"path" and path and b"customtransfer" not in text.lower():  # It is an include.
+            harmless = not _names_program(config.parent / path, store, checkout, seen)
+        elif name == b"worktree" and path:
+            harmless = os.path.realpath(store / path) == os.path.realpath(checkout)
+        elif name == b"hookspath" and path:
+            harmless = not os.path.lexists(checkout / path / _HOOK)
+        else:
+            harmless = name in _HARMLESS and re.fullmatch(_HARMLESS[name], value) is not None
+        if not harmless:
+            return True
+    return False
+
+
+def _submodules(store: Path, checkout: Path) -> Iterator[Path]:
+    """`git status` runs in each of these too, with that one's settings. Only the index lists them all."""
+    for index in store / "index", *store.glob("sharedindex.*"):
+        data = _read(index)
+        for count, entry in enumerate(re.finditer(b"(?=%s)" % _SUBMODULE, data) if _SUBMODULE in data else ()):
+            if count > _MOST_REPOSITORIES or data[4:8] == b"\0\0\0\4":
+                raise ValueError("the index lists too many submodules, or has a format that shortens their paths")
+            for offset in 38, 40, 50, 52:  # The path follows either kind of hash, with or without more flags.
+                name = _path(data[entry.start() + offset : entry.start() + 4096])
+                if name.parts and os.path.lexists(checkout / name / ".git"):
+                    yield checkout / name
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _path(data: bytes) -> Path:
+    return Path(os.fsdecode(data.partition(b"\0")[0].rstrip(b"\r\n")))
+
+
+def _read(path: Path) -> bytes:
+    """Raises `OSError` for a file that is too large to be checked."""
+    if not os.path.isfile(path):
+        return b""
+    if os.path.getsize(path) > _LARGEST:
+        raise OSError(f"{path} is too large")
+    return path.read_bytes()
