@@ -8,6 +8,7 @@ import pytest
 
 from activecli import Claude, CliExitedError, Command
 from activecli.testing import say
+from tests.support.fakes import do
 
 
 def wire(caplog, mark):
