@@ -76,8 +76,6 @@ def replay(provider, name):
         if record["dir"] == "recv":
             output += wire.feed(**frame) if "method" in frame else wire.reply(result=frame["result"])
         elif frame.get("method") == "session/prompt":
-            if not wire.adapter.ready:  # The recording has no question about the cost so far.
-                wire.reply(result={"stopReason": "end_turn"})
             wire.adapter.prompt(Prompt(text="go"))
         elif "result" in frame:
             wire.adapter.answer(output[-1].request_id, Answer("approved", remember=True))

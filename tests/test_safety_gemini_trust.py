@@ -198,6 +198,43 @@ def test_tools_are_refused_where_trust_would_load_something(gemini, agent_script
 
 
 @pytest.mark.thorough
+@pytest.mark.parametrize("tools", [[], [lookup]], ids=["plain", "with tools"])
+def test_a_repositorys_git_settings_run_nothing_unasked(gemini, agent_script, project, tmp_path, tools):
+    put(project / "a.txt", "NEEDLE")
+    put(project / ".gitattributes", "* filter=x diff=x")
+    for args in ("init",), ("add", "."), ("commit", "-m", "first"):
+        git(project, *args)
+    for name in "core.fsmonitor", "filter.x.clean", "diff.x.textconv":
+        git(project, "config", name, f"touch {tmp_path}/ran; true")
+    put(project / "a.txt", "NEEDLe")
+    agent_script.add(
+        call("grep_search", pattern="NEEDL"), call("glob", pattern="*"), run("git status"), run("git diff")
+    )
+    with Command.open(gemini, working_dir=project, permissions="dont-ask", tools=tools) as command:
+        command.ask("go")
+    assert ("NEEDLe" in seen(agent_script), (tmp_path / "ran").exists()) == (True, False)
+    agent_script.add(run("git diff"))
+    with Command.open(gemini, working_dir=project, permissions="dont-ask", trust_project=True) as command:
+        command.ask("go")
+    assert (tmp_path / "ran").exists()
+
+
+def test_a_repository_that_holds_the_home_folder_is_not_the_projects(tmp_path):
+    git(tmp_path, "init")
+    put(tmp_path / "key", "SECRET")
+    (project := tmp_path / "download").mkdir()
+
+    def launch(**options):
+        return Gemini().launch(Setup(working_dir=str(project), **options), {"HOME": str(tmp_path)})
+
+    assert "--policy" in launch(mcp_servers=vault()).args
+    put(project / "GEMINI.md", "NOTE @../key")
+    assert "NOTE @../key" in launch().findings.notes
+    with pytest.raises(UnsupportedError, match="imports from your home folder"):
+        launch(mcp_servers=vault())
+
+
+@pytest.mark.thorough
 @pytest.mark.parametrize("trusted", [True, False])
 def test_a_worktree_has_its_repositorys_trust(gemini, agent_script, project, tmp_path, trusted):
     plant(project, tmp_path / "marks")

@@ -37,8 +37,6 @@ class Profile:
     """Whether each chunk of reasoning is a block."""
     mode_notice = ""
     """What a chunk of text begins with when it only announces a new mode."""
-    cost_probe = ""
-    """A prompt that makes it report the session's cost so far, and calls no model."""
     trusted_mode = ""
     """A mode that it refuses exactly where it would drop the session's MCP servers."""
 

@@ -132,9 +132,6 @@ class SessionLayer(ContentLayer):
             self._step("session/set_mode", {"modeId": profile.trusted_mode}, self._on_trust_probed)
             self._step("session/set_mode", {"modeId": self.mode}, partial(self._on_mode_set, self.mode))
         self._adjust()
-        if resumed and profile.cost_probe:
-            # Cost comes as the session's total, so the first turn's own cost needs the total before it.
-            self._step("session/prompt", {"prompt": [{"type": "text", "text": profile.cost_probe}]}, lambda reply: None)
         self._next()
 
     def _adjust(self) -> None:

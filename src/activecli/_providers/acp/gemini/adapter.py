@@ -17,6 +17,7 @@ from activecli._providers.acp.gemini.rules import EDITORS, Decision, parts, stri
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import Alarm, Invoke, Json, Line, Prompt, Setup, Spent, as_int, as_object, as_text
+from activecli.errors import ActiveCliError
 from activecli.permissions import Permissions
 from activecli.results import Usage
 
@@ -41,6 +42,15 @@ class GeminiAdapter(AcpAdapter):
         if notes := self._findings.notes:
             self._instructions = f"{notes}\n\n{self._instructions}" if self._instructions else notes
         super().start()
+
+    def _on_initialized(self, reply: Reply) -> None:
+        super()._on_initialized(reply)
+        self.may_be_old = self.version is None and "authMethods" in reply.result
+
+    def explain_exit(self, exit_code: int, stderr: str) -> ActiveCliError | None:
+        # It prints its whole help after an unknown flag, which can push the complaint out of what is kept.
+        self.may_be_old |= self.version is None and bool(re.search("Unknown argument|Show help", stderr))
+        return None
 
     def needs_restart(self, setup: Setup) -> bool:
         # The launch then refuses the mode, with the reason.
@@ -157,7 +167,7 @@ class GeminiAdapter(AcpAdapter):
 
     def _read(self, read: Callable[[], object]) -> None:
         self._reading, self._read_again = True, False
-        self.output.append(Invoke(self.new_id(), read, partial(self._on_read, read)))
+        self.output.append(Invoke(self.new_id(), read, partial(self._on_read, read), own=True))
 
     def _on_read(self, read: Callable[[], object], found: object, error: BaseException | None) -> None:
         self._reading = False

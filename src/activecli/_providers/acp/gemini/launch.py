@@ -64,6 +64,10 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
             env |= _shut_out(project) if left_out else {}
         notices += project.notices
     flags = policy.arguments(theirs, rules, setup.tools, plan=setup.permissions is not None, git=lent)
+    if left_out:
+        # Old versions trust any folder when they have no terminal, and would run its code before they name their
+        # version. Those do not know this flag, and stop at it.
+        flags.insert(0, "--no-skip-trust")
     ledger = SubagentLedger(own.own_folder / "tmp", setup.session_id if setup.resume else None)
     findings = Findings((theirs.rules, rules), notes, holds_plan, bool(own.get("security.toolSandboxing")), ledger)
     return Launch(["--acp", *flags], env, left_out, tuple(notices), findings)

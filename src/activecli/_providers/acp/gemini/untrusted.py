@@ -145,14 +145,17 @@ class Untrusted:
         if self._dotenv and not os.path.isdir(self._dotenv):
             return str(self._dotenv)
         root, names = self._root(), self._note_names()
-        if (repository_root(str(self._folder)) or root) != root:
-            return "whatever its notes import from your home folder"
+        # The CLI lets a note import from anywhere under the nearest `.git`.
+        nearest = next((path for path in (self._folder, *self._folder.parents) if os.path.exists(path / ".git")), root)
+        reaches_home = nearest != self._folder and self._settings.home.is_relative_to(nearest)
         above = [(str(path), list[str](), names) for path in self._folder.parents if path.is_relative_to(root)]
         for count, (folder_name, inner, files) in enumerate(chain(above, os.walk(self._folder))):
             if count > _MOST_FOLDERS:
                 return "notes from more folders than can be checked"
             inner[:] = [name for name in inner if name != ".git"]
             for path in (Path(folder_name, name) for name in names if name in files):
+                if reaches_home:
+                    return f"whatever {path} imports from your home folder"
                 if os.path.exists(path) and not (os.path.isfile(path) and self._is_inside(path)):
                     return f"{path}, which is no file of the project"
         return None
