@@ -128,9 +128,8 @@ class Project:
     def _from_root(self) -> list[Path]:
         """The folders whose settings and notes Codex reads: from the project's root to the working directory."""
         upward, markers = [self._folder, *self._folder.parents], self.setting("project_root_markers")
-        root = self._repository
-        if isinstance(markers, list):
-            root = next((up for up in upward if any(os.path.exists(up / str(name)) for name in markers)), None)
+        names = list(map(str, markers)) if isinstance(markers, list) else [".git"]
+        root = next((up for up in upward if any(os.path.exists(up / name) for name in names)), None)
         return upward[upward.index(root or self._folder) :: -1]
 
     def _dot_folders(self) -> Iterator[Path]:
@@ -196,7 +195,11 @@ class Project:
         names = *_NOTES, *(map(str, fallbacks) if isinstance(fallbacks, list) else ())
         found = (next((at / name for name in names if os.path.isfile(at / name)), None) for at in self._folders)
         notes = [note for note in found if note]
-        outside = [note for note in notes if not Path(os.path.realpath(note)).is_relative_to(self._folders[0])]
+        # Codex's sandbox makes an empty `.git` in /tmp while a command runs, and Codex takes that for a root.
+        root = self._folders[0]
+        is_real = os.path.isfile(root / ".git") or os.path.exists(root / ".git" / "HEAD")
+        within = {note: root if is_real else note.parent for note in notes}
+        outside = [note for note in notes if not Path(os.path.realpath(note)).is_relative_to(within[note])]
         marked = self._trust is False or "projects" in self._given or b"untrusted" in b"".join(self._sources)
         if not notes or not (outside or marked):
             return []

@@ -56,7 +56,7 @@ class Codex(Provider):
     name = "codex"
     executable = "codex"
     install_hint = "npm install -g @openai/codex"
-    oldest = "0.177.0"
+    oldest = "0.161.0"
     capabilities = Capabilities(
         modes=frozenset(POLICIES),
         model=True,

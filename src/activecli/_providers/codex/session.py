@@ -51,6 +51,7 @@ class SessionLayer(ApprovalLayer):
         self._hook_trust: Json = {}
         self._warned: set[str] = set()
         self._lost = False
+        self._learned: dict[str, Json] | None = {}  # The replies that the thread waits for, until it is asked for.
 
     def start(self) -> None:
         self.findings = self.launch.findings or self.findings
@@ -150,7 +151,12 @@ class SessionLayer(ApprovalLayer):
             self._read_account(result)
 
     def _read_account(self, result: Json) -> None:
+        """Ask at once for all that the thread depends on."""
         self.request("account/read", {}, self._on_account)
+        cwd = os.path.realpath(self.setup.working_dir)  # Through a link, Codex would list other layers than it loads.
+        self._step("config/read", {"cwd": cwd, "includeLayers": True}, partial(self._on_config, cwd))
+        # The list says which profiles the managed requirements allow.
+        self._step("permissionProfile/list", {"cwd": cwd}, partial(self._learn, "profiles"))
 
     def _on_account(self, reply: Reply) -> None:
         account = as_object(reply.result.get("account"))
@@ -166,26 +172,28 @@ class SessionLayer(ApprovalLayer):
         if self._key and account and not self.findings.uses_key:
             advice = f"To use the inherited {KEY_VARIABLE} instead, pass it in env=."
             self.notice(f"Codex uses its stored login, as in a terminal. {advice}", level="info")
-        cwd = os.path.realpath(self.setup.working_dir)  # Through a link, Codex would list other layers than it loads.
-        self._step("config/read", {"cwd": cwd, "includeLayers": True}, partial(self._on_config, cwd))
+        self._learn("account", account)
 
     def _on_config(self, cwd: str, read: Json) -> None:
         def on_hooks(result: Json) -> None:
             for listed in as_objects(result.get("data")):
                 self._take_hooks(listed)
-            if not self._lost:
-                list_profiles()
+            self._learn("config", read)
 
-        def list_profiles() -> None:
-            # The list says which ones the managed requirements allow.
-            self._step("permissionProfile/list", {"cwd": cwd}, lambda result: self._weigh(read, result))
-
-        if not read.get("layers"):
-            self._weigh(read, {})
-        elif self.findings.has_hooks or as_object(read.get("config")).get("hooks"):
+        if self.findings.has_hooks or as_object(read.get("config")).get("hooks"):
             self._step("hooks/list", {"cwds": [cwd]}, on_hooks)
         else:
-            list_profiles()
+            self._learn("config", read)
+
+    def _learn(self, name: str, result: Json) -> None:
+        learned = self._learned
+        if learned is None or self._lost:
+            return
+        learned[name] = result
+        # With no layers of configuration there are no requirements either.
+        if {"account", "config"} <= learned.keys() and ("profiles" in learned or not learned["config"].get("layers")):
+            self._learned = None
+            self._weigh(learned["config"], learned.get("profiles", {}))
 
     def _take_hooks(self, listed: Json) -> None:
         """Codex says nothing by itself of a hook that it cannot read, or that nobody has reviewed in its terminal."""

@@ -74,7 +74,7 @@ def _login(*, device_auth: bool = False) -> Login:
 
 
 class CodexToolkit(Toolkit):
-    tested = Version(0, 177, 0), Version(0, 177, 999)
+    tested = Version(0, 161, 0), Version(0, 177, 999)
 
     def launch(
         self, provider: Provider, launch: Launch, working_dir: str, trust: bool | None, environ: Mapping[str, str]
