@@ -18,6 +18,7 @@ import msgspec
 from activecli import _wire
 from activecli._checks import merge
 from activecli._providers.codex import files, git
+from activecli._providers.git_programs import program_setting
 from activecli._providers.project import in_main_checkout, repository_root
 from activecli.adapter import Json, Launch, LeftOut, PrivateFile, as_int, as_object, as_text
 from activecli.errors import UnsupportedError
@@ -116,7 +117,7 @@ class Project:
                 env[name] = os.pathsep.join(filter(os.path.isabs, entries)) or (os.defpath if name == "PATH" else "")
                 if any(_has_program(self._folder / entry) for entry in relative):
                     left_out.append(LeftOut(f"the programs that relative folders in {name} lead to"))
-        if git.names_programs(self._folder) and not self._trusts(self._folder):
+        if program_setting(self._folder) and not self._trusts(self._folder):
             variables, setting = git.disabled(self._environ)
             env |= variables
             more += "-c", setting
