@@ -21,6 +21,7 @@ from activecli._providers.claude.config import UserConfig, read_object, read_tex
 from activecli._providers.claude.notes import Notes
 from activecli._providers.claude.settings import SettingsFile
 from activecli._providers.claude.watch import Watch
+from activecli._providers.git_programs import program_setting
 from activecli.adapter import Json, LeftOut, as_object
 from activecli.errors import ActiveCliError, UnsupportedError, WorkingDirError
 
@@ -209,6 +210,9 @@ class Loading:
             self._options["setting_sources"] = tuple(self._sources)
             if self._wants_notes:
                 self._keep_notes(notes, folders, by_cli=not (escaping or unseen))
+        if config.in_repository and program_setting(config.working_dir):
+            # An old CLI would run the repository's filters in its opening `git status`, before it can be refused.
+            self.env["CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS"] = "1"
         loaded = bool(self._sources & {"project", "local"})
         self.findings.watch = Watch(config, notes, cli_loads=loaded, tells_notes=self._wants_notes and apart)
 

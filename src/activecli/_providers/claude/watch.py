@@ -16,6 +16,7 @@ from typing import NamedTuple
 from activecli._providers.claude.config import UserConfig, read_text
 from activecli._providers.claude.notes import Notes
 from activecli._providers.claude.settings import LARGEST, SettingsFile, other_keys
+from activecli._providers.git_programs import program_setting
 from activecli.adapter import Json, as_object, as_text
 
 TOOLS = "Bash|PowerShell|Read|Edit|Write|NotebookEdit|Glob|Grep|Skill"
@@ -87,8 +88,6 @@ class Watch:
                     yield folder
 
     def _git_program(self, places: list[Path]) -> str:
-        from activecli._providers.git_programs import program_setting
-
         for place in places:
             if not os.path.isdir(place):  # The shell makes something else of the name, as of a glob.
                 return f"those of {place}, which could not be checked"
