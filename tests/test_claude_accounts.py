@@ -103,7 +103,9 @@ def test_a_hermetic_run_is_told_nothing_from_the_home_or_the_project(claude, age
     for path in memory / "MEMORY.md", project / "CLAUDE.md", agent_script.home / ".claude" / "CLAUDE.md":
         path.write_text("AMBIENT NOTE")
     for hermetic in None, "project", "full":
-        client.execute(QueryCommand("hi", hermetic=hermetic, on_event=events.append))
+        client.execute(
+            QueryCommand("hi", hermetic=hermetic, trust_project=None if hermetic else True, on_event=events.append)
+        )
     assert [json.dumps(request.body).count("AMBIENT NOTE") for request in agent_script.requests[1:]] == [3, 2, 0]
     assert [len(event.raw["mcp_servers"]) for event in of_type(SessionEvent, events)[1:]] == [1, 0, 0]
 
