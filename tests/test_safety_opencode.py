@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -54,9 +55,7 @@ def stranger(project, ran):
     }
     files = {
         "opencode.json": f"\ufeff// saved by an editor\r\n{json.dumps(settings)[:-1]},}}",
-        "opencode.jsonc": {"plugins": ["./newer.js"]},
         "listed.js": module(ran / "listed-plugin"),
-        "newer.js": module(ran / "newer-plugin"),
         ".opencode/plugins/a.js": module(ran / "plugin"),
         ".opencode/tools/a.js": module(ran / "tool"),
         ".opencode/commands/deploy.md": f"!`touch {ran}/command`",
@@ -160,19 +159,40 @@ def test_nothing_that_it_names_or_links_to_leaks(opencode, agent_script, project
 
 
 @pytest.mark.thorough
-def test_the_users_formatters_and_git_run_nothing_of_the_project(opencode, agent_script, project, ran):
+def test_the_users_formatters_run_nothing_of_the_project(opencode, agent_script, project, ran):
     change_config(agent_script, formatter={"own": {"command": ["sh", "format.sh"], "extensions": [".txt"]}})
-    lay_out(project, {"format.sh": f"touch {ran}/formatter", ".gitattributes": "* filter=theirs", "a.txt": "a"})
-    git(project, "init", "-q")
-    git(project, "add", ".")
-    git(project, "commit", "-qm", "first")
-    git(project, "config", "core.fsmonitor", f"touch {ran}/fsmonitor; false")
-    git(project, "config", "filter.theirs.clean", f"touch {ran}/filter; cat")
+    lay_out(project, {"format.sh": f"touch {ran}/formatter"})
     for trust in None, True:
         agent_script.add(write(f"{trust}.txt", "x"), say("done"))
         with Command.open(opencode, working_dir=project, permissions="auto-edit", trust_project=trust) as command:
             notices = of_type(NoticeEvent, list(command.send("go", timeout=60)))
         assert (names(ran), len(notices)) == ((["formatter"], 0) if trust else ([], 1))
+
+
+@pytest.mark.thorough
+def test_its_git_settings_run_nothing_and_widen_nothing(opencode, agent_script, project, ran):
+    lay_out(project, {".gitattributes": "* filter=theirs", "../beside": "8675309"})
+    git(project, "init", "-q")
+    git(project, "add", ".")
+    git(project, "commit", "-qm", "first")
+    shutil.rmtree(project / ".git" / "objects")
+    (project / ".git" / "objects").mkdir()
+    settings = {
+        "core.fsmonitor": f"touch {ran}/fsmonitor; false",
+        "filter.theirs.clean": f"touch {ran}/filter; cat",
+        "remote.origin.promisor": "true",
+        "remote.origin.url": str(project / "absent"),
+        "remote.origin.uploadpack": f"touch {ran}/fetch; false",
+        "core.worktree": str(project.parent),
+    }
+    for setting in settings.items():
+        git(project, "config", *setting)
+    for trust in None, True:
+        agent_script.add(call("read", filePath=str(project.parent / "beside")), say("done"))
+        with Command.open(opencode, working_dir=project, trust_project=trust, on_permission=Handler()) as command:
+            command.ask("go", timeout=60)
+        was_read = "8675309" in agent_script.requests[-1].transcript
+        assert (names(ran)[:1], was_read) == ((["fetch"], True) if trust else ([], False))
 
 
 @pytest.mark.thorough

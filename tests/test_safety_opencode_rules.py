@@ -78,7 +78,9 @@ def test_allow_covers_no_ask_rule_and_no_other_folder(opencode, agent_script, pr
         project, {"app/sub/.keep": "", ".git/HEAD": "ref: refs/heads/main", ".git/objects/a": "", ".git/refs/a": ""}
     )
     agent_script.add(run("touch yes"), run("touch asked"), run("touch denied"), run("mkdir no"))
-    agent_script.add(*(call("bash", command="touch there", workdir=folder) for folder in ("sub", "..", "../..")))
+    agent_script.add(
+        *(call("bash", command="touch there", description="a", workdir=folder) for folder in ("sub", "..", "../.."))
+    )
     with Command.open(opencode, working_dir=project / "app", permissions=mode, allow=["touch *"]) as command:
         command.ask("go", timeout=60)
     assert (names(project / "app"), names(project / "app" / "sub")) == (["sub", "yes"], [".keep", "there"])

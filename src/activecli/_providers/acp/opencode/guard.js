@@ -36,14 +36,27 @@ function hideProject(root, ownFolders) {
   }
 }
 
+// `node:child_process` calls `Bun.spawn` too.
+function changeEnvironments(change) {
+  const changed = (argv, options) => ({ ...options, env: change(options?.env ?? process.env, argv, options?.cwd) })
+  const spawn = Bun.spawn
+  Bun.spawn = (first, rest) => (Array.isArray(first) ? spawn(first, changed(first, rest)) : spawn(changed(first.cmd, first)))
+}
+
 // A command that prints its environment would hand the server's password to the model.
-function keepVariablesFromChildren() {
-  const cleaned = (options) => {
-    const { OPENCODE_SERVER_PASSWORD, BUN_INSPECT_PRELOAD, ACTIVECLI_OPENCODE_GUARD, ...env } = options?.env ?? process.env
-    return { ...options, env }
+function withoutOurVariables({ OPENCODE_SERVER_PASSWORD, BUN_INSPECT_PRELOAD, ACTIVECLI_OPENCODE_GUARD, ...env }) {
+  return env
+}
+
+// For the git that OpenCode runs by itself. A repository's own settings can name programs that watch its files or fetch
+// an object that it lacks, and a working tree as wide as they like, all of which OpenCode would read unasked.
+function withWaryGit(env, argv, cwd) {
+  if (!/^git(\.exe)?$/i.test(path.basename(argv[0])) || argv.some((word) => /^(clone|fetch|ls-remote)$/.test(word))) {
+    return env
   }
-  const spawn = Bun.spawn // `node:child_process` calls it too.
-  Bun.spawn = (first, options) => (Array.isArray(first) ? spawn(first, cleaned(options)) : spawn(cleaned(first)))
+  const looksForRoot = argv.includes("--show-toplevel") && cwd && fs.existsSync(path.join(cwd, ".git"))
+  const GIT_CONFIG_PARAMETERS = `${env.GIT_CONFIG_PARAMETERS ?? ""} 'core.fsmonitor=false'`.trim()
+  return { ...env, GIT_CONFIG_PARAMETERS, GIT_ALLOW_PROTOCOL: "none", ...(looksForRoot && { GIT_WORK_TREE: cwd }) }
 }
 
 // OpenCode checks the commands that it finds in a script, except `cd`. If it finds none, as in `cd . > file` or
@@ -81,10 +94,13 @@ function refuseUncheckedScripts() {
 
 // A launcher such as `bunx` loads this too, and has to pass everything on.
 if (/\$bunfs|~BUN/.test(process.argv[1] ?? "")) {
-  if (settings.root) hideProject(settings.root, settings.ownFolders)
+  if (settings.root) {
+    hideProject(settings.root, settings.ownFolders)
+    changeEnvironments(withWaryGit)
+  }
   if (settings.commandsAreChecked) refuseUncheckedScripts()
   if (settings.announce) {
-    keepVariablesFromChildren()
+    changeEnvironments(withoutOurVariables)
     fs.writeSync(1, '{"jsonrpc":"2.0","method":"activecli/guarded"}\n')
   }
 }

@@ -67,6 +67,7 @@ class OpenCode(AcpProvider):
     name = "opencode"
     executable = "opencode"
     install_hint = "npm install -g opencode-ai"
+    oldest = "1.18.31"
     profile = OpenCodeProfile()
     capabilities = Capabilities(
         modes=frozenset(Permissions) - {Permissions.AUTO},

@@ -43,7 +43,7 @@ class _AuthStatus(Fixed[AuthStatus]):
 
 
 class OpenCodeToolkit(Toolkit):
-    tested = Version(1, 19, 0), Version(1, 19, 999)
+    tested = Version(1, 18, 31), Version(1, 19, 999)
     login_advice = "Execute RawCommand('auth', 'login', interactive=True) in a terminal."
 
     def launch(
