@@ -94,7 +94,7 @@ def test_gemini(gemini, project):
 
 @pytest.mark.thorough
 def test_opencode(opencode, project):
-    client = Client(opencode, working_dir=project, timeout=90)
+    client = Client(opencode, working_dir=project, timeout=90, trust_project=True)
     servers = {
         "my vault": {"type": "local", "command": [sys.executable, SERVER]},
         "broken": {"type": "local", "command": ["absent"]},
