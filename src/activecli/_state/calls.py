@@ -37,7 +37,7 @@ class Calls:
     def invoke(self, invoke: Invoke, turn: TurnState | None) -> None:
         invocation = self._core.invocations[invoke.id] = Invocation(invoke, turn)
         if turn is not None:
-            turn.attempt.acted |= not invoke.own
+            turn.attempt.acted = True
             if turn.ending:
                 invocation.give_up()
 
