@@ -24,6 +24,8 @@ CLIS = {
     "gemini": ("@google/gemini-cli", "0.72.0"),
     "opencode": ("opencode-ai", "1.19.5"),
 }
+# For each, a release just before the provider's `oldest`.
+TOO_OLD = {"claude": "2.1.325", "codex": "0.160.1", "gemini": "0.61.0", "opencode": "1.18.30"}
 
 WORKERS = "-n", "auto", "--dist", "worksteal"
 ENGINE_TESTS = [
@@ -75,9 +77,9 @@ def install(session, group):
     session.install("-e", ".", *nox.project.dependency_groups(PROJECT, group))
 
 
-def install_clis(session, root=ROOT / ".clis", tag=None):
+def install_clis(session, root=ROOT / ".clis", versions=None):
     for name, (package, pinned) in CLIS.items():
-        folder, version = root / name, tag or pinned
+        folder, version = root / name, versions[name] if versions else pinned
         manifest = folder / "node_modules" / package / "package.json"
         if manifest.exists() and json.loads(manifest.read_bytes())["version"] == version:
             continue
@@ -139,8 +141,21 @@ def newest(session):
     """Run every test on real CLIs against the latest release of each, installed beside the pinned ones."""
     install(session, "test")
     root = ROOT / ".clis" / "newest"
-    install_clis(session, root, "latest")
+    install_clis(session, root, dict.fromkeys(CLIS, "latest"))
     session.run("pytest", *WORKERS, "-m", "real", "--thorough", *session.posargs, env={"TEST_CLIS": str(root)})
+
+
+@nox.session(python=FIRST_PYTHON, default=False)
+def oldest(session):
+    """Run the safety tests on the oldest release of each CLI that the library accepts, and see an older one refused."""
+    install(session, "test")
+    ask = "import sys; from activecli._providers import resolve; print(*(resolve(n).oldest for n in sys.argv[1:]))"
+    accepted = session.run("python", "-c", ask, *CLIS, silent=True).split()
+    roots = {"TEST_CLIS": ROOT / ".clis" / "oldest", "TEST_TOO_OLD_CLIS": ROOT / ".clis" / "too-old"}
+    install_clis(session, roots["TEST_CLIS"], dict(zip(CLIS, accepted, strict=True)))
+    install_clis(session, roots["TEST_TOO_OLD_CLIS"], TOO_OLD)
+    env = {name: str(root) for name, root in roots.items()}
+    session.run("pytest", *WORKERS, "-m", "safety and real", "--thorough", *session.posargs, env=env)
 
 
 @nox.session(python=FIRST_PYTHON, default=False)

@@ -219,7 +219,7 @@ def test_a_key_does_not_pay_in_place_of_the_login_that_was_asked_for(gemini, age
 
 
 @pytest.mark.thorough
-def test_a_hook_that_the_cli_skips_is_told_of(gemini, agent_script, project):
+def test_a_hook_that_the_cli_skips_is_told_of_and_keeps_the_library_from_approving(gemini, agent_script, project):
     record_trust(agent_script, {project: "TRUST_FOLDER"})
     hooks = {
         name: [{"hooks": [{"type": "command", "command": f"touch {name}"}]}] for name in ("BeforeTool", "BeforeAgent")
@@ -228,6 +228,10 @@ def test_a_hook_that_the_cli_skips_is_told_of(gemini, agent_script, project):
     agent_script.add(run("ls"))
     with Command.open(gemini, working_dir=project) as command:
         (notice,) = of_type(NoticeEvent, command.send("go"))
+        with pytest.raises(UnsupportedError, match="BeforeTool"):
+            command.set_permissions("auto-edit").ask("edit")
+    with Command.open(gemini, working_dir=project, allow=["touch *"]) as command, pytest.raises(UnsupportedError):
+        command.ask("run")
     assert ("BeforeTool" in notice.text, made(project)) == (True, ["BeforeAgent"])
 
 

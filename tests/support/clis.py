@@ -18,7 +18,7 @@ import pytest
 from tests.support.network import keep_to_loopback
 from tests.support.runtimes import RUNTIMES
 
-# `nox -s newest` sets the variable.
+# `nox -s newest` and `nox -s oldest` set the variable.
 _INSTALLS = Path(os.environ.get("TEST_CLIS") or Path(__file__).resolve().parents[2] / ".clis")
 _NOT_ISOLATED = pytest.StashKey[OSError]()
 
@@ -52,9 +52,13 @@ def pytest_collection_modifyitems(config, items):
         runtime = "blocking" if item.path.parent.name == "_sync" else params.get("runtime")
         return runtime not in (None, RUNTIMES[zlib.crc32(item.originalname.encode()) % len(RUNTIMES)])
 
-    if not config.getoption("thorough"):
-        config.hook.pytest_deselected(items=list(filter(is_spared, items)))
-        items[:] = [item for item in items if not is_spared(item)]
+    def is_left_out(item):
+        if item.get_closest_marker("too_old"):
+            return "TEST_TOO_OLD_CLIS" not in os.environ
+        return not config.getoption("thorough") and is_spared(item)
+
+    config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
+    items[:] = [item for item in items if not is_left_out(item)]
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -37,7 +37,7 @@ class Calls:
     def invoke(self, invoke: Invoke, turn: TurnState | None) -> None:
         invocation = self._core.invocations[invoke.id] = Invocation(invoke, turn)
         if turn is not None:
-            turn.attempt.acted = True
+            turn.attempt.acted |= not invoke.own
             if turn.ending:
                 invocation.give_up()
 

@@ -12,7 +12,7 @@ from activecli._providers import edits
 from activecli._providers.acp import frames
 from activecli._providers.acp.adapter import AcpAdapter
 from activecli._providers.acp.content import Call
-from activecli._providers.acp.gemini.launch import Findings
+from activecli._providers.acp.gemini.launch import Findings, acts_unasked
 from activecli._providers.acp.gemini.rules import EDITORS, Decision, parts, strictest
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import Reply
@@ -54,7 +54,8 @@ class GeminiAdapter(AcpAdapter):
 
     def needs_restart(self, setup: Setup) -> bool:
         # The launch then refuses the mode, with the reason.
-        return super().needs_restart(setup) or (setup.permissions is Permissions.PLAN and not self._findings.holds_plan)
+        loose_plan = setup.permissions is Permissions.PLAN and not self._findings.holds_plan
+        return loose_plan or (self._findings.skips_hooks and acts_unasked(setup)) or super().needs_restart(setup)
 
     def configure(self, setup: Setup) -> bool:
         if setup.permissions is not self.setup.permissions:
@@ -79,6 +80,8 @@ class GeminiAdapter(AcpAdapter):
         free = (
             self._edits_freely and frames.kind(about) == "edit" and edits.stay_in_project(paths, self.setup.working_dir)
         )
+        if self._findings.skips_hooks and not call.python:  # An approved plan can lead to `auto-edit` all the same.
+            return False
         return (free or super().is_granted(call, about, paths)) and self._decision(about) is None
 
     def is_allowable(self, call: Call, about: Json, script: str) -> bool:

@@ -30,6 +30,13 @@ class Findings(NamedTuple):
     holds_plan: bool = True
     sandboxed: bool = False
     subagents: SubagentLedger | None = None
+    skips_hooks: bool = False
+    """Whether the user has hooks that would guard each tool call in a terminal."""
+
+
+def acts_unasked(setup: Setup) -> bool:
+    """Whether the library would approve calls by itself."""
+    return bool(setup.allow) or setup.permissions in (Permissions.AUTO_EDIT, Permissions.BYPASS)
 
 
 def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -> Launch:
@@ -48,7 +55,13 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
             "and nothing outranks that. Have the rule limited to the other modes, or use another provider."
         )
     notices = []
-    if own.union("hooks.BeforeTool") and own.get("hooksConfig.enabled") is not False:
+    skips_hooks = bool(own.union("hooks.BeforeTool")) and own.get("hooksConfig.enabled") is not False
+    if skips_hooks and acts_unasked(setup):
+        raise UnsupportedError(
+            "Gemini CLI does not run BeforeTool hooks over ACP, so yours could not block a call that auto-edit, bypass "
+            "or allow approves. Answer its requests in on_permission, or turn the hooks into policy rules."
+        )
+    if skips_hooks:
         notices.append(
             "Gemini CLI does not run BeforeTool hooks over ACP, so yours guard nothing here. A policy rule does."
         )
@@ -69,7 +82,8 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
         # version. Those do not know this flag, and stop at it.
         flags.insert(0, "--no-skip-trust")
     ledger = SubagentLedger(own.own_folder / "tmp", setup.session_id if setup.resume else None)
-    findings = Findings((theirs.rules, rules), notes, holds_plan, bool(own.get("security.toolSandboxing")), ledger)
+    sandboxed = bool(own.get("security.toolSandboxing"))
+    findings = Findings((theirs.rules, rules), notes, holds_plan, sandboxed, ledger, skips_hooks)
     return Launch(["--acp", *flags], env, left_out, tuple(notices), findings)
 
 
