@@ -31,6 +31,7 @@ RULES = checked("allow", ["pytest *", "git status", "CI=1 make test *", "say 'a 
         "pytest | grep -i -A 3 'fail' | sort -rn -k2 | uniq -c | head -5 | cut -d: -f1 | wc -l",
         "pytest | grep -E -e '-x' -e y | sed -n '1,$p' | tr -d '\\r' | cat",
         "CI=1 make test -j2",
+        "pytest a &&\n  pytest b |\n tail\n\npytest c;",
         "say \"a b\" '*'",
     ],
 )
@@ -41,7 +42,19 @@ def test_these_are_approved(script):
 @pytest.mark.parametrize(
     "script",
     [
-        *("", " ", ";", "pytest |", "| pytest", "pytest;; pytest", ">/dev/null", "pytest '", "pytest \0"),
+        *(
+            "",
+            " ",
+            ";",
+            "pytest |",
+            "| pytest",
+            "pytest;; pytest",
+            "pytest\n;",
+            "pytest\n| tail",
+            ">/dev/null",
+            "pytest '",
+            "pytest \0",
+        ),
         *("pytestx", "Pytest", "./pytest", "pytes?", "git", "git status -s", "git stat*", "git -c a=b status"),
         *("pytest; rm x", "pytest && rm x", "pytest || rm x", "pytest | sh", "pytest\nrm x", "pytest\rrm x"),
         *("pytest & rm x", "pytest &", "pytest |& tail", "pytest &>/dev/null rm x", "pytest #'\nrm x\n'"),

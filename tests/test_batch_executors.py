@@ -61,8 +61,9 @@ def host(agent_script, project, tmp_path):
 
 
 def kill_the_worker(project):
-    """Once its agent runs a command. That command must go too."""
+    """Once its agent runs a command, and it has reported the model call that asked for it. The command must go too."""
     sleeper = Tools.until(lambda: sleeper_pid(project), timeout=60)
+    Tools.until(lambda: any(path.read_bytes() for path in project.parent.glob("activecli-job-*.usage")))
     os.kill(int((project / "worker.pid").read_text()), signal.SIGKILL)
     Tools.until(lambda: not is_running(sleeper))
 
@@ -78,8 +79,8 @@ def test_a_broken_process_pool_fails_its_jobs_and_a_rerun_finishes_them(host, ag
     with host(main) as printed:
         assert printed() == [[True], 110]
         kill_the_worker(project)
-        assert printed() == [[True, "BrokenProcessPool"], 110]
-        assert [printed(), printed()] == [[[True], 110], [[True, True], 220]]
+        assert printed() == [[True, "BrokenProcessPool"], 220]
+        assert [printed(), printed()] == [[[True], 220], [[True, True], 330]]
     assert len(agent_script.requests) == 3
 
 

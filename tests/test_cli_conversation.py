@@ -109,13 +109,14 @@ def test_doctor_reports_each_cli(shell):
         shell.launcher.with_name(name).write_text(f"#!/bin/sh\n{body}\n")
         shell.launcher.with_name(name).chmod(0o700)
 
-    install("claude", """[ "$1" = --version ] && echo 2.1.5 && exit; echo '{"loggedIn": false}'; exit 1""")
+    install("claude", """[ "$1" = --version ] && echo 2.1.340 && exit; echo '{"loggedIn": false}'; exit 1""")
     install("codex", "printf 'broken \\033[2J' >&2; exit 9")
     install("gemini", "echo 99.0.0")
     install("opencode", "exit 1")
     code, out, err = shell.run("doctor")
     assert (code, err, "\x1b" in out) == (0, "", False)
-    for part in str(shell.launcher), "2.1.5 (tested: 2.1.x)", "logged out", "broken", "99.0.0 (newer than", "unknown":
+    tested = "2.1.340 (tested: 2.1.326 to 2.1.x)"
+    for part in str(shell.launcher), tested, "logged out", "broken", "99.0.0 (newer than", "unknown":
         assert part in out
     assert [shell.run("doctor", name)[0] for name in ("claude", "codex", "clod")] == [3, 1, 2]
 

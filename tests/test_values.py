@@ -52,7 +52,7 @@ def test_the_events_of_real_turns_survive_pickling_and_json(fake):
         assert json.loads(event.to_json()) == event.to_dict()
         assert "raw" not in event.to_dict()
     assert {event.to_dict()["type"] for event in events} == {
-        *("session", "unknown", "tool_call", "permission_request", "request_resolved", "tool_result"),
+        *("session", "unknown", "usage", "tool_call", "permission_request", "request_resolved", "tool_result"),
         *("question", "plan", "text_delta", "text", "result", "turn_failed"),
     }
     assert (pickled(result), pickled(result).raw["type"]) == (result, "result")

@@ -14,7 +14,7 @@ QUOTED = r"""'[^'\0]*+'|"(?:[^"$`\\\0]|\\[^\n\0])*+\""""
 _WORD = rf"(?:[\w./:,=+@%^~*?\[\]-]|{QUOTED})++"  # The shell expands nothing in it but a glob or `~`.
 # A redirection needs a blank before it, or a word's last digit could be read as its descriptor.
 _QUIET = r"(?<=[ \t])(?:2>&1|[12]?> ?/dev/null)(?![^ \t;|&\n])"
-_TOKEN = rf"[ \t]*+(?:(?P<quiet>{_QUIET})|(?P<joint>&&|\|\|?|[;\n])|(?P<word>{_WORD}))"
+_TOKEN = rf"[ \t]*+(?:(?P<quiet>{_QUIET})|(?P<joint>&&|\|\|?|[;\n])[ \t\n]*+|(?P<word>{_WORD}))"
 
 
 class ShellCommand(NamedTuple):
@@ -42,6 +42,8 @@ def commands(script: str) -> list[ShellCommand] | None:
         else:
             found[-1].redirections.append(token["quiet"])
         position = token.end()
+    if found[-1] == (";", [], []):
+        found.pop()
     return found if all(command.words for command in found) else None
 
 

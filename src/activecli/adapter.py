@@ -165,6 +165,8 @@ class Launch(msgspec.Struct, frozen=True):
     """The engine makes one notice of these."""
     notices: tuple[str, ...] = ()
     """Any other warnings for the user."""
+    own_mode: Permissions | None = None
+    """The mode that the user's own settings amount to. With no mode given, it is checked against `left_out`."""
     findings: Any = None
     """What the provider read from the disk, for its adapter."""
 
@@ -281,6 +283,8 @@ class Adapter(ABC):
         self.outgoing: list[bytes] = []
         self.ready = False
         """True when `start()` or `configure()` is complete, and a prompt can be sent."""
+        self.has_prices = True
+        """Set it to false if the CLI, though it reports cost, has no prices for the model. Set it before `ready`."""
         self.busy = False
         """True while work that outlived its turn goes on."""
         self.tasks: Mapping[str, str] = {}

@@ -112,15 +112,16 @@ class BudgetTracker:
         self._check_countable(provider)
         self.check()
 
-    def _check_countable(self, provider: Provider) -> None:
+    def _check_countable(self, provider: Provider, has_prices: bool = True) -> None:
+        reports_cost = provider.capabilities.cost and has_prices
         in_dollars = self.max_usd is not None or self.warn_at_usd is not None
-        if in_dollars and self.price is None and not provider.capabilities.cost:
+        if in_dollars and self.price is None and not reports_cost:
             raise UnsupportedError(
-                f"{provider.name} reports no cost, so a budget in dollars cannot hold. "
+                f"{provider.name} reports no cost for this model, so a budget in dollars cannot hold. "
                 "Give BudgetTracker a price(model, usage) function, or use max_tokens.",
                 provider=provider.name,
             )
-        in_tokens = self.max_tokens is not None or (in_dollars and not provider.capabilities.cost)
+        in_tokens = self.max_tokens is not None or (in_dollars and not reports_cost)
         if in_tokens and not provider.capabilities.usage:
             raise UnsupportedError(
                 f"{provider.name} reports no usage, so a budget cannot hold.", provider=provider.name

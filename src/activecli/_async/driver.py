@@ -204,7 +204,7 @@ class AsyncDriver:
             link.child.poll()
             usable = not link.lost and not link.unresponsive and link.provider == order.provider
             if usable:
-                trust.check_mode(order.setup.permissions, core.missing_guards)
+                trust.check_mode(order.setup.permissions or link.adapter.launch.own_mode, core.missing_guards)
             if usable and link.adapter.configure(core.in_session(order.setup, session)):
                 if not link.adapter.ready:
                     limit = monotonic() + min(order.provider.startup_timeout, order.timeout or inf)
@@ -247,7 +247,7 @@ class AsyncDriver:
         if self.retired:
             return None
         core.missing_guards = trust.missing_guards(launch, setup.trust_project)
-        trust.check_mode(setup.permissions, core.missing_guards)
+        trust.check_mode(setup.permissions or launch.own_mode, core.missing_guards)
         link = self.link = Link(core, order, setup, environ, self._dispatch)
         link.adapter.launch = launch
         child = link.child
@@ -367,6 +367,7 @@ class AsyncDriver:
             turn.attempt = Attempt(order)
         if core.options.budget:  # other commands may have used it up while this one was starting
             core.options.budget._admit(order.provider)
+            core.options.budget._check_countable(order.provider, link.adapter.has_prices)
         link.prompt(turn, build_prompt(core, order, items))
         return link
 

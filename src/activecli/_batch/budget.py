@@ -26,6 +26,9 @@ class JobBudget(BudgetTracker):
     def _admit(self, provider: Provider) -> None:
         """The batch admits a job itself, so that one that it refuses has no outcome."""
 
+    def _check_countable(self, provider: Provider, has_prices: bool = True) -> None:
+        self._shared._check_countable(provider, has_prices)
+
     def _breach(self) -> str | None:
         return self._shared._breach()
 

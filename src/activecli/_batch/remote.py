@@ -75,13 +75,13 @@ class Allowance(msgspec.Struct, frozen=True):
     usd: float | None = None
     tokens: int | None = None
     price: bytes | None = None
-    """The budget's `price`, if it can be pickled."""
+    """The budget's `price`, if it has one. It is empty if that cannot be pickled."""
 
     @classmethod
     def left_of(cls, budget: BudgetTracker | None) -> Allowance:
         if budget is None:
             return cls()
-        price = None
+        price = None if budget.price is None else b""
         with suppress(Exception):  # Then only the caller can price the job, through the mailbox.
             # Dask has cloudpickle, with which a function of a script or a notebook can be loaded elsewhere.
             price = budget.price and sys.modules.get("cloudpickle", pickle).dumps(budget.price)
@@ -89,13 +89,17 @@ class Allowance(msgspec.Struct, frozen=True):
         return cls(budget.remaining_usd, tokens, price)
 
 
+def _left_to_the_caller(model: str | None, usage: Usage) -> float | None:
+    return None
+
+
 class _WorkerBudget(BudgetTracker):
     """Stops a job at its allowance, or when the batch says that other jobs have used up the budget."""
 
     def __init__(self, mailbox: Mailbox, allowance: Allowance) -> None:
-        price = None
+        price = None if allowance.price is None else _left_to_the_caller
         with suppress(Exception):  # It may need a module that only the caller has.
-            price = pickle.loads(allowance.price) if allowance.price else None
+            price = pickle.loads(allowance.price) if allowance.price else price
         super().__init__(max_usd=allowance.usd, max_tokens=allowance.tokens, price=price)
         self._mailbox = mailbox
 

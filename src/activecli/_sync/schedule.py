@@ -111,6 +111,8 @@ class Schedule:
                         mailbox.post("stop")
                 deadline = monotonic() + slot.task.provider.kill_grace + _WORKER_PATIENCE
                 if backend.wait(slot.signal, future.done, deadline):
+                    if spending := mailbox.read_spending():  # it is still there if the worker died
+                        meter.note(*spending)
                     mailbox.clear()
                     report = restore_type(future.result(), run.output)
                 else:

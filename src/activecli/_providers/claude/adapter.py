@@ -87,7 +87,8 @@ class ClaudeAdapter(SpendingLayer):
     def explain_exit(self, exit_code: int, stderr: str) -> ActiveCliError | None:
         if self._introduced:
             return None
-        self.may_be_old |= "unknown option" in stderr
+        flags = (item.partition("=")[0] if isinstance(item, str) else item.prefix[:-1] for item in self.launch.args)
+        self.may_be_old |= any(f"unknown option '{flag}" in stderr for flag in flags if flag.startswith("--"))
         if not self._resuming:
             taken = "Session ID" in stderr and "is already in use" in stderr
             words = f"Claude Code already has a session {self.session_id}."
