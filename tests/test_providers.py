@@ -48,7 +48,7 @@ def test_a_conversation_of_version_1_opens_whole(dress, as_text):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"version": 2}, "upgrade"), ({"format": "other"}, "not a conversation"), ({"turns": [5]}, r"turns\[0\]")],
+    [({"version": 3}, "upgrade"), ({"format": "other"}, "not a conversation"), ({"turns": [5]}, r"turns\[0\]")],
 )
 def test_other_state_is_refused_with_the_cause(change, cause):
     with pytest.raises(ValueError, match=cause):

@@ -85,6 +85,14 @@ def dumps(value: object) -> bytes:
         return msgspec.json.encode(scrub(value), enc_hook=_builtin)
 
 
+def one_line(value: object) -> bytes:
+    """JSON that is one line even to a reader that splits at Unicode's other line breaks, as `str.splitlines` does."""
+    data = dumps(value)
+    for character in () if data.isascii() else "\x85\u2028\u2029":
+        data = data.replace(character.encode(), b"\\u%04x" % ord(character))
+    return data
+
+
 # Any field of a frame can be missing, null or of another type, so adapters read fields through these.
 
 

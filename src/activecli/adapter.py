@@ -165,10 +165,10 @@ class Launch(msgspec.Struct, frozen=True):
     """The engine makes one notice of these."""
     notices: tuple[str, ...] = ()
     """Any other warnings for the user."""
-    own_mode: Permissions | None = None
-    """The mode that the user's own settings amount to. With no mode given, it is checked against `left_out`."""
     findings: Any = None
     """What the provider read from the disk, for its adapter."""
+    own_mode: Permissions | None = None
+    """The mode that the user's own settings amount to. With no mode given, it is checked against `left_out`."""
 
 
 class Spent(msgspec.Struct, kw_only=True):
@@ -179,6 +179,10 @@ class Spent(msgspec.Struct, kw_only=True):
     cost_usd: float | None = None
     goes_on: bool = False
     """Whether another model call is sure to follow, as after a reply that asked for tools."""
+    calls: int | None = None
+    """How many model calls the main agent has made since the prompt. See `Adapter.counts_calls`."""
+    model: str | None = None
+    """The model that answered, if it is not `Adapter.model`."""
     line: Line | None = None
 
 
@@ -189,8 +193,14 @@ class TurnEnded(msgspec.Struct, kw_only=True):
     error: ActiveCliError | None = None
     usage: Usage = Usage()
     cost_usd: float | None = None
+    answer: str | None = None
+    """The final answer, by the CLI's own marks. With `None`, it is the main agent's blocks after its last tool call."""
     text: str = ""
-    """The answer, used only if the turn had no block of text."""
+    """Stands in for those blocks if there were none."""
+    model: str | None = None
+    """The model that answered, if it is not `Adapter.model`."""
+    withheld: bool = False
+    """Whether a guard of the user's kept the prompt from the model. No other provider is then told it."""
     output: Any = None
     """The structured answer, as the CLI gave it."""
     denied: tuple[str, ...] = ()
@@ -276,6 +286,8 @@ class Adapter(ABC):
 
     counts_turns: ClassVar[bool] = False
     """Whether the CLI enforces `max_turns` itself. If not, the engine does."""
+    counts_calls: ClassVar[bool] = False
+    """Whether each `Spent` has `calls`. If not, the engine takes each round of tool calls for a model call."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -287,6 +299,8 @@ class Adapter(ABC):
         """Set it to false if the CLI, though it reports cost, has no prices for the model. Set it before `ready`."""
         self.busy = False
         """True while work that outlived its turn goes on."""
+        self.compacting = False
+        """True while the CLI summarises its history, which can keep it silent for minutes."""
         self.tasks: Mapping[str, str] = {}
         """That work, as descriptions by id. Other threads read it, so replace it and never change it."""
         self.session_id = setup.session_id
@@ -353,6 +367,10 @@ class Adapter(ABC):
         """A better error than `CliExitedError` for an unexpected exit, if there is one."""
         return None
 
+    def answer_so_far(self) -> str | None:
+        """`TurnEnded.answer` for a turn whose process was lost. It is asked after `hang_up()`."""
+        return None
+
     def hang_up(self) -> None:
         """No more lines will come: put out what is held back."""
         self.finish_blocks()
@@ -374,7 +392,7 @@ class Adapter(ABC):
         self.output.append(UnknownEvent(_line=line))
 
     def send(self, frame: Mapping[str, Any]) -> None:
-        self.outgoing += _wire.dumps(frame), b"\n"
+        self.outgoing += _wire.one_line(frame), b"\n"
 
     def notice(self, text: str, line: Line | None = None, *, level: NoticeLevel = "warning") -> None:
         """Tell the user something that is no part of an answer. The engine masks secrets in it, and logs it."""

@@ -28,11 +28,11 @@ _SUFFIXES = {
     ".webp": "image/webp",
     ".pdf": _PDF,
 }
-_LIMITS_MIB = {"image": 10, "text": 10, "application": 32}
+_LIMITS_MIB = {"image": 10, "text": 10, "application": 22}  # As base64, a larger PDF is over the API's 32 MB.
 
 
 class Attachment(msgspec.Struct, frozen=True):
-    """Bytes with a media type: a PNG, JPEG, GIF or WebP image or `text/*` up to 10 MiB, or a PDF up to 32 MiB."""
+    """Bytes with a media type: a PNG, JPEG, GIF or WebP image or `text/*` up to 10 MiB, or a PDF up to 22 MiB."""
 
     data: bytes
     media_type: str
@@ -71,6 +71,14 @@ def _check_size(label: str, size: int, media_type: str) -> None:
         raise AttachmentError(f"Cannot attach {label}: it has {size:,} bytes, and the limit is {limit} MiB.")
 
 
+def _check_total(items: Iterable[str | Attachment], limit: int | None) -> None:
+    total = sum(len(item.data) for item in items if isinstance(item, Attachment))
+    if limit is not None and total > limit:
+        raise AttachmentError(
+            f"The attachments have {total:,} bytes in all, and one message can carry {limit >> 20} MiB. Send fewer."
+        )
+
+
 def _media_type(path: str) -> str | None:
     return None if os.path.isdir(path) else _SUFFIXES.get(os.path.splitext(path)[1].lower())
 
@@ -93,7 +101,7 @@ def _checked(item: object) -> str | Attachment:
         raise AttachmentError(f"Cannot attach {given!r}: there is no file or folder at {path}.")
     if path.splitlines() != [path]:
         raise AttachmentError(f"Cannot attach {path!r}: its name has a line break. Rename it.")
-    if media_type := _media_type(path):
+    if (media_type := _media_type(path)) and media_type != _PDF:  # A PDF may yet go by its path.
         _check_size(path, os.path.getsize(path), media_type)
     return path
 
@@ -107,6 +115,7 @@ def _load(item: str | Attachment, *, pdfs: bool) -> str | Attachment:
     if media_type is None or (media_type == _PDF and not pdfs):
         return path
     try:
+        _check_size(path, os.path.getsize(path), media_type)
         with open(path, "rb") as file:
             return Attachment(file.read(), media_type, path)
     except OSError as error:

@@ -5,14 +5,20 @@ The message is the only positional argument and all else is an attribute, so tha
 
 from __future__ import annotations
 
+import time
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 if TYPE_CHECKING:
+    from datetime import datetime
+
     from activecli.results import Result
 
 AuthFailure: TypeAlias = Literal["not-logged-in", "invalid", "expired", "cloud-provider", "mismatch"]
 
 _STDERR_SHOWN = 2000
+_SHORT_WAIT = 60.0
+"""Seconds. A limit that lasts longer is not `retryable`, and a CLI is not left to wait for its end."""
 
 
 class ActiveCliError(Exception):
@@ -97,6 +103,24 @@ class RateLimitError(TurnFailedError):
     """The model's API refused the request because of a rate or usage limit."""
 
     retryable = True
+    resets_at: datetime | None = None
+    """When the limit ends, if the CLI tells. The error is `retryable` only if that is within a minute."""
+
+    def _resetting(self, at: float | None, after: float | None = None) -> Self:
+        """Set `resets_at` from a Unix time, or else from a number of seconds."""
+        from datetime import UTC, datetime
+
+        if at is None and after is not None:
+            at = time.time() + after
+        with suppress(OverflowError, OSError, ValueError):  # no date that a calendar has
+            if at is not None:
+                self.resets_at = datetime.fromtimestamp(at, UTC)
+                self.retryable = at - time.time() <= _SHORT_WAIT
+        return self
+
+    def __str__(self) -> str:
+        message = super().__str__()
+        return message if self.resets_at is None else f"{message}\n  resets: {self.resets_at:%Y-%m-%d %H:%M:%S} UTC"
 
 
 class MaxTurnsError(TurnFailedError):

@@ -258,6 +258,8 @@ class RetryEvent(Event, kw_only=True):
     attempt: int
     reason: str
     delay: float | None = None
+    _cause: Any = None
+    """The `TurnFailedError` that the attempt amounts to, if the adapter can tell."""
 
 
 class NoticeEvent(Event, kw_only=True):

@@ -99,6 +99,8 @@ class Provider(_checks.Frozen):
     """The command that installs it."""
     oldest: ClassVar[str | None] = None
     """The oldest version of the CLI that keeps the library's promises. An older one is refused before the prompt."""
+    attachment_limit: ClassVar[int | None] = None
+    """The most bytes of attachments that fit in one request to its model."""
     capabilities: ClassVar[Capabilities] = Capabilities()
     _install_folders: ClassVar[tuple[str, ...]] = ()
     """Folders under the user's home, beyond the usual ones, in which its installer may have put it."""

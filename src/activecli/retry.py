@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Collection
 from functools import partial
 from typing import Literal
@@ -9,13 +10,15 @@ from typing import Literal
 import msgspec
 
 from activecli import _checks
+from activecli.errors import RateLimitError, TurnFailedError
 
 
 class RetryPolicy(msgspec.Struct, frozen=True):
     """How often to try. The first try counts as an attempt, and waits are in seconds, with no jitter.
 
     `retry_on_timeout` and `retry_exit_codes` concern one-shot subcommands. A turn is repeated after a rate limit, a
-    server error or a crash, and only if the agent has not yet used a tool or asked anything.
+    server error or a crash, and only if the agent has not yet used a tool or asked anything. A limit whose end is known
+    is waited out, unless it outlasts both `max_backoff` and all the waits together.
     """
 
     max_attempts: int = 3
@@ -39,3 +42,16 @@ class RetryPolicy(msgspec.Struct, frozen=True):
         """The wait after attempt number `attempt` has failed, counting from 1."""
         factor = 2.0 ** min(attempt - 1, 1000) if self.strategy == "exponential" else 1.0
         return min(self.initial_backoff * factor, self.max_backoff)
+
+    def _wait_after(self, error: BaseException | None, attempt: int) -> float | None:
+        """The wait after a turn or an API call has failed like this, or `None` if waiting would not help."""
+        if isinstance(error, RateLimitError) and error.resets_at is not None:
+            left = error.resets_at.timestamp() - time.time()
+            return max(self.delay(attempt), left) if left <= self._patience() else None
+        return self.delay(attempt) if isinstance(error, TurnFailedError) and error.retryable else None
+
+    def _patience(self) -> float:
+        """The longest limit that the policy waits out: all its waits together, or `max_backoff` if that is more."""
+        waits, listed = self.max_attempts - 1, min(self.max_attempts - 1, 64)
+        total = sum(map(self.delay, range(1, listed + 1))) + (waits - listed) * self.delay(max(waits, 1))
+        return max(total, self.max_backoff)

@@ -84,7 +84,7 @@ class AsyncSession(Ledger):
         return await run.result(turn)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.id or 'not started'}, {len(self._conversation.turns)} turns>"
+        return f"<{type(self).__name__} {self.id or 'not started'}, {len(self.history)} turns>"
 
     async def _begin(
         self, query: QueryCommand, cancel: CancelToken | None, *, streamed: bool

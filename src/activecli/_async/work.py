@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -19,14 +18,6 @@ from activecli.jobs import WorktreeError, _current
 
 if TYPE_CHECKING:
     from activecli._batch.worktree import Worktree
-
-# The CLIs give the reason for their own retries only in words.
-_RATE_LIMITED = r"(?i)\b429\b|\brate.?limit|usage limit|too many requests|quota"
-
-
-def _is_rate_limit(event: RetryEvent) -> bool:
-    repair = event._line is None and event.delay is None  # its reason quotes the answer, which may say anything
-    return not repair and re.search(_RATE_LIMITED, event.reason) is not None
 
 
 class AsyncWork:
@@ -89,7 +80,7 @@ class AsyncWork:
         try:
             turn = await command.send(task.job.message, output=task.output)
             async for event in turn:
-                if type(event) is RetryEvent and _is_rate_limit(event):
+                if type(event) is RetryEvent and isinstance(event._cause, RateLimitError):
                     report.throttled = True
                     if on_rate_limit is not None:
                         on_rate_limit(event.delay)

@@ -60,6 +60,11 @@ class Gate:
             pause = max(self._backoff.delay(max(self._strikes, 1)), min(delay or 0, self._backoff.max_backoff))
             self.resume_at = max(self.resume_at, now + pause)
 
+    def pause(self, seconds: float) -> None:
+        """Send no prompt for this long, as until a limit resets."""
+        with self._lock:
+            self.resume_at = max(self.resume_at, monotonic() + seconds)
+
     def speed_up(self, sent_at: float) -> None:
         """A job got through. If it began after the last rate limit, that wins a place back."""
         with self._lock:

@@ -52,7 +52,9 @@ def failure(
     """
     cause, words = cause or cause_of(words, status, code), words or "it gave no reason"
     if cause == "auth":
-        return AuthError(f"{label} could not authenticate: {words}\n  {login_advice}".rstrip(), status=status, kind=auth_kind)
+        return AuthError(
+            f"{label} could not authenticate: {words}\n  {login_advice}".rstrip(), status=status, kind=auth_kind
+        )
     if cause in ("rate-limit", "usage-limit"):
         message = f"{label} hit a {cause.replace('-', ' ')}: {words}"
         error = RateLimitError(message, status=status, retryable=cause == "rate-limit")
@@ -62,4 +64,4 @@ def failure(
 
 def unknown_ending(label: str, what: str) -> TurnFailedError:
     """The error for a way of ending a turn that is in no table, and so cannot be taken for a success."""
-    return TurnFailedError(f"{label} ended the turn in a way that this library does not know: {what}. Update activecli.")
+    return TurnFailedError(f"{label} ended the turn in an unknown way: {what}. Update activecli.")

@@ -18,12 +18,11 @@ class Ledger:
     @property
     def history(self) -> list[Result[Any]]:
         """The turns that completed or were interrupted."""
-        return [entry.result for entry in self._conversation.turns]
+        return [entry.result for entry in self._conversation.history()]
 
     @property
     def last_result(self) -> Result[Any] | None:
-        turns = self._conversation.turns
-        return turns[-1].result if turns else None
+        return next(reversed(self.history), None)
 
     @property
     def total_cost_usd(self) -> float | None:

@@ -210,5 +210,5 @@ def may_pass(error: ActiveCliError, policy: RetryPolicy) -> bool:
     if isinstance(error, DeadlineError):
         return policy.retry_on_timeout
     if isinstance(error, TurnFailedError):
-        return error.retryable
+        return policy._wait_after(error, 1) is not None
     return isinstance(error, CommandFailedError) and error.exit_code in policy.retry_exit_codes

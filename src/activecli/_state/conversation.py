@@ -12,7 +12,8 @@ from activecli.provider import Provider
 from activecli.results import Result, ToolCall
 
 FORMAT = "activecli.conversation"
-VERSION = 1
+VERSION = 2
+"""It adds failed turns. A conversation that has none is saved as version 1, which earlier releases read too."""
 
 MISSED_LIMIT = 100_000
 """The most characters of missed turns that an incoming provider is told. The latest turns are kept."""
@@ -38,10 +39,20 @@ class Session(msgspec.Struct, kw_only=True):
 
 
 class Entry(msgspec.Struct):
-    """A turn that completed or was interrupted. One that the agent took by itself has no message."""
+    """A turn whose prompt reached the CLI. One that the agent took by itself has no message."""
 
     message: str
     result: Result[Any]
+    error: str | None = None
+    """The class of the error, if it failed. Its words are not kept, since they can quote a CLI's output."""
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {"message": _wire.scrub(self.message), "result": self.result.to_dict()}
+        return fields if self.error is None else {**fields, "error": self.error}
+
+    def is_news_to(self, provider: Provider) -> bool:
+        """False for a turn that failed on this provider with nothing done, which its user sends again if need be."""
+        return not self.error or self.result.provider != provider.name or bool(self.result.tool_calls)
 
     def exchange(self) -> Exchange:
         calls = self.result.tool_calls
@@ -52,14 +63,16 @@ class Entry(msgspec.Struct):
         if self.result.plan:
             lines.append(f"[plan]\n{self.result.plan}")
         lines.append(self.result.text)
-        if self.result.status == "interrupted":
+        if self.error:
+            lines.append(f"[this turn failed with {self.error}, and may be unfinished]")
+        elif self.result.status == "interrupted":
             lines.append("[interrupted]")
         return Exchange(self.message or "[no message]", "\n".join(filter(None, lines)) or "[no answer]")
 
 
 def _digest(call: ToolCall, denied: bool) -> str:
     subject = call.command or ", ".join(call.paths) or _wire.dumps(call.input).decode()
-    outcome = "denied" if denied else "failed" if call.is_error else "done"
+    outcome = "denied" if denied else "failed" if call.is_error else "unfinished" if call.output is None else "done"
     return f"[tool {call.name}: {_shorten(subject, 300)} ({outcome})]"
 
 
@@ -85,10 +98,14 @@ class Conversation(msgspec.Struct, kw_only=True):
             session.id = provider.new_session_id()
         return session
 
-    def missed(self, session: Session) -> tuple[Exchange, ...]:
+    def history(self) -> list[Entry]:
+        """The turns that completed or were interrupted."""
+        return [entry for entry in self.turns[:] if entry.error is None]
+
+    def missed(self, provider: Provider) -> tuple[Exchange, ...]:
         kept: list[Exchange] = []
         room = MISSED_LIMIT
-        entries = self.turns[session.told :]
+        entries = [entry for entry in self.turns[self.session(provider).told :] if entry.is_news_to(provider)]
         for entry in reversed(entries):
             whole = entry.exchange()
             exchange = Exchange(_shorten(whole.message, MISSED_LIMIT // 4), _shorten(whole.answer, MISSED_LIMIT // 2))
@@ -108,7 +125,8 @@ class Conversation(msgspec.Struct, kw_only=True):
 
         saved = msgspec.structs.asdict(self)
         saved["sessions"] = msgspec.to_builtins(dict(self.sessions))
-        saved["turns"] = [{"message": _wire.scrub(e.message), "result": e.result.to_dict()} for e in self.turns[:]]
+        saved["turns"] = [entry.to_dict() for entry in self.turns[:]]
+        saved["version"] = VERSION if any("error" in turn for turn in saved["turns"]) else 1
         # json, as it can write and read a directory whose name is not valid Unicode
         return json.dumps(saved, separators=(",", ":"))
 
@@ -122,9 +140,9 @@ class Conversation(msgspec.Struct, kw_only=True):
             raise ValueError(f"the state is not JSON, so it is not what save() returned: {error}") from None
         if not isinstance(saved, dict) or saved.get("format") != FORMAT:
             raise ValueError("the state is not a conversation that save() returned")
-        if saved.get("version") != VERSION:
+        if saved.get("version") not in (1, VERSION):
             raise ValueError(
-                f"the state has version {saved.get('version')!r}, and this release reads {VERSION}: upgrade activecli"
+                f"the state has version {saved.get('version')!r}, and the newest known is {VERSION}: upgrade activecli"
             )
         try:
             conversation = msgspec.convert(saved, cls)

@@ -161,13 +161,14 @@ class Core:
         with self.lock:
             if turn.done:
                 return
-            if error is None and turn.written:
+            if turn.written and not turn.attempt.end().withheld:
                 conversation = self.conversation
                 session = conversation.session(turn.order.provider)
                 up_to_date = session.told == len(conversation.turns)
-                conversation.turns.append(Entry("\n\n".join([turn.order.message, *turn.steered]), result))
+                message = "\n\n".join([turn.order.message, *turn.steered])
+                conversation.turns.append(Entry(message, result, None if error is None else type(error).__name__))
                 session.told += up_to_date
-            elif error is not None and turn.origin == "agent":
+            if error is not None and turn.origin == "agent":
                 _log.warning("a turn that the agent took by itself failed with %s", type(error).__name__)
             outcome = result.status if error is None else type(error).__name__
             _log.debug("a turn of %s ended after %.1f s: %s", result.provider, result.duration, outcome)

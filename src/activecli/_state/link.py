@@ -11,6 +11,7 @@ import msgspec
 
 from activecli._host.child import Child
 from activecli._host.registry import CliRegistry
+from activecli._providers import failures
 from activecli._runtime.base import Watch
 from activecli._secrets import redact, secrets
 from activecli._state.calls import Calls
@@ -37,7 +38,7 @@ from activecli.adapter import (
     TurnEnded,
     Withdrawn,
 )
-from activecli.errors import ActiveCliError, MaxTurnsError, OutputLimitError
+from activecli.errors import ActiveCliError, MaxTurnsError, OutputLimitError, RateLimitError
 from activecli.events import (
     Answer,
     Event,
@@ -147,7 +148,7 @@ class Link:
     def _receive(self, chunk: bytes) -> None:
         if self.broken is not None:
             return
-        ready = self.adapter.ready
+        state = self.adapter.ready, self.adapter.compacting
         try:
             lines = self._framer.feed(chunk)
             self._wire.lines("<", lines)
@@ -160,8 +161,8 @@ class Link:
             if not self.started and (too_old := self.faults.too_old()):
                 raise too_old  # before its handshake goes any further
             self.flush()
-            if turn is not None and turn.attempt.overspent and turn.attempt.give_up_at is None:
-                self.service()  # at once, as the CLI is on its way to the next model call
+            if turn is not None and turn.failure and turn.attempt.give_up_at is None:
+                self.service()  # at once, as the CLI may be on its way to the next model call
         except LineTooLong as overflow:
             self.adapter.receive(overflow.before)
             limit = self.provider.max_line_bytes
@@ -169,7 +170,7 @@ class Link:
             self.broken = OutputLimitError(message, stream="stdout", limit_bytes=limit, option="max_line_bytes")
         except Exception as error:
             self.broken = error
-        if self.broken is not None or self.adapter.ready != ready:
+        if self.broken is not None or (self.adapter.ready, self.adapter.compacting) != state:
             self._core.poke()
         for turn in self.turn, self._core.agent_turn:
             if turn is not None:
@@ -219,7 +220,7 @@ class Link:
             self.notice(item)
             return
         if isinstance(item, RetryEvent):
-            item.reason = redact(item.reason, self.child.hidden)
+            self._on_retry(item, turn)
         if isinstance(item, Event):
             if isinstance(item, ToolCallEvent):  # The model will be called with its result.
                 self._stop_if_overspent(turn)
@@ -261,6 +262,16 @@ class Link:
         if early:
             self._core.publish(early, self._core.turn)
 
+    def _on_retry(self, retry: RetryEvent, turn: TurnState | None) -> None:
+        """The CLI will try again by itself. If it would first wait long for a limit to end, the turn fails now."""
+        retry.reason = redact(retry.reason, self.child.hidden)
+        error = retry._cause = self.faults.signed(retry._cause or failures.failure(self.provider.name, retry.reason))
+        if isinstance(error, RateLimitError) and turn is not None and retry.delay is not None:
+            if error.resets_at is None:
+                error._resetting(None, retry.delay)
+            if not error.retryable:
+                turn.end(error)
+
     def _on_spent(self, spent: Spent, turn: TurnState | None) -> None:
         self._charge(partial(self._meter.note, spent, self.adapter.model), turn)
         goes_on = spent.goes_on
@@ -270,8 +281,15 @@ class Link:
             goes_on |= attempt.at_limit and attempt.spent is not None and attempt.spent.usage != spent.usage
             attempt.spent, attempt.at_limit = spent, bool(budget and budget._breach())
             self._note(turn.usage_event(spent), turn)
+            if spent.calls is not None:
+                self._stop_at_max_turns(turn, spent.calls + spent.goes_on)
         if goes_on:
             self._stop_if_overspent(turn)
+
+    def _stop_at_max_turns(self, turn: TurnState, needed: int) -> None:
+        limit = turn.order.setup.max_turns
+        if limit and needed > limit and not self.adapter.counts_turns:
+            turn.end(MaxTurnsError(f"The agent needs more than {limit} model calls. Raise max_turns.", max_turns=limit))
 
     def _charge(self, charge: Callable[[], object], turn: TurnState | None) -> None:
         try:
@@ -297,10 +315,8 @@ class Link:
         if turn is not None:
             turn.attempt.note(event)
             turn.trace_event(event)
-            limit = turn.order.setup.max_turns
-            if limit and not self.adapter.counts_turns and turn.attempt.rounds >= limit and not turn.attempt.running:
-                message = f"The agent needs more than {limit} model calls. Raise max_turns."
-                turn.end(MaxTurnsError(message, max_turns=limit))
+            if not (self.adapter.counts_calls or turn.attempt.running):
+                self._stop_at_max_turns(turn, turn.attempt.rounds + 1)
         if not isinstance(event, RequestEvent):
             self._batch.append(event)
             return
@@ -415,6 +431,16 @@ class Link:
         times += self._quiet_by, *(when for when, _ in self._alarms)
         return min((when for when in times if when is not None), default=None)
 
+    def excuse(self, seconds: float) -> None:
+        """This program has not run for so long. That counts against no limit, and the CLI's output is read first."""
+        for turn in self.turn, self._core.agent_turn:
+            if turn is not None:
+                turn.attempt.excuse(seconds)
+        if self._quiet_by is not None:
+            self._quiet_by += seconds
+        self._alarms = [(when + seconds, action) for when, action in self._alarms]
+        self.child.read()
+
     def mark_written(self, turn: TurnState) -> None:
         if not turn.written and turn.order.on_sent is not None:
             turn.order.on_sent(turn.order)
@@ -428,7 +454,7 @@ class Link:
             attempt.pause(bool(self._core.requests.pending))
             if not all(one.invoke.own for one in self._core.invocations.values()):
                 attempt.heard = now
-            limit = attempt.deadline()
+            limit = attempt.deadline(self.adapter.compacting)
             if limit is None or now < limit[0]:
                 return limit[0] if limit else None
             turn.end(self.faults.signed(limit[1]))
@@ -456,6 +482,8 @@ class Link:
             self.adapter.outgoing.clear()
         self.flush()
         self._release_notices()
+        if turn := self._core.agent_turn or self.turn:
+            turn.attempt.answer = self.adapter.answer_so_far()
         self.calls.close()
         requests = self._core.requests
         for request in list(requests.pending.values()):

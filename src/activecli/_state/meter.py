@@ -16,9 +16,9 @@ class Meter:
         self._usd, self._tokens = 0.0, 0  # What has been charged of the running totals.
 
     def note(self, spent: Spent, model: str | None) -> None:
-        """Charge for a model call. Raises what the budget's callbacks raise."""
+        """Charge for a model call, and give it the budget's price. Raises what the budget's callbacks raise."""
         self._latest = spent
-        self._charge(model, spent.usage, spent.cost_usd)
+        spent.cost_usd = self._charge(spent.model or model, spent.usage, spent.cost_usd)
 
     def close(self, ended: TurnEnded, model: str | None) -> None:
         """Charge the rest of a turn. An end that comes without figures is given those of its last model call."""
@@ -27,15 +27,15 @@ class Meter:
             ended.usage, ended.cost_usd = latest.usage, latest.cost_usd
         usd = None
         try:
-            usd = self._charge(model, ended.usage, ended.cost_usd)
+            usd = ended.cost_usd = self._charge(ended.model or model, ended.usage, ended.cost_usd)
         finally:  # A surplus stays as credit, since a CLI may report a turn's calls again with the next turn.
-            self._usd = 0.0 if usd is None else self._usd - usd
+            self._usd = 0.0 if usd is None else max(self._usd - usd, 0.0)
             self._tokens = max(self._tokens - (ended.usage.total_tokens or 0), 0)
 
     def _charge(self, model: str | None, usage: Usage, cost_usd: float | None) -> float | None:
         """Bring the budget up to these totals, and return their price."""
         if self._budget is None:
-            return None
+            return cost_usd
         usd = None
         try:
             usd = self._budget._price(model, usage, cost_usd)

@@ -36,7 +36,7 @@ def build_prompt(core: Core, order: Order, loaded: Iterable[str | Attachment]) -
     parts = [order.message, *above] if order.expand else [*above, order.message]
     if order.output is not None and order.setup.output_schema is None:
         parts.append(order.output.request())
-    missed = core.conversation.missed(core.conversation.session(provider)) if core.options.carry_context else ()
+    missed = core.conversation.missed(provider) if core.options.carry_context else ()
     return Prompt(text="\n\n".join(filter(None, parts)), attachments=tuple(media), expand=order.expand, missed=missed)
 
 
@@ -59,7 +59,7 @@ def argv(core: Core, order: Order) -> list[str]:
 
 def payload(core: Core, order: Order) -> str:
     loaded = [attachments._load(item, pdfs=order.provider.capabilities.pdfs) for item in order.attachments]
-    return _wire.dumps(order.provider.payload(_setup(core, order), build_prompt(core, order, loaded))).decode()
+    return _wire.one_line(order.provider.payload(_setup(core, order), build_prompt(core, order, loaded))).decode()
 
 
 def describe(core: Core, order: Order, restart_due: bool) -> str:

@@ -175,7 +175,7 @@ class CommandBase:
     @property
     def history(self) -> list[Result[Any]]:
         """The turns that completed or were interrupted."""
-        return [entry.result for entry in self._core.conversation.turns]
+        return [entry.result for entry in self._core.conversation.history()]
 
     @property
     def total_cost_usd(self) -> float | None:
@@ -203,7 +203,7 @@ class CommandBase:
     def __repr__(self) -> str:
         core = self._core
         state = "closed" if core.closing else "running" if core.turn else "idle" if core.pid else "no process"
-        return f"<{type(self).__name__} {self._provider.name} {state}, {len(core.conversation.turns)} turns>"
+        return f"<{type(self).__name__} {self._provider.name} {state}, {len(self.history)} turns>"
 
     def _repr_html_(self) -> str:
         from activecli.integrations.notebook import _history, _html
@@ -215,7 +215,7 @@ class CommandBase:
         """At one moment: the latest event's `seq`, whether any work or start is under way, and the turns so far."""
         core = self._core
         with core.lock:
-            return core.replay.seq, not core.idle or bool(core.starts), core.conversation.turns[:]
+            return core.replay.seq, not core.idle or bool(core.starts), core.conversation.history()
 
     def _restart_due(self, order: Order) -> bool:
         raise NotImplementedError

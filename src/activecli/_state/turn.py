@@ -17,6 +17,7 @@ from activecli.adapter import Setup, Spent, TurnEnded
 from activecli.attachments import Attachment
 from activecli.errors import BudgetExceededError, DeadlineError, OutputLimitError
 from activecli.events import (
+    BlockDiscardedEvent,
     Event,
     PermissionRequestEvent,
     PlanEvent,
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 
 _READER_AWAY = 1.0
 _OUTPUT_KEPT = 4000
+_LONGEST_COMPACTION = 900.0
+"""Seconds of silence that `idle_timeout` grants a compaction, so that one which hangs still ends."""
 
 
 class Order(msgspec.Struct, frozen=True, kw_only=True):
@@ -66,7 +69,10 @@ class Attempt:
     """What one prompt to one process has brought."""
 
     def __init__(self, order: Order) -> None:
-        self.texts: list[str] = []
+        self.texts: dict[str, str] = {}
+        """The main agent's blocks since its last tool call, by id."""
+        self.answer: str | None = None
+        """What the adapter held to be the answer when its process was lost."""
         self.had_text = False
         self.calls: dict[str, ToolCall] = {}
         self.running: set[str] = set()
@@ -96,8 +102,10 @@ class Attempt:
     def note(self, event: Event) -> None:
         if isinstance(event, TextEvent):
             if event.agent_id is None:
-                self.texts.append(event.text)
+                self.texts[event.block_id] = event.text
                 self.had_text = True
+        elif isinstance(event, BlockDiscardedEvent):
+            self.texts.pop(event.block_id, None)
         elif isinstance(event, ToolCallEvent):
             if event.agent_id is None:
                 self.texts.clear()
@@ -136,13 +144,15 @@ class Attempt:
 
     def carry_on(self) -> None:
         """Take another prompt, with the same clocks and tool calls."""
-        self.texts, self.had_text, self.acted, self.ended, self.rounds = [], False, True, None, 0
+        self.texts, self.had_text, self.acted, self.ended, self.rounds = {}, False, True, None, 0
         self.spent, self.heard = None, monotonic()
 
     def end(self) -> TurnEnded:
         """How the CLI ended the attempt. If it never did, this is an interrupt with what had been spent."""
         spent = self.spent or Spent(usage=Usage())
-        return self.ended or TurnEnded(interrupted=True, usage=spent.usage, cost_usd=spent.cost_usd)
+        return self.ended or TurnEnded(
+            interrupted=True, usage=spent.usage, cost_usd=spent.cost_usd, answer=self.answer, model=spent.model
+        )
 
     def pause(self, paused: bool) -> None:
         """Stop the clocks while a request waits, or let them go on."""
@@ -153,16 +163,23 @@ class Attempt:
             self._started += self.heard - self._paused_at
             self._paused_at = None
 
-    def deadline(self) -> tuple[float, DeadlineError] | None:
+    def excuse(self, seconds: float) -> None:
+        """Take time off the clocks in which this program did not run, as when it was suspended."""
+        if self._paused_at is None:
+            self._started += seconds
+        self.heard = min(self.heard + seconds, monotonic())
+        if self.give_up_at is not None:
+            self.give_up_at += seconds
+
+    def deadline(self, compacting: bool) -> tuple[float, DeadlineError] | None:
         """When the nearest limit passes, and the error for it."""
         order = self._order
         limits = []
         if order.timeout is not None:
             limits.append((self._started + order.timeout, order.timeout, "The turn took more than", "timeout"))
         if order.idle_timeout is not None and not self.running:
-            limits.append(
-                (self.heard + order.idle_timeout, order.idle_timeout, "The CLI was silent for", "idle_timeout")
-            )
+            silence = max(order.idle_timeout, _LONGEST_COMPACTION) if compacting else order.idle_timeout
+            limits.append((self.heard + silence, silence, "The CLI was silent for", "idle_timeout"))
         if not limits or self._paused_at is not None:
             return None
         when, seconds, what, option = min(limits)
@@ -225,8 +242,9 @@ class TurnState(Errand):
         if ended.cost_usd is not None:
             self._cost = (self._cost or 0.0) + ended.cost_usd
         denied = attempt.denied.union(ended.denied)
+        blocks = "\n\n".join(attempt.texts.values()) if attempt.had_text and ended.output is None else ended.text
         return Result(
-            text="\n\n".join(attempt.texts) if attempt.had_text and ended.output is None else ended.text,
+            text=blocks if ended.answer is None else ended.answer,
             output=ended.output,
             status="interrupted" if ended.interrupted or ended.error else "completed",
             usage=self._usage,
@@ -237,7 +255,7 @@ class TurnState(Errand):
             plan=attempt.plan,
             origin=self.origin,
             provider=self.order.provider.name,
-            model=model,
+            model=ended.model or model,
             session_id=session_id,
             _line=ended.line,
         )

@@ -114,7 +114,7 @@ class Client(ClientBase):
             except ActiveCliError as error:
                 if policy is None or attempt >= policy.max_attempts or not may_pass(error, policy):
                     raise
-                delay = policy.delay(attempt)
+                delay = policy._wait_after(error, attempt) or policy.delay(attempt)
                 text = "%s: attempt %d of %d ended in %s, trying again in %g s"
                 _log.warning(text, self._label(command), attempt, policy.max_attempts, type(error).__name__, delay)
             wake = Signal(reentrant=True)

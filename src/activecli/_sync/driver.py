@@ -6,6 +6,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from math import inf
 from threading import get_ident
@@ -41,6 +42,8 @@ from activecli.provider import Provider
 _log = logging.getLogger("activecli")
 
 _MOST_STARTS = 3
+_HEARTBEAT = 0.5
+"""Seconds between wake-ups while a time limit runs. One that is this much late shows that the host was suspended."""
 _TIME_TO_LEAVE = 0.5
 """Seconds that an idle CLI has to exit by itself once its stdin is closed."""
 
@@ -144,10 +147,15 @@ class Driver:
             if core.stopping or link.lost or link.unresponsive or (deadline is not None and monotonic() >= deadline):
                 break
             limit = min((when for when in (due, deadline) if when is not None), default=None)
+            if limit is not None:  # a time that is past must not make the wait look late
+                limit = min(max(limit, now := monotonic()), now + _HEARTBEAT)
             if link.pacer.rest_until is None or not link.child.flushed:
                 self.backend.wait(core.wake, lambda: core.poked, limit, watches=link.watches())
             else:
                 self._pace(link, limit or inf)
+            if limit is not None and (late := monotonic() - limit) > _HEARTBEAT and not self.retired:
+                link.excuse(late)
+                deadline = deadline and deadline + late
         return False
 
     def _pace(self, link: Link, limit: float) -> None:
@@ -349,6 +357,7 @@ class Driver:
             items = self.backend.offload(
                 lambda: tuple(attachments._load(one, pdfs=pdfs) for one in order.attachments)
             )
+        attachments._check_total(items, order.provider.attachment_limit)
         limit = None if order.timeout is None else monotonic() + order.timeout
         if self.link is not None and not self._pump(lambda: core.agent_turn is None or turn.ending, limit):
             if limit is not None and monotonic() >= limit:
@@ -408,13 +417,13 @@ class Driver:
         """If the turn is to be tried again, wait until it is time."""
         core = self._core
         policy = core.options.retry
-        if policy is None or attempts >= policy.max_attempts or not _is_passing(error):
+        if policy is None or attempts >= policy.max_attempts or turn.attempt.acted or not self._may_prompt_again(turn):
             return False
-        if turn.attempt.acted or not self._may_prompt_again(turn):
+        delay = policy.delay(attempts) if isinstance(error, CliExitedError) else policy._wait_after(error, attempts)
+        if delay is None:
             return False
-        delay = policy.delay(attempts)
         _log.warning("attempt %d at a turn failed with %s; the next is in %g s", attempts, type(error).__name__, delay)
-        core.publish([RetryEvent(attempt=attempts, reason=str(error.args[0]), delay=delay)], turn)
+        core.publish([RetryEvent(attempt=attempts, reason=str(error.args[0]), delay=delay, _cause=copy(error))], turn)
         self._dispatch()
         deadline = monotonic() + delay
         if self.link is not None and not self._pump(lambda: turn.ending or monotonic() >= deadline, deadline):

@@ -8,6 +8,8 @@ from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from activecli._batch.budget import JobBudget
 from activecli._batch.run import Run, Slot
 from activecli._batch.task import Report
@@ -64,7 +66,7 @@ class Schedule:
                 break
             last, error = report, report.error
             harmless = not (report.acted or report.diff or report.kept)
-            if not (left and harmless and isinstance(error, RateLimitError) and error.retryable):
+            if not (left and harmless and isinstance(error, RateLimitError) and not self._stops_the_batch(error)):
                 break
             self._gate.join(self._slot, first=True)
         return last
@@ -121,8 +123,9 @@ class Schedule:
             except Exception as error:  # the worker died, or the task or its report could not be pickled
                 report.error = error
         if (result := report.result) is not None:
-            meter.note(Spent(usage=result.usage, cost_usd=result.cost_usd), result.model)
-        if isinstance(report.error, BudgetExceededError) and _stops_the_batch(report.error):
+            meter.note(spent := Spent(usage=result.usage, cost_usd=result.cost_usd), result.model)
+            result = report.result = replace(result, cost_usd=spent.cost_usd)
+        if isinstance(report.error, BudgetExceededError) and self._stops_the_batch(report.error):
             report.error = (budget._refusal() or report.error)._fill(provider=slot.task.provider.name, result=result)
         for notice in report.notices:
             run.books.notice_log.write(notice)
@@ -157,19 +160,22 @@ class Schedule:
     def _settle(self, report: Report) -> None:
         """The place is given up last, so that the next job meets the new totals and any pause."""
         run, slot, gate = self._run, self._slot, self._gate
-        if _stops_the_batch(report.error):
+        if self._stops_the_batch(report.error):
             run.halt(report.error)
-        # A retry of the CLI's own has been acted on already, unless it happened on a worker.
-        if isinstance(report.error, RateLimitError) or (report.throttled and self._executor is not None):
+        elif isinstance(report.error, RateLimitError):
+            gate.slow_down(slot.sent_at)
+            gate.pause(run.books.backoff._wait_after(report.error, 1) or 0.0)
+        elif report.throttled and self._executor is not None:  # Here, the CLI's own retries have been acted on.
             gate.slow_down(slot.sent_at)
         elif report.prompted and report.error is None:
             gate.speed_up(slot.sent_at)
         run.set_running(slot, False)
         gate.leave(slot)
 
-
-def _stops_the_batch(error: BaseException | None) -> bool:
-    """Whether later jobs would fail in the same way. A CLI's own spending limit is for one process alone."""
-    if isinstance(error, BudgetExceededError):
-        return error.option in ("max_usd", "max_tokens")
-    return isinstance(error, AuthError)
+    def _stops_the_batch(self, error: BaseException | None) -> bool:
+        """Whether later jobs would fail in the same way. A CLI's own spending limit is for one process alone."""
+        if isinstance(error, BudgetExceededError):
+            return error.option in ("max_usd", "max_tokens")
+        if isinstance(error, RateLimitError):
+            return self._run.books.backoff._wait_after(error, 1) is None
+        return isinstance(error, AuthError)

@@ -85,7 +85,7 @@ class Session(Ledger):
         return run.result(turn)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.id or 'not started'}, {len(self._conversation.turns)} turns>"
+        return f"<{type(self).__name__} {self.id or 'not started'}, {len(self.history)} turns>"
 
     def _begin(
         self, query: QueryCommand, cancel: CancelToken | None, *, streamed: bool

@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -20,14 +19,6 @@ from activecli.jobs import WorktreeError, _current
 
 if TYPE_CHECKING:
     from activecli._batch.worktree import Worktree
-
-# The CLIs give the reason for their own retries only in words.
-_RATE_LIMITED = r"(?i)\b429\b|\brate.?limit|usage limit|too many requests|quota"
-
-
-def _is_rate_limit(event: RetryEvent) -> bool:
-    repair = event._line is None and event.delay is None  # its reason quotes the answer, which may say anything
-    return not repair and re.search(_RATE_LIMITED, event.reason) is not None
 
 
 class Work:
@@ -90,7 +81,7 @@ class Work:
         try:
             turn = command.send(task.job.message, output=task.output)
             for event in turn:
-                if type(event) is RetryEvent and _is_rate_limit(event):
+                if type(event) is RetryEvent and isinstance(event._cause, RateLimitError):
                     report.throttled = True
                     if on_rate_limit is not None:
                         on_rate_limit(event.delay)

@@ -2,9 +2,54 @@
 
 from typing import TYPE_CHECKING
 
-from activecli.testing._steps import Request, Step, answer, call, fail, hang, run, say, think, tool, write
+from activecli.testing._steps import (
+    Request,
+    Step,
+    answer,
+    block_prompt,
+    break_stream,
+    call,
+    commentary,
+    cut_off,
+    empty,
+    fail,
+    fill_context,
+    hang,
+    malformed_call,
+    rate_limit,
+    refuse,
+    run,
+    say,
+    think,
+    tool,
+    usage_limit,
+    write,
+)
 
-__all__ = ["Request", "Script", "Step", "answer", "call", "fail", "hang", "run", "say", "think", "tool", "write"]
+__all__ = [
+    "Request",
+    "Script",
+    "Step",
+    "answer",
+    "block_prompt",
+    "break_stream",
+    "call",
+    "commentary",
+    "cut_off",
+    "empty",
+    "fail",
+    "fill_context",
+    "hang",
+    "malformed_call",
+    "rate_limit",
+    "refuse",
+    "run",
+    "say",
+    "think",
+    "tool",
+    "usage_limit",
+    "write",
+]
 
 if TYPE_CHECKING:
     from activecli.testing._script import Script

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Self
 
 from activecli._providers import resolve
 from activecli.testing._dialects import DIALECTS, dialect_of
-from activecli.testing._dialects.base import Dialect
+from activecli.testing._dialects.base import Block, Compaction, Dialect
 from activecli.testing._server import HttpRequest, JsonResponse, Response, Server
-from activecli.testing._steps import Fail, Request, Run, Say, Step, Think, Write, check, expand
+from activecli.testing._steps import Call, Ending, Fail, Request, Run, Say, Step, Think, Write, check, expand
 
 if TYPE_CHECKING:
     from activecli.provider import Provider, ProviderLike
@@ -42,6 +42,7 @@ class Script:
         self._repeated: dict[Hashable, Fail] = {}
         self._environments: dict[str, dict[str, str]] = {}
         self._errors: list[BaseException] = []
+        self._summary: Say | None = None
         self._closed = False
         self.default = default
         self.add(*steps)
@@ -139,13 +140,15 @@ class Script:
             return JsonResponse(404, {"error": f"{http.path} is not part of a scripted API"})
         dialect = dialect_of(name)
         request = dialect.read(replace(http, path=f"/{path}"))
+        if isinstance(request, Compaction):
+            return request.reply(self._summary)
         return self._answer(dialect, http, request) if isinstance(request, Request) else request
 
     def _answer(self, dialect: Dialect, http: HttpRequest, request: Request) -> Response:
         if self._repeated and (failure := self._repeated.get(dialect.repeat_key(http))):
             return dialect.error(failure)
         try:
-            reply = expand(self._take(request), request)
+            reply = expand(self._take(request, dialect), request)
         except BaseException as error:  # pytest.fail() does not raise an Exception.
             self._errors.append(error)
             reply = Fail(400, f"a step of the script raised {error!r}")
@@ -153,16 +156,25 @@ class Script:
             if reply.status in dialect.REPEATED:
                 self._repeated[dialect.repeat_key(http)] = reply
             return dialect.error(reply)
-        blocks = [dialect.tool_call(part, request) if isinstance(part, Run | Write) else part for part in reply]
-        return dialect.reply(blocks, request)
+        ending = reply[-1] if isinstance(reply[-1], Ending) else Ending()
+        parts = (part for part in reply if not isinstance(part, Ending))
+        blocks: list[Block] = [dialect.tool_call(p, request) if isinstance(p, Run | Write) else p for p in parts]
+        self._summary = ending.summary or self._summary
+        goes_on = ending.kind == "full" or (blocks and isinstance(blocks[-1], Say) and blocks[-1].commentary)
+        if goes_on and not any(isinstance(block, Call) for block in blocks):
+            blocks.append(dialect.idle_call(request))
+        return dialect.reply(blocks, request, ending)
 
-    def _take(self, request: Request) -> list[Step]:
+    def _take(self, request: Request, dialect: Dialect) -> list[Step]:
+        def opens_a_reply(step: Step) -> bool:
+            return isinstance(step, Think) or (isinstance(step, Say) and step.commentary and dialect.MARKS_COMMENTARY)
+
         with self._lock:
             self._requests.append(request)
             routed = (steps for marker, steps in self._routes.items() if steps and marker in request.transcript)
             queue = next(routed, self._steps)
             taken: list[Step] = []
-            while queue and isinstance(queue[0], Think):
+            while queue and opens_a_reply(queue[0]):
                 taken.append(queue.popleft())
             return [*taken, queue.popleft() if queue else self._default]
 

@@ -46,6 +46,9 @@ class EventStream:
     """Server-sent events. A dict is sent as JSON, and named by its "type" if it has one; a str is sent as it is."""
 
     events: Iterable[dict[str, Any] | str | Pause]
+    headers: Mapping[str, str] = field(default_factory=dict)
+    dropped: bool = False
+    """Whether the client is to see the connection break after the last event, and not an orderly end."""
 
 
 Response = JsonResponse | EventStream
@@ -161,7 +164,8 @@ class _Handler(BaseHTTPRequestHandler):
             if self.command != "HEAD":
                 self.wfile.write(data)
             return
-        self._begin(200, {"content-type": "text/event-stream"})
+        promised = {"content-length": str(1 << 30)} if response.dropped else {}
+        self._begin(200, {"content-type": "text/event-stream", **promised, **response.headers})
         for event in response.events:
             if isinstance(event, Pause):
                 self.wfile.flush()

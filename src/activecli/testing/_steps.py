@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +33,7 @@ class Say:
     delay: float = 0
     gap: float = 0
     hangs: bool = False
+    commentary: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,18 +62,33 @@ class Call:
 class Fail:
     status: int
     message: str
+    retry_after: float | None = None
+    """For a rate limit: the seconds that the API says to wait."""
+    resets_in: float | None = None
+    """For a usage limit: the seconds until it ends."""
 
 
-Part: TypeAlias = Say | Think | Run | Write | Call
+@dataclass(frozen=True)
+class Malformed:
+    """A call of the CLI's shell tool whose arguments are not valid."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a reply ends. It is the last part of one."""
+
+    kind: Literal["normal", "length", "refusal", "blocked", "dropped", "error", "full"] = "normal"
+    summary: Say | None = None
+    """With `full`: the answer to the request for a summary."""
+
+
+Part: TypeAlias = Say | Think | Run | Write | Call | Malformed | Ending
 Step: TypeAlias = Part | Fail | Sequence["Step"] | Callable[[Request], "Step"]
 
 
 def say(text: str, *, delay: float = 0, gap: float = 0) -> Step:
     """Stream `text` a word at a time, after `delay` seconds and with `gap` seconds between words."""
-    for name, seconds in (("delay", delay), ("gap", gap)):
-        if not 0 <= seconds < math.inf:
-            raise ValueError(f"{name} must be a finite number of seconds, 0 or more, not {seconds!r}")
-    return Say(_text("text", text), delay, gap)
+    return Say(_text("text", text), _seconds("delay", delay), _seconds("gap", gap))
 
 
 def hang(text: str = "") -> Step:
@@ -137,6 +153,70 @@ def fail(status: int, message: str = "scripted failure") -> Step:
     return Fail(status, _text("message", message))
 
 
+def rate_limit(retry_after: float = 1) -> Step:
+    """Answer with a 429 that says to try again after so many seconds."""
+    return Fail(429, "scripted rate limit", retry_after=_seconds("retry_after", retry_after))
+
+
+def usage_limit(resets_in: float = 3 * 86_400) -> Step:
+    """Answer as the API does when a plan's quota is used up, with the headers that say when it resets."""
+    return Fail(429, "scripted usage limit", resets_in=_seconds("resets_in", resets_in))
+
+
+def commentary(text: str) -> Step:
+    """Say `text` on the way to the answer, which the next step gives.
+
+    Codex's API marks such text, so there it opens the next step's reply. Elsewhere it is a reply of its own, with a
+    call of a tool that only reads.
+    """
+    return Say(_text("text", text), commentary=True)
+
+
+def cut_off(text: str) -> Step:
+    """Stream `text`, and stop at the limit on output tokens."""
+    return Say(_text("text", text)), Ending("length")
+
+
+def refuse(text: str = "") -> Step:
+    """Stream `text`, and be stopped by the API's safety filter."""
+    return (Say(text), Ending("refusal")) if _text("text", text) else Ending("refusal")
+
+
+def block_prompt() -> Step:
+    """Have the API's safety filter reject the prompt, before the model says anything."""
+    return Ending("blocked")
+
+
+def empty() -> Step:
+    """End the reply normally, with nothing in it."""
+    return Ending()
+
+
+def malformed_call() -> Step:
+    """Call the CLI's shell tool with arguments that cannot be parsed."""
+    return Malformed()
+
+
+def break_stream(text: str = "", *, error: bool = False) -> Step:
+    """Stream `text`, and then drop the connection; or with `error`, report a server error within the stream."""
+    ending = Ending("error" if error else "dropped")
+    return (Say(text), ending) if _text("text", text) else ending
+
+
+def fill_context(summary: str = "A summary of the conversation.", *, delay: float = 0) -> Step:
+    """Call a tool that only reads, and report a full context, so that the CLI compacts before the next step.
+
+    Its request for a summary takes no step, and is answered with `summary` after `delay` seconds.
+    """
+    return Ending("full", Say(_text("summary", summary), _seconds("delay", delay)))
+
+
+def _seconds(name: str, value: float) -> float:
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be a finite number of seconds, 0 or more, not {value!r}")
+    return value
+
+
 def _text(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a str, not {type(value).__name__}")
@@ -171,5 +251,7 @@ def expand(step: Step, request: Request) -> list[Part] | Fail:
         reply = expand(item, request)
         if isinstance(reply, Fail):
             return reply
+        if parts and isinstance(parts[-1], Ending):
+            raise ValueError("a step that ends a reply, such as cut_off(), must be the last in its list")
         parts += reply
     return parts

@@ -47,6 +47,7 @@ class Claude(Provider):
     executable = "claude"
     install_hint = "npm install -g @anthropic-ai/claude-code"
     oldest: ClassVar[str] = "2.1.326"
+    attachment_limit = 22 << 20  # A request can have 32 MB, and base64 adds a third.
     capabilities = Capabilities(
         modes=frozenset(table.MODE_FLAGS),
         model=True,

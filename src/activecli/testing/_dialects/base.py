@@ -4,23 +4,34 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from activecli.testing._server import HttpRequest, Pause, Response
-from activecli.testing._steps import Call, Fail, Request, Run, Say, Think, Write
+from activecli.testing._steps import Call, Ending, Fail, Malformed, Request, Run, Say, Think, Write
 
 DUMMY_KEY = "dummy-key"
 INPUT_TOKENS = 100
 OUTPUT_TOKENS = 10
 
-Block = Say | Think | Call
+Block = Say | Think | Call | Malformed
+
+
+@dataclass(frozen=True)
+class Compaction:
+    """A request for a summary of the conversation. It takes no step."""
+
+    reply: Callable[[Say | None], Response]
+    """Makes the response from the script's summary, if a step has given one."""
 
 
 class Dialect(Protocol):
     REPEATED: Collection[int]
     """The statuses after which the CLI asks again even with retries off. Such repeats get the same failure."""
+    MARKS_COMMENTARY: bool
+    """Whether the API tells commentary from the final answer within one reply."""
 
     def configure(self, url: str, home: Path) -> dict[str, str]:
         """Write the CLI's settings under `home`, and return the variables that point it at `url`.
@@ -29,13 +40,16 @@ class Dialect(Protocol):
         script itself sets the home, temporary folder and proxy variables.
         """
 
-    def read(self, http: HttpRequest) -> Request | Response:
+    def read(self, http: HttpRequest) -> Request | Compaction | Response:
         """A request of the main loop, or else the answer to a side request, which uses up no step."""
 
     def tool_call(self, step: Run | Write, request: Request) -> Call:
         """The call of this CLI's own tool that does `step`."""
 
-    def reply(self, blocks: Sequence[Block], request: Request) -> Response:
+    def idle_call(self, request: Request) -> Call:
+        """A call that changes nothing and runs unasked in every mode, after which the CLI calls the model again."""
+
+    def reply(self, blocks: Sequence[Block], request: Request, ending: Ending) -> Response:
         """`blocks` as one answer of the model."""
 
     def error(self, failure: Fail) -> Response:

@@ -9,10 +9,11 @@ from typing import Any
 
 from activecli.testing._dialects.base import DUMMY_KEY, INPUT_TOKENS, OUTPUT_TOKENS, Block, chunks
 from activecli.testing._server import EventStream, HttpRequest, JsonResponse, Pause, Response
-from activecli.testing._steps import Call, Fail, Request, Run, Think, Write
+from activecli.testing._steps import Call, Ending, Fail, Request, Run, Think, Write
 
 Json = dict[str, Any]
 
+MARKS_COMMENTARY = False
 REPEATED = ()
 
 _SETTINGS = {
@@ -80,7 +81,11 @@ def tool_call(step: Run | Write, request: Request) -> Call:
     return Call("write_file", {"file_path": step.path, "content": step.content})
 
 
-def reply(blocks: Sequence[Block], request: Request) -> Response:
+def idle_call(request: Request) -> Call:
+    return tool_call(Run("ls"), request)
+
+
+def reply(blocks: Sequence[Block], request: Request, ending: Ending) -> Response:
     return EventStream(_events(blocks))
 
 
