@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
+import math
+import time
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from activecli.testing._dialects.base import DUMMY_KEY, INPUT_TOKENS, OUTPUT_TOKENS, Block, chunks, new_id
+from activecli.testing._dialects.base import DUMMY_KEY, INPUT_TOKENS, OUTPUT_TOKENS, Block, Compaction, chunks, new_id
 from activecli.testing._server import EventStream, HttpRequest, JsonResponse, Pause, Response
-from activecli.testing._steps import Call, Ending, Fail, Request, Run, Say, Think, Write
+from activecli.testing._steps import Call, Ending, Fail, Malformed, Request, Run, Say, Think, Write
 
 Json = dict[str, Any]
 
@@ -27,6 +29,10 @@ _ERROR_TYPES = {
     429: "rate_limit_error",
     529: "overloaded_error",
 }
+_STOP_REASONS = {"length": "max_tokens", "refusal": "refusal", "blocked": "refusal"}
+_FULL_CONTEXT = 990_000  # Past the point at which the CLI compacts, in the largest window that it knows.
+_BEFORE_DROP = 0.1  # Seconds. The CLI throws away what it has not yet read of a connection that breaks.
+_ASKS_FOR_SUMMARY = "Your task is to create a detailed summary of"
 
 
 def configure(url: str, home: Path) -> dict[str, str]:
@@ -42,15 +48,12 @@ def configure(url: str, home: Path) -> dict[str, str]:
     }
 
 
-def read(http: HttpRequest) -> Request | Response:
+def read(http: HttpRequest) -> Request | Compaction | Response:
     body = http.body
     if http.path == "/v1/messages/count_tokens":
         return JsonResponse(200, {"input_tokens": INPUT_TOKENS})
     if http.path != "/v1/messages" or not isinstance(body, dict):
         return error(Fail(404, f"{http.path} is not part of the scripted API"))
-    # Checks of a model's name ask for one token; titles and summaries offer no tools.
-    if "tools" not in body or body.get("max_tokens") == 1:
-        return _answer([Say("ok")], body)
     seen: list[Json] = []
     replied = 0
     for message in body["messages"]:
@@ -58,9 +61,15 @@ def read(http: HttpRequest) -> Request | Response:
         if message["role"] == "assistant":
             replied = len(seen)
     new = seen[replied:]
+    text = _text([block for block in new if block["type"] == "text"])
+    if _ASKS_FOR_SUMMARY in text:
+        return Compaction(lambda summary: _answer([summary or Say("A summary of the conversation.")], body))
+    # Checks of a model's name ask for one token, and titles offer no tools.
+    if "tools" not in body or body.get("max_tokens") == 1:
+        return _answer([Say("ok")], body)
     return Request(
         model=body["model"],
-        text=_text([block for block in new if block["type"] == "text"]),
+        text=text,
         tool_results=[_text([block]) for block in new if block["type"] == "tool_result"],
         transcript=_text(seen),
         system=_text(body.get("system", [])),
@@ -80,12 +89,15 @@ def idle_call(request: Request) -> Call:
 
 
 def reply(blocks: Sequence[Block], request: Request, ending: Ending) -> Response:
-    return _answer(blocks, request.body)
+    return _answer(blocks, request.body, ending.kind)
 
 
 def error(failure: Fail) -> Response:
     detail = {"type": _ERROR_TYPES.get(failure.status, "api_error"), "message": failure.message}
-    return JsonResponse(failure.status, {"type": "error", "error": detail})
+    if failure.resets_in is not None:  # The headers are for a subscription, and these words for an API key.
+        when = time.strftime("%Y-%m-%d at %H:%M", time.gmtime(time.time() + failure.resets_in + 59))
+        detail["message"] = f"You have reached your API usage limits. You will regain access on {when} UTC."
+    return JsonResponse(failure.status, {"type": "error", "error": detail}, _limit_headers(failure))
 
 
 def repeat_key(http: HttpRequest) -> Hashable:
@@ -94,6 +106,18 @@ def repeat_key(http: HttpRequest) -> Hashable:
     marks = (str(block.get("text", block["type"])).strip() for one in messages for block in _blocks(one["content"]))
     session = json.dumps(http.body.get("metadata"))
     return session, *(mark for mark in marks if not mark.startswith("<system-reminder>"))
+
+
+def _limit_headers(failure: Fail) -> dict[str, str]:
+    wait = failure.retry_after if failure.resets_in is None else failure.resets_in
+    headers = {} if wait is None else {"retry-after": str(math.ceil(wait))}
+    if failure.resets_in is not None:
+        reset = str(math.ceil(time.time() + failure.resets_in))
+        claim, window = ("five_hour", "5h") if failure.resets_in <= 5 * 3600 else ("seven_day", "7d")
+        plan = {"status": "rejected", "reset": reset, "representative-claim": claim}
+        plan |= {f"{window}-status": "rejected", f"{window}-utilization": "1.0", f"{window}-reset": reset}
+        headers |= {f"anthropic-ratelimit-unified-{name}": value for name, value in plan.items()}
+    return headers
 
 
 def _blocks(content: str | list[Json]) -> list[Json]:
@@ -108,21 +132,29 @@ def _text(content: str | list[Json]) -> str:
     )
 
 
-def _answer(blocks: Sequence[Block], body: Json) -> Response:
+def _answer(blocks: Sequence[Block], body: Json, ending: str = "normal") -> Response:
+    calls = any(isinstance(block, Call | Malformed) for block in blocks)
+    usage = {"input_tokens": _FULL_CONTEXT if ending == "full" else INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
     message = {
         "id": new_id("msg"),
         "type": "message",
         "role": "assistant",
         "model": body.get("model"),
         "content": [_content(block) for block in blocks],
-        "stop_reason": "tool_use" if any(isinstance(block, Call) for block in blocks) else "end_turn",
+        "stop_reason": _STOP_REASONS.get(ending, "tool_use" if calls else "end_turn"),
         "stop_sequence": None,
-        "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS},
+        "usage": usage | {"output_tokens": 0} if ending == "blocked" else usage,
     }
-    return EventStream(_events(blocks, message)) if body.get("stream") else JsonResponse(200, message)
+    if body.get("stream"):
+        return EventStream(_events(blocks, message, ending), dropped=ending == "dropped")
+    if ending in ("dropped", "error"):
+        return EventStream((), dropped=True) if ending == "dropped" else error(Fail(500, "scripted server error"))
+    return JsonResponse(200, message)
 
 
 def _content(block: Block) -> Json:
+    if isinstance(block, Malformed):  # In a reply that is not streamed, the input is always an object.
+        block = Call("Bash", {})
     if isinstance(block, Call):
         return {"type": "tool_use", "id": new_id("toolu"), "name": block.name, "input": block.arguments}
     if isinstance(block, Think):
@@ -130,27 +162,35 @@ def _content(block: Block) -> Json:
     return {"type": "text", "text": block.text}
 
 
-def _events(blocks: Sequence[Block], message: Json) -> Iterator[Json | Pause]:
-    usage = {"input_tokens": INPUT_TOKENS, "output_tokens": 1}
+def _events(blocks: Sequence[Block], message: Json, ending: str) -> Iterator[Json | Pause]:
+    usage = message["usage"] | {"output_tokens": min(message["usage"]["output_tokens"], 1)}
     yield {"type": "message_start", "message": {**message, "content": [], "stop_reason": None, "usage": usage}}
+    breaks = ending in ("dropped", "error")
     for index, (block, content) in enumerate(zip(blocks, message["content"], strict=True)):
         kind = content["type"]
-        opening = {**content, "input": {}} if isinstance(block, Call) else {"type": kind, kind: ""}
+        opening = {**content, "input": {}} if kind == "tool_use" else {"type": kind, kind: ""}
         yield {"type": "content_block_start", "index": index, "content_block": opening}
         for delta in _deltas(block, kind):
             yield delta if isinstance(delta, Pause) else {"type": "content_block_delta", "index": index, "delta": delta}
-        yield {"type": "content_block_stop", "index": index}
-    yield {
-        "type": "message_delta",
-        "delta": {"stop_reason": message["stop_reason"], "stop_sequence": None},
-        "usage": {"output_tokens": OUTPUT_TOKENS},
-    }
-    yield {"type": "message_stop"}
+        if not breaks or index < len(blocks) - 1:
+            yield {"type": "content_block_stop", "index": index}
+    if ending == "dropped":
+        yield Pause(_BEFORE_DROP)
+    if ending == "error":
+        yield {"type": "error", "error": {"type": "api_error", "message": "scripted server error"}}
+    if not breaks:
+        yield {
+            "type": "message_delta",
+            "delta": {"stop_reason": message["stop_reason"], "stop_sequence": None},
+            "usage": {"output_tokens": message["usage"]["output_tokens"]},
+        }
+        yield {"type": "message_stop"}
 
 
 def _deltas(block: Block, kind: str) -> Iterator[Json | Pause]:
-    if isinstance(block, Call):
-        yield {"type": "input_json_delta", "partial_json": json.dumps(block.arguments)}
+    if isinstance(block, Call | Malformed):
+        arguments = json.dumps(block.arguments) if isinstance(block, Call) else '{"command": ls}'
+        yield {"type": "input_json_delta", "partial_json": arguments}
         return
     for chunk in chunks(block):
         yield chunk if isinstance(chunk, Pause) else {"type": f"{kind}_delta", kind: chunk}
