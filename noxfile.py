@@ -159,6 +159,16 @@ def oldest(session):
 
 
 @nox.session(python=FIRST_PYTHON, default=False)
+def lowest(session):
+    """Run the tests of values and typed answers with each dependency at the lowest version that is declared."""
+    install(session, "test")
+    # pydantic, which the tests use, needs a later typing-extensions.
+    declared = [wanted for wanted in PROJECT["project"]["dependencies"] if not wanted.startswith("typing")]
+    session.install(*(wanted.replace(">=", "==") for wanted in declared))
+    session.run("pytest", *WORKERS, "-m", "not real", "tests/test_typed.py", "tests/test_values.py", *session.posargs)
+
+
+@nox.session(python=FIRST_PYTHON, default=False)
 def bench(session):
     """Run the benchmarks. Arguments after `--` go to `python -m benchmarks`."""
     install(session, "bench")

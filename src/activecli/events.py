@@ -104,7 +104,7 @@ class ThinkingEvent(Event, kw_only=True):
 
 
 class BlockDiscardedEvent(Event, kw_only=True):
-    """The deltas of this block are void, as when the model's stream broke and was started again."""
+    """This block is void, as when the model's stream broke. The CLI can also withdraw a block that was whole."""
 
     block_id: str
 

@@ -68,12 +68,12 @@ class Result(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
     """A turn that completed or was interrupted. It prints as its text."""
 
     text: str
-    """The main agent's text after its last tool call."""
+    """The main agent's final answer, without its commentary or any text that it withdrew."""
     output: T = None  # type: ignore[assignment]
     status: Literal["completed", "interrupted"] = "completed"
     usage: Usage = Usage()
     cost_usd: float | None = None
-    """The cost of this turn alone, or `None` if the CLI does not say."""
+    """The cost of this turn, from the CLI or else from the budget's `price`; `None` if neither says."""
     duration: float = 0.0
     """Seconds."""
     tool_calls: list[ToolCall] = []

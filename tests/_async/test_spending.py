@@ -75,3 +75,12 @@ async def test_no_prompt_is_sent_if_the_budget_went_while_the_cli_started(tmp_pa
         with pytest.raises(BudgetExceededError):
             await command.ask("last")
     assert steps_taken(tmp_path) == 0
+
+
+async def test_a_priced_turn_counts_in_its_result_and_in_the_total(tmp_path):
+    budget = BudgetTracker(price=lambda model, usage: usage.total_tokens / 1000)
+    async with AsyncCommand.open(puppet(tmp_path, unpriced=True), budget=budget) as command:
+        events = [event async for event in await command.send("call last")]
+        assert [event.cost_usd for event in of_type(UsageEvent, events)] == [0.11, 0.22]
+        assert (events[-1].result.cost_usd, (await command.ask("last")).cost_usd) == (0.22, 0.11)
+        assert command.total_cost_usd == budget.total_usd == 0.33

@@ -2,16 +2,18 @@
 
 A prompt is words: `call` is a model call that asks for a tool, `more` one after which the turn goes on unannounced, and
 `last` the final one. `loop` repeats `call` until an interrupt, `crash` exits, and `plan` proposes a plan. Each model
-call uses 110 tokens and costs a cent.
+call uses 110 tokens and costs a cent. `limit:SECONDS` fails for a rate limit that ends then, `wait:SECONDS` is the
+CLI's own retry after one, `sleep:SECONDS` is silence, and `compact:SECONDS` a silent compaction.
 """
 
 import sys
 
-from activecli import Capabilities, Permissions, PlanEvent, Provider, ToolCallEvent, ToolResultEvent, Usage
+from activecli import Capabilities, Permissions, PlanEvent, Provider, RetryEvent, ToolCallEvent, ToolResultEvent, Usage
+from activecli._providers.failures import failure
 from activecli.adapter import Adapter, Launch, Spent, TurnEnded
 
 _CLI = """
-import json, os, sys
+import json, os, sys, time
 if "--version" in sys.argv:
     sys.exit(print(os.environ["VERSION"]))
 print(json.dumps({"do": "hello"}), flush=True)
@@ -20,6 +22,8 @@ for line in sys.stdin:
         log.write(line)
     if json.loads(line)["do"] == "crash":
         sys.exit(3)
+    step, _, seconds = json.loads(line)["do"].partition(":")
+    time.sleep(float(seconds) if step in ("sleep", "compact") else 0)
     print(line, end="", flush=True)
 """
 
@@ -41,6 +45,7 @@ class PuppetAdapter(Adapter):
 
     def advance(self):
         step = self.steps[0] if self.steps[0] == "loop" else self.steps.pop(0)
+        self.compacting = step.startswith("compact")
         self.send({"do": step})
 
     def totals(self):
@@ -48,13 +53,18 @@ class PuppetAdapter(Adapter):
         return {"usage": usage, "cost_usd": None if self.options.get("unpriced") else self.calls / 100}
 
     def handle(self, frame, line):
-        step = frame["do"]
+        step, _, seconds = frame["do"].partition(":")
         if step == "hello":
             self.version, self.may_be_old, self.ready = self.options.get("version"), True, True
             for text in self.options.get("warnings", ()):
                 self.notice(text)
         elif step == "plan":
             self.output.append(PlanEvent(request_id=self.new_id(), text="The plan"))
+        elif step == "limit":
+            self.output.append(TurnEnded(error=failure("Puppet", "no", status=429, retry_after=float(seconds))))
+        elif step == "wait":
+            self.output.append(RetryEvent(attempt=1, reason="HTTP 429", delay=float(seconds)))
+            self.advance()
         else:
             self.calls += 1
             self.output.append(Spent(**self.totals()))

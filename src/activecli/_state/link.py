@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping
-from functools import partial
 from time import monotonic
 
 import msgspec
@@ -18,7 +17,7 @@ from activecli._state.calls import Calls
 from activecli._state.conversation import LEFT_OUT, MISSED_LIMIT
 from activecli._state.core import Core
 from activecli._state.faults import Faults
-from activecli._state.meter import Meter
+from activecli._state.limits import Limits
 from activecli._state.pacing import Pacer
 from activecli._state.requests import WITHDRAWN, Request
 from activecli._state.turn import Attempt, Order, TurnState
@@ -38,7 +37,7 @@ from activecli.adapter import (
     TurnEnded,
     Withdrawn,
 )
-from activecli.errors import ActiveCliError, MaxTurnsError, OutputLimitError, RateLimitError
+from activecli.errors import ActiveCliError, OutputLimitError
 from activecli.events import (
     Answer,
     Event,
@@ -49,7 +48,6 @@ from activecli.events import (
     RetryEvent,
     TextDeltaEvent,
     ThinkingDeltaEvent,
-    ToolCallEvent,
     UnknownEvent,
 )
 
@@ -90,7 +88,7 @@ class Link:
         self._alarms: list[tuple[float, Callable[[], object]]] = []
         self._quiet_by: float | None = None
         self._batch: list[Event] = []
-        self._meter = Meter(core.options.budget)
+        self._limits = Limits(core, self.adapter)
         self._early: list[Event] | None = []  # The notices that wait for the first turn; then `None`.
 
     @property
@@ -220,15 +218,16 @@ class Link:
             self.notice(item)
             return
         if isinstance(item, RetryEvent):
-            self._on_retry(item, turn)
+            item.reason = redact(item.reason, self.child.hidden)
+            item._cause = self.faults.signed(item._cause or failures.failure(self.provider.name, item.reason))
         if isinstance(item, Event):
-            if isinstance(item, ToolCallEvent):  # The model will be called with its result.
-                self._stop_if_overspent(turn)
             self._note(item, turn)
             if turn is None or not (turn.ending or turn.order.idle_timeout):
                 return
         elif isinstance(item, Spent):
-            self._on_spent(item, turn)
+            self._limits.on_spent(item, turn)
+            if turn is not None:
+                self._note(turn.usage_event(item), turn)
         elif isinstance(item, TurnEnded):
             self._end_turn(item)
         elif isinstance(item, AgentTurnStarted):
@@ -262,61 +261,11 @@ class Link:
         if early:
             self._core.publish(early, self._core.turn)
 
-    def _on_retry(self, retry: RetryEvent, turn: TurnState | None) -> None:
-        """The CLI will try again by itself. If it would first wait long for a limit to end, the turn fails now."""
-        retry.reason = redact(retry.reason, self.child.hidden)
-        error = retry._cause = self.faults.signed(retry._cause or failures.failure(self.provider.name, retry.reason))
-        if isinstance(error, RateLimitError) and turn is not None and retry.delay is not None:
-            if error.resets_at is None:
-                error._resetting(None, retry.delay)
-            if not error.retryable:
-                turn.end(error)
-
-    def _on_spent(self, spent: Spent, turn: TurnState | None) -> None:
-        self._charge(partial(self._meter.note, spent, self.adapter.model), turn)
-        goes_on = spent.goes_on
-        if turn is not None:
-            attempt, budget = turn.attempt, self._core.options.budget
-            # A hook or a cut-off reply can make a turn go on with no tool call to announce it.
-            goes_on |= attempt.at_limit and attempt.spent is not None and attempt.spent.usage != spent.usage
-            attempt.spent, attempt.at_limit = spent, bool(budget and budget._breach())
-            self._note(turn.usage_event(spent), turn)
-            if spent.calls is not None:
-                self._stop_at_max_turns(turn, spent.calls + spent.goes_on)
-        if goes_on:
-            self._stop_if_overspent(turn)
-
-    def _stop_at_max_turns(self, turn: TurnState, needed: int) -> None:
-        limit = turn.order.setup.max_turns
-        if limit and needed > limit and not self.adapter.counts_turns:
-            turn.end(MaxTurnsError(f"The agent needs more than {limit} model calls. Raise max_turns.", max_turns=limit))
-
-    def _charge(self, charge: Callable[[], object], turn: TurnState | None) -> None:
-        try:
-            charge()
-        except Exception as error:  # from one of the user's callbacks
-            if turn is None:
-                _log.error("a callback of the budget raised", exc_info=error)
-            else:
-                turn.end(error)
-
-    def _stop_if_overspent(self, turn: TurnState | None) -> None:
-        """Call when another model call is due."""
-        core = self._core
-        if core.options.budget is None or (error := core.options.budget._refusal()) is None:
-            return
-        if turn is not None and not turn.ending:
-            turn.attempt.overspent = error
-            turn.end(error)
-        core.quiet_wanted |= self.adapter.busy
-        core.poke()
-
     def _note(self, event: Event, turn: TurnState | None) -> None:
         if turn is not None:
             turn.attempt.note(event)
             turn.trace_event(event)
-            if not (self.adapter.counts_calls or turn.attempt.running):
-                self._stop_at_max_turns(turn, turn.attempt.rounds + 1)
+        self._limits.on_event(event, turn)
         if not isinstance(event, RequestEvent):
             self._batch.append(event)
             return
@@ -383,9 +332,7 @@ class Link:
         if turn is None:
             _log.debug("the CLI ended a turn that was not running")
             return
-        self._charge(partial(self._meter.close, ended, self.adapter.model), turn)
-        if turn.failure and turn.failure is turn.attempt.overspent and not (ended.interrupted or ended.error):
-            turn.failure = None  # it finished before the interrupt reached it, and keeps its answer
+        self._limits.on_ended(ended, turn)
         if not self.adapter.busy or turn.ending:  # else a request may come from the work that goes on
             for request in self._requests(turn):
                 core.requests.withdraw(request)

@@ -9,11 +9,13 @@ from activecli import (
     Event,
     PermissionRequestEvent,
     Result,
+    ResultEvent,
     RetryEvent,
     TextDeltaEvent,
     TextEvent,
     ToolCallEvent,
     ToolResultEvent,
+    TurnFailedEvent,
 )
 
 BOLD, DIM, YELLOW = "1", "2", "33"
@@ -71,6 +73,7 @@ class Screen:
         # Deltas can be withdrawn and a pipe cannot take them back, so it gets each block once that is whole.
         self._live = out.isatty()
         self._mid_line = False
+        self._printed: set[str] = set()  # The ids of this turn's whole blocks.
 
     def show(self, event: Event) -> None:
         match event:
@@ -79,7 +82,12 @@ class Screen:
             case TextEvent(agent_id=None):
                 if not self._live:
                     self._text(event.text)
+                self._printed.add(event.block_id)
                 self.end_line()
+            case BlockDiscardedEvent() if event.block_id in self._printed:
+                self.warn("the agent withdrew text that is printed above, so it is no part of the answer")
+            case ResultEvent() | TurnFailedEvent():
+                self._printed.clear()
             case BlockDiscardedEvent(agent_id=None) if self._mid_line:
                 self.note("[the agent withdrew this unfinished text]")
             case ToolCallEvent():
