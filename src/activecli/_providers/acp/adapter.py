@@ -14,11 +14,12 @@ from typing import NamedTuple
 import msgspec
 
 from activecli._providers import edits
-from activecli._providers.acp import frames
+from activecli._providers.acp import endings, frames
 from activecli._providers.acp.content import Call
 from activecli._providers.acp.profile import Profile
 from activecli._providers.acp.provider import content_blocks, is_command
 from activecli._providers.acp.session import SessionLayer
+from activecli._providers.acp.usage import TurnCounter, TurnSize, reported
 from activecli._providers.jsonrpc import Reply, RpcId
 from activecli.adapter import (
     Abort,
@@ -34,7 +35,7 @@ from activecli.adapter import (
     as_objects,
     as_text,
 )
-from activecli.errors import TurnFailedError
+from activecli.errors import ActiveCliError, TurnFailedError
 from activecli.events import PermissionRequestEvent, PlanEvent, SessionEvent
 from activecli.permissions import Permissions
 from activecli.results import Usage
@@ -58,6 +59,7 @@ class AcpAdapter(SessionLayer):
         self._ending: Callable[[], None] | None = None  # From the reply until it has settled.
         self._cancelling = False
         self._asked: dict[str, _Asked] = {}
+        self._counter = TurnCounter(profile.running_totals, resumed=setup.resume)
 
     def prompt(self, prompt: Prompt) -> None:
         if prompt.attachments and not as_object(self.offers.get("promptCapabilities")).get("image"):
@@ -77,11 +79,15 @@ class AcpAdapter(SessionLayer):
         prompt = msgspec.structs.replace(prompt, missed=missed)
         params = {"sessionId": self.session_id, "prompt": content_blocks(prompt, instructions)}
         self.in_turn, self.priced = True, False
+        self.said, self.rounds, self.characters, self.context = [], 0, len(prompt.text), None
         self._turn = self.request("session/prompt", params, partial(self._on_reply, prompt, instructions, self.spent))
 
     def hang_up(self) -> None:
         self._end(self._ending)
         super().hang_up()
+
+    def answer_so_far(self) -> str:
+        return self.final_answer()
 
     def interrupt(self) -> None:
         if self._ending:
@@ -187,16 +193,20 @@ class AcpAdapter(SessionLayer):
 
     def turn_usage(self, reply: Reply) -> Usage:
         """What the turn that this reply ends has used. It is called once, just before `TurnEnded`."""
-        return frames.usage(reply.result, self.profile)
+        size = TurnSize(self.rounds + 1, self.characters, self.context)
+        return self._counter.count(reported(reply.result, self.profile), size)
+
+    def turn_error(self, reply: Reply) -> ActiveCliError | None:
+        """Why the turn that this reply ends has failed, if it has. It is not asked about an interrupted turn."""
+        if reply.error:
+            return endings.failure(reply.error, self.profile)
+        return endings.stop_failure(reply.result.get("stopReason"), self.profile)
 
     def _on_ended(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
         reason = as_text(reply.result.get("stopReason"))
         # After a cancel OpenCode may fail the prompt, or say `end_turn`.
         interrupted = self._cancelling or reason == "cancelled"
-        error = None
-        if not interrupted:
-            profile = self.profile
-            error = frames.failure(reply.error, profile) if reply.error else frames.stop_failure(reason, profile)
+        error = None if interrupted else self.turn_error(reply)
         if self.profile.forgets_unfinished and (reply.error or reason == "cancelled") and not self.calls:
             self._instructions = self._instructions or instructions
             self._forgotten += prompt.missed
@@ -214,7 +224,10 @@ class AcpAdapter(SessionLayer):
             cost = self.spent - spent_before
         elif not self.priced and self.profile.reports_cost and not usage.total_tokens:
             cost = 0.0
-        self.output.append(TurnEnded(interrupted=interrupted, error=error, usage=usage, cost_usd=cost, line=reply.line))
+        answer = self.final_answer()
+        self.output.append(
+            TurnEnded(interrupted=interrupted, error=error, usage=usage, cost_usd=cost, answer=answer, line=reply.line)
+        )
 
 
 def _with_request(known: Json, about: Json, *, in_part: bool) -> Json:

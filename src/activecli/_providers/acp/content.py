@@ -15,7 +15,7 @@ from activecli import _wire
 from activecli._providers.acp import frames
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import JsonRpcAdapter
-from activecli.adapter import TOOL_SERVER, Json, Line, Setup, as_float, as_object, as_text
+from activecli.adapter import TOOL_SERVER, Json, Line, Setup, as_float, as_int, as_object, as_text
 from activecli.events import RetryEvent, TextDeltaEvent, ToolCallEvent, ToolResultEvent
 
 _TEXT, _THINKING = "agent_message_chunk", "agent_thought_chunk"
@@ -51,7 +51,14 @@ class ContentLayer(JsonRpcAdapter):
         """By Python tool, the arguments of calls that have not been announced."""
         self.plans: dict[str, str] = {}
         """What was written in the plan mode, by file name."""
+        self.said: list[str] = []
+        """The finished blocks of the last message, unless a tool call has begun since."""
+        self.rounds = self.characters = 0
+        """In this turn, the rounds of tool calls, and the length of the prompt and of the tools' results."""
+        self.context: int | None = None
+        """The tokens in the context, if that was heard in this turn."""
         self._message_id: str | None = None
+        self._said_id: str | None = None  # The id of the message that `said` is of.
         self._retrying = False
         self._opening = b""  # What stood before the text in the last chunk, if nothing but `_CLOSING` stood after it.
 
@@ -81,7 +88,7 @@ class ContentLayer(JsonRpcAdapter):
         update = as_object(params.get("update"))
         kind = as_text(update.get("sessionUpdate"))
         if kind == "usage_update":
-            cost = as_object(update.get("cost"))
+            self.context, cost = as_int(update.get("used")), as_object(update.get("cost"))
             if cost.get("currency") == "USD":
                 self.spent, self.priced = as_float(cost.get("amount")), True
         elif kind == "current_mode_update":
@@ -104,6 +111,8 @@ class ContentLayer(JsonRpcAdapter):
         call = self.calls.get(call_id)
         if call is None or (begins and call.ended):
             self.finish_blocks()
+            self.said.clear()
+            self.rounds += all(earlier.ended for earlier in reversed(self.calls.values()))
             call = self.calls[call_id] = Call(call_id, self.profile.tool_name(fields))
             if self.profile.titles_are_names:
                 name = call.name
@@ -111,6 +120,16 @@ class ContentLayer(JsonRpcAdapter):
         if own and own[1] in self.setup.tools:
             call.name, call.python = own[1], True
         return call
+
+    def finish_blocks(self) -> None:
+        if (block := self.blocks.get(_TEXT)) is not None:
+            self.said.append(block.text())
+        super().finish_blocks()
+
+    def final_answer(self) -> str:
+        """The last message after the last tool call. Reasoning in the middle of it leaves no gap."""
+        block = self.blocks.get(_TEXT)
+        return "".join(self.said if block is None else [*self.said, block.text()])
 
     def note_tool_call(self, name: str, arguments: Json) -> None:
         if self.profile.hides_input:
@@ -155,6 +174,8 @@ class ContentLayer(JsonRpcAdapter):
             if kind not in self.blocks or message_id != self._message_id:
                 self.finish_blocks()
             self._message_id = message_id
+            if kind == _TEXT and message_id != self._said_id:
+                self._said_id, self.said = message_id, []
             self._opening = _opening(line, text) if kind == _TEXT else b""
             self.delta(kind, text, line, thinking=kind == _THINKING)
             if kind == _THINKING and profile.whole_thoughts:
@@ -184,6 +205,7 @@ class ContentLayer(JsonRpcAdapter):
             failed = status == "failed" or self.profile.went_wrong(update, text)
             self.output.append(ToolResultEvent(id=call.id, text=text, is_error=failed, _line=line))
             call.ended, call.fields = True, {}
+            self.characters += len(text)
             for diff in frames.diffs(update) if self.mode == "plan" else ():
                 self.plans[os.path.basename(as_text(diff.get("path")))] = as_text(diff.get("newText"))
         return True

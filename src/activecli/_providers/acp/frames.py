@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,11 +9,8 @@ import msgspec
 
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import RpcError
-from activecli.adapter import Json, as_int, as_object, as_objects, as_text
-from activecli.errors import ActiveCliError, AuthError, MaxTurnsError, RateLimitError, TurnFailedError
-from activecli.results import Model, ToolKind, Usage
-
-AUTH_REQUIRED = -32000
+from activecli.adapter import Json, as_object, as_objects, as_text
+from activecli.results import Model, ToolKind
 
 _KINDS: dict[str, ToolKind] = {
     "read": "read",
@@ -24,10 +20,6 @@ _KINDS: dict[str, ToolKind] = {
     "execute": "execute",
     "search": "search",
     "fetch": "fetch",
-}
-_CUT_SHORT = {
-    "max_tokens": "it ran out of tokens or of context",
-    "refusal": "the model refused to go on",
 }
 
 
@@ -95,46 +87,6 @@ def models(session: Json) -> list[Model]:
     ]
 
 
-def usage(result: Json, profile: Profile) -> Usage:
-    counts = {name: as_int(value) for name, value in as_object(result.get("usage")).items()}
-    if not counts:  # Gemini CLI's own field, which is older than the protocol's.
-        quota = as_object(as_object(as_object(result.get("_meta")).get("quota")).get("token_count"))
-        return Usage(input_tokens=as_int(quota.get("input_tokens")), output_tokens=as_int(quota.get("output_tokens")))
-    fresh, cached = counts.get("inputTokens"), counts.get("cachedReadTokens")
-    output, thought = counts.get("outputTokens"), counts.get("thoughtTokens")
-    if fresh and cached and profile.input_includes_cache:
-        fresh = max(fresh - cached, 0)
-    return Usage(
-        input_tokens=fresh,
-        cache_read_tokens=cached,
-        cache_write_tokens=counts.get("cachedWriteTokens"),
-        output_tokens=None if output is None else output + (thought or 0),  # ACP counts the two apart.
-        reasoning_tokens=thought,
-    )
-
-
 def complaint(error: RpcError) -> str:
     details = as_text(error.data) or as_text(as_object(error.data).get("details"))
     return f"{error.message}: {details}" if details and details not in error.message else error.message
-
-
-def failure(error: RpcError, profile: Profile, doing: str = "failed the turn") -> ActiveCliError:
-    words = complaint(error)
-    status = profile.status(error.code, words)
-    # Google's API refuses a wrong key with 400.
-    if error.code == AUTH_REQUIRED or status == 401 or re.search("API_KEY_INVALID|API key not valid", words):
-        message = f"{profile.label} could not authenticate: {words}\n  {profile.login_advice}"
-        return AuthError(message, status=status, kind="not-logged-in" if error.code == AUTH_REQUIRED else "invalid")
-    if status == 429:
-        return RateLimitError(f"{profile.label} hit a rate or usage limit: {words}", status=status)
-    passing = status == 408 or (status or 0) >= 500
-    return TurnFailedError(f"{profile.label} {doing}: {words}", status=status, retryable=passing)
-
-
-def stop_failure(reason: str, profile: Profile) -> ActiveCliError | None:
-    """The error for a turn that the agent itself cut short."""
-    if reason == "max_turn_requests":
-        return MaxTurnsError(f"{profile.label} stopped at its own limit on model calls, or took the turn for a loop.")
-    if reason in _CUT_SHORT:
-        return TurnFailedError(f"{profile.label} did not finish the turn: {_CUT_SHORT[reason]}.")
-    return None

@@ -18,7 +18,10 @@ class Profile:
     model_advice = ""
     instructions_in_prompt = True
     """Whether there is no way to add to its system prompt."""
-    input_includes_cache = False
+    input_includes_cache: bool | None = None
+    """Whether `inputTokens` includes the cache, with reasoning apart from the output. `None` goes by `totalTokens`."""
+    running_totals: bool | None = None
+    """Whether a reply's usage includes the earlier turns. `None` goes by how the figures grow."""
     reports_cost = False
     """Whether a turn that used no tokens is known to be free."""
     settling_time = 0.15
@@ -82,4 +85,8 @@ class Profile:
 
     def status(self, code: int, message: str) -> int | None:
         """The HTTP status behind a failed prompt."""
+        return None
+
+    def api_code(self, message: str) -> str | None:
+        """The model API's own name for the error behind a failed prompt."""
         return None

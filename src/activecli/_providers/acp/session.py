@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from activecli._providers.acp import frames
+from activecli._providers.acp import endings, frames
 from activecli._providers.acp.content import ContentLayer
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import Reply
@@ -77,7 +77,7 @@ class SessionLayer(ContentLayer):
 
     def _on_initialized(self, reply: Reply) -> None:
         if reply.error:
-            return self._give_up(frames.failure(reply.error, self.profile, "could not start"))
+            return self._give_up(endings.start_failure(reply.error, self.profile, "could not start"))
         self.version = as_text(as_object(reply.result.get("agentInfo")).get("version")) or None
         if (version := reply.result.get("protocolVersion")) != _PROTOCOL_VERSION:
             words = f"speaks version {version} of ACP, and this library version {_PROTOCOL_VERSION}"
@@ -107,10 +107,10 @@ class SessionLayer(ContentLayer):
 
     def _on_opened(self, reply: Reply) -> None:
         result, profile, resumed = reply.result, self.profile, self.setup.resume
-        if reply.error and resumed and reply.error.code != frames.AUTH_REQUIRED:
+        if reply.error and resumed and reply.error.code != endings.AUTH_REQUIRED:
             return self._give_up(self._resume_error(frames.complaint(reply.error)))
         if reply.error:
-            return self._give_up(frames.failure(reply.error, profile, "could not start a session"))
+            return self._give_up(endings.start_failure(reply.error, profile, "could not start a session"))
         named = as_text(result.get("sessionId"))
         if resumed and named and named != self.session_id:
             return self._give_up(self._resume_error(f"it opened {named} instead"))

@@ -15,6 +15,7 @@ from activecli._providers.acp.content import Call
 from activecli._providers.acp.gemini.launch import Findings, acts_unasked
 from activecli._providers.acp.gemini.rules import EDITORS, Decision, parts, strictest
 from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.usage import reported
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import Alarm, Invoke, Json, Line, Prompt, Setup, Spent, as_int, as_object, as_text
 from activecli.errors import ActiveCliError
@@ -136,7 +137,7 @@ class GeminiAdapter(AcpAdapter):
         return known
 
     def _on_reply(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
-        exact = frames.usage(reply.result, self.profile)
+        exact = reported(reply.result, self.profile)
         if (exact.total_tokens or 0) >= (self._own.total_tokens or 0):  # A cancelled or failed prompt has none.
             self._own = exact
         super()._on_reply(prompt, instructions, spent_before, reply)

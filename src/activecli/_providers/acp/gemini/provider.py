@@ -22,6 +22,7 @@ class GeminiProfile(Profile):
     label = "Gemini CLI"
     login_advice = "Run `gemini` once to log in, or check GEMINI_API_KEY."
     input_includes_cache = True
+    running_totals = False
     settling_time = 0
     forgets_unfinished = True
     hides_input = True
@@ -56,6 +57,9 @@ class GeminiProfile(Profile):
 
     def status(self, code: int, message: str) -> int | None:
         return code if 400 <= code <= 599 else None
+
+    def api_code(self, message: str) -> str | None:
+        return "API_KEY_INVALID" if re.search("API_KEY_INVALID|API key not valid", message) else None  # It is a 400.
 
 
 class Gemini(AcpProvider):
