@@ -67,6 +67,9 @@ def test_allow_and_auto_edit_give_way_to_the_users_rules(gemini, agent_script, p
         call(SHELL, command="mkdir four", description="touch four"),
         run("touch five && touch asked"),
         call(SHELL, command="touch denied", **wider),
+        run("touch 'denied'-single"),
+        run('touch  "denied"-double'),
+        run("touch 'asked'"),
         write("six.txt", "x"),
         write("asked.txt", "x"),
         say("done"),
@@ -78,7 +81,8 @@ def test_allow_and_auto_edit_give_way_to_the_users_rules(gemini, agent_script, p
     with Command.open(gemini, working_dir=project, **options) as command:
         command.ask("go")
         command.set_permissions("bypass").ask("go")
-    assert [event.command for event in asked] == ["touch three", "mkdir four", "touch five && touch asked", None]
+    commands = ["touch three", "mkdir four", "touch five && touch asked", "touch 'asked'", None]
+    assert [event.command for event in asked] == commands
     assert (made(project), made(project / "sub"), made(other)) == (["eight", "one", "six.txt", "sub"], ["two"], [])
 
 
@@ -284,6 +288,9 @@ def test_a_subagents_calls_are_charged_while_it_runs(gemini, agent_script, proje
         ("cat > out <<'END'\nrm a\nEND\nls", False),
         ("cat > out <<'END'\nls\nEND\nrm a", True),
         ("rmdir a", False),
+        ("'rm' a", True),
+        ('ls && r"m"  a', True),
+        ("A='b c' rm a", True),
     ],
 )
 def test_a_rule_is_held_against_each_command_of_a_script(script, denied):

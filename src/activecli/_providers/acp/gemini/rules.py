@@ -132,15 +132,23 @@ def strictest(decisions: Iterable[Decision | None]) -> Decision | None:
 
 
 def parts(script: str) -> list[str]:
-    """A script and each command in it, as the CLI holds each against its rules."""
+    """A script and each command in it, as written and as run. Each is held against the rules."""
     if commands := _shell.commands(script):
         found = [" ".join(command.words) for command in commands]
+        found += (plain for command in commands for plain in _as_run(command.words) if plain not in found)
     else:
         plain = re.sub(_HERE_DOCUMENT, r"\3", script, flags=re.MULTILINE)
         found = [re.sub(rf"\A{_BEFORE_A_COMMAND}", "", part).strip() for part in re.findall(_COMMAND, plain)]
         found = [part for part in found if part not in ("", '"', "}", "done", "fi")]
     inner = [wrapped[2] for part in found if (wrapped := re.match(_WRAPPED, part))]
     return [script, *found, *(part for text in inner for part in parts(text))]
+
+
+def _as_run(words: list[str]) -> list[str]:
+    """A command as the shell runs it: without its quotes, and also without the variables that are set before it."""
+    start = next((index for index, word in enumerate(words) if not re.match(r"\w+\+?=", word)), 0)
+    plain = [_shell.unquoted(word) for word in words]
+    return list(dict.fromkeys((" ".join(plain), " ".join(plain[start:]))))
 
 
 def as_toml(rules: Iterable[Rule]) -> bytes:
