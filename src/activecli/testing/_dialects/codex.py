@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import json
+import math
+import re
+import time
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from activecli.testing._dialects.base import DUMMY_KEY, INPUT_TOKENS, OUTPUT_TOKENS, Block, chunks, new_id
+from activecli.testing._dialects.base import DUMMY_KEY, INPUT_TOKENS, OUTPUT_TOKENS, Block, Compaction, chunks, new_id
 from activecli.testing._server import EventStream, HttpRequest, JsonResponse, Pause, Response
-from activecli.testing._steps import Call, Ending, Fail, Request, Run, Say, Think, Write
+from activecli.testing._steps import Call, Ending, Fail, Malformed, Request, Run, Say, Think, Write
 
 Json = dict[str, Any]
 
 MARKS_COMMENTARY = True
 REPEATED = ()
 
-# gpt-5.5 calls its tools one by one. The default model calls them from scripts.
 _CONFIG = """\
-model = "gpt-5.5"
 model_provider = "scripted"
 check_for_update_on_startup = false
 web_search = "disabled"
@@ -43,7 +44,21 @@ env_key = "SCRIPTED_API_KEY"
 request_max_retries = 0
 stream_max_retries = 0
 """
-_USAGE = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS}
+_FULL_CONTEXT = 1_000_000
+_INCOMPLETE = {"length": "max_output_tokens", "refusal": "content_filter"}
+_FAILED = {
+    "blocked": ("invalid_prompt", "Invalid prompt: your prompt was flagged as potentially violating our usage policy."),
+    "error": ("server_error", "An error occurred while processing your request. You can retry your request."),
+}
+# Most models reach their tools through `exec`, which runs JavaScript. Left alone it would return after 30 s, and the
+# next step would be taken while the tool still ran.
+_SCRIPT = """\
+// @exec: {"yield_time_ms": 3600000}
+const result = await tools[%s](%s);
+if (result?.image_url) image(result);
+else if (!Array.isArray(result?.content)) text(result?.output ?? result);
+else for (const part of result.content) part.type === "image" ? image(part) : text(part.text ?? part);
+"""
 _CALLS = "function_call", "custom_tool_call"
 _OUTPUTS = "function_call_output", "custom_tool_call_output"
 
@@ -55,15 +70,16 @@ def configure(url: str, home: Path) -> dict[str, str]:
     return {"CODEX_HOME": str(folder), "SCRIPTED_API_KEY": DUMMY_KEY}
 
 
-def read(http: HttpRequest) -> Request | Response:
+def read(http: HttpRequest) -> Request | Compaction | Response:
     body = http.body
     if http.path != "/v1/responses" or not isinstance(body, dict):
         return error(Fail(404, f"{http.path} is not part of the scripted API"))
     items: list[Json] = body["input"]
     about = json.loads((body.get("client_metadata") or {}).get("x-codex-turn-metadata", "{}"))
     if about.get("request_kind") == "compaction":
-        # As before a change of model. Codex keeps the user's messages, so the answers are all that a summary needs.
-        return EventStream(_events([Say(_text([item for item in items if item.get("role") == "assistant"]) or "ok")]))
+        # Also before a change of model. Codex keeps the user's messages, so the answers are all that a summary needs.
+        answers = Say(_text([item for item in items if item.get("role") == "assistant"]) or "ok")
+        return Compaction(lambda summary: EventStream(_events([summary or answers], {}, Ending())))
     replies = (n for n, item in enumerate(items, 1) if item.get("role") == "assistant" or item.get("type") in _CALLS)
     new = items[max(replies, default=0) :]
     return Request(
@@ -72,7 +88,7 @@ def read(http: HttpRequest) -> Request | Response:
         tool_results=[_text([item]) for item in new if item.get("type") in _OUTPUTS],
         transcript=_text([item for item in items if item.get("role") != "developer"]),
         system="\n".join([body.get("instructions", ""), _text([i for i in items if i.get("role") == "developer"])]),
-        tool_names=list(_tools(body)),
+        tool_names=_tool_names(_tools(body)),
         body=body,
     )
 
@@ -85,15 +101,28 @@ def tool_call(step: Run | Write, request: Request) -> Call:
 
 
 def idle_call(request: Request) -> Call:
+    if "exec" in _tools(request.body):
+        return Call("exec", {"input": 'text("ok")'})
     return tool_call(Run("ls"), request)
 
 
 def reply(blocks: Sequence[Block], request: Request, ending: Ending) -> Response:
-    return EventStream(_events(blocks, _tools(request.body)))
+    return EventStream(_events(blocks, _tools(request.body), ending), dropped=ending.kind == "dropped")
 
 
 def error(failure: Fail) -> Response:
-    return JsonResponse(failure.status, {"error": {"message": failure.message, "type": "scripted", "code": None}})
+    body: Json = {"message": failure.message, "type": "scripted", "code": None}
+    headers = {}
+    if failure.resets_in is not None:
+        resets_at = math.ceil(time.time() + failure.resets_in)
+        body = {"message": failure.message, "type": "usage_limit_reached", "plan_type": "plus", "resets_at": resets_at}
+        window = {"used-percent": "100.0", "window-minutes": "10080", "reset-at": str(resets_at)}
+        headers = {f"x-codex-primary-{name}": value for name, value in window.items()}
+    elif failure.retry_after is not None:
+        message = f"{failure.message}. Please try again in {failure.retry_after:g}s."
+        body = {"message": message, "type": "tokens", "code": "rate_limit_exceeded"}
+        headers = {"retry-after": str(math.ceil(failure.retry_after))}
+    return JsonResponse(failure.status, {"error": body}, headers)
 
 
 def repeat_key(http: HttpRequest) -> Hashable:
@@ -113,6 +142,11 @@ def _tools(body: Json) -> dict[str, Json]:
     return tools
 
 
+def _tool_names(tools: dict[str, Json]) -> list[str]:
+    """With those that `exec` lists for its scripts."""
+    return [*tools, *re.findall(r"(?m)^### `(\w+)`", tools.get("exec", {}).get("description", ""))]
+
+
 def _text(items: list[Json]) -> str:
     texts: list[str] = []
     for item in items:
@@ -122,6 +156,10 @@ def _text(items: list[Json]) -> str:
 
 
 def _call(block: Call, tools: dict[str, Json]) -> Json:
+    if block.name not in tools and "exec" in tools:
+        given = block.arguments.get("input", "") if block.name == "apply_patch" else block.arguments
+        name = re.sub(r"\W", "_", block.name)
+        block = Call("exec", {"input": _SCRIPT % (json.dumps(name), json.dumps(given))})
     tool = tools.get(block.name)
     if tool is None:  # Codex also runs a tool that it has left for the model to search for.
         namespace, _, name = block.name.rpartition("__")
@@ -134,25 +172,48 @@ def _call(block: Call, tools: dict[str, Json]) -> Json:
     return {**item, "type": "function_call", "arguments": json.dumps(block.arguments)}
 
 
-def _events(blocks: Sequence[Block], tools: dict[str, Json] | None = None) -> Iterator[Json | Pause]:
-    response = new_id("resp")
-    yield {"type": "response.created", "response": {"id": response}}
-    for block in blocks:
-        if isinstance(block, Call):
-            yield {"type": "response.output_item.done", "item": _call(block, tools or {})}
-        else:
-            yield from _stream(block)
-    yield {"type": "response.completed", "response": {"id": response, "usage": _USAGE}}
+def _malformed(tools: dict[str, Json]) -> Json:
+    if "exec_command" not in tools and "exec" in tools:
+        return _call(Call("exec", {"input": 'await tools.exec_command({cmd: "ls'}), tools)
+    return {**_call(Call("exec_command", {}), tools), "arguments": '{"cmd": "ls'}
 
 
-def _stream(block: Say | Think) -> Iterator[Json | Pause]:
+def _events(blocks: Sequence[Block], tools: dict[str, Json], ending: Ending) -> Iterator[Json | Pause]:
+    response: Json = {"id": new_id("resp")}
+    yield {"type": "response.created", "response": response}
+    for at, block in enumerate(blocks, 1):
+        if isinstance(block, Call | Malformed):
+            item = _call(block, tools) if isinstance(block, Call) else _malformed(tools)
+            yield {"type": "response.output_item.done", "item": item}
+            continue
+        *streamed, done = _stream(block, any(isinstance(later, Call | Malformed) for later in blocks[at:]))
+        yield from streamed
+        if at < len(blocks) or ending.kind in ("normal", "full"):
+            yield done
+        elif ending.kind in _INCOMPLETE and isinstance(done, dict):
+            yield {**done, "item": {**done["item"], "status": "incomplete"}}
+    given = _FULL_CONTEXT if ending.kind == "full" else INPUT_TOKENS
+    usage = {"input_tokens": given, "output_tokens": OUTPUT_TOKENS, "total_tokens": given + OUTPUT_TOKENS}
+    if ending.kind in _FAILED:
+        code, message = _FAILED[ending.kind]
+        failed = {"status": "failed", "error": {"code": code, "message": message}, "usage": None}
+        yield {"type": "response.failed", "response": response | failed}
+    elif ending.kind in _INCOMPLETE:
+        cut = {"status": "incomplete", "incomplete_details": {"reason": _INCOMPLETE[ending.kind]}, "usage": usage}
+        yield {"type": "response.incomplete", "response": response | cut}
+    elif ending.kind != "dropped":
+        yield {"type": "response.completed", "response": response | {"status": "completed", "usage": usage}}
+
+
+def _stream(block: Say | Think, before_a_call: bool) -> Iterator[Json | Pause]:
     item: Json
     if isinstance(block, Think):
         item = {"type": "reasoning", "id": new_id("rs"), "summary": []}
         delta = {"type": "response.reasoning_summary_text.delta", "item_id": item["id"], "summary_index": 0}
         whole = {"summary": [{"type": "summary_text", "text": block.text}]}
     else:
-        item = {"type": "message", "id": new_id("msg"), "role": "assistant", "content": []}
+        phase = "commentary" if block.commentary or before_a_call else "final_answer"
+        item = {"type": "message", "id": new_id("msg"), "role": "assistant", "phase": phase, "content": []}
         delta = {"type": "response.output_text.delta", "item_id": item["id"]}
         whole = {"content": [{"type": "output_text", "text": block.text}]}
     yield {"type": "response.output_item.added", "item": item}
