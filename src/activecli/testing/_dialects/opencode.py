@@ -3,30 +3,32 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from activecli.testing._dialects.base import DUMMY_KEY, INPUT_TOKENS, OUTPUT_TOKENS, Block, chunks, new_id
+from activecli.testing._dialects.base import DUMMY_KEY, INPUT_TOKENS, OUTPUT_TOKENS, Block, Compaction, chunks, new_id
 from activecli.testing._server import EventStream, HttpRequest, JsonResponse, Pause, Response
-from activecli.testing._steps import Call, Ending, Fail, Request, Run, Say, Think, Write
+from activecli.testing._steps import Call, Ending, Fail, Malformed, Request, Run, Say, Think, Write
 
 Json = dict[str, Any]
 
 MARKS_COMMENTARY = False
 REPEATED = 404, 408, 409, 429, *range(500, 600)
 
+_WINDOW = 1_000_000
 _MODEL = {
     "tool_call": True,
     "attachment": True,
     "modalities": {"input": ["text", "image"], "output": ["text"]},
-    "limit": {"context": 1_000_000, "output": 8_000},
+    "limit": {"context": _WINDOW, "output": 8_000},
     "cost": {"input": 1, "output": 10},  # Dollars for a million tokens.
 }
 _SWITCHED_OFF = "AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE", "SHARE"
-# OpenCode reports an error's words and not its status, so a failure is worded as OpenAI words it.
-_WORDS = {401: "Incorrect API key provided: ", 429: "Rate limit reached: "}
-_SERVER_ERROR = "The server had an error while processing your request: "
+_FINISH_REASONS = {"length": "length", "refusal": "content_filter"}
+_ASKS_FOR_SUMMARY = "Here is the conversation so far:"
+_SERVER_ERROR = "The server had an error while processing your request. Sorry about that!"
 
 
 def configure(url: str, home: Path) -> dict[str, str]:
@@ -53,13 +55,15 @@ def configure(url: str, home: Path) -> dict[str, str]:
     return {"npm_config_registry": f"{url}/npm/", **{f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF}}
 
 
-def read(http: HttpRequest) -> Request | Response:
+def read(http: HttpRequest) -> Request | Compaction | Response:
     body = http.body
     if http.path != "/v1/chat/completions" or not isinstance(body, dict):
         return error(Fail(404, f"{http.path} is not part of the scripted API"))
     if body["model"] == "title":
-        return EventStream(_events([Say("A title")]))
+        return EventStream(_events([Say("A title")], Ending()))
     seen = [message for message in body["messages"] if message["role"] != "system"]
+    if not body.get("tools") and _text(seen).startswith(_ASKS_FOR_SUMMARY):
+        return Compaction(lambda summary: EventStream(_events([summary or Say("A summary.")], Ending())))
     replied = max((index + 1 for index, message in enumerate(seen) if message["role"] == "assistant"), default=0)
     return Request(
         model=body["model"],
@@ -79,17 +83,33 @@ def tool_call(step: Run | Write, request: Request) -> Call:
 
 
 def idle_call(request: Request) -> Call:
-    return tool_call(Run("ls"), request)
+    return Call("read", {"filePath": "."})
 
 
 def reply(blocks: Sequence[Block], request: Request, ending: Ending) -> Response:
-    return EventStream(_events(blocks))
+    if ending.kind == "blocked":
+        words = "Invalid prompt: your prompt was flagged as potentially violating our usage policy."
+        return JsonResponse(400, _error(words, "invalid_request_error", "invalid_prompt"))
+    return EventStream(_events(blocks, ending), dropped=ending.kind == "dropped")
 
 
 def error(failure: Fail) -> Response:
-    words = _SERVER_ERROR if failure.status >= 500 else _WORDS.get(failure.status, "")
+    if failure.resets_in is not None:
+        seconds = math.ceil(failure.resets_in)
+        body = _error(failure.message, "usage_limit_reached", resets_in_seconds=seconds)
+        return JsonResponse(failure.status, body, {"retry-after": str(seconds)})
+    if failure.retry_after is not None:
+        wait = {
+            "retry-after": str(math.ceil(failure.retry_after)),
+            "retry-after-ms": f"{failure.retry_after * 1000:.0f}",
+        }
+        return JsonResponse(failure.status, _error(failure.message, "requests", "rate_limit_exceeded"), wait)
     # Its retries cannot be switched off, but the API may say how long each waits.
-    return JsonResponse(failure.status, {"error": {"message": words + failure.message}}, {"retry-after-ms": "1"})
+    return JsonResponse(failure.status, {"error": {"message": failure.message}}, {"retry-after-ms": "1"})
+
+
+def _error(message: str, kind: str, code: str | None = None, **more: object) -> Json:
+    return {"error": {"message": message, "type": kind, "param": None, "code": code, **more}}
 
 
 def repeat_key(http: HttpRequest) -> Hashable:
@@ -104,15 +124,17 @@ def _text(messages: list[Json]) -> str:
     return "\n".join(texts)
 
 
-def _events(blocks: Sequence[Block]) -> Iterator[Json | str | Pause]:
+def _events(blocks: Sequence[Block], ending: Ending) -> Iterator[Json | str | Pause]:
     reply_id, calls = new_id("chat"), 0
 
     def chunk(delta: Json, finish: str | None = None) -> Json:
         return {"id": reply_id, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
     for block in blocks:
-        if isinstance(block, Call):
-            function = {"name": block.name, "arguments": json.dumps(block.arguments)}
+        if isinstance(block, Call | Malformed):
+            function = {"name": "bash", "arguments": '{"command": "ls'}
+            if isinstance(block, Call):
+                function = {"name": block.name, "arguments": json.dumps(block.arguments)}
             call = {"index": calls, "id": new_id("call"), "type": "function", "function": function}
             yield chunk({"tool_calls": [call]})
             calls += 1
@@ -120,7 +142,10 @@ def _events(blocks: Sequence[Block]) -> Iterator[Json | str | Pause]:
             field = "reasoning_content" if isinstance(block, Think) else "content"
             for piece in chunks(block):
                 yield piece if isinstance(piece, Pause) else chunk({field: piece})
-    total = INPUT_TOKENS + OUTPUT_TOKENS
-    usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS, "total_tokens": total}
-    yield {**chunk({}, "tool_calls" if calls else "stop"), "usage": usage}
-    yield "[DONE]"
+    if ending.kind == "error":
+        yield _error(_SERVER_ERROR, "server_error")
+    elif ending.kind != "dropped":
+        read = _WINDOW - 5_000 if ending.kind == "full" else INPUT_TOKENS
+        usage = {"prompt_tokens": read, "completion_tokens": OUTPUT_TOKENS, "total_tokens": read + OUTPUT_TOKENS}
+        yield {**chunk({}, _FINISH_REASONS.get(ending.kind, "tool_calls" if calls else "stop")), "usage": usage}
+        yield "[DONE]"
