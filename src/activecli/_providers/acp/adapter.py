@@ -202,17 +202,22 @@ class AcpAdapter(SessionLayer):
             return endings.failure(reply.error, self.profile)
         return endings.stop_failure(reply.result.get("stopReason"), self.profile)
 
+    def is_forgotten(self, *, interrupted: bool, failed: bool) -> bool:
+        """Whether the turn that has ended in this way has left the agent's history."""
+        return self.profile.forgets_unfinished and (interrupted or failed) and not self.calls
+
     def _on_ended(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
         reason = as_text(reply.result.get("stopReason"))
         # After a cancel OpenCode may fail the prompt, or say `end_turn`.
         interrupted = self._cancelling or reason == "cancelled"
         error = None if interrupted else self.turn_error(reply)
-        if self.profile.forgets_unfinished and (reply.error or reason == "cancelled") and not self.calls:
+        if self.is_forgotten(interrupted=reason == "cancelled", failed=bool(error or reply.error)):
             self._instructions = self._instructions or instructions
             self._forgotten += prompt.missed
             if interrupted:
-                said = "".join(block.text() for block in self.blocks.values())
-                self._forgotten += (Exchange(prompt.text, f"{said}\n[interrupted by the user]".lstrip()),)
+                done = "".join(f"[tool {call.name}: {call.subject}]\n" for call in self.calls.values())
+                said = f"{done}{self.final_answer()}\n[interrupted by the user]".lstrip()
+                self._forgotten += (Exchange(prompt.text, said),)
         self.finish_blocks()
         self._cancel_requests()
         self.calls.clear()

@@ -16,9 +16,9 @@ from activecli._providers.acp import frames
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import JsonRpcAdapter
 from activecli.adapter import TOOL_SERVER, Json, Line, Setup, as_float, as_int, as_object, as_text
-from activecli.events import RetryEvent, TextDeltaEvent, ToolCallEvent, ToolResultEvent
+from activecli.events import BlockDiscardedEvent, RetryEvent, TextDeltaEvent, ToolCallEvent, ToolResultEvent
 
-_TEXT, _THINKING = "agent_message_chunk", "agent_thought_chunk"
+TEXT, _THINKING = "agent_message_chunk", "agent_thought_chunk"
 _SILENT = {"available_commands_update", "user_message_chunk", "session_info_update", "config_option_update"}
 _TEXT_KEY, _CLOSING = b'"text":', b"}}}}\n"
 
@@ -32,6 +32,8 @@ class Call:
         self.id = call_id
         self.name = name
         self.fields: Json = {}
+        self.subject = ""
+        """Its command or its paths, once it has been announced."""
         self.announced = self.ended = self.approved = self.python = False
 
 
@@ -59,6 +61,7 @@ class ContentLayer(JsonRpcAdapter):
         """The tokens in the context, if that was heard in this turn."""
         self._message_id: str | None = None
         self._said_id: str | None = None  # The id of the message that `said` is of.
+        self._said_blocks: list[str] = []  # The ids of the blocks in `said`, if it has any.
         self._retrying = False
         self._opening = b""  # What stood before the text in the last chunk, if nothing but `_CLOSING` stood after it.
 
@@ -68,7 +71,7 @@ class ContentLayer(JsonRpcAdapter):
         blocks, emit, notice = self.blocks, self.output.append, self.profile.mode_notice or "\0"
         opening = self._opening
         for line in lines:
-            if opening and line.startswith(opening) and (block := blocks.get(_TEXT)) is not None:
+            if opening and line.startswith(opening) and (block := blocks.get(TEXT)) is not None:
                 try:
                     text = _decode_text(line[len(opening) : -5])
                 except _wire.REJECTED:
@@ -95,7 +98,7 @@ class ContentLayer(JsonRpcAdapter):
             self.mode = as_text(update.get("currentModeId"))
         elif not self.in_turn:
             return not self.prompted or kind in _SILENT or self._on_late(kind, update, line)
-        elif kind in (_TEXT, _THINKING):
+        elif kind in (TEXT, _THINKING):
             return self._on_chunk(kind, update, line)
         elif kind in ("tool_call", "tool_call_update"):
             return self._on_call(update, line)
@@ -122,14 +125,31 @@ class ContentLayer(JsonRpcAdapter):
         return call
 
     def finish_blocks(self) -> None:
-        if (block := self.blocks.get(_TEXT)) is not None:
+        if (block := self.blocks.get(TEXT)) is not None:
+            if not self.said:
+                self._said_blocks.clear()
             self.said.append(block.text())
+            self._said_blocks.append(block.id)
         super().finish_blocks()
 
     def final_answer(self) -> str:
         """The last message after the last tool call. Reasoning in the middle of it leaves no gap."""
-        block = self.blocks.get(_TEXT)
+        block = self.blocks.get(TEXT)
         return "".join(self.said if block is None else [*self.said, block.text()])
+
+    def withdraw(self) -> None:
+        """Take back the message that is under way, also the blocks of it that have ended."""
+        self.discard_blocks()
+        if self.said:
+            self.output += (BlockDiscardedEvent(block_id=block_id) for block_id in self._said_blocks)
+        self.said.clear()
+
+    def on_retry(self, retry: RetryEvent) -> None:
+        """The agent has said that it calls the model again."""
+        self.withdraw()
+        if retry.delay or not self._retrying:  # A retry's wait and its start may each be announced.
+            self.output.append(retry)
+        self._retrying = bool(retry.delay)
 
     def note_tool_call(self, name: str, arguments: Json) -> None:
         if self.profile.hides_input:
@@ -149,6 +169,7 @@ class ContentLayer(JsonRpcAdapter):
             call.announced = True
             self.finish_blocks()
             fields = frames.call_fields(call.name, call.fields, self.profile)
+            call.subject = (fields["command"] or ", ".join(fields["paths"]))[:300]
             self.output.append(ToolCallEvent(id=call.id, _line=line, **fields))
 
     def _on_chunk(self, kind: str, update: Json, line: Line) -> bool:
@@ -158,10 +179,7 @@ class ContentLayer(JsonRpcAdapter):
         if kind == _THINKING:
             text = profile.thought(text, update, line)
             if isinstance(text, RetryEvent):
-                self.discard_blocks()
-                if text.delay or not self._retrying:  # A retry's wait and its start may each be announced.
-                    self.output.append(text)
-                self._retrying = bool(text.delay)
+                self.on_retry(text)
                 return True
         elif profile.mode_notice and text.startswith(profile.mode_notice):
             mode = text.removeprefix(profile.mode_notice)
@@ -174,9 +192,9 @@ class ContentLayer(JsonRpcAdapter):
             if kind not in self.blocks or message_id != self._message_id:
                 self.finish_blocks()
             self._message_id = message_id
-            if kind == _TEXT and message_id != self._said_id:
+            if kind == TEXT and message_id != self._said_id:
                 self._said_id, self.said = message_id, []
-            self._opening = _opening(line, text) if kind == _TEXT else b""
+            self._opening = _opening(line, text) if kind == TEXT else b""
             self.delta(kind, text, line, thinking=kind == _THINKING)
             if kind == _THINKING and profile.whole_thoughts:
                 self.finish_blocks()
@@ -184,7 +202,7 @@ class ContentLayer(JsonRpcAdapter):
 
     def _on_late(self, kind: str, update: Json, line: Line) -> bool:
         """Between turns a chunk is a block by itself, so that the next turn has no part of it."""
-        known = kind in (_TEXT, _THINKING) and self._on_chunk(kind, update, line)
+        known = kind in (TEXT, _THINKING) and self._on_chunk(kind, update, line)
         self.finish_blocks()
         return known
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from activecli.testing._dialects.base import DUMMY_KEY, INPUT_TOKENS, OUTPUT_TOKENS, Block, chunks
+from activecli.testing._dialects.base import DUMMY_KEY, INPUT_TOKENS, OUTPUT_TOKENS, Block, Compaction, chunks
 from activecli.testing._server import EventStream, HttpRequest, JsonResponse, Pause, Response
-from activecli.testing._steps import Call, Ending, Fail, Request, Run, Think, Write
+from activecli.testing._steps import Call, Ending, Fail, Malformed, Request, Run, Say, Think, Write
 
 Json = dict[str, Any]
 
@@ -18,7 +20,7 @@ REPEATED = ()
 
 _SETTINGS = {
     "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False, "maxAttempts": 1},
-    "model": {"name": "gemini-2.5-flash", "disableLoopDetection": True},
+    "model": {"disableLoopDetection": True},
     "privacy": {"usageStatisticsEnabled": False},
     "security": {"auth": {"selectedType": "gemini-api-key"}},
     "telemetry": {"enabled": False},
@@ -31,10 +33,17 @@ _SIDE_ANSWER = {
     "complexity_score": 1,
     "next_speaker": "user",
 }
-_USAGE = {
-    "promptTokenCount": INPUT_TOKENS,
-    "candidatesTokenCount": OUTPUT_TOKENS,
-    "totalTokenCount": INPUT_TOKENS + OUTPUT_TOKENS,
+_FULL_CONTEXT = 900_000  # The CLI compacts at half of its models' 1,048,576 tokens.
+_FINISH_REASONS = {"normal": "STOP", "full": "STOP", "length": "MAX_TOKENS", "refusal": "SAFETY"}
+_STATUS_NAMES = {
+    400: "INVALID_ARGUMENT",
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    503: "UNAVAILABLE",
+    504: "DEADLINE_EXCEEDED",
 }
 
 
@@ -48,12 +57,16 @@ def configure(url: str, home: Path) -> dict[str, str]:
     }
 
 
-def read(http: HttpRequest) -> Request | Response:
+def read(http: HttpRequest) -> Request | Compaction | Response:
     body = http.body
     model, _, action = http.path.rpartition("/")[2].rpartition(":")
     if action == "countTokens":
         return JsonResponse(200, {"totalTokens": INPUT_TOKENS})
-    if action == "generateContent":
+    if action == "generateContent" and isinstance(body, dict):
+        if "<state_snapshot>" in _text(body.get("systemInstruction", {}).get("parts", [])):
+            # The CLI asks twice: for a summary, and for a better one.
+            return Compaction(partial(_summary, again="Critically evaluate" in _text(body["contents"][-1]["parts"])))
+        # It reports no tokens, so that a turn's usage is that of its steps.
         return JsonResponse(200, _chunk({"text": json.dumps(_SIDE_ANSWER)}, finishReason="STOP"))
     if action != "streamGenerateContent" or not isinstance(body, dict):
         return error(Fail(404, f"{http.path} is not part of the scripted API"))
@@ -82,15 +95,15 @@ def tool_call(step: Run | Write, request: Request) -> Call:
 
 
 def idle_call(request: Request) -> Call:
-    return tool_call(Run("ls"), request)
+    return Call("list_directory", {"dir_path": "."})
 
 
 def reply(blocks: Sequence[Block], request: Request, ending: Ending) -> Response:
-    return EventStream(_events(blocks))
+    return EventStream(_events(blocks, request, ending), dropped=ending.kind == "dropped")
 
 
 def error(failure: Fail) -> Response:
-    return JsonResponse(failure.status, {"error": {"code": failure.status, "message": failure.message}})
+    return JsonResponse(failure.status, _error(failure))
 
 
 def repeat_key(http: HttpRequest) -> Hashable:
@@ -111,13 +124,48 @@ def _chunk(part: Json, **candidate: str) -> Json:
     return {"candidates": [{"content": {"role": "model", "parts": [part]}, **candidate}]}
 
 
-def _events(blocks: Sequence[Block]) -> Iterator[Json | Pause]:
+def _usage(given: int = INPUT_TOKENS) -> Json:
+    return {"promptTokenCount": given, "candidatesTokenCount": OUTPUT_TOKENS, "totalTokenCount": given + OUTPUT_TOKENS}
+
+
+def _error(failure: Fail) -> Json:
+    body = {"code": failure.status, "message": failure.message, "status": _STATUS_NAMES.get(failure.status, "UNKNOWN")}
+    wait = failure.retry_after if failure.resets_in is None else failure.resets_in
+    if wait is not None:
+        period = "Minute" if failure.resets_in is None else "Day"
+        violation = {"quotaId": f"GenerateRequestsPer{period}PerProjectPerModel"}
+        body["details"] = [
+            {"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [violation]},
+            {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": f"{wait:.3f}s"},
+        ]
+    return {"error": body}
+
+
+def _summary(summary: Say | None, *, again: bool) -> Response:
+    summary = summary or Say("A summary of the conversation.")
+    whole = {**_chunk({"text": summary.text}, finishReason="STOP"), "usageMetadata": _usage()}
+    time.sleep(0 if again else summary.delay)
+    return JsonResponse(200, whole)
+
+
+def _events(blocks: Sequence[Block], request: Request, ending: Ending) -> Iterator[Json | Pause]:
+    if ending.kind == "blocked":
+        yield {"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}, "modelVersion": request.model}
+        return
     for block in blocks:
         if isinstance(block, Call):
             yield _chunk({"functionCall": {"name": block.name, "args": block.arguments}})
         elif isinstance(block, Think):  # The API sends each thought whole.
             yield _chunk({"text": block.text, "thought": True})
-        else:
+        elif isinstance(block, Say):
             for chunk in chunks(block):
                 yield chunk if isinstance(chunk, Pause) else _chunk({"text": chunk})
-    yield {**_chunk({"text": ""}, finishReason="STOP"), "usageMetadata": _USAGE}
+    if ending.kind == "error":
+        yield _error(Fail(500, "An internal error has occurred."))
+    elif ending.kind != "dropped":
+        # The API parses a call itself, and sends none of one that is malformed.
+        malformed = any(isinstance(block, Malformed) for block in blocks)
+        last = _chunk(
+            {"text": ""}, finishReason="MALFORMED_FUNCTION_CALL" if malformed else _FINISH_REASONS[ending.kind]
+        )
+        yield {**last, "usageMetadata": _usage(_FULL_CONTEXT if ending.kind == "full" else INPUT_TOKENS)}

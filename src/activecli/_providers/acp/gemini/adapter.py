@@ -1,42 +1,39 @@
-"""What Gemini CLI needs beyond the shared adapter: the user's rules in its answers, and usage after each model call."""
+"""The upper layer of Gemini CLI's adapter: its modes and commands, and the user's rules in its answers."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
-from functools import partial
-from typing import cast
 
 from activecli._providers import edits
 from activecli._providers.acp import frames
-from activecli._providers.acp.adapter import AcpAdapter
 from activecli._providers.acp.content import Call
-from activecli._providers.acp.gemini.launch import Findings, acts_unasked
-from activecli._providers.acp.gemini.rules import EDITORS, Decision, parts, strictest
+from activecli._providers.acp.gemini.launch import Findings
+from activecli._providers.acp.gemini.observed import ObservedLayer
+from activecli._providers.acp.gemini.rules import EDITORS, Decision, parts, python_tool_name, strictest
 from activecli._providers.acp.profile import Profile
-from activecli._providers.acp.usage import reported
 from activecli._providers.jsonrpc import Reply
-from activecli.adapter import Alarm, Invoke, Json, Line, Prompt, Setup, Spent, as_int, as_object, as_text
-from activecli.errors import ActiveCliError
+from activecli.adapter import Json, Line, Prompt, Setup, TurnEnded, as_object, as_objects, as_text
+from activecli.errors import ActiveCliError, UnsupportedError
 from activecli.permissions import Permissions
-from activecli.results import Usage
 
-_SUBAGENT_POLL = 0.1  # Seconds.
-_NO_USAGE = Usage()
+_COMMANDS = (
+    "about",
+    "extensions",
+    "help",
+    "init",
+    "memory",
+    "restore",
+)  # The CLI's list can come after the first prompt.
 
 
-class GeminiAdapter(AcpAdapter):
+class GeminiAdapter(ObservedLayer):
     def __init__(self, setup: Setup, profile: Profile) -> None:
         super().__init__(setup, profile)
         self._findings = Findings()
         self._edits_freely = False  # Whether the library stands in for the user's own `auto_edit` mode.
-        self._own = _NO_USAGE  # Of the main agent in this turn. Until the reply, the CLI gives only the total.
-        self._below = _NO_USAGE  # Of its subagents.
-        self._unreported: Line | None = None  # The update about the last call, until it is known what follows.
-        self._subagent_calls = 0  # How many the ledger has given.
-        self._reading = self._read_again = False
-        self._after_reading: Callable[[], object] | None = None
+        self._commands = set(_COMMANDS)
+        self._python_tools = {python_tool_name(name): name for name in setup.tools}
 
     def start(self) -> None:
         self._findings = self.launch.findings or self._findings
@@ -56,7 +53,7 @@ class GeminiAdapter(AcpAdapter):
     def needs_restart(self, setup: Setup) -> bool:
         # The launch then refuses the mode, with the reason.
         loose_plan = setup.permissions is Permissions.PLAN and not self._findings.holds_plan
-        return loose_plan or (self._findings.skips_hooks and acts_unasked(setup)) or super().needs_restart(setup)
+        return loose_plan or super().needs_restart(setup)
 
     def configure(self, setup: Setup) -> bool:
         if setup.permissions is not self.setup.permissions:
@@ -72,6 +69,25 @@ class GeminiAdapter(AcpAdapter):
                 return "default"
         return super().wanted_mode()
 
+    def prompt(self, prompt: Prompt) -> None:
+        named = re.match(r"\s*/([\w:.-]+)(?!\S)", prompt.text) if prompt.expand else None
+        if named is None or named[1] in self._commands:
+            return super().prompt(prompt)
+        known = ", ".join(f"/{name}" for name in sorted(self._commands))
+        words = f"Over ACP Gemini CLI has no command /{named[1]}, and would send it to the model. It has {known}."
+        self.output.append(TurnEnded(error=UnsupportedError(words), withheld=True))
+
+    def on_notification(self, method: str, params: Json, line: Line) -> bool:
+        for command in as_objects(as_object(params.get("update")).get("availableCommands")):
+            self._commands.update(as_text(command.get("name")).split()[:1])
+        return super().on_notification(method, params, line)
+
+    def call(self, fields: Json, *, begins: bool = False) -> Call:
+        call = super().call(fields, begins=begins)
+        if name := self._python_tools.get(self.profile.true_name(fields)):
+            call.name, call.python = name, True
+        return call
+
     # Requests
 
     def is_refused(self, call: Call, about: Json) -> bool:
@@ -81,8 +97,6 @@ class GeminiAdapter(AcpAdapter):
         free = (
             self._edits_freely and frames.kind(about) == "edit" and edits.stay_in_project(paths, self.setup.working_dir)
         )
-        if self._findings.skips_hooks and not call.python:  # An approved plan can lead to `auto-edit` all the same.
-            return False
         return (free or super().is_granted(call, about, paths)) and self._decision(about) is None
 
     def is_allowable(self, call: Call, about: Json, script: str) -> bool:
@@ -101,7 +115,7 @@ class GeminiAdapter(AcpAdapter):
         return implied
 
     def _decision(self, about: Json) -> Decision | None:
-        """Whether someone's rule denies this call, or wants it asked about."""
+        """Whether someone's rule or hook denies this call, or wants it asked about."""
         calls: list[dict[str, str] | None] = [None]
         if script := self.profile.command(about):
             calls = [{"command": part} for part in parts(script)]
@@ -115,79 +129,8 @@ class GeminiAdapter(AcpAdapter):
         elif self.setup.permissions is None and self.mode == "autoEdit":
             modes = ["autoEdit"]
         sources = self._findings.rules
-        return strictest(source.decide(tool, mode, each) for source in sources for mode in modes for each in calls)
-
-    # Usage
-
-    def prompt(self, prompt: Prompt) -> None:
-        self._own, self._below, self._unreported = _NO_USAGE, _NO_USAGE, None
-        super().prompt(prompt)
-
-    def on_notification(self, method: str, params: Json, line: Line) -> bool:
-        if method != "session/update" or not self._turn or params.get("sessionId") != self.session_id:
-            return super().on_notification(method, params, line)
-        update = as_object(params.get("update"))
-        if self._unreported is not None:  # After the last call of a turn, only the reply follows.
-            self._report(goes_on=True)
-        if update.get("sessionUpdate") == "usage_update" and (used := as_int(update.get("used"))):
-            self._own, self._unreported = self._own + Usage(total_tokens=used), line
-        known = super().on_notification(method, params, line)
-        if as_text(update.get("toolCallId")).startswith("invoke_agent__"):
-            self._read_subagents(self._turn)
-        return known
-
-    def _on_reply(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
-        exact = reported(reply.result, self.profile)
-        if (exact.total_tokens or 0) >= (self._own.total_tokens or 0):  # A cancelled or failed prompt has none.
-            self._own = exact
-        super()._on_reply(prompt, instructions, spent_before, reply)
-
-    def settle(self, then: Callable[[], object], waits: int = 0) -> None:
-        if self._reading and self.in_turn:
-            self._after_reading = then
-        else:
-            then()
-
-    def turn_usage(self, reply: Reply) -> Usage:
-        if self._unreported is not None:
-            self._report(goes_on=False)
-        return self._usage()
-
-    def _usage(self) -> Usage:
-        usage = self._own + self._below
-        split = self._own.input_tokens is not None or self._own.total_tokens is None
-        return usage if split else Usage(total_tokens=usage.total_tokens)
-
-    def _report(self, *, goes_on: bool) -> None:
-        self.output.append(Spent(usage=self._usage(), goes_on=goes_on, line=self._unreported))
-        self._unreported = None
-
-    def _read_subagents(self, turn: int) -> None:
-        ledger = self._findings.subagents
-        if self._reading:
-            self._read_again = True
-        elif ledger is not None and turn == self._turn and not self._cancelling:
-            self._read(partial(ledger.read, self.session_id or ""))
-
-    def _read(self, read: Callable[[], object]) -> None:
-        self._reading, self._read_again = True, False
-        self.output.append(Invoke(self.new_id(), read, partial(self._on_read, read), own=True))
-
-    def _on_read(self, read: Callable[[], object], found: object, error: BaseException | None) -> None:
-        self._reading = False
-        if error is None and self.in_turn:
-            new = cast(list[Usage], found)[self._subagent_calls :]
-            self._subagent_calls += len(new)
-            for usage in new:
-                self._below += usage
-                self.output.append(Spent(usage=self._usage(), goes_on=bool(self._turn) and self._unreported is None))
-            if self._read_again:
-                return self._read(read)
-        then, self._after_reading = self._after_reading, None
-        if then is not None:
-            then()
-        elif any(call.name == "invoke_agent" and not call.ended for call in self.calls.values()):
-            self.output.append(Alarm(_SUBAGENT_POLL, partial(self._read_subagents, self._turn)))
+        decision = strictest(source.decide(tool, mode, each) for source in sources for mode in modes for each in calls)
+        return decision or ("ask_user" if about.get("toolCallId") in self.seen.held else None)
 
 
 def _folders(about: Json) -> list[str] | None:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from activecli import _wire
 from activecli._providers.acp.gemini import policy, settings
-from activecli._providers.acp.gemini.rules import Rules
+from activecli._providers.acp.gemini.rules import Rules, python_tool_name
 from activecli._providers.acp.gemini.settings import RECORD_VARIABLE, TRUST_VARIABLE, Settings
-from activecli._providers.acp.gemini.subagents import SubagentLedger
 from activecli._providers.acp.gemini.untrusted import Untrusted, wants_sandbox
-from activecli.adapter import Launch, LeftOut, PrivateFile, Setup
+from activecli.adapter import TOOL_SERVER, Launch, LeftOut, PrivateFile, Setup
 from activecli.errors import AuthError, UnsupportedError
 from activecli.permissions import Permissions
 
@@ -29,14 +29,6 @@ class Findings(NamedTuple):
     """The project's notes, if the CLI does not load them."""
     holds_plan: bool = True
     sandboxed: bool = False
-    subagents: SubagentLedger | None = None
-    skips_hooks: bool = False
-    """Whether the user has hooks that would guard each tool call in a terminal."""
-
-
-def acts_unasked(setup: Setup) -> bool:
-    """Whether the library would approve calls by itself."""
-    return bool(setup.allow) or setup.permissions in (Permissions.AUTO_EDIT, Permissions.BYPASS)
 
 
 def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -> Launch:
@@ -47,6 +39,7 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
         own.add_project()
     _check_sandbox(own, setup)
     _check_account(own)
+    _check_tools(own, setup)
     theirs = policy.read_policy(own)
     holds_plan = not theirs.loosens_plan()
     if setup.permissions is Permissions.PLAN and not holds_plan:
@@ -55,16 +48,6 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
             "and nothing outranks that. Have the rule limited to the other modes, or use another provider."
         )
     notices = []
-    skips_hooks = bool(own.union("hooks.BeforeTool")) and own.get("hooksConfig.enabled") is not False
-    if skips_hooks and acts_unasked(setup):
-        raise UnsupportedError(
-            "Gemini CLI does not run BeforeTool hooks over ACP, so yours could not block a call that auto-edit, bypass "
-            "or allow approves. Answer its requests in on_permission, or turn the hooks into policy rules."
-        )
-    if skips_hooks:
-        notices.append(
-            "Gemini CLI does not run BeforeTool hooks over ACP, so yours guard nothing here. A policy rule does."
-        )
     left_out: tuple[LeftOut, ...] = ()
     rules, notes, lent = Rules(), "", False
     if project is not None:
@@ -81,9 +64,9 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
         # Old versions trust any folder when they have no terminal, and would run its code before they name their
         # version. Those do not know this flag, and stop at it.
         flags.insert(0, "--no-skip-trust")
-    ledger = SubagentLedger(own.own_folder / "tmp", setup.session_id if setup.resume else None)
     sandboxed = bool(own.get("security.toolSandboxing"))
-    findings = Findings((theirs.rules, rules), notes, holds_plan, sandboxed, ledger, skips_hooks)
+    findings = Findings((theirs.rules, rules), notes, holds_plan, sandboxed)
+    env["NODE_OPTIONS"] = _with_observer(environ.get("NODE_OPTIONS", ""))
     return Launch(["--acp", *flags], env, left_out, tuple(notices), findings)
 
 
@@ -97,6 +80,25 @@ def for_subcommand(
     project = Untrusted(own)
     left_out = tuple(project.left_out())
     return Launch(launch.args, {**launch.env, **env, **(_shut_out(project) if left_out else {})}, left_out)
+
+
+def _with_observer(options: str) -> str:
+    """The user's own options for Node, and the one that loads `observer.cjs`. That script takes it out again."""
+    path = os.path.join(os.path.dirname(__file__), "observer.cjs").replace("\\", "\\\\").replace('"', '\\"')
+    return f'{options} --require "{path}"'.lstrip()
+
+
+def _check_tools(own: Settings, setup: Setup) -> None:
+    """Raise if the CLI would go without a Python tool."""
+    allowed = settings.flag_values(own.args, "--allowed-mcp-server-names") or settings.texts(own.get("mcp.allowed"))
+    if setup.tools and allowed and TOOL_SERVER not in allowed:
+        raise UnsupportedError(
+            f"Gemini CLI's mcp.allowed setting would keep it from the Python tools. Add {TOOL_SERVER!r} to that list."
+        )
+    names: dict[str, str] = {}
+    for name in setup.tools:
+        if (other := names.setdefault(python_tool_name(name), name)) != name:
+            raise UnsupportedError(f"Gemini CLI shortens the tools {other} and {name} to one name. Rename one of them.")
 
 
 def _decide_trust(own: Settings, given: bool | None) -> tuple[bool | None, _Variables]:

@@ -68,7 +68,7 @@ class Gemini(AcpProvider):
     name = "gemini"
     executable = "gemini"
     install_hint = "npm install -g @google/gemini-cli"
-    oldest = "0.72.0"  # Before it, ACP tells nothing of a model call's tokens until the turn ends.
+    oldest = "0.72.0"  # `observer.cjs` relies on its classes.
     profile = GeminiProfile()
     capabilities = Capabilities(
         modes=frozenset(Permissions) - {Permissions.AUTO},
