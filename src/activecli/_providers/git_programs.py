@@ -11,29 +11,37 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _LARGEST = 1 << 28
-_MOST_INCLUDES = 8
+_MOST_INCLUDES = 32
 _MOST_REPOSITORIES = 1000
 _HOOK = "post-index-change"  # The one hook that a reading command runs.
-# Names of settings, whatever their section. Some run only in a fetch, but a partial clone fetches what it lacks.
-_NAMES = (
+# Names of settings, whatever their section. A pager is not among them: Claude Code's commands have no terminal, and
+# Codex sets GIT_PAGER.
+_IN_READING = (
     *("fsmonitor", "hookspath", "worktree", "path", "clean", "smudge", "process", "textconv", "external", "driver"),
-    *(r"\w{0,20}command", "program", "uploadpack", "helper", "askpass", "gitproxy", "vcs", "allow"),
-    *("pager", "standalonetransferagent"),
+    *("command", "program", "standalonetransferagent"),
 )
-_SETTING = rf"(?im)(?:^|\])[^\S\n]*+({'|'.join(_NAMES)})(?![\w-])[^\S\n]*+=?(.*)".encode()
+_IN_FETCHING = "sshcommand", "alternaterefscommand", "uploadpack", "helper", "askpass", "gitproxy", "vcs", "allow"
+_PARTIAL_CLONE = "promisor", "partialclone", "partialclonefilter"  # There a reading command fetches what it lacks.
+_NAMES = "|".join(_IN_READING + _IN_FETCHING + _PARTIAL_CLONE)
+_SETTING = rf"(?im)(?:^|\])[^\S\n]*+({_NAMES})(?![\w-])[^\S\n]*+=?(.*)".encode()
+_INSTALLED = rb"(?:(?:/usr|/bin|/opt|/snap|/nix/store|/Applications|(?:C:|/mnt/c)/Program Files)(?:/\w[\w .()@+-]*)*/)?"
 _HARMLESS = {
-    b"fsmonitor": rb"true|false",
-    b"helper": rb"|cache|libsecret|manager|osxkeychain|store|wincred",
-    b"clean": rb"git-lfs clean -- %f",
-    b"smudge": rb"git-lfs smudge(?: --skip)? -- %f",
-    b"process": rb"git-lfs filter-process(?: --skip)?",
+    "fsmonitor": rb"true|false",
+    "helper": rb"|cache|libsecret|manager|osxkeychain|store|wincred",
+    "program": _INSTALLED + rb"(?:gpg|gpg2|gpgsm|gitsign|op-ssh-sign|smimesign|ssh-keygen)(?:\.exe)?",
+    "clean": rb"git-lfs clean -- %f",
+    "smudge": rb"git-lfs smudge(?: --skip)? -- %f",
+    "process": rb"git-lfs filter-process(?: --skip)?",
 }
 _SUBMODULE = b"\0\0\xe0\0"  # Its mode in the index.
 
 
-def program_setting(folder: Path) -> Path | None:
-    """The file that names a program, for git in the real path `folder`. In doubt, the folder that is unclear."""
-    pending, seen = [], set()
+def program_setting(folder: Path, home: Path | None = None, *, fetches: bool = False) -> Path | None:
+    """The file that names a program, for git in the real path `folder`. In doubt, the folder that is unclear.
+
+    `home` is the CLI's home folder, and `fetches` whether the command talks to a remote.
+    """
+    pending, seen, home = [], set(), home or Path(os.path.expanduser("~"))
     try:
         for parent in folder, *folder.parents:
             pending.append(parent)
@@ -43,7 +51,9 @@ def program_setting(folder: Path) -> Path | None:
             for store, checkout in _stores(pending.pop()):
                 if (store, checkout) not in seen:
                     seen.add((store, checkout))
-                    if found := folder if len(seen) > _MOST_REPOSITORIES else _in_store(store, checkout):
+                    if len(seen) > _MOST_REPOSITORIES:
+                        return folder
+                    if found := _in_store(store, checkout, home, fetches):
                         return found
                     pending += _submodules(store, checkout)
     except (OSError, ValueError):
@@ -69,35 +79,46 @@ def _stores(folder: Path) -> Iterator[tuple[Path, Path]]:
         yield _real(folder), _real(folder)  # A bare one.
 
 
-def _in_store(store: Path, checkout: Path) -> Path | None:
-    common = store / _path(_read(store / "commondir"))
-    for config in common / "config", store / "config.worktree":
-        if _names_program(config, store, checkout, set()):
+def _in_store(store: Path, checkout: Path, home: Path, fetches: bool) -> Path | None:
+    common, seen = store / _path(_read(store / "commondir")), set[str]()
+    configs = common / "config", store / "config.worktree"
+    found = [(name, config) for config in configs for name in _suspects(config, store, checkout, home, seen)]
+    fetches = fetches or any(name in _PARTIAL_CLONE for name, _ in found)
+    for name, config in found:
+        if name in _IN_READING or (fetches and name in _IN_FETCHING):
             return config
     return hook if os.path.lexists(hook := common / "hooks" / _HOOK) else None
 
 
-def _names_program(config: Path, store: Path, checkout: Path, seen: set[str]) -> bool:
-    if (real := os.path.realpath(config)) in seen or len(seen) > _MOST_INCLUDES:
-        return len(seen) > _MOST_INCLUDES
+def _suspects(config: Path, store: Path, checkout: Path, home: Path, seen: set[str]) -> Iterator[str]:
+    """The names of the settings in a file, and in those that it includes, whose values are not known to be harmless."""
+    if (real := os.path.realpath(config)) in seen:
+        return
     seen.add(real)
+    if len(seen) > _MOST_INCLUDES:
+        raise ValueError("the settings include too many files")
     text = _read(config).removeprefix(b"\xef\xbb\xbf")
-    if re.search(rb"(?i)\[\s*pager", text):  # Its keys are the names of git's commands.
-        return True
     for spelled, padded in re.findall(_SETTING, text):
-        name, value = spelled.lower(), padded.strip()
-        path = _path(value) if re.fullmatch(rb"[\w./-]+", value) else None
-        if name == b"path" and path and b"customtransfer" not in text.lower():  # It is an include.
-            harmless = not _names_program(config.parent / path, store, checkout, seen)
-        elif name == b"worktree" and path:
-            harmless = os.path.realpath(store / path) == os.path.realpath(checkout)
-        elif name == b"hookspath" and path:
+        name, value = spelled.lower().decode(), re.sub(rb'^"([^"\\]*)"$', rb"\1", padded.strip())
+        path = _named_path(value, home)
+        if name == "path" and path and b"customtransfer" not in text.lower():  # It is an include.
+            yield from _suspects(config.parent / path, store, checkout, home, seen)
+            continue
+        if name == "worktree" and path:
+            harmless = not value.startswith(b"~") and os.path.realpath(store / path) == os.path.realpath(checkout)
+        elif name == "hookspath" and path:
             harmless = not os.path.lexists(checkout / path / _HOOK)
         else:
             harmless = name in _HARMLESS and re.fullmatch(_HARMLESS[name], value) is not None
         if not harmless:
-            return True
-    return False
+            yield name
+
+
+def _named_path(value: bytes, home: Path) -> Path | None:
+    """The path in a setting's value, unless it has an escape, a comment or anything else that git would rewrite."""
+    if not re.fullmatch(rb"(?:~/)?[\w./@+\x80-\xff-]+(?: [\w./@+\x80-\xff-]+)*", value):
+        return None
+    return home / _path(value[2:].lstrip(b"/")) if value.startswith(b"~/") else _path(value)
 
 
 def _submodules(store: Path, checkout: Path) -> Iterator[Path]:

@@ -156,6 +156,7 @@ class Claude(Provider):
             left_out=tuple(loading.left_out),
             notices=tuple(loading.notices),
             findings=loading.findings,
+            own_mode=loading.own_mode,
         )
 
     def payload(self, setup: Setup, prompt: Prompt) -> dict[str, Any]:

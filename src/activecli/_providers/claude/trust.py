@@ -19,17 +19,20 @@ from activecli import _wire
 from activecli._providers.claude import settings
 from activecli._providers.claude.config import UserConfig, read_object, read_text
 from activecli._providers.claude.notes import Notes
+from activecli._providers.claude.options import MODE_FLAGS
 from activecli._providers.claude.settings import SettingsFile
 from activecli._providers.claude.watch import Watch
 from activecli._providers.git_programs import program_setting
 from activecli.adapter import Json, LeftOut, as_object
 from activecli.errors import ActiveCliError, UnsupportedError, WorkingDirError
+from activecli.permissions import Permissions
 
 # What the CLI loads from a `.claude` folder. Each can hold hooks, shell lines or permissions.
 _DEFINITIONS = "agents", "commands", "output-styles", "routines", "scheduled_tasks.json", "skills", "workflows"
 PLUGIN_KEYS = "enabledPlugins", "extraKnownMarketplaces"
 _SOURCES = {"userSettings": "user", "projectSettings": "project", "localSettings": "local"}
 _MANAGED = {"darwin": "/Library/Application Support/ClaudeCode", "win32": r"C:\Program Files\ClaudeCode"}
+_MODES = {flag: mode for mode, flag in MODE_FLAGS.items()}
 _WORKTREES = ".claude/worktrees"
 _KEYS_SHOWN = 8
 _KEY_PASSED_OVER = (
@@ -63,8 +66,12 @@ def is_set(environ: Mapping[str, str], name: str) -> bool:
     return environ.get(name, "").strip().lower() in ("1", "true", "yes", "on")
 
 
+def _managed_folder() -> Path:
+    return Path(_MANAGED.get(sys.platform, "/etc/claude-code"))
+
+
 def has_managed_settings() -> bool:
-    return os.path.isdir(_MANAGED.get(sys.platform, "/etc/claude-code"))
+    return os.path.isdir(_managed_folder())
 
 
 class Project:
@@ -156,6 +163,8 @@ class Loading:
         self.env: dict[str, str | None] = {}
         self.left_out: list[LeftOut] = []
         self.notices: list[str] = []
+        self.own_mode: Permissions | None = None
+        """The mode in which the CLI starts if the command names none."""
         self.findings = Findings(folders=(str(self._config.working_dir), str(self._config.main_root / _WORKTREES)))
         self.findings.raw_mode = "--permission-mode" in self._raw_flags
         self._check_added_folders()
@@ -164,6 +173,10 @@ class Loading:
         elif any(settings.rules(file.data, "allow") for file in project.files if file.source == "projectSettings"):
             self._warn_of_ignored_rules()
         self._carry_restrictions()
+        if named := re.findall(r"(?:^|\0)--permission-mode[=\0]([^\0]*)", "\0".join(raw)):
+            self.own_mode = _MODES.get(named[-1])
+        if "--dangerously-skip-permissions" in self._raw_flags:
+            self.own_mode = Permissions.BYPASS
 
     def pass_over_key(self) -> None:
         self.env["ANTHROPIC_API_KEY"] = None
@@ -210,7 +223,7 @@ class Loading:
             self._options["setting_sources"] = tuple(self._sources)
             if self._wants_notes:
                 self._keep_notes(notes, folders, by_cli=not (escaping or unseen))
-        if config.in_repository and program_setting(config.working_dir):
+        if config.in_repository and program_setting(config.working_dir, config.home):
             # An old CLI would run the repository's filters in its opening `git status`, before it can be refused.
             self.env["CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS"] = "1"
         loaded = bool(self._sources & {"project", "local"})
@@ -264,7 +277,11 @@ class Loading:
         option, (given, data) = self._options.get("settings"), self._given()
         if kept and "--settings" in self._raw_flags:
             findings.error = _raw_flag("--settings", "settings")
-        sandboxes = [as_object(one.get("sandbox")) for one in (*(file.data for file in loaded), kept, data)]
+        layers = *(file.data for file in loaded), kept, data
+        managed = read_object(_managed_folder() / "managed-settings.json", settings.LARGEST)
+        modes = filter(None, map(settings.default_mode, (managed, *reversed(layers))))
+        self.own_mode = _MODES.get(str(next(modes, None)))
+        sandboxes = [as_object(one.get("sandbox")) for one in layers]
         is_on = [sandbox["enabled"] for sandbox in sandboxes if "enabled" in sandbox][-1:] == [True]
         if is_on and "--settings" not in self._raw_flags and not any("failIfUnavailable" in one for one in sandboxes):
             # Otherwise a sandbox that cannot start, now or at the first command, is turned off.

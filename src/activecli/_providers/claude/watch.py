@@ -9,21 +9,18 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from activecli._providers.claude.config import UserConfig, read_text
 from activecli._providers.claude.notes import Notes
+from activecli._providers.claude.places import Places
 from activecli._providers.claude.settings import LARGEST, SettingsFile, other_keys
 from activecli._providers.git_programs import program_setting
 from activecli.adapter import Json, as_object, as_text
 
 TOOLS = "Bash|PowerShell|Read|Edit|Write|NotebookEdit|Glob|Grep|Skill"
 CHANGES = "project_settings|local_settings|skills"
-_WORD = r"""(?:'[^']*'|"[^"]*"|\\.|[^\s;&|<>()'"])+"""
-_QUOTING = r"""['"]|\\(?=\W)"""
-_MOST_FOLDERS = 20
 
 
 class Finding(NamedTuple):
@@ -51,13 +48,9 @@ class Watch:
         if call.get("tool_name") == "Skill":
             name = as_text(arguments.get("skill")).rpartition(":")[2].strip("/ ").lower()
             return Finding(f"The skill {name} is the project's, which is not trusted." * (name in self._skills))
-        words = [re.sub(_QUOTING, "", word) for word in re.findall(_WORD, as_text(arguments.get("command")))]
-        places = [self._working_dir / as_text(call.get("cwd"))]
-        for before, word in pairwise(words):
-            if before in ("cd", "pushd", "-C"):
-                places.append(places[-1] / word)
-        if len(places) > _MOST_FOLDERS:
-            raise ValueError(f"it changes folder more than {_MOST_FOLDERS} times")
+        start = self._working_dir / as_text(call.get("cwd"))
+        script = Places(as_text(arguments.get("command")), start, self._config.home)
+        words, places = script.words, script.folders
         names = [as_text(arguments.get(key)) for key in ("file_path", "notebook_path", "path")] + list(set(words))
         paths = (place / name for place in places for name in names if "\0" not in name)
         paths = (path for path in paths if os.path.exists(path) or not words)
@@ -66,7 +59,7 @@ class Watch:
             for path in self._notes.escaping(folder):
                 return Finding(f"{path} is a link out of the project, and using its folder would send that file.")
             self._skills.update(_skill_names(folder))
-        program = self._git_program(places) if any(os.path.basename(word) == "git" for word in words) else ""
+        program = self._git_program(script) if script.runs_git else ""
         with self._lock:
             return Finding(program=program, notes=self._notes.tell(folders) if self._tells_notes else "")
 
@@ -87,13 +80,11 @@ class Watch:
                 if self._working_dir in folder.parents and os.path.isdir(folder):
                     yield folder
 
-    def _git_program(self, places: list[Path]) -> str:
-        for place in places:
-            if not os.path.isdir(place):  # The shell makes something else of the name, as of a glob.
-                return f"those of {place}, which could not be checked"
-            if found := program_setting(Path(os.path.realpath(place))):
+    def _git_program(self, script: Places) -> str:
+        for place in script.folders:
+            if found := program_setting(Path(os.path.realpath(place)), self._config.home, fetches=script.fetches):
                 return str(found)
-        return ""
+        return script.unclear and f"those of {script.unclear}, which could not be checked"
 
 
 def _skill_names(folder: Path) -> Iterator[str]:
