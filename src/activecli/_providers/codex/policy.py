@@ -64,7 +64,8 @@ def inherited(limits: Limits) -> Json:
 def _without_a_mode(setup: Setup, limits: Limits) -> Policy:
     approval, project, trusted = _approval(limits), limits.project_approval, limits.level == "trusted"
     never = "never" in (approval, project)
-    if setup.allow and not limits.choice and not (trusted and limits.config.get("approval_policy")):
+    has_own_policy = trusted and approval != "on-request"  # That is the default, whether or not it is written out.
+    if setup.allow and not limits.choice and not has_own_policy:
         # Codex's stock sandbox would keep an allowed command from writing, and never ask about it.
         return replace(_asking("held", limits.narrowed(limits.own)), grants_edits=trusted, never_asks=never)
     base = limits.own
