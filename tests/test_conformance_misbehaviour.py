@@ -101,7 +101,9 @@ def is_the_model_that_was_asked(result, request):
 
 
 @pytest.mark.parametrize(("provider", "case"), list(cells(Recovers)), indirect=["provider"])
-def test_the_result_is_the_final_answer_alone(command, agent_script, case):
+def test_the_result_is_the_final_answer_alone(command, agent_script, case, provider):
+    if case is CASES["full context"] and provider.name == "gemini":  # It compacts only earlier turns.
+        command.ask("Hello")
     for final, output in (say("42"), None), (answer(Sum(42)), Sum):
         before = len(agent_script.requests)
         agent_script.add(case.step, final)
@@ -131,7 +133,8 @@ def test_a_turn_without_an_answer_raises_and_the_conversation_goes_on(command, a
         assert (type(error), error.retryable, type(events[-1])) == (case.error, case.retryable, TurnFailedEvent)
         assert (error.result.status, error.result.output) == ("interrupted", None)
         assert "no reason" not in str(error)
-        if case.billed:
+        # Codex records no usage for a reply that the filter stops: not in its events, nor in its session file.
+        if case.billed and (provider.name, case) != ("codex", CASES["refusal"]):
             assert error.result.usage.total_tokens == TOKENS * len(requests)
             assert is_the_model_that_was_asked(error.result, requests[-1])
         if case.error is RateLimitError:

@@ -127,6 +127,8 @@ class Prompt(msgspec.Struct, frozen=True, kw_only=True):
     attachments: tuple[Attachment, ...] = ()
     """Images and PDFs."""
     expand: bool = False
+    typed: bool = False
+    """Whether a typed answer is wanted, by the CLI's own means or by the text."""
     missed: tuple[Exchange, ...] = ()
 
     def text_with_missed(self) -> str:

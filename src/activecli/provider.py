@@ -159,6 +159,9 @@ class Provider(_checks.Frozen):
     def check_setup(self, setup: Setup) -> None:
         """Raise `UnsupportedError` for what cannot be honoured and `capabilities` cannot express."""
 
+    def check_prompt(self, setup: Setup, prompt: Prompt) -> None:
+        """Raise `UnsupportedError` for a message that the CLI would not act on as it is meant."""
+
     def native_schema(self, schema: dict[str, Any]) -> dict[str, Any] | None:
         """The schema of an answer as the CLI takes it, for `Setup.output_schema`. With `None`, the prompt asks."""
         return None

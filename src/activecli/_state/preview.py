@@ -37,7 +37,10 @@ def build_prompt(core: Core, order: Order, loaded: Iterable[str | Attachment]) -
     if order.output is not None and order.setup.output_schema is None:
         parts.append(order.output.request())
     missed = core.conversation.missed(provider) if core.options.carry_context else ()
-    return Prompt(text="\n\n".join(filter(None, parts)), attachments=tuple(media), expand=order.expand, missed=missed)
+    text, typed = "\n\n".join(filter(None, parts)), order.output is not None
+    prompt = Prompt(text=text, attachments=tuple(media), expand=order.expand, typed=typed, missed=missed)
+    provider.check_prompt(order.setup, prompt)
+    return prompt
 
 
 def _setup(core: Core, order: Order) -> Setup:

@@ -39,13 +39,14 @@ class JsonResponse:
     status: int
     body: Any
     headers: Mapping[str, str] = field(default_factory=dict)
+    delay: float = 0
 
 
 @dataclass(frozen=True)
 class EventStream:
-    """Server-sent events. A dict is sent as JSON, and named by its "type" if it has one; a str is sent as it is."""
+    """Server-sent events. A dict is JSON, named by its "type" if it has one; a str is data; bytes go out unframed."""
 
-    events: Iterable[dict[str, Any] | str | Pause]
+    events: Iterable[dict[str, Any] | str | bytes | Pause]
     headers: Mapping[str, str] = field(default_factory=dict)
     dropped: bool = False
     """Whether the client is to see the connection break after the last event, and not an orderly end."""
@@ -158,6 +159,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, response: Response) -> None:
         if isinstance(response, JsonResponse):
+            if response.delay and self._owner.wait(self.connection, response.delay):
+                return
             data = json.dumps(response.body).encode()
             headers = {"content-type": "application/json", "content-length": str(len(data))}
             self._begin(response.status, {**headers, **response.headers})
@@ -172,6 +175,8 @@ class _Handler(BaseHTTPRequestHandler):
                 # The request has been read whole, so a readable connection means that the client has left.
                 if self._owner.wait(self.connection, event.seconds):
                     return
+            elif isinstance(event, bytes):
+                self.wfile.write(event)
             elif isinstance(event, str):
                 self.wfile.write(f"data: {event}\n\n".encode())
             else:

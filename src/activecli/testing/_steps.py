@@ -206,7 +206,8 @@ def break_stream(text: str = "", *, error: bool = False) -> Step:
 def fill_context(summary: str = "A summary of the conversation.", *, delay: float = 0) -> Step:
     """Call a tool that only reads, and report a full context, so that the CLI compacts before the next step.
 
-    Its request for a summary takes no step, and is answered with `summary` after `delay` seconds.
+    Its request for a summary takes no step, and is answered with `summary` after `delay` seconds. Gemini CLI
+    compacts only earlier turns, so give it one first.
     """
     return Ending("full", Say(_text("summary", summary), _seconds("delay", delay)))
 
