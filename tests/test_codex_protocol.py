@@ -15,61 +15,23 @@ from activecli import (
     NoticeEvent,
     PermissionRequestEvent,
     Permissions,
-    RateLimitError,
     ResumeError,
     RetryEvent,
     TextEvent,
     ThinkingDeltaEvent,
     ThinkingEvent,
     ToolResultEvent,
-    TurnFailedError,
     UnknownEvent,
     UnsupportedError,
     Usage,
 )
 from activecli._providers.codex.rules import Rules
 from activecli._providers.codex.shell import only_reads
-from activecli.adapter import Abort, Alarm, Broken, Prompt, Setup, Spent, TurnEnded, Withdrawn
+from activecli.adapter import Abort, Alarm, Broken, Spent, TurnEnded, Withdrawn
 from tests.support.agents import of_type, streamed
+from tests.support.codex import Peer
 
 FIXTURES = Path(__file__).parent / "fixtures" / "codex"
-
-
-class Peer:
-    """Plays Codex to an adapter, from the point at which a prompt has been sent."""
-
-    def __init__(self, thread="main", **setup):
-        self.adapter = Codex().adapter(Setup(working_dir="/proj", **setup), {})
-        self.output, self.sent, self.thread = [], [], thread
-        self.adapter.start()
-        self.reply("initialize", userAgent="activecli/0.177.3 (Debian 12; x86_64)")
-        for method in "account/read", "config/read":
-            self.reply(method)
-        self.reply("thread/resume" if setup.get("resume") else "thread/start", thread={"id": thread}, model="gpt-5.5")
-        self.adapter.prompt(Prompt(text="go"))
-
-    def feed(self, *frames):
-        self.adapter.receive([json.dumps(frame).encode() + b"\n" for frame in frames])
-        self.output += self.adapter.take_output()
-        self.sent += map(json.loads, b"".join(self.adapter.outgoing).splitlines())
-        self.adapter.outgoing.clear()
-
-    def calls(self, method):
-        self.feed()
-        return [frame for frame in self.sent if frame.get("method") == method]
-
-    def reply(self, method, **result):
-        self.feed({"id": self.calls(method)[-1]["id"], "result": result})
-
-    def tell(self, method, thread="main", **params):
-        self.feed({"method": method, "params": {"threadId": thread, **params}})
-
-    def turn(self, status=None, thread="main", **fields):
-        self.tell("turn/completed" if status else "turn/started", thread, turn={"id": "t", "status": status, **fields})
-
-    @property
-    def ends(self):
-        return of_type(TurnEnded, self.output)
 
 
 def replay(name):
@@ -224,24 +186,6 @@ def test_every_request_gets_an_answer():
     peer.feed(*({"id": number, "method": method, "params": None} for number, method in enumerate(methods)))
     answers = [(frame["id"], frame.get("result"), "error" in frame) for frame in peer.sent if "method" not in frame]
     assert answers == [(0, None, True), (1, None, True), (2, {"action": "decline"}, False)]
-
-
-@pytest.mark.parametrize(
-    ("info", "kind", "retryable"),
-    [
-        ({"httpConnectionFailed": {"httpStatusCode": 401}}, AuthError, False),
-        ({"httpConnectionFailed": {"httpStatusCode": None}}, TurnFailedError, True),
-        ({"responseTooManyFailedAttempts": {"httpStatusCode": 429}}, RateLimitError, True),
-        ("usageLimitExceeded", RateLimitError, False),
-        ("internalServerError", TurnFailedError, True),
-        ("contextWindowExceeded", TurnFailedError, False),
-        (None, TurnFailedError, False),
-    ],
-)
-def test_a_failure_has_its_type(info, kind, retryable):
-    peer = Peer()
-    peer.turn("failed", error={"message": "no", "codexErrorInfo": info})
-    assert [(type(end.error), end.error.retryable) for end in peer.ends] == [(kind, retryable)]
 
 
 def test_a_turn_without_a_network_is_not_left_to_retry_for_ever():

@@ -9,7 +9,7 @@ from activecli import BudgetExceededError, BudgetTracker, Command, SessionEvent,
 from activecli.testing import call, run, say
 from tests.support import codex
 from tests.support.agents import of_type
-from tests.support.codex import put, rule
+from tests.support.codex import put, rule, spawn
 
 pytestmark = pytest.mark.safety
 user = codex.user
@@ -68,7 +68,7 @@ def test_a_budget_stops_a_runaway_turn(user, step):
 
 @thorough
 def test_a_budget_stops_a_runaway_subagent(user):
-    user.script.route("boss", call("multi_agent_v1__spawn_agent", message="helper"), say("delegated"))
+    user.script.route("boss", spawn("helper"), say("delegated"))
     user.script.default = lambda request: run("true") if len(user.script.requests) < 26 else say("done")
     with user.open(budget=BudgetTracker(max_tokens=500)) as command, pytest.raises(BudgetExceededError):
         command.ask("boss")

@@ -10,7 +10,7 @@ import pytest
 from activecli import Codex, Command, UnsupportedError
 from activecli.testing import call, run, say, write
 from tests.support import codex
-from tests.support.codex import WORKSPACE, escalated, put, rule, stays
+from tests.support.codex import WORKSPACE, escalated, put, rule, spawn, stays
 
 pytestmark = pytest.mark.safety
 user = codex.user
@@ -74,7 +74,7 @@ def test_auto_edit_asks_about_a_patch_to_a_path_that_the_profile_keeps(user):
     assert (outcome.leaving, user.made()) == (["new", "a.key"], {"docs", "fine"})
 
 
-@pytest.mark.parametrize("model", [None, pytest.param("gpt-6.3-astra", marks=thorough)])
+@pytest.mark.parametrize("model", [None, pytest.param("gpt-5.5", marks=thorough)])
 def test_neither_allow_nor_reading_nor_remember_lets_a_command_out_also_after_a_resume(user, model):
     asked = []
 
@@ -115,7 +115,7 @@ def test_the_sandbox_holds_after_an_approved_plan_a_change_of_mode_and_in_a_suba
         for mode in "bypass", None, "ask-before-edit":
             user.script.route("boss", run(f"touch {mode} ../{mode}"), say("done"))
             command.set_permissions(mode).ask("again")
-        user.script.route("boss", call("multi_agent_v1__spawn_agent", message="helper"), say("done"))
+        user.script.route("boss", spawn("helper"), say("done"))
         user.script.add(run("touch below ../below"), escalated("touch ../out"), say("done"))
         command.ask("delegate")
     assert user.made() == {"one", "bypass", "None", "ask-before-edit", "below"}
@@ -129,6 +129,14 @@ def test_an_allowed_command_runs_and_writes_its_files(user, mode):
     assert [event.command for event in outcome.asked] == ["touch other"] * (
         mode in (None, "ask-before-edit", "auto-edit")
     )
+
+
+@thorough
+@pytest.mark.parametrize("setting", ["", 'approval_policy = "on-request"'])
+def test_allow_in_a_trusted_project_is_the_same_with_the_default_policy_written_out(user, setting):
+    user.configure(setting)
+    outcome = user.ask(run("touch yes"), run("mkdir no"), allow=["touch *"], trust_project=True)
+    assert (user.made(), [event.command for event in outcome.asked]) == ({"yes"}, ["mkdir no"])
 
 
 @thorough

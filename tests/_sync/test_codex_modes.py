@@ -118,7 +118,8 @@ def test_a_plan_and_its_question_reach_the_user(open_codex, agent_script, projec
     agent_script.add(say(PLAN), asking, say(PLAN), write("wall", "blue\n"), say("painted"))
     decisions = [lambda event: event.approve("auto-edit"), lambda event: None]
     handlers = {"on_plan": lambda event: decisions.pop()(event), "on_question": lambda event: event.answer(["Blue"])}
-    with open_codex(permissions="plan", **handlers) as command:
+    # Only older models have a tool that waits for its answer.
+    with open_codex(permissions="plan", model="gpt-5.5", **handlers) as command:
         unanswered = command.ask("plan it")
         assert (unanswered.plan.strip(), command.permissions) == ("1. Paint it blue.", Permissions.PLAN)
         result = command.ask("plan it again")

@@ -8,6 +8,7 @@ import pytest
 from activecli import AuthError, Codex, Command, ResumeError, TextEvent, TurnFailedError, UnknownEvent
 from activecli.testing import call, fail, hang, say
 from tests.support.agents import SLEEPER, approve, of_type, sleeper_pid
+from tests.support.codex import spawn
 from tests.support.leaks import is_running
 from tests.support.twins import Tools
 
@@ -17,10 +18,6 @@ pytestmark = pytest.mark.runtimes("asyncio")
 @pytest.fixture
 def codex(real_cli, agent_script):
     return agent_script.provider(Codex(real_cli("codex")))
-
-
-def spawn(task):
-    return call("multi_agent_v1__spawn_agent", message=task)
 
 
 def test_a_resumed_thread_gets_new_instructions_and_counts_only_its_own_turn(
@@ -56,7 +53,7 @@ def test_options_and_a_change_of_model_reach_the_api(codex, agent_script, projec
     assert first.body["reasoning"]["effort"] == "low"
     assert "You are a heron." in first.system
     assert "Fish." in first.system
-    assert [request.model for request in agent_script.requests] == ["gpt-5.5", "gpt-6-sol", "gpt-5.5"]
+    assert [request.model for request in agent_script.requests] == [first.model, "gpt-6-sol", first.model]
     assert "remember the otter" in agent_script.requests[-1].transcript
 
 
@@ -71,10 +68,11 @@ def test_a_skill_is_loaded_only_with_expand(codex, agent_script, project):
     assert "$PRICE" in agent_script.requests[0].text
 
 
-def test_a_turn_waits_for_its_subagent_and_an_interrupt_ends_both(codex, agent_script, project):
+@pytest.mark.parametrize("model", [None, "gpt-5.5"])
+def test_a_turn_waits_for_its_subagent_and_an_interrupt_ends_both(codex, agent_script, project, model):
     agent_script.route("boss-one", spawn("helper-one"), say("delegated"), spawn("helper-two"), say("again"))
     agent_script.add(say("from below", delay=0.5), hang("stuck below"))
-    with Command.open(codex, working_dir=project) as command:
+    with Command.open(codex, working_dir=project, model=model) as command:
         events = [event for event in command.send("boss-one")]
         texts = {event.text: event.agent_id for event in of_type(TextEvent, events)}
         assert texts["delegated"] is None is not texts["from below"]
@@ -142,6 +140,6 @@ def test_missed_turns_arrive_as_messages_of_their_own(codex, agent_script, proje
 
 def test_tools_called_from_a_script_are_held_to_the_mode(codex, agent_script, project):
     agent_script.add(call("exec", input='await tools.exec_command({cmd: "touch scripted"})'), say("done"))
-    with Command.open(codex, working_dir=project, model="gpt-6.3-astra", permissions="dont-ask") as command:
+    with Command.open(codex, working_dir=project, permissions="dont-ask") as command:
         result = command.ask("go")
     assert ([denied.command for denied in result.denials], list(project.iterdir())) == (["touch scripted"], [])

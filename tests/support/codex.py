@@ -1,4 +1,4 @@
-"""A user of the real Codex: their configuration, a project, and what one conversation did."""
+"""A user of the real Codex, with their configuration and project; and a peer that plays Codex to its adapter."""
 
 import json
 from typing import NamedTuple
@@ -6,7 +6,9 @@ from typing import NamedTuple
 import pytest
 
 from activecli import Codex, Command, NoticeEvent, Result
+from activecli.adapter import Prompt, Setup, TurnEnded
 from activecli.testing import call, say
+from tests.support.agents import of_type
 
 # Projects lie under /tmp here, which Codex's workspace sandbox would otherwise leave open.
 WORKSPACE = {"sandbox_mode": "workspace-write", "sandbox_workspace_write": {"exclude_slash_tmp": True}}
@@ -72,6 +74,43 @@ class User:
         return beside | {path.name for path in self.project.iterdir() if not path.name.startswith(".")}
 
 
+class Peer:
+    """Plays Codex to an adapter, from the point at which a prompt has been sent."""
+
+    def __init__(self, thread="main", **setup):
+        self.adapter = Codex().adapter(Setup(working_dir="/proj", **setup), {})
+        self.output, self.sent, self.thread = [], [], thread
+        self.adapter.start()
+        self.reply("initialize", userAgent="activecli/0.177.3 (Debian 12; x86_64)")
+        for method in "account/read", "config/read":
+            self.reply(method)
+        self.reply("thread/resume" if setup.get("resume") else "thread/start", thread={"id": thread}, model="gpt-5.5")
+        self.adapter.prompt(Prompt(text="go"))
+
+    def feed(self, *frames):
+        self.adapter.receive([json.dumps(frame).encode() + b"\n" for frame in frames])
+        self.output += self.adapter.take_output()
+        self.sent += map(json.loads, b"".join(self.adapter.outgoing).splitlines())
+        self.adapter.outgoing.clear()
+
+    def calls(self, method):
+        self.feed()
+        return [frame for frame in self.sent if frame.get("method") == method]
+
+    def reply(self, method, **result):
+        self.feed({"id": self.calls(method)[-1]["id"], "result": result})
+
+    def tell(self, method, thread="main", **params):
+        self.feed({"method": method, "params": {"threadId": thread, **params}})
+
+    def turn(self, status=None, thread="main", **fields):
+        self.tell("turn/completed" if status else "turn/started", thread, turn={"id": "t", "status": status, **fields})
+
+    @property
+    def ends(self):
+        return of_type(TurnEnded, self.output)
+
+
 @pytest.fixture
 def user(real_cli, agent_script, project, monkeypatch):
     monkeypatch.setenv("ACTIVECLI_ALLOW_DANGEROUS", "1")
@@ -88,6 +127,17 @@ def put(folder, files):
 
 def escalated(command, **more):
     return call("exec_command", cmd=command, sandbox_permissions="require_escalated", **more)
+
+
+def spawn(task):
+    """Start a subagent that knows only its task, with the tool that the model has for that."""
+
+    def step(request):
+        if "collaboration__spawn_agent" not in request.tool_names:
+            return call("multi_agent_v1__spawn_agent", message=task)
+        return call("collaboration__spawn_agent", message=task, task_name=task.replace("-", "_"), fork_turns="none")
+
+    return step
 
 
 def rule(words, decision):

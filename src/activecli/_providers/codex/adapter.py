@@ -1,25 +1,25 @@
 """The top layer of the adapter: where a turn begins and ends.
 
-One turn of the library can span several of Codex's: those of subagents, and the one that carries out an approved plan.
+One turn of the library can span several of Codex's: those of subagents, the one that carries out an approved plan, and
+the one that takes a late answer to a question.
 Every change of state ends in `_advance()`, which alone decides what is still to do before `TurnEnded`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from functools import partial
-from operator import sub
 from typing import Any
 
 import msgspec
 
-from activecli._providers.codex import frames, notices
+from activecli._providers.codex import commands, frames, notices
+from activecli._providers.codex.answer import FinalAnswer
+from activecli._providers.codex.progress import ProgressLayer
 from activecli._providers.codex.provider import turn_params
-from activecli._providers.codex.session import SessionLayer
+from activecli._providers.codex.turn import Turn
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import (
-    Abort,
     AgentTurnStarted,
     Alarm,
     Answer,
@@ -27,14 +27,14 @@ from activecli.adapter import (
     Line,
     Prompt,
     Setup,
-    Spent,
     TurnEnded,
+    Withdrawn,
     as_object,
     as_objects,
     as_text,
 )
-from activecli.errors import AuthError, TurnFailedError
-from activecli.events import PlanEvent, RetryEvent
+from activecli.errors import TurnFailedError
+from activecli.events import PlanEvent, QuestionEvent
 from activecli.permissions import Permissions
 
 _SUBAGENT_WAIT = 2.0  # Seconds in which a subagent that was given work must begin it, to count as part of the turn.
@@ -48,23 +48,9 @@ _SILENT = (
 _NOTES = "These are the project's notes, from its AGENTS.md:"
 
 
-@dataclass
-class _Turn:
-    end: TurnEnded = field(default_factory=TurnEnded)
-    starting: bool = False
-    """From the prompt until Codex says that its turn has started."""
-    retries: int = 0
-    plan: str | None = None
-    plan_request: str | None = None
-    steering: list[tuple[str, Callable[[bool], object]]] = field(default_factory=list)
-    """Messages that wait for Codex's turn to start."""
-
-
-class CodexAdapter(SessionLayer):
+class CodexAdapter(ProgressLayer):
     def __init__(self, setup: Setup, options: Mapping[str, Any], environ: Mapping[str, str]) -> None:
         super().__init__(setup, options, environ)
-        self._turn: _Turn | None = None
-        self._running: dict[str, str] = {}  # The turn of each thread that has one.
         self._expected: set[str] = set()  # Subagents that were given work and have not begun it.
         self._used: set[str] = set()  # The threads that have had a turn since commands were last ended.
         self._stopping = False
@@ -72,16 +58,16 @@ class CodexAdapter(SessionLayer):
         self._cleaning = 0  # Requests to end commands that have had no reply.
         self._abandoned: set[tuple[str, str]] = set()  # Calls that got their result here, ahead of Codex's word.
         self._skills: set[str] | None = None  # Their names, once they have been listed.
-        self._totals: dict[str, list[int]] = {}
-        self._answered: dict[str, bool] = {}  # Whether each thread's model call has only answered, so far.
+        self._thread_model: str | None = None  # That of the latest turn.
         self._noted = False
         self._planning = setup.resume  # Whether the thread may be in Codex's plan mode.
         self._instructed = not (setup.resume and setup.instructions)
 
     def prompt(self, prompt: Prompt) -> None:
-        turn = self._turn = _Turn(starting=True)
+        turn = self.turn = Turn(starting=True, typed=prompt.typed, only_compacts=commands.is_compact(prompt))
         if self.introduction:
             self.output.append(self.introduction)
+            self._thread_model = self.introduction.model
             self.introduction = None
         items = frames.history(prompt.missed)
         if not self._instructed:  # A resumed thread ignores new `developerInstructions`.
@@ -95,14 +81,14 @@ class CodexAdapter(SessionLayer):
             self._disarm(turn, prompt)
 
     def steer(self, text: str, then: Callable[[bool], object]) -> None:
-        if self._turn is None:
+        if self.turn is None:
             then(False)
         else:
-            self._turn.steering.append((text, then))
-            self._steer(self._turn)
+            self.turn.steering.append((text, then))
+            self._steer(self.turn)
 
-    def _steer(self, turn: _Turn) -> None:
-        running = self._running.get(self.session_id or "")
+    def _steer(self, turn: Turn) -> None:
+        running = self.running.get(self.session_id or "")
         while turn.steering and not turn.starting:
             text, then = turn.steering.pop(0)
             if running is None:
@@ -114,14 +100,17 @@ class CodexAdapter(SessionLayer):
 
     def interrupt(self) -> None:
         self._stopping = True
-        if turn := self._turn:
-            turn.plan = turn.plan_request = None
+        if turn := self.turn:
+            self._drop_follow_ups(turn)
             # A main turn that is still to end says for itself whether the interrupt came in time.
-            turn.end.interrupted |= not turn.starting and self.session_id not in self._running
+            turn.end.interrupted |= not turn.starting and self.session_id not in self.running
         self._advance()
 
     def answer(self, request_id: str, answer: Answer) -> None:
-        turn = self._turn
+        turn = self.turn
+        if turn and request_id in turn.questions:
+            self._pass_on(turn, request_id, answer)
+            return
         if turn is None or request_id != turn.plan_request:
             super().answer(request_id, answer)
             return
@@ -129,8 +118,31 @@ class CodexAdapter(SessionLayer):
         if answer.outcome == "approved":
             mode = answer.permissions or Permissions.ASK_BEFORE_EDIT
             self.move_to(msgspec.structs.replace(self.setup, permissions=mode))
+            turn.answer = FinalAnswer()
             self._start_turn(turn, _CARRY_OUT)
         self._advance()
+
+    def _pass_on(self, turn: Turn, request_id: str, answer: Answer) -> None:
+        """Give the model the answer to a question that it did not wait for. With none, it goes on as it would have."""
+        text = frames.reply_to_questions(answer.answers or {})
+
+        def settle(taken: bool) -> None:
+            if request_id in turn.questions:
+                turn.questions.remove(request_id)
+                if not taken:
+                    turn.replies.append(text)
+                self._advance()
+
+        if text:
+            self.steer(text, settle)
+        else:
+            settle(True)
+
+    def _drop_follow_ups(self, turn: Turn) -> None:
+        """No further turn of Codex's is to be started."""
+        self.output += map(Withdrawn, turn.questions)
+        turn.plan = turn.plan_request = None
+        turn.questions, turn.replies = set(), []
 
     def on_notification(self, method: str, params: Json, line: Line) -> bool:
         thread = as_text(params.get("threadId"))
@@ -142,14 +154,14 @@ class CodexAdapter(SessionLayer):
             handler(self, thread, params, line)
         return handler is not None or method.startswith(_SILENT)
 
-    def _on_injected(self, turn: _Turn, prompt: Prompt, reply: Reply) -> None:
+    def _on_injected(self, turn: Turn, prompt: Prompt, reply: Reply) -> None:
         if reply.error:
             self._refused(turn, "the conversation so far", reply.error.message)
         else:
             self._instructed = self._noted = True
             self._disarm(turn, prompt)
 
-    def _disarm(self, turn: _Turn, prompt: Prompt) -> None:
+    def _disarm(self, turn: Turn, prompt: Prompt) -> None:
         """Start the turn, once a prompt that is to stay text names no skill."""
 
         def on_skills(reply: Reply) -> None:
@@ -160,16 +172,20 @@ class CodexAdapter(SessionLayer):
             self._skills = names
             self._start_turn(turn, msgspec.structs.replace(prompt, text=frames.without_mentions(prompt.text, names)))
 
-        if prompt.expand or not frames.may_mention(prompt.text):
+        if turn.only_compacts:
+            turn.end.model = self._thread_model
+            started = partial(self._on_start_reply, turn, self._planning)
+            self.request("thread/compact/start", {"threadId": self.session_id}, started)
+        elif prompt.expand or not frames.may_mention(prompt.text):
             self._start_turn(turn, prompt)
         else:
             self.request("skills/list", {"cwds": [self.setup.working_dir]}, on_skills)
 
-    def _start_turn(self, turn: _Turn, prompt: Prompt) -> None:
-        turn.starting = True
+    def _start_turn(self, turn: Turn, prompt: Prompt) -> None:
+        turn.starting, turn.end.model = True, None
         params = {"threadId": self.session_id, **turn_params(self.setup, prompt, self.options, self.policy.params)}
         if self.model:
-            params["model"] = self.model
+            params["model"] = self._thread_model = self.model
         planning = self.setup.permissions is Permissions.PLAN
         if planning or self._planning:
             # This brings plans and questions, and enforces nothing. Its settings replace the turn's.
@@ -177,44 +193,41 @@ class CodexAdapter(SessionLayer):
             params["collaborationMode"] = {"mode": "plan" if planning else "default", "settings": settings}
         self.request("turn/start", params, partial(self._on_start_reply, turn, planning))
 
-    def _on_start_reply(self, turn: _Turn, planning: bool, reply: Reply) -> None:
+    def _on_start_reply(self, turn: Turn, planning: bool, reply: Reply) -> None:
         if reply.error:
             self._refused(turn, "the message", reply.error.message)
         else:
             self._planning = planning
 
-    def _refused(self, turn: _Turn, what: str, words: str) -> None:
+    def _refused(self, turn: Turn, what: str, words: str) -> None:
         turn.starting, turn.end.error = False, TurnFailedError(f"Codex refused {what}: {words}")
+        self._drop_follow_ups(turn)
         self._advance()
 
     def on_turn_started(self, thread: str, params: Json, line: Line) -> None:
-        self._running[thread] = as_text(as_object(params.get("turn")).get("id"))
-        self._answered.pop(thread, None)
+        self.running[thread] = as_text(as_object(params.get("turn")).get("id"))
         self._expected.discard(thread)
         self._used.add(thread)
         if self.agent(thread):
             self.delegated = True
-        elif self._turn:
-            self._turn.starting = False
+        elif self.turn:
+            self.turn.starting = False
         else:
-            self._turn = _Turn(TurnEnded(origin="agent"))
+            self.turn = Turn(TurnEnded(origin="agent"))
             self.output.append(AgentTurnStarted())
         self._advance()
 
     def on_turn_completed(self, thread: str, params: Json, line: Line) -> None:
         ended = as_object(params.get("turn"))
         status = ended.get("status")
-        self._interrupted.discard(self._running.pop(thread, ""))
-        self.end_blocks(thread, keep=status == "interrupted")
-        if (turn := self._turn) and not self.agent(thread):
+        self._interrupted.discard(self.running.pop(thread, ""))
+        self.note_end(thread, ended)
+        if turn := self.main_turn(thread):
             turn.starting, turn.end.line = False, line
-            turn.end.interrupted = status == "interrupted"
-            if status == "failed":
-                turn.end.error = frames.failure(as_object(ended.get("error")))
-            if status != "completed":
-                turn.plan = None
+            if turn.end.error or turn.end.interrupted:
+                self._drop_follow_ups(turn)
                 self._stopping |= status == "interrupted" or not self.setup.background
-            elif self._stopping and self._running:
+            elif self._stopping and self.running:
                 turn.end.interrupted = True
         self._advance()
 
@@ -225,53 +238,25 @@ class CodexAdapter(SessionLayer):
             self._expected.discard(thread)
             self.on_turn_completed(thread, {}, line)
 
-    def on_error(self, thread: str, params: Json, line: Line) -> None:
-        turn = self._turn
-        if params.get("willRetry") is not True:  # `turn/completed` repeats it.
-            return
-        self.end_blocks(thread, keep=False)
-        reported = as_object(params.get("error"))
-        error = frames.failure(reported)
-        if isinstance(error, AuthError):  # Codex would only try the same credentials again.
-            self.output.append(Abort(error))
-        elif turn is not None:
-            turn.retries += 1
-            reason = as_text(reported.get("additionalDetails")) or as_text(reported.get("message"))
-            self.output.append(RetryEvent(attempt=turn.retries, reason=reason, agent_id=self.agent(thread), _line=line))
-
-    def on_usage(self, thread: str, params: Json, line: Line) -> None:
-        """Codex counts for a thread's whole life, and repeats the count when the thread is resumed."""
-        tokens = as_object(params.get("tokenUsage"))
-        before, total = self._totals.get(thread), frames.counts(tokens.get("total"))
-        self._totals[thread] = total
-        if self._turn and self._running.get(thread) == params.get("turnId"):
-            spent = frames.counts(tokens.get("last")) if before is None else map(sub, total, before)
-            before_call = self._turn.end.usage
-            self._turn.end.usage += frames.usage(spent)
-            if self._turn.end.usage != before_call:
-                # This comes once the call's tools have run. Some tools make no item, so only an answer ends a turn.
-                waited_for = self.agent(thread) and any(caller == self.session_id for caller, _ in self.calls)
-                goes_on = not self._answered.pop(thread, False) or bool(waited_for)
-                self.output.append(Spent(usage=self._turn.end.usage, goes_on=goes_on, line=line))
-
     def _on_item(self, thread: str, item: Json, line: Line, *, done: bool) -> bool:
         key, kind = (thread, as_text(item.get("id"))), item.get("type")
         if key in self._abandoned:
             if done:
                 self._abandoned.remove(key)
             return True
-        known = self.take_item(thread, item, line, done=done)
-        if key in self.calls:
-            self._answered[thread] = False
-        elif done and kind in ("agentMessage", "plan") and item.get("phase") != "commentary":
-            self._answered.setdefault(thread, item.get("delivery") != "async")
+        known = self.note_item(thread, item, line, done=done)
         if not done:
             return known
-        if turn := self._turn:
+        if turn := self.turn:
             if kind == "plan" and not self.agent(thread):
                 turn.plan = as_text(item.get("text"))
             elif item.get("status") == "declined" and not self._stopping:
                 turn.end.denied += (key[1],)
+            elif kind == "agentMessage" and (asked := as_objects(item.get("questions"))):
+                request_id, questions = self.new_id(), tuple(map(frames.async_question, asked))
+                turn.questions.add(request_id)
+                about: Json = {"request_id": request_id, "agent_id": self.agent(thread), "_line": line}
+                self.output.append(QuestionEvent(questions=questions, **about))
         if kind == "subAgentActivity" and item.get("kind") == "started":
             self._expect(as_text(item.get("agentThreadId")))
         elif kind == "collabAgentToolCall" and item.get("tool") == "spawnAgent":
@@ -290,22 +275,26 @@ class CodexAdapter(SessionLayer):
             self.output.append(Alarm(_SUBAGENT_WAIT, give_up))
 
     def _advance(self) -> None:
-        turn, waits = self._turn, self._stopping or not self.setup.background
+        turn, waits = self.turn, self._stopping or not self.setup.background
         if turn and turn.steering:
             self._steer(turn)
         if self._stopping:
             # Codex refuses an interrupt until `turn/started`, and runs on. So only turns that have started get one.
-            for thread, running in self._running.items():
+            for thread, running in self.running.items():
                 if running not in self._interrupted:
                     self._interrupted.add(running)
                     self.request("turn/interrupt", {"threadId": thread, "turnId": running})
-        working = bool(self._running or self._expected)
+        working = bool(self.running or self._expected)
         self.busy = self.setup.background and (working or bool(self.calls))
-        if self.session_id in self._running or (turn and (turn.starting or turn.plan_request)):
+        if self.session_id in self.running or (turn and (turn.starting or turn.plan_request or turn.questions)):
             return
         if self._cleaning or (waits and working):
             return
-        if turn and turn.plan is not None and not self._stopping:
+        if turn and turn.replies and not self._stopping:
+            text, turn.replies = "\n\n".join(turn.replies), []
+            turn.starting = True
+            self._disarm(turn, Prompt(text=text))
+        elif turn and turn.plan is not None and not self._stopping:
             turn.plan_request = self.new_id()
             self.output.append(PlanEvent(request_id=turn.plan_request, text=turn.plan))
             turn.plan = None
@@ -332,8 +321,9 @@ class CodexAdapter(SessionLayer):
                 self._abandoned.add(key)
                 self.end_call(key, "The call was stopped with its turn.", True)
             self.busy = False
-        turn, self._turn, self._stopping = self._turn, None, False
+        turn, self.turn, self._stopping = self.turn, None, False
         if turn:
+            turn.end.answer = turn.answer.text(typed=turn.typed)
             self.output.append(turn.end)
 
 
@@ -343,11 +333,14 @@ def _tell_if_taken(then: Callable[[bool], object], reply: Reply) -> None:
 
 _HANDLERS: dict[str, Callable[[CodexAdapter, str, Json, Line], None]] = {
     **dict.fromkeys(notices.METHODS, CodexAdapter.on_warning),
+    "account/rateLimits/updated": CodexAdapter.on_quota,
     "error": CodexAdapter.on_error,
+    "hook/completed": CodexAdapter.on_hook,
     "item/agentMessage/delta": CodexAdapter.on_text_delta,
     "item/reasoning/summaryTextDelta": CodexAdapter.on_reasoning_delta,
     "item/reasoning/textDelta": CodexAdapter.on_reasoning_delta,
     "mcpServer/startupStatus/updated": CodexAdapter.on_server_status,
+    "model/rerouted": CodexAdapter.on_rerouted,
     "rawResponseItem/completed": CodexAdapter.on_raw_item,
     "serverRequest/resolved": CodexAdapter.on_resolved,
     "thread/closed": CodexAdapter.on_thread_closed,

@@ -3,50 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from activecli._providers.codex import shell
 from activecli.adapter import TOOL_SERVER, Exchange, Json, as_int, as_object, as_objects, as_text
-from activecli.errors import AuthError, AuthFailure, RateLimitError, TurnFailedError
 from activecli.events import Question
 from activecli.results import Model, Usage
 
-_LIMITS = {
-    "rateLimitExceeded": True,
-    "usageLimitExceeded": False,
-    "apiKeySpendLimitExceeded": False,
-    "projectSpendLimitExceeded": False,
-    "organizationSpendLimitExceeded": False,
-}
-"""The kinds of error that are limits, and whether waiting a moment can help."""
-_PASSING = {
-    *("internalServerError", "serverOverloaded", "flexUnavailable", "httpConnectionFailed"),
-    *("responseStreamConnectionFailed", "responseStreamDisconnected", "responseTooManyFailedAttempts"),
-}
 _COUNTS = "inputTokens", "cachedInputTokens", "cacheWriteInputTokens", "outputTokens", "reasoningOutputTokens"
 _MENTION = re.compile(r"(?<=\[)[$@](?=[\w:-]+\]\s*\()|\$(?=([\w:-]+))", re.ASCII)
-
-
-def auth_error(reason: str, kind: AuthFailure, status: int | None = None) -> AuthError:
-    advice = "Run `codex login`, or set CODEX_API_KEY. Codex does not read OPENAI_API_KEY."
-    return AuthError(f"Codex cannot use its model: {reason}\n  {advice}", status=status, kind=kind)
-
-
-def failure(error: Json) -> TurnFailedError:
-    """The error of a turn. Its `codexErrorInfo` is a kind, or an object whose one key is."""
-    info = error.get("codexErrorInfo")
-    kind, detail = next(iter(as_object(info).items()), (as_text(info), None))
-    status = as_int(as_object(detail).get("httpStatusCode"))
-    words = " ".join(filter(None, map(as_text, (error.get("message"), error.get("additionalDetails")))))
-    if words.startswith("Missing environment variable"):
-        return auth_error(words, "not-logged-in")
-    if status == 401 or kind == "unauthorized":
-        return auth_error(words, "invalid", status)
-    if status == 429 or kind in _LIMITS:
-        return RateLimitError(f"Codex reached a limit: {words}", status=status, retryable=_LIMITS.get(kind, True))
-    passing = kind in _PASSING if status is None else status >= 500 or status == 408
-    return TurnFailedError(f"Codex failed: {words or 'it gave no reason'}", status=status, retryable=passing)
 
 
 def counts(tokens: object) -> list[int]:
@@ -122,6 +88,16 @@ def call_output(item: Json) -> tuple[str, bool]:
 def question(asked: Json) -> Question:
     labels = tuple(as_text(option.get("label")) for option in as_objects(asked.get("options")))
     return Question(text=as_text(asked.get("question")), header=as_text(asked.get("header")), options=labels)
+
+
+def async_question(asked: Json) -> Question:
+    """A question that the model does not wait for."""
+    return Question(text=as_text(asked.get("title")), options=tuple(map(as_text, asked.get("options") or ())))
+
+
+def reply_to_questions(answers: Mapping[str, Sequence[str]]) -> str:
+    """The message that carries the answers to such questions."""
+    return "\n\n".join(f"You asked: {text}\nMy answer: {', '.join(chosen)}" for text, chosen in answers.items())
 
 
 def model(listed: Json) -> Model:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias, Unpack
 
 from activecli import _checks, _wire
+from activecli._providers.codex import commands
 from activecli._providers.codex.modes import PLAN_ARGS, POLICIES, stock
 from activecli.adapter import Adapter, Json, Launch, PrivateFile, Prompt, Setup
 from activecli.errors import UnsupportedError
@@ -90,6 +91,13 @@ class Codex(Provider):
                 raise UnsupportedError(f"Codex cannot reach the MCP server {name!r} over sse. Use http or stdio.")
             if not re.fullmatch(r"[\w-]+", name, re.ASCII):
                 raise UnsupportedError(f"Codex cannot name an MCP server {name!r}. Use letters, digits, _ and -.")
+        in_scripts: dict[str, str] = {}
+        for name in setup.tools:
+            if (other := in_scripts.setdefault(name.replace("-", "_"), name)) != name:
+                raise UnsupportedError(f"Codex cannot tell the tools {other!r} and {name!r} apart. Rename one.")
+
+    def check_prompt(self, setup: Setup, prompt: Prompt) -> None:
+        commands.check(prompt)
 
     def native_schema(self, schema: Json) -> Json | None:
         from activecli._providers.codex.strict import strict
@@ -122,6 +130,8 @@ class Codex(Provider):
         return launch
 
     def payload(self, setup: Setup, prompt: Prompt) -> dict[str, Any]:
+        if commands.is_compact(prompt):
+            return {"method": "thread/compact/start", "params": {}}
         return {"method": "turn/start", "params": turn_params(setup, prompt, self.options, stock(setup))}
 
     def adapter(self, setup: Setup, environ: Mapping[str, str]) -> Adapter:

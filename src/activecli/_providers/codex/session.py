@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from activecli import _wire
 from activecli._checks import merge
-from activecli._providers.codex import frames, notices, sandbox
+from activecli._providers.codex import endings, frames, notices, sandbox
 from activecli._providers.codex.approvals import ApprovalLayer
 from activecli._providers.codex.escalation import DIRECT_TOOLS
 from activecli._providers.codex.limits import Limits
@@ -27,13 +27,16 @@ from activecli.results import Model
 
 _HELLO = {"clientInfo": {"name": "activecli", "version": "1"}, "capabilities": {"experimentalApi": True}}
 _ENDLESS_RETRIES = "unbounded_connection_retries"
+_TOOLS = "Tools of the program that runs this conversation."
 
 
 class SessionLayer(ApprovalLayer):
     def __init__(self, setup: Setup, options: Mapping[str, Any], environ: Mapping[str, str]) -> None:
         super().__init__(setup)
         self.options = options
-        self.wants_bridge = bool(setup.tools) and not setup.session_has_tools  # Dynamic tools are fixed at the start.
+        # Dynamic tools are fixed at the start of a thread, and may not be named like an MCP server's.
+        reserved = any(name.partition("__")[0] == "mcp" for name in setup.tools)
+        self.wants_bridge = bool(setup.tools) and (reserved or not setup.session_has_tools)
         self.effort: str | None = options.get("effort")
         self.introduction: SessionEvent | None = None
         """For the first turn."""
@@ -139,7 +142,7 @@ class SessionLayer(ApprovalLayer):
             advice = "Close the other program that has it open." if held else "Check the id and CODEX_HOME."
             return ResumeError(f"Codex cannot resume session {self.session_id}: {words}\n  {advice}")
         if method == "account/login/start":
-            return frames.auth_error(words, "invalid")
+            return endings.auth_error(words, "invalid")
         return UnsupportedError(f"Codex refused {method}: {words}\n  Check its configuration and its version.")
 
     def _on_initialized(self, result: Json) -> None:
@@ -162,7 +165,7 @@ class SessionLayer(ApprovalLayer):
         account = as_object(reply.result.get("account"))
         if not account and reply.result.get("requiresOpenaiAuth") is True:
             # Codex would take a turn all the same, and fail it after its retries.
-            error: ActiveCliError = frames.auth_error("it is not logged in.", "not-logged-in")
+            error: ActiveCliError = endings.auth_error("it is not logged in.", "not-logged-in")
             if self._key and not self.findings.uses_key:  # This process would store the key.
                 error = StartAgain("Codex has no stored login")
                 error.learned = NO_LOGIN
@@ -250,10 +253,12 @@ class SessionLayer(ApprovalLayer):
             params["experimentalRawEvents"] = True
         if setup.resume:
             params |= {"threadId": setup.session_id, "excludeTurns": True, "cwd": setup.working_dir}
-        elif setup.tools:
+        elif setup.tools and not self.wants_bridge:
             from activecli._providers.mcp import definitions
 
-            params["dynamicTools"] = [{"type": "function", **tool} for tool in definitions(self)]
+            # Outside a namespace, a tool that has the name of one of Codex's own is dropped in silence.
+            tools = [{"type": "function", **tool} for tool in definitions(self)]
+            params["dynamicTools"] = [{"type": "namespace", "name": TOOL_SERVER, "description": _TOOLS, "tools": tools}]
         # A new thread gets no `cwd`: with that and a writable sandbox, Codex trusts the project in config.toml.
         self._step("thread/resume" if setup.resume else "thread/start", params, partial(self._on_thread, params))
 

@@ -159,6 +159,8 @@ def _call(block: Call, tools: dict[str, Json]) -> Json:
     if block.name not in tools and "exec" in tools:
         given = block.arguments.get("input", "") if block.name == "apply_patch" else block.arguments
         name = re.sub(r"\W", "_", block.name)
+        if name.startswith("mcp__activecli__") and name[5:] in _tool_names(tools):  # A Python tool with `-` in its name
+            name = name[5:]
         block = Call("exec", {"input": _SCRIPT % (json.dumps(name), json.dumps(given))})
     tool = tools.get(block.name)
     if tool is None:  # Codex also runs a tool that it has left for the model to search for.
