@@ -39,6 +39,10 @@ def user(content, minute=0, **more):
     return line(parentUuid=None, type="user", message={"content": content}, **own, **more)
 
 
+def slash(name, arguments=""):
+    return user(f"<command-name>{name}</command-name>\n<command-args>{arguments}</command-args>")
+
+
 def store(home, name, *lines, slug="-p", time=1):
     path = save(home.root / "projects" / slug / f"{name}.jsonl", "".join(lines))
     os.utime(path, (time, time))
@@ -96,12 +100,31 @@ def test_sessions_are_filtered_then_sorted_then_paged(home):
         ([user([{"type": "image", "data": "A" * 2_000_000}, {"type": "text", "text": "see"}])], "see"),
         (["\ufeff", user("half \ud83d").replace("\n", "\r\n")], "half \ufffd"),
         ([user("no newline").strip()], "no newline"),
+        ([slash("/clear"), slash("/model", "opus"), user("real")], "real"),
+        ([slash("/clear"), slash("/init")], "/clear"),
+        ([slash("/fix", "it"), user("later")], "/fix it"),
+        ([user("<bash-input>ls</bash-input>")], "! ls"),
     ],
-    ids=["long", "meta", "command", "image", "bom-surrogate", "unended"],
+    ids=["long", "meta", "command", "image", "bom-surrogate", "unended", "cleared", "only-commands", "task", "shell"],
 )
 def test_the_preview_is_the_first_thing_typed(home, lines, preview):
     store(home, "s", *lines)
     assert home.session("s").preview == preview
+
+
+def test_a_session_of_an_older_version_has_its_title_and_its_subagents(home):
+    store(home, "s", line(type="summary", summary="Fix the parser", leafUuid="u"), user("x"))
+    store(
+        home,
+        "t",
+        line(type="custom-title", customTitle="given"),
+        user("x" * 200_000),
+        line(type="ai-title", aiTitle="a"),
+    )
+    store(home, "agent-1", user("mine", sessionId="s", isSidechain=True))
+    store(home, "agent-2", user("theirs", sessionId="t", isSidechain=True))
+    found = [(each.title, [agent.id for agent in each.subagents()]) for each in home.sessions(order="name")]
+    assert found == [("Fix the parser", ["1"]), ("given", ["2"])]
 
 
 def test_titles_and_times_are_not_taken_from_tool_output(home):

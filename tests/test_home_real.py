@@ -6,8 +6,10 @@ import subprocess
 import pytest
 
 from activecli import Command
+from activecli._providers.claude.home.projects import slug_of
 from activecli.claude import ClaudeHome, StoredFileError
 from activecli.testing import call, run, say, think
+from tests.support.claude_projects import commit, git, put
 
 
 def front(*lines):
@@ -121,6 +123,36 @@ def test_definitions_load_exactly_when_the_cli_loads_them(claude, home, project)
         assert commands[each.stem]["description"].rpartition(" (")[0] == (each.description or each.body.split()[0])
     for each in home.commands(project):
         assert commands[each.stem]["argumentHint"] == (each.argument_hint or "")
+
+
+@pytest.mark.parametrize("place", ["repo/sub", pytest.param("linked/sub", marks=pytest.mark.thorough)])
+def test_a_subfolder_has_the_definitions_and_settings_that_the_cli_loads_there(claude, home, tmp_path, place):
+    put(tmp_path, {"repo/sub/a": "1"})
+    commit(tmp_path / "repo")
+    git(tmp_path / "repo", "worktree", "add", "../linked")
+    folders = {"user": home.root.parent, "above": tmp_path, "root": tmp_path / "repo", "sub": tmp_path / "repo/sub"}
+    for owner, folder in folders.items():
+        for name in owner, "everyone", *["project"] * (owner != "user"):
+            for path in f"agents/a-{name}.md", f"skills/s-{name}/SKILL.md", f"commands/c-{name}.md":
+                save(folder / ".claude" / path, front(f"description: {owner}").replace("NAME", f"{path[0]}-{name}"))
+        put(folder, {".claude/settings.local.json": {"env": {"OWNER": owner}}})
+    save(home.root / "projects" / slug_of(tmp_path / "repo") / "memory" / "MEMORY.md", "# Facts")
+    working_dir = tmp_path / place
+
+    loaded = ask_cli(claude, working_dir, "initialize")
+
+    listed = (each for each in loaded["agents"] + loaded["commands"] if each["name"][1] == "-")
+    ours = {
+        each.stem: find(each.stem, working_dir).description
+        for every, find in ((home.agents, home.agent), (home.skills, home.skill), (home.commands, home.command))
+        for each in every(working_dir)
+    }
+    assert ours == {each["name"]: each["description"].split()[0] for each in listed}
+    assert ours["a-root"] == "root"
+    assert (
+        home.settings(working_dir)[-1].data == ask_cli(claude, working_dir, "get_settings")["sources"][-1]["settings"]
+    )
+    assert [note.title for note in home.memory(working_dir)] == ["Facts"]
 
 
 @pytest.mark.parametrize(

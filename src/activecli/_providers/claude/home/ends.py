@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from datetime import datetime
 from io import BytesIO
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -21,13 +22,24 @@ _WINDOW = 1 << 16
 # Most first prompts end within the first of these sizes. One with pasted images can need the last.
 _HEAD_SIZES = 1 << 12, _WINDOW, 1 << 20, 1 << 23
 _PREVIEW = 160
-_TITLE_LINES = b'{"type":"custom-title"', b'{"type":"ai-title"'
+_TITLE_KINDS = "custom-title", "ai-title", "summary"  # Older versions wrote the last.
+_TITLE_LINES = tuple(f'{{"type":{blank}"{kind}"'.encode() for blank in ("", " ") for kind in _TITLE_KINDS)
 _TIME_KEY = b'"timestamp":'
 _OWN_TIME = re.compile(rb'"uuid":"[-0-9a-f]{36}","timestamp":"([-+:.0-9TZ]+)"')
 _UUID_FIELD = len('"uuid":"",') + 36
 # Text that the CLI or an editor sends in the user's name.
-_NOT_TYPED = "<local-command-", "<system-reminder>", "<ide_", "<session-start-hook>", "[Request interrupted by user"
+_NOT_TYPED = (
+    *("<local-command-", "<system-reminder>", "<ide_", "<session-start-hook>", "[Request interrupted by user"),
+    *("<bash-std", "<task-notification>", "<tick>"),
+)
 _COMMAND = r"<command-(?:name|args)>([^<]*)<"
+_SHELL_LINE = r"(?s)<bash-input>(.*?)(?:</bash-input>|$)"
+# The CLI's own commands whose arguments say nothing of what a session is about.
+_HOUSEKEEPING = {
+    *("/add-dir", "/autocompact", "/clear", "/color", "/compact", "/config", "/effort", "/fast", "/login", "/mcp"),
+    *("/model", "/new", "/output-style", "/permissions", "/plugin", "/rename", "/reset", "/resume", "/theme"),
+    *("/agents", "/context", "/cost", "/export", "/help", "/memory", "/sandbox", "/status", "/usage"),
+}
 
 
 class _Line(msgspec.Struct, rename="camel", gc=False):
@@ -40,6 +52,8 @@ class _Line(msgspec.Struct, rename="camel", gc=False):
     message: Any = None
     custom_title: Any = None
     ai_title: Any = None
+    summary: Any = None
+    session_id: Any = None
 
 
 class Ends(msgspec.Struct, gc=False):
@@ -69,12 +83,20 @@ def read_ends(path: str, size: int) -> Ends:
         _read_start(file, size, ends)
         tail = _read(file, max(0, size - _WINDOW), _WINDOW)
         ends.last_timestamp = _last_time(tail)
-        ends.title = _title(tail)
-        if ends.title is None and size > _WINDOW:
-            ends.title = _title(_read(file, 0, _WINDOW))
+        titles = _titles(tail)
+        if "custom-title" not in titles and size > _WINDOW:
+            titles = _titles(_read(file, 0, _WINDOW)) | titles
+        ends.title = next(filter(None, map(titles.get, _TITLE_KINDS)), None) if titles else None
     finally:
         os.close(file)
     return ends
+
+
+def session_of(path: Path) -> str | None:
+    """The id of the session that a subagent's transcript belongs to."""
+    with open(path, "rb") as file:
+        lines = _first_lines(file.fileno(), os.fstat(file.fileno()).st_size)
+        return next(filter(None, (optional_text(_parse(line).session_id) for line in lines)), None)
 
 
 def _read(file: int, start: int, size: int) -> bytes:
@@ -104,21 +126,25 @@ def _read_start(file: int, size: int, ends: Ends) -> None:
         if line.type in ("user", "assistant"):
             ends.is_empty = False
             if line.type == "user" and not (line.is_meta or line.is_compact_summary):
-                ends.preview = _preview(line.message)
-                if ends.preview:
-                    return
+                for preview, is_prompt in _previews(line.message):
+                    if is_prompt:
+                        ends.preview = preview
+                        return
+                    ends.preview = ends.preview or preview
     # What was not read may hold messages.
     ends.is_empty &= size <= _HEAD_SIZES[-1]
 
 
-def _preview(message: object) -> str | None:
+def _previews(message: object) -> Iterator[tuple[str, bool]]:
+    """What the user typed, and whether it is a prompt. A bare command such as `/clear` counts only if none follows."""
     for text in map(str.lstrip, texts(message)):
-        if text.startswith("<command-"):
+        if is_command := text.startswith("<command-"):
             text = " ".join(re.findall(_COMMAND, text))
+        elif text.startswith("<bash-input>"):
+            text = re.sub(_SHELL_LINE, r"! \1", text, count=1)
         # The split stops early, as a prompt can be megabytes long.
         if not text.startswith(_NOT_TYPED) and (words := text.split(None, _PREVIEW)[:_PREVIEW]):
-            return " ".join(words)[:_PREVIEW]
-    return None
+            yield " ".join(words)[:_PREVIEW], not is_command or (len(words) > 1 and words[0] not in _HOUSEKEEPING)
 
 
 def _last_time(tail: bytes) -> datetime | None:
@@ -134,12 +160,10 @@ def _last_time(tail: bytes) -> datetime | None:
     return None
 
 
-def _title(window: bytes) -> str | None:
-    """The last name that the user gave, else the last that the CLI made up."""
-    made_up = None
+def _titles(window: bytes) -> dict[str, str]:
+    """The last title of each kind."""
     # Cutting lines is several times faster than searching the window for a word.
-    for record in reversed([_parse(line) for line in BytesIO(window) if line.startswith(_TITLE_LINES)]):
-        if given := optional_text(record.custom_title):
-            return given
-        made_up = made_up or optional_text(record.ai_title)
-    return made_up
+    records = (_parse(line) for line in BytesIO(window) if line.startswith(_TITLE_LINES))
+    return {
+        one.type: title for one in records if (title := optional_text(one.custom_title or one.ai_title or one.summary))
+    }

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
-from itertools import islice
+from itertools import islice, takewhile
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, Literal
 
 from activecli import _checks
 from activecli._host import wsl
+from activecli._providers.claude.config import up_to_root
 from activecli._providers.claude.home import activity, definitions, files, sessions
 from activecli._providers.claude.home.activity import BackgroundJob, RunningSession, StoredTask, TypedPrompt
 from activecli._providers.claude.home.definitions import AgentDefinition, CommandDefinition, Note, SkillDefinition
@@ -21,6 +22,7 @@ from activecli._providers.claude.home.sessions import StoredSession
 from activecli._providers.claude.home.settings import SettingsLayer, read_layer
 from activecli._providers.claude.home.transcript import TranscriptEntry, read_entries
 from activecli._providers.claude.home.worktrees import Worktree, list_worktrees
+from activecli._providers.project import in_main_checkout, repository_root
 
 Order = Literal["newest", "name"]
 
@@ -29,7 +31,7 @@ class ClaudeHome:
     """Claude Code's state on disk. `root` defaults to `CLAUDE_CONFIG_DIR`, or else `~/.claude`.
 
     Nothing is cached, and the CLI is never run. Where agents, skills, commands and settings take `working_dir`, those
-    of that project follow the user's own, and win a lookup.
+    of that project follow the user's own. A lookup by name gives the one that the CLI uses.
     """
 
     def __init__(self, root: StrPath | None = None) -> None:
@@ -160,11 +162,15 @@ class ClaudeHome:
     # The rest
 
     def settings(self, working_dir: StrPath | None = None) -> list[SettingsLayer]:
-        """The user's two layers, then the project's two: lowest precedence first. Bad JSON raises."""
+        """The user's two layers, the folder's two, and its repository's local one: lowest precedence first."""
         layers = [read_layer("user", self.root), read_layer("user-local", self.root)]
         if working_dir is not None:
             folder = _project(working_dir)
             layers += read_layer("project", folder), read_layer("project-local", folder)
+            root = repository_root(str(folder.parent))
+            for above in dict.fromkeys([root, in_main_checkout(str(root))] if root else []):
+                layer = read_layer("project-local", above / ".claude")
+                layers += [layer] if layer.data is not None and above != Path(os.path.realpath(folder.parent)) else []
         return layers
 
     def jobs(self) -> list[BackgroundJob]:
@@ -192,8 +198,9 @@ class ClaudeHome:
         return _newest_first(found, lambda plan: plan.modified)
 
     def memory(self, working_dir: StrPath) -> list[Note]:
-        """What the CLI remembers about a project. For a git repository, give the root of its main checkout."""
-        folder = self.root / "projects" / slug_of(working_dir) / "memory"
+        """What the CLI remembers about a project. All folders and worktrees of a repository share that."""
+        root = repository_root(str(in_main_checkout(str(_project(working_dir).parent))))
+        folder = self.root / "projects" / slug_of(root or working_dir) / "memory"
         return _list(definitions.markdown_files(folder), definitions.read_note)
 
     def worktrees(self, repo: StrPath) -> list[Worktree]:
@@ -201,7 +208,16 @@ class ClaudeHome:
         return list_worktrees(wsl.working_dir("repo", repo))
 
     def _folders(self, name: str, working_dir: StrPath | None) -> list[Path]:
-        return [self.root / name, *([] if working_dir is None else [_project(working_dir) / name])]
+        """The user's, then the project's, from the repository's root down. The home folder is no project."""
+        if working_dir is None:
+            return [self.root / name]
+        folder = _project(working_dir).parent
+        home, real = Path(os.path.realpath(os.path.expanduser("~"))), Path(os.path.realpath(folder))
+        chain = [folder, *takewhile(home.__ne__, up_to_root(real)[1:] if real != home else ())]
+        root = repository_root(str(folder))
+        if root and not os.path.isdir(root / ".claude" / name) and (main := in_main_checkout(str(root))) != root:
+            chain.append(main)  # A linked worktree that has none of its own gets those of the main checkout.
+        return [self.root / name, *(place / ".claude" / name for place in reversed(chain))]
 
     def _markdown(self, name: str, working_dir: StrPath | None) -> dict[Path, str]:
         return _gather(self._folders(name, working_dir), definitions.markdown_files)
@@ -211,9 +227,11 @@ class ClaudeHome:
 
     def _find(self, kind: str, stem: str, stems: dict[Path, str]) -> Path:
         files.check_name(stem, kind)
-        for path in reversed(stems):
-            if stems[path] == stem:
-                return path
+        found = [path for path in reversed(stems) if stems[path] == stem]
+        # The nearest project's agent wins over the user's, but the user's skill or command over any project's.
+        users = [path for path in found if kind != "agent" and path.is_relative_to(self.root / f"{kind}s")]
+        if found:
+            return (users or found)[0]
         known = ", ".join(islice(stems.values(), 20)) or "none"
         raise files.NotStoredError(f"There is no {kind} {stem!r} in {self.root}. There are: {known}.")
 

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from activecli._providers.claude.home import files
-from activecli._providers.claude.home.ends import read_ends
+from activecli._providers.claude.home.ends import read_ends, session_of
 from activecli._providers.claude.home.transcript import SessionTotals, TranscriptEntry, count, read_entries
 
 SUFFIX = ".jsonl"
@@ -73,8 +73,11 @@ class StoredSession(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return read_entries(self.path, max_line_bytes)
 
     def subagents(self) -> list[StoredSubagent]:
-        paths = files.files_below(self._beside("subagents"), SUFFIX)
-        return [_subagent(path) for path in paths if path.name.startswith("agent-")]
+        own = (path for path in files.files_below(self._beside("subagents"), SUFFIX) if path.name.startswith("agent-"))
+        # Older versions kept them in the project's folder, among those of other sessions.
+        loose = (path for path in files.files_in(self.path.parent, SUFFIX) if path.name.startswith("agent-"))
+        owners = files.read_each(loose, lambda path: (path, session_of(path)))
+        return [_subagent(path) for path in (*own, *(path for path, owner in owners if owner == self.id))]
 
     def tool_results(self) -> dict[str, Path]:
         """The files of tool output that was too long for the transcript, by stem."""
