@@ -6,11 +6,12 @@ those can cross a prompt on the wire. So each prompt has a uuid, which `command_
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Literal
 
-from activecli._providers.claude import credentials, frames
+from activecli._providers.claude import endings, frames
 from activecli._providers.claude.options import ORIGINS
 from activecli._providers.claude.provider import new_uuid, user_frame
 from activecli._providers.claude.spending import SpendingLayer
@@ -30,7 +31,7 @@ from activecli.adapter import (
     as_objects,
     as_text,
 )
-from activecli.errors import ActiveCliError, BudgetExceededError, CliExitedError, MaxTurnsError
+from activecli.errors import ActiveCliError, BudgetExceededError, CliExitedError, MaxTurnsError, UnsupportedError
 
 _FOLLOW_UP_WAIT = 1.0  # Seconds from the end of a background command in which its follow-up turn may still begin.
 _SILENT_FRAMES = {"keep_alive", "tool_progress"}
@@ -55,7 +56,8 @@ class ClaudeAdapter(SpendingLayer):
         self._prompt: str | None = None  # The uuid of the prompt that has had no end yet.
         self._prompt_state = ""  # Its last lifecycle state.
         self._has_lifecycle = False
-        self._compaction_failed = False  # In the turn that is running.
+        self._environ = environ
+        self._quota: Json = {}  # A subscription's limits. The CLI tells them only when they change.
         self._interrupt_wanted = False  # Holds until the prompt has had its end.
         self._interrupt_sent = False  # To the turn that is running.
         self._steered: list[str] = []  # The uuids of messages added to the turn that have not been taken up yet.
@@ -63,6 +65,9 @@ class ClaudeAdapter(SpendingLayer):
         self._follow_up: object = None  # Set while a turn may yet follow tasks that ended. An alarm knows its own.
 
     def prompt(self, prompt: Prompt) -> None:
+        if prompt.expand and (error := self._unknown_command(prompt.text)):
+            self.output.append(TurnEnded(error=error, answer="", cost_usd=0.0, withheld=True))
+            return
         # The CLI drops a message whose uuid it has seen, without a word, so a retry too needs a new one.
         self._prompt, self._prompt_state, self._interrupt_wanted = new_uuid(), "", False
         literal = {} if prompt.expand else {"client_composed": True}
@@ -112,16 +117,24 @@ class ClaudeAdapter(SpendingLayer):
                 self._on_init(frame, line)
             case "status":
                 self.note_mode(frame)
-                self._compaction_failed |= frame.get("compact_result") == "failed"
+                self.signs.compaction_failed |= frame.get("compact_result") == "failed"
+                if "permissionMode" not in frame and frame.get("status") != "requesting":
+                    self.compacting = frame.get("status") == "compacting"
             case "compact_boundary":
+                self.compacting = False
                 self.note_compaction(frame)
                 return False  # No event stands for it, so a caller gets the frame.
             case "api_retry" if frame.get("error") == "authentication_failed":
                 # Left alone, the CLI would try for three minutes. It announces no retry that renews a key.
-                status = as_int(frame.get("error_status"))
-                self.output.append(Abort(credentials.refusal("the API refused its credentials.", status, self.account)))
+                self.output.append(Abort(endings.retry_cause(frame, self.account)))
             case "api_retry":
-                self.output.append(frames.retry_event(frame, line))
+                self.signs.retries_left = (as_int(frame.get("attempt")) or 0) < (as_int(frame.get("max_retries")) or 0)
+                self.output.append(frames.retry_event(frame, line, self.account))
+            case "commands_changed":
+                self.commands = frames.command_names(frame)
+                return False
+            case "hook_started" | "hook_progress" | "hook_response" if self._hides_hook(frame):
+                self._note_stop(frame)
             case "background_tasks_changed":
                 listed = as_objects(frame.get("tasks"))
                 self._on_tasks({as_text(task.get("task_id")): as_text(task.get("description")) for task in listed})
@@ -133,6 +146,9 @@ class ClaudeAdapter(SpendingLayer):
                 if not self._working:
                     self._expect_no_follow_up()
             case _:
+                self._note_stop(frame)
+                if "retracted_message_uuids" in frame:
+                    self.withdraw(frame["retracted_message_uuids"])
                 if told := frames.notice(frame):
                     self.notice(told[0], line, level=told[1])
                     return subtype != "hook_response"  # A caller who asked for hook events gets the frame too.
@@ -150,6 +166,10 @@ class ClaudeAdapter(SpendingLayer):
             self._fold_into_prompt()
         self._end_if_cancelled()
         return True
+
+    def on_rate_limit_event(self, frame: Json, line: Line) -> bool:
+        self._quota = as_object(frame.get("rate_limit_info"))
+        return False  # No event stands for it, so a caller gets the frame.
 
     def on_conversation_reset(self, frame: Json, line: Line) -> bool:
         self._total, self._resuming = 0.0, False  # `/clear` starts a session with a new id.
@@ -179,6 +199,33 @@ class ClaudeAdapter(SpendingLayer):
         if not self._working:
             self._expect_no_follow_up()
         return True
+
+    def _unknown_command(self, text: str) -> UnsupportedError | None:
+        """The CLI would send a slash command that it lacks to the model. It lists a server's prompts late."""
+        named = re.match(r"/(?!mcp__)([\w:-]+)(?:\s|$)", text)
+        if not named or not self.commands or named[1] in self.commands:
+            return None
+        known = ", ".join(sorted(name for name in self.commands if not name.startswith("_")))
+        return UnsupportedError(
+            f"Claude Code has no command /{named[1]:.100} here. It has {known:.2000}.\n"
+            "  Leave out expand=True to send this as text."
+        )
+
+    def _hides_hook(self, frame: Json) -> bool:
+        """Whether a hook's frame comes only because the library asked for all of them."""
+        return self.findings.overhears_hooks and frame.get("hook_event") not in ("SessionStart", "Setup")
+
+    def _note_stop(self, frame: Json) -> None:
+        """Keep the reason of a hook that ends the turn. The result has none."""
+        if frame.get("subtype") == "hook_response" and frame.get("hook_event") not in ("SessionStart", "Setup"):
+            self.signs.stop_reason = frames.stop_reason(frame.get("stdout")) or self.signs.stop_reason
+        elif frame.get("prevent_continuation") is True:
+            told = frames.notice(frame)
+            reason = as_text(as_object(frame.get("prompt_submit_outcome")).get("reason")) or (told[0] if told else "")
+            if self.has_replied:
+                self.signs.stop_reason = reason
+            else:
+                self.signs.blocked_prompt = reason
 
     def _on_init(self, frame: Json, line: Line) -> None:
         session = as_text(frame.get("session_id")) or self.session_id
@@ -231,6 +278,7 @@ class ClaudeAdapter(SpendingLayer):
         if earlier := self.earlier:
             ended.usage += earlier.usage
             ended.denied += earlier.denied
+            ended.withheld |= earlier.withheld
             ended.error = ended.error or earlier.error
             ended.cost_usd = frames.added(ended.cost_usd, earlier.cost_usd)
         if self._steered and not ended.interrupted:
@@ -241,17 +289,19 @@ class ClaudeAdapter(SpendingLayer):
             self.output.append(ended)
 
     def _ending(self, result: Json, line: Line, origin: Literal["user", "agent"]) -> TurnEnded:
-        result, self._compaction_failed = frames.corrected(self.turn_usage(result), self._compaction_failed), False
-        # An interrupted turn looks like a failed one in all but `terminal_reason`.
-        if reason := as_text(result.get("terminal_reason")):
-            interrupted = reason.startswith("aborted")
-        else:
-            interrupted = self._interrupt_sent and result.get("subtype") == "error_during_execution"
-        error = None if interrupted else frames.failure(result, self.api_error, self.account)
+        result, signs, self.signs = self.turn_usage(result), self.signs, endings.Signs()
+        signs.unfinished, self.compacting = self.resuming, False
+        if signs.retries_left is None:
+            signs.retries_left = endings.retries(self._environ, self.findings.files)
+        interrupted = endings.is_interrupt(result, self._interrupt_sent)
+        error = None if interrupted else endings.error_of(result, signs, self.account, self._quota)
         output = None if error or interrupted else result.get("structured_output")
+        says_answer = not (error or interrupted) and (output is not None or not self.has_replied)
         if result.get("subtype") == "error_max_structured_output_retries" and self.last_answer is not None:
             error, output = None, self.last_answer  # The engine's own check says better what is wrong with it.
-        self.end_content()
+        model, answer, self.last_answer = self.other_model(), self.end_answer(), None
+        if says_answer:  # The JSON of a typed answer, or the output of a slash command.
+            answer = as_text(result.get("result")) or answer
         cost, self._total = frames.cost(result, self._total), as_float(result.get("total_cost_usd"))
         self._spent += cost or 0.0
         if isinstance(error, MaxTurnsError):
@@ -265,7 +315,9 @@ class ClaudeAdapter(SpendingLayer):
             error=error,
             usage=frames.usage(result),
             cost_usd=cost,
-            text="" if error or interrupted else as_text(result.get("result")),
+            answer=answer,
+            model=model,
+            withheld=endings.is_blocked(result, signs),
             output=output,
             denied=tuple(filter(None, dict.fromkeys(denied + refused))),
             origin=origin,
@@ -297,8 +349,10 @@ _HANDLERS: dict[str, Callable[[ClaudeAdapter, Json, Line], bool]] = {
     "control_request": ClaudeAdapter.on_control_request,
     "control_response": ClaudeAdapter.on_control_response,
     "conversation_reset": ClaudeAdapter.on_conversation_reset,
+    "rate_limit_event": ClaudeAdapter.on_rate_limit_event,
     "result": ClaudeAdapter.on_result,
     "stream_event": ClaudeAdapter.on_stream_event,
     "system": ClaudeAdapter.on_system,
+    "tombstone": ClaudeAdapter.on_tombstone,
     "user": ClaudeAdapter.on_user,
 }

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from activecli import _wire
+from activecli._providers.claude import frames
 from activecli._providers.claude.content import ContentLayer
 from activecli._providers.claude.hooks import Hook
 from activecli.adapter import Invoke, Json, Setup, as_object
@@ -62,6 +63,7 @@ class CallbackLayer(ContentLayer):
                 if not isinstance(value, Mapping | None):
                     raise TypeError(f"a hook returns a dict or None, not a {type(value).__name__}")
                 self.respond(request_id, _wire.loads(_wire.dumps(value or {})))
+                self.signs.stop_reason = frames.stop_reason(dict(value or {})) or self.signs.stop_reason
                 return
             except TypeError as raised:
                 error = raised

@@ -1,23 +1,25 @@
-"""The first layer of the adapter: what is said and done in a turn, as text, reasoning, tool calls and their results.
-
-`assistant` frames are the truth. Deltas only run ahead of them, and are void if their message ends without one.
-"""
+"""The layer of the adapter that reads what is said and done in a turn: words, tool calls and their results."""
 
 from __future__ import annotations
 
+import re
 from typing import Literal
 
 import msgspec
 
 from activecli import _wire
-from activecli._providers.claude import frames
-from activecli.adapter import TOOL_SERVER, Adapter, Json, Line, Setup, as_object, as_objects, as_text
+from activecli._providers.claude import endings, frames
+from activecli._providers.claude.answers import TEXT, THINKING, AnswerLayer
+from activecli.adapter import TOOL_SERVER, Json, Line, Setup, as_object, as_objects, as_text
 from activecli.events import TextDeltaEvent, ToolCallEvent, ToolResultEvent
 
-_TEXT, _THINKING = "text", "thinking"
 _SILENT_BLOCKS = ("redacted_thinking",)
 _BOUNDARIES = ("message_start", "content_block_start", "message_stop")
-_SILENT_EVENTS = ("content_block_stop", "message_delta", "ping")
+_SILENT_EVENTS = ("content_block_stop", "ping")
+_NO_MODEL = "<synthetic>"  # As the model of a message that the CLI wrote itself.
+# What the CLI puts around a summary, for the model.
+_BEFORE_SUMMARY = r"(?s)\AThis session is being continued[^\n]*\s*(?:<system-reminder>.*?</system-reminder>\s*)?"
+_AFTER_SUMMARY = r"\n+(?:If you need specific details from before compaction|Continue the conversation from where)"
 
 
 class _Delta(msgspec.Struct, gc=False):
@@ -41,18 +43,15 @@ class _DeltaFrame(msgspec.Struct, gc=False):
 _decode_delta = msgspec.json.Decoder(_DeltaFrame).decode
 
 
-class ContentLayer(Adapter):
-    """An agent streams one block at a time, so a block's key is its kind, and for a subagent also the agent."""
-
+class ContentLayer(AnswerLayer):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.api_error = ""
-        """The kind of failure that the main agent's last message reported, if any."""
+        self.signs = endings.Signs()
         self.last_answer: object = None
         """The last typed answer that the model tried to give."""
         self._answers: set[str] = set()  # Calls of the CLI's tool for a typed answer. To a caller they are no tools.
         self._kept: list[object] = []  # The uuids of the messages that a compaction kept, and that may come again.
-        self._half = ""  # The first half of a surrogate pair that was cut between two deltas.
+        self._summary_is_next = False
 
     def receive(self, lines: list[Line]) -> None:
         # Nearly every line is a text delta, so this loop has `delta()` inlined for the block that is already open.
@@ -69,10 +68,10 @@ class ContentLayer(Adapter):
                 block.parts.append(text)
                 output.append(TextDeltaEvent(block_id=block.id, text=text, _line=line))
             elif text:
-                self._add(_TEXT, text, line, None)
-                block = self.blocks[_TEXT]
+                self.add_delta(TEXT, text, line, None)
+                block = self.blocks[TEXT]
             elif delta.thinking:
-                self._add(_THINKING, delta.thinking, line, None)
+                self.add_delta(THINKING, delta.thinking, line, None)
 
     def on_stream_event(self, frame: Json, line: Line) -> bool:
         event, agent = as_object(frame.get("event")), frames.agent_id(frame)
@@ -80,66 +79,98 @@ class ContentLayer(Adapter):
         if kind == "content_block_delta":
             # `frame` has U+FFFD for half a pair, and the other half may be in the next delta.
             delta = as_object(_wire.loads_with_surrogates(line)["event"].get("delta"))
-            for field in (_TEXT, _THINKING):
+            for field in (TEXT, THINKING):
                 if text := as_text(delta.get(field)):
-                    self._add(field, text, line, agent)
+                    self.add_delta(field, text, line, agent)
             return True
         if kind in _BOUNDARIES:
-            self._half = ""
-            for field in (_TEXT, _THINKING):
-                self.discard_block(_key(field, agent))
-            return True
-        return kind in _SILENT_EVENTS
+            self.note_boundary(event, agent)
+        elif kind != "message_delta":
+            return kind in _SILENT_EVENTS
+        elif agent is None:
+            self.note_stop_reason(as_object(event.get("delta")).get("stop_reason"))
+        return True
 
     def note_compaction(self, frame: Json) -> None:
         kept = as_object(as_object(frame.get("compact_metadata")).get("preserved_messages")).get("uuids")
-        self._kept = kept if isinstance(kept, list) else []
+        self._kept, self._summary_is_next = kept if isinstance(kept, list) else [], True
 
     def on_assistant(self, frame: Json, line: Line) -> bool:
         if frame.get("uuid") in self._kept:
             return True
-        content, agent = as_object(frame.get("message")).get("content"), frames.agent_id(frame)
-        error = as_text(frame.get("error"))
-        if agent is None:
-            self.api_error, self._half = error, ""
-        if error:  # Its text is the CLI's complaint, not an answer, and the result repeats it.
+        message, agent = as_object(frame.get("message")), frames.agent_id(frame)
+        if "supersedes" in frame:
+            self.withdraw(frame["supersedes"])
+        if frame.get("error") or frame.get("is_api_error_message"):  # Its text is the CLI's, and the result repeats it.
+            if agent is None:
+                self.signs.complaint = frame
             return True
-        if not isinstance(content, list):
+        if not isinstance(content := message.get("content"), list):
             return False
-        known = [self._take_block(block, line, agent) for block in as_objects(content)]
+        if message.get("model") != _NO_MODEL:
+            if agent is None:
+                self._note_reply(as_text(message.get("model")))
+        elif endings.COMMAND_OUTCOMES.get(as_text(as_object(frame.get("local_command_outcome")).get("kind"))):
+            self.signs.failed_command = frames.text_of(content) or "the slash command failed"
+            return True
+        elif "local_command_source" not in frame and (words := frames.text_of(content)):
+            self.notice(words, line, level="info")  # It stands in for a reply that the model did not give.
+            return True
+        known = [self._take_block(frame, block, line, agent) for block in as_objects(content)]
         return all(known)
 
     def on_user(self, frame: Json, line: Line) -> bool:
-        """Only tool results count. The rest is what the CLI tells the model, such as that it was interrupted."""
-        for block in as_objects(as_object(frame.get("message")).get("content")):
+        """Tool results, and what the CLI tells the model by itself."""
+        if frame.get("uuid") in self._kept:
+            return True
+        content, agent = as_object(frame.get("message")).get("content"), frames.agent_id(frame)
+        if "retracted_message_uuids" in frame:
+            self.withdraw(frame["retracted_message_uuids"])
+        if frame.get("isSynthetic") and agent is None:
+            self._on_synthetic(frames.text_of(content), line)
+        for block in as_objects(content):
             if block.get("type") == "tool_result" and (call := as_text(block.get("tool_use_id"))):
                 if call in self._answers:
                     self._answers.remove(call)
                     continue
-                text, failed = frames.tool_output(block.get("content")), block.get("is_error") is True
-                agent = frames.agent_id(frame)
+                text, failed = frames.text_of(block.get("content")), block.get("is_error") is True
                 self.output.append(ToolResultEvent(id=call, text=text, is_error=failed, agent_id=agent, _line=line))
+        return True
+
+    def on_tombstone(self, frame: Json, line: Line) -> bool:
+        self.withdraw([as_object(frame.get("message")).get("uuid")])
         return True
 
     def python_tool(self, name: str) -> str | None:
         own = name.removeprefix(f"mcp__{TOOL_SERVER}__")
         return own if own != name and own in self.setup.tools else None
 
-    def end_content(self) -> None:
-        self.last_answer = None
-        self.api_error = self._half = ""
-        self.finish_block(_THINKING)
-        self.finish_block(_TEXT)
+    def _note_reply(self, model: str) -> None:
+        """The model has answered, so whatever went wrong before has not ended the turn."""
+        signs, self.answered_by = self.signs, model or self.answered_by
+        if words := frames.text_of(as_object(signs.complaint.get("message")).get("content")):
+            self.notice(words)
+        signs.complaint, signs.blocked_prompt, signs.retries_left = {}, None, None
+        self._summary_is_next = False
 
-    def _take_block(self, block: Json, line: Line, agent: str | None) -> bool:
+    def _on_synthetic(self, words: str, line: Line) -> None:
+        if self._summary_is_next:
+            self._summary_is_next = False
+            summary = re.split(_AFTER_SUMMARY, re.sub(_BEFORE_SUMMARY, "", words))[0]
+            self.finish_block("summary", summary, line, thinking=True)
+        elif not words.startswith("[Request interrupted"):
+            self.note_nudge(words)
+
+    def _take_block(self, frame: Json, block: Json, line: Line, agent: str | None) -> bool:
         kind = as_text(block.get("type"))
-        if kind in (_TEXT, _THINKING):
+        if kind in (TEXT, THINKING):
             text = block.get(kind)
-            whole = text if isinstance(text, str) else None
-            self.finish_block(_key(kind, agent), whole, line, thinking=kind == _THINKING, agent_id=agent)
+            self.take_words(frame, kind, text if isinstance(text, str) else None, line, agent)
             return True
         call, name = as_text(block.get("id")), as_text(block.get("name"))
         if kind == "tool_use" and call and name:
+            if agent is None:
+                self.note_call(frame)
             if name == "StructuredOutput" and self.setup.output_schema:
                 self._answers.add(call)
                 self.last_answer = block.get("input")
@@ -149,14 +180,3 @@ class ContentLayer(Adapter):
             self.output.append(ToolCallEvent(id=call, agent_id=agent, _line=line, **fields))
             return True
         return kind in _SILENT_BLOCKS
-
-    def _add(self, kind: str, text: str, line: Line, agent: str | None) -> None:
-        if agent is None:
-            text, self._half = self._half + text, ""
-            if "\ud800" <= text[-1] <= "\udbff":
-                text, self._half = text[:-1], text[-1]
-        self.delta(_key(kind, agent), _wire.scrub(text), line, thinking=kind == _THINKING, agent_id=agent)
-
-
-def _key(kind: str, agent: str | None) -> object:
-    return kind if agent is None else (kind, agent)

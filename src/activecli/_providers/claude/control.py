@@ -20,6 +20,8 @@ _REFUSALS = {
     Permissions.PLAN: PLAN_REFUSAL,
     Permissions.DONT_ASK: "This needs permission, and the current mode does not ask for it.",
 }
+# Otherwise MCP_TOOL_TIMEOUT, which is meant for servers, would end a Python tool. This is the longest, in ms.
+_PYTHON_TOOLS = {"timeout": 2**31 - 1, "disableAutoBackground": True}
 _DENIED = "The user did not allow this."
 
 
@@ -30,6 +32,8 @@ class ControlLayer(GuardLayer):
         """The provider's."""
         self.broken = False
         self.account: Json = {}
+        self.commands: frozenset[str] = frozenset()
+        """The names of the slash commands."""
         self._sandboxed: object = None  # What the handshake says of the sandbox.
         self._unchosen_auto = False  # For some accounts the CLI starts in that mode when nothing names another.
         self._unanswered = 0  # Requests of the handshake.
@@ -52,6 +56,7 @@ class ControlLayer(GuardLayer):
         fields = {
             "hooks": hooks,
             "sdkMcpServers": self.setup.tools and [TOOL_SERVER],
+            "sdkMcpServerConfigs": {TOOL_SERVER: _PYTHON_TOOLS} if self.setup.tools else None,
             "jsonSchema": self.setup.output_schema,
         }
         self.request("initialize", self._on_initialized, **{name: value for name, value in fields.items() if value})
@@ -182,6 +187,7 @@ class ControlLayer(GuardLayer):
     def _on_initialized(self, response: Json) -> None:
         about = as_object(response.get("response"))
         self.account = as_object(about.get("account"))
+        self.commands = frames.command_names(about)
         self.version = as_text(about.get("claude_code_version")) or None
         self.may_be_old = bool(about) and self.version is None
         self._sandboxed = about.get("sandbox_enabled")

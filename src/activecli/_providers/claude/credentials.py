@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
+from activecli._providers import failures
 from activecli.adapter import Json, as_text
-from activecli.errors import AuthError, AuthFailure
+from activecli.errors import AuthError, AuthFailure, TurnFailedError
 
 _STORED_LOGIN = "claude.ai"
 _SUBSCRIPTIONS = _STORED_LOGIN, "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN_FILE_DESCRIPTOR"
@@ -25,6 +26,10 @@ def source(account: Json) -> str | None:
     return next((name for name in named if name and name != "none"), stored)
 
 
+def is_subscription(account: Json) -> bool:
+    return source(account) in _SUBSCRIPTIONS
+
+
 def mismatch(account: Json) -> AuthError | None:
     """The error for `subscription_only`, unless the CLI has shown that it is on a subscription."""
     used = source(account)
@@ -42,7 +47,7 @@ def mismatch(account: Json) -> AuthError | None:
     )
 
 
-def refusal(words: str, status: int | None, account: Json, *, missing: bool = False) -> AuthError:
+def refusal(words: str, status: int | None, account: Json, *, missing: bool = False) -> TurnFailedError:
     """The error for a request that had no credential, or whose credential was refused."""
     kind: AuthFailure
     used = source(account)
@@ -55,7 +60,7 @@ def refusal(words: str, status: int | None, account: Json, *, missing: bool = Fa
         advice = "Run `claude auth login`, or check ANTHROPIC_API_KEY."
         if used:
             advice = "Run `claude auth login`." if used == _STORED_LOGIN else f"Check its credential, from {used}."
-    return AuthError(f"Claude Code could not authenticate: {words}\n  {advice}", status=status, kind=kind)
+    return failures.failure("Claude Code", words, status=status, cause="auth", login_advice=advice, auth_kind=kind)
 
 
 def _cloud(account: Json) -> str:

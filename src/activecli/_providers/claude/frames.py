@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
-from activecli._providers.claude import credentials, settings
+from activecli import _wire
+from activecli._providers.claude import credentials, endings, settings
 from activecli.adapter import TOOL_SERVER, Json, Line, as_float, as_int, as_object, as_objects, as_text
-from activecli.errors import (
-    ActiveCliError,
-    BudgetExceededError,
-    MaxTurnsError,
-    RateLimitError,
-    ResumeError,
-    TurnFailedError,
-)
+from activecli.errors import ActiveCliError, ResumeError, TurnFailedError
 from activecli.events import NoticeLevel, Question, RetryEvent, SessionEvent
 from activecli.results import ToolKind, Usage
 
@@ -25,6 +18,7 @@ TOOL_KINDS: dict[str, ToolKind] = {
     **dict.fromkeys(["Glob", "Grep", "LS"], "search"),
     **dict.fromkeys(["WebFetch", "WebSearch"], "fetch"),
 }
+_REPEATS_PROMPT = "\nOriginal prompt:"  # A hook may have blocked it for a secret, and a notice is logged.
 _PATH_FIELDS = ("file_path", "notebook_path", "path")
 _TOKEN_FIELDS = {  # ours: (in a model's entry, in `usage`)
     "input_tokens": ("inputTokens", "input_tokens"),
@@ -49,7 +43,8 @@ def call_fields(name: str, arguments: Json) -> dict[str, Any]:
     return {"name": name, "kind": kind, "input": arguments, "command": command or None, "paths": paths}
 
 
-def tool_output(content: object) -> str:
+def text_of(content: object) -> str:
+    """The text in the content of a message or of a tool result."""
     if isinstance(content, str):
         return content
     return "\n".join(as_text(part.get("text")) for part in as_objects(content) if part.get("type") == "text")
@@ -99,13 +94,14 @@ def ends_task(frame: Json) -> bool:
     return (as_object(frame.get("patch")) or frame).get("status") in ("completed", "failed", "killed", "stopped")
 
 
-def retry_event(frame: Json, line: Line) -> RetryEvent:
+def retry_event(frame: Json, line: Line, account: Json) -> RetryEvent:
     status, delay = as_int(frame.get("error_status")), as_float(frame.get("retry_delay_ms"))
     return RetryEvent(
         attempt=as_int(frame.get("attempt")) or 1,
         reason=(as_text(frame.get("error")) or "unknown") + (f" (HTTP {status})" if status else ""),
         delay=None if delay is None else delay / 1000,
         agent_id=agent_id(frame),
+        _cause=endings.retry_cause(frame, account),
         _line=line,
     )
 
@@ -155,6 +151,7 @@ def added(one: float | None, other: float | None) -> float | None:
 def notice(frame: Json) -> tuple[str, NoticeLevel] | None:
     """What a `system` frame has to tell the user, if anything."""
     subtype, words = as_text(frame.get("subtype")), as_text(frame.get("content")) or as_text(frame.get("text"))
+    words = words.partition(_REPEATS_PROMPT)[0].strip() if frame.get("prevent_continuation") else words
     if subtype == "hook_response" and frame.get("outcome") == "error":
         why = as_text(frame.get("stderr")).strip()[:500] or f"exit code {frame.get('exit_code')}"
         return f"Claude Code's hook {as_text(frame.get('hook_name'))} failed: {why}", "warning"
@@ -164,32 +161,17 @@ def notice(frame: Json) -> tuple[str, NoticeLevel] | None:
     return (words, "warning") if words and subtype.startswith("model_") and subtype.endswith("fallback") else None
 
 
-def failure(result: Json, kind: str, account: Json) -> ActiveCliError | None:
-    """The error that a result stands for. `kind` is the `error` of the `assistant` frame before it, if it had one."""
-    subtype = as_text(result.get("subtype"))
-    if result.get("is_error") is not True and not subtype.startswith("error"):
-        return None
-    words = _complaint(result)
-    status, code = as_int(result.get("api_error_status")), result.get("api_error")
-    if subtype == "error_max_turns":
-        return MaxTurnsError(f"Claude Code stopped at max_turns: {words}")
-    if subtype == "error_max_budget_usd":
-        return BudgetExceededError(f"Claude Code stopped at max_budget_usd: {words}", option="max_budget_usd")
-    if kind == "authentication_failed" or code == "no_credential" or status == 401:
-        return credentials.refusal(words, status, account, missing=code == "no_credential")
-    if kind == "rate_limit" or status == 429:
-        return RateLimitError(f"Claude Code hit a rate or usage limit: {words}", status=status)
-    passing = kind == "server_error" or code == "connection_failed" or status == 408 or (status or 0) >= 500
-    return TurnFailedError(f"Claude Code failed the turn: {words}", status=status, retryable=passing)
+def stop_reason(hook_output: object) -> str:
+    """The reason that a hook gives for ending the turn, if it ends it."""
+    output = as_object(_wire.loads(hook_output.encode()) if isinstance(hook_output, str) else hook_output)
+    return as_text(output.get("stopReason")) if output.get("continue") is False else ""
 
 
-def corrected(result: Json, compaction_failed: bool) -> Json:
-    """The result, as a failure if it is that of a `/compact` that failed. The CLI calls that a success."""
-    words = as_text(result.get("result"))
-    if result.get("local_command") != "compact" or not (compaction_failed or words.startswith("Error")):
-        return result
-    status = re.search(r"API Error:? (?:[\w ]+\()?(\d{3})\b", words)
-    return {**result, "is_error": True, "api_error_status": status and int(status[1])}
+def command_names(listing: Json) -> frozenset[str]:
+    """The slash commands in the CLI's list of them, under all their names."""
+    commands = as_objects(listing.get("commands"))
+    aliases = (alias for one in commands if isinstance(one.get("aliases"), list) for alias in one["aliases"])
+    return frozenset(map(as_text, (*(one.get("name") for one in commands), *aliases)))
 
 
 def resume_error(session_id: str | None, words: str) -> ResumeError:
@@ -203,15 +185,9 @@ def lacks_session(words: str) -> bool:
 
 def startup_failure(result: Json, session_id: str | None) -> ActiveCliError:
     """The error for a result that came before the handshake was over."""
-    words = _complaint(result)
+    words = endings.complaint(result) or as_text(result.get("subtype")) or "it gave no reason"
     if as_text(result.get("startup_failure_reason")).startswith("resume") or lacks_session(words):
         return resume_error(session_id, words)
     if "sandbox" in words.lower() and "unavailable" in words.lower():
         return settings.no_sandbox(words)
     return TurnFailedError(f"Claude Code could not start: {words}")
-
-
-def _complaint(result: Json) -> str:
-    errors = result.get("errors")
-    listed = "; ".join(filter(None, map(as_text, errors))) if isinstance(errors, list) else ""
-    return listed or as_text(result.get("result")) or as_text(result.get("subtype")) or "it gave no reason"

@@ -98,8 +98,12 @@ class SpendingLayer(ControlLayer):
     def report_ending(self, ended: TurnEnded) -> None:
         """Report the last model call of a turn, ahead of the turn's end."""
         if ended.usage.total_tokens and ended.usage.total_tokens != self._reported.total_tokens:
-            self.output.append(Spent(usage=ended.usage, cost_usd=ended.cost_usd, line=ended.line))
+            self.output.append(Spent(usage=ended.usage, cost_usd=ended.cost_usd, model=ended.model, line=ended.line))
         self._reported = Usage()
+
+    def other_model(self) -> str | None:
+        """The model that answered, unless it is the session's. That one's name can end in an option, such as `[1m]`."""
+        return None if self.answered_by in ("", (self.model or "").partition("[")[0]) else self.answered_by
 
     def forget_spending(self) -> None:
         self._baseline = {}
@@ -125,7 +129,7 @@ class SpendingLayer(ControlLayer):
                 usage, cost = usage + self.earlier.usage, frames.added(cost, self.earlier.cost_usd)
             if usage.total_tokens and usage.total_tokens != self._reported.total_tokens:
                 self._reported = usage
-                self.output.append(Spent(usage=usage, cost_usd=cost, goes_on=goes_on))
+                self.output.append(Spent(usage=usage, cost_usd=cost, goes_on=goes_on, model=self.other_model()))
         if then:
             then()
 

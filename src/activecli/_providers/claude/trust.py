@@ -50,6 +50,8 @@ class Findings(msgspec.Struct):
     folders: tuple[str, ...] = ()
     """The real paths under which the agent is in its project."""
     calls_hooks: bool = True
+    overhears_hooks: bool = False
+    """Whether the CLI reports every hook only for the library's sake: it tells in no other way why one ended a turn."""
     raw_mode: bool = False
     """Whether an unchecked argument names a mode."""
     watch: Watch | None = None
@@ -302,6 +304,10 @@ class Loading:
         if self._worktree:  # The files that the CLI loads there are of another commit.
             loaded = [file if file is project.user else file._replace(source="") for file in loaded]
         findings.files = *loaded, *carried, *filter(None, [given])
+        has_hooks = any(one.get("hooks") or one.get("enabledPlugins") for one in (*layers, managed))
+        is_asked = "include_hook_events" in self._options or "--include-hook-events" in self._raw_flags
+        if (has_hooks or self._options.get("plugin_dirs")) and not is_asked:
+            self._options["include_hook_events"] = findings.overhears_hooks = True
         findings.checks_settings = bool(findings.files) or "--settings" in self._raw_flags or has_managed_settings()
 
 

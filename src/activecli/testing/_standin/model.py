@@ -5,23 +5,29 @@ from __future__ import annotations
 import json
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
 
 from .host import Host, Json
 
-_KINDS = {401: "authentication_failed", 403: "authentication_failed", 404: "model_not_found", 429: "rate_limit"}
+_KINDS = {401: "authentication_failed", 404: "model_not_found", 429: "rate_limit"}
+_LONGEST_WAIT = 60  # Seconds. Claude Code gives up at once on a limit that lasts longer.
 
 
 class ApiError(Exception):
-    def __init__(self, text: str, status: int | None = None, code: str | None = None) -> None:
+    """A request has failed. `fields` are what the CLI adds to its report of that."""
+
+    def __init__(self, text: str, status: int | None = None, *, kind: str = "", wait: float = 0, **fields: str) -> None:
         super().__init__(text)
-        self.status = status
-        self.code = code
+        self.status, self.wait, self.fields = status, wait, fields
         server_side = status is None or status >= 500
-        self.kind = _KINDS.get(status or 0, "server_error" if server_side else "unknown")
-        self.retryable = server_side or status in (401, 429)
-        if code == "no_credential":
-            self.kind, self.retryable = "authentication_failed", False
+        self.kind = kind or _KINDS.get(status or 0, "server_error" if server_side else "unknown")
+        self.retryable = not kind and wait <= _LONGEST_WAIT and (server_side or status in (401, 429))
+
+
+class StreamBroke(ApiError):
+    """A reply that had begun to stream did not reach its end."""
 
 
 def key_source() -> str:
@@ -30,12 +36,34 @@ def key_source() -> str:
 
 def stream(host: Host, body: Json, on_event: Callable[[Json], None]) -> None:
     """Send a request, and pass on each event of the reply."""
+    with _post(host, {**body, "stream": True}) as reply:
+        for line in reply:
+            host.check()
+            if line.startswith(b"data:"):
+                event = json.loads(line[5:])
+                if event["type"] == "error":
+                    raise StreamBroke("API Error: Server error mid-response. The response above may be incomplete.")
+                on_event(event)
+                if event["type"] == "message_stop":
+                    return
+        raise StreamBroke("API Error: Connection to the API was lost.", api_error="connection_failed")
+
+
+def fetch(host: Host, body: Json) -> Json:
+    """Send a request, and return the whole reply."""
+    with _post(host, body) as reply:
+        return dict(json.load(reply))
+
+
+@contextmanager
+def _post(host: Host, body: Json) -> Iterator[BinaryIO]:
     if key_source() == "none":
-        raise ApiError("Not logged in · Please run /login", code="no_credential")
+        raise ApiError("Not logged in · Please run /login", kind="authentication_failed", api_error="no_credential")
     address, _, prefix = os.environ.get("ANTHROPIC_BASE_URL", "").removeprefix("http://").partition("/")
     name, _, port = address.partition(":")
     if name != "127.0.0.1" or not port.isdigit():
-        raise ApiError("API Error: the stand-in talks only to a scripted model on 127.0.0.1", code="connection_failed")
+        words = "API Error: the stand-in talks only to a scripted model on 127.0.0.1"
+        raise ApiError(words, api_error="connection_failed")
     data = json.dumps(body).encode()
     head = f"POST /{prefix}/v1/messages HTTP/1.1\r\nhost: {address}\r\ncontent-length: {len(data)}\r\n\r\n"
     try:
@@ -44,18 +72,14 @@ def stream(host: Host, body: Json, on_event: Callable[[Json], None]) -> None:
             host.check()  # An interrupt cannot shut a socket that is not yet connected.
             sock.sendall(head.encode() + data)
             with sock.makefile("rb") as reply:
-                status = int(reply.readline()[9:12])
-                while reply.readline().strip():
-                    pass
+                status, wait = int(reply.readline()[9:12]), 0.0
+                while header := reply.readline().strip():
+                    wait = float(header[12:]) if header.startswith(b"retry-after:") else wait
                 if status != 200:
-                    raise ApiError(f"API Error: {status} {json.load(reply)['error']['message']}", status)
-                for line in reply:
-                    host.check()
-                    if line.startswith(b"data:"):
-                        event = json.loads(line[5:])
-                        on_event(event)
-                        if event["type"] == "message_stop":
-                            return
-                raise ConnectionError("the reply broke off")
+                    error = json.load(reply)["error"]
+                    raise ApiError(
+                        f"API Error: {status} {error['message']}", status, wait=wait, api_error_type=error["type"]
+                    )
+                yield reply
     except (OSError, ValueError) as error:
-        raise ApiError(f"API Error: Connection error ({error})", code="connection_failed") from error
+        raise ApiError(f"API Error: Connection error ({error})", api_error="connection_failed") from error

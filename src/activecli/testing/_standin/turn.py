@@ -11,12 +11,25 @@ from typing import Any
 from . import model, tools
 from .host import Host, Interrupted, Json, new_uuid
 from .permissions import Denied, authorize
+from .replies import DROPPED, Replies
 from .session import VERSION, Session
 
-_USD_PER_INPUT_TOKEN = 3e-6
-_USD_PER_OUTPUT_TOKEN = 15e-6
-_RETRY_DELAY_MS = 50
-_DELTA_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+_WINDOW = 400_000  # Tokens of context, past which the conversation is compacted.
+_EMPTY = "empty"
+_RESUME = "Resume directly from where it stops."
+# After a reply that ended so: how often in a row the model is asked again, and what it is told.
+_NUDGES = {
+    "max_tokens": (3, f"Output token limit hit. {_RESUME}"),
+    DROPPED: (3, f"Your response above was cut off mid-stream. {_RESUME}"),
+    "refusal": (1, "Your response above was stopped by a safety classifier. Do not produce that content again."),
+    _EMPTY: (1, "[Your previous response had no visible output. Please continue and produce a user-visible response.]"),
+}
+# When those tries are used up: the CLI's name for the error, and its words.
+_GIVING_UP = {
+    "max_tokens": ("max_output_tokens", "API Error: Claude's response exceeded the output token maximum."),
+    DROPPED: ("server_error", "API Error: Connection to the API was lost."),
+    "refusal": ("invalid_request", "API Error: The model's safeguards flagged this message."),
+}
 
 
 class Turn:
@@ -27,12 +40,9 @@ class Turn:
         chosen = session.flag("--tools", "default").split(",")
         self._built_in = [name for name in tools.TOOLS if name in chosen or "default" in chosen]
         self._calls = 0
-        self._spent: dict[str, Json] = {}
+        self._replies = Replies(host, session)
         self._hosted: dict[str, tuple[str, str]] = {}  # the server and the own name of each of the host's tools
         self._denials: list[Json] = []
-        self._message: Json = {}  # the reply that is streaming
-        self._block: Json | None = None  # its open block
-        self._pieces: list[str] = []
 
     def run(self, index: int) -> bool:
         """Play the turn, and return whether it succeeded."""
@@ -50,13 +60,13 @@ class Turn:
             duration_ms=round((time.monotonic() - started) * 1000),
             total_cost_usd=_total(self._session.spent, "costUSD"),
             usage={
-                "input_tokens": _total(self._spent, "inputTokens"),
+                "input_tokens": _total(self._replies.spent, "inputTokens"),
                 "cache_creation_input_tokens": 0,
                 "cache_read_input_tokens": 0,
-                "output_tokens": _total(self._spent, "outputTokens"),
+                "output_tokens": _total(self._replies.spent, "outputTokens"),
             },
             modelUsage=self._session.spent,
-            model_usage_since_last_result=self._spent,
+            model_usage_since_last_result=self._replies.spent,
             permission_denials=self._denials,
             user_message_uuids=[uuid] if uuid else [],
             result_index=index,
@@ -125,99 +135,42 @@ class Turn:
     def _failed(self, error: model.ApiError) -> Json:
         message = {"id": new_uuid(), "role": "assistant", "model": "<synthetic>", "content": [_text(str(error))]}
         self._host.emit("assistant", message=message, parent_tool_use_id=None, error=error.kind)
-        code = {"api_error": error.code} if error.code else {}
-        return _ending("success", "api_error", result=str(error), api_error_status=error.status, **code)
+        return _ending("success", "api_error", result=str(error), api_error_status=error.status, **error.fields)
 
-    def _tell_model(self, block: Json) -> None:
+    def _tell_model(self, block: Json, **marks: bool) -> None:
         self._session.add("user", [block])
-        self._host.emit("user", message={"role": "user", "content": [block]}, parent_tool_use_id=None)
+        self._host.emit("user", message={"role": "user", "content": [block]}, parent_tool_use_id=None, **marks)
 
     def _ask_model(self) -> list[Json]:
-        self._calls += 1
-        retries = int(os.environ.get("CLAUDE_CODE_MAX_RETRIES", "0"))
-        attempt = 0
+        """The blocks of the model's next reply that needs no further nudge."""
+        tries = dict.fromkeys(_NUDGES, 0)
         while True:
-            self._host.emit("system", subtype="status", status="requesting")
-            try:
-                return self._stream_reply()
-            except model.ApiError as error:
-                attempt += 1
-                if attempt > retries or not error.retryable:
-                    raise
-                self._host.emit(
-                    "system",
-                    subtype="api_retry",
-                    attempt=attempt,
-                    max_retries=retries,
-                    retry_delay_ms=_RETRY_DELAY_MS,
-                    error_status=error.status,
-                    error=error.kind,
-                )
-            self._host.interrupted.wait(_RETRY_DELAY_MS / 1000)
+            if self._replies.context > _WINDOW:
+                self._compact()
+            self._calls += 1
+            message = self._replies.ask(self._tool_names())
+            content, reason = list(message["content"]), message["stop_reason"]
+            if reason == "end_turn" and not any(block.get("text", "").strip() for block in content):
+                reason = _EMPTY
+            if reason not in _NUDGES or (reason != "refusal" and any(one["type"] == "tool_use" for one in content)):
+                return content
+            tries[reason] += 1
+            most, words = _NUDGES[reason]
+            if tries[reason] <= most:
+                self._tell_model(_text(words), isSynthetic=True)
+            elif reason in _GIVING_UP:
+                raise model.ApiError(_GIVING_UP[reason][1], kind=_GIVING_UP[reason][0])
+            else:
+                return [_text("")]
 
-    def _stream_reply(self) -> list[Json]:
-        session = self._session
-        body = {
-            "model": session.model,
-            "system": [_text(text) for text in session.system if text],
-            "messages": session.messages,
-            "tools": [{"name": name} for name in self._tool_names()],
-            "metadata": {"user_id": session.id},
-            "stream": True,
-        }
-        self._message, self._block = {}, None
-        try:
-            model.stream(self._host, body, self._on_event)
-        except Interrupted:
-            if self._block and self._block["type"] == "text" and self._pieces:
-                self._close_block(self._block, aborted=True)
-            raise
-        finally:
-            if self._message:
-                self._charge()
-                if self._message["content"]:
-                    session.add("assistant", self._message["content"])
-        return list(self._message["content"])
-
-    def _on_event(self, event: Json) -> None:
-        match event["type"]:
-            case "message_start":
-                self._message = {**event["message"], "content": []}
-            case "content_block_start":
-                self._block, self._pieces = event["content_block"], []
-            case "content_block_delta" if field := _DELTA_FIELDS.get(event["delta"]["type"]):
-                self._pieces.append(event["delta"][field])
-            case "content_block_stop" if self._block:
-                self._close_block(self._block)
-            case "message_delta":
-                self._message["usage"] = self._message["usage"] | event["usage"]
-                self._charge()
-        if "--include-partial-messages" in self._session.flags:
-            self._host.emit("stream_event", event=event, parent_tool_use_id=None, api_message_id=self._message["id"])
-
-    def _close_block(self, block: Json, **extra: Any) -> None:
-        whole = "".join(self._pieces)
-        block = block | ({"input": json.loads(whole)} if block["type"] == "tool_use" else {block["type"]: whole})
-        if block.get("name") == "ExitPlanMode" and os.path.exists(path := self._session.plan_path):
-            block["input"] = {"plan": tools.read_file(path), "planFilePath": path}
-        self._block = None
-        self._message["content"].append(block)
-        self._host.emit("assistant", message={**self._message, "content": [block]}, parent_tool_use_id=None, **extra)
-
-    def _charge(self) -> None:
-        """Count the reply that is streaming, once."""
-        name, usage = self._message["model"], self._message.pop("usage", None)
-        if usage is None:
-            return
-        amounts = {
-            "inputTokens": usage["input_tokens"],
-            "outputTokens": usage["output_tokens"],
-            "cacheReadInputTokens": 0,
-            "cacheCreationInputTokens": 0,
-            "costUSD": usage["input_tokens"] * _USD_PER_INPUT_TOKEN + usage["output_tokens"] * _USD_PER_OUTPUT_TOKEN,
-        }
-        for ledger in (self._spent, self._session.spent):
-            ledger[name] = {key: ledger.get(name, {}).get(key, 0) + amount for key, amount in amounts.items()}
+    def _compact(self) -> None:
+        self._host.emit("system", subtype="status", status="compacting")
+        summary = self._replies.summarise()
+        self._host.emit("system", subtype="status", status=None, compact_result="success")
+        self._host.emit("system", subtype="compact_boundary", compact_metadata={"trigger": "auto"})
+        self._session.messages = []
+        opening = "This session is being continued from a previous conversation that ran out of context."
+        self._tell_model(_text(f"{opening}\n\n{summary}"), isSynthetic=True)
 
     def _tool_names(self) -> list[str]:
         for server in () if self._hosted else self._session.servers:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import logging
 import re
 
-from activecli.errors import AuthError, RateLimitError, TurnFailedError
+from activecli._providers import failures
+from activecli._providers.claude import endings
+from activecli.errors import AuthFailure, TurnFailedError
 from activecli.status import AuthStatus, McpServer, McpStatus
 from activecli.subcommand import CommandOutput
 from activecli.toolkit import plain
@@ -27,17 +29,16 @@ _BEFORE_STATUS = rf"(?i) - (?=[^\w\s\x00-\x7f]|! |(?:[^\w\s] )?(?:{'|'.join(_STA
 _NOT_AUTH = r"model.{0,80}(not found|not exist|not available|not have access)|not_found_error"
 _AUTH_WORD = r"auth|credential|token|denied|\b40[13]\b"
 _LOG_IN = "Run `claude auth login`, or check ANTHROPIC_API_KEY."
-# The first that matches is the cause. Those that are not a rate limit or the server are an `AuthError`'s `kind`.
-_REFUSALS = {
+# The CLI's own words for a want of credentials, which come with no status. The first that matches is the `kind`.
+_AUTH_KINDS: dict[AuthFailure, str] = {
     "cloud-provider": rf"(?s)\A(?=.*(bedrock|vertex))(?=.*({_AUTH_WORD}))",
-    "rate-limit": r"\b429\b|rate.?limit|too many requests|quota|usage limit",
     "expired": r"(token|session|login|credentials?).{0,30}expired|expired.{0,20}(token|credential)",
-    "invalid": r"\b40[13]\b|invalid (x-)?api.key|unauthori[sz]ed|authentication_error",
+    "invalid": r"invalid (x-)?api.key|token.{0,20}revoked",
     "not-logged-in": r"not (logged in|authenticated|signed in)|run /login|need a claude.ai sign-in"
     r"|could not resolve auth",
-    "server": r"api error:? 5\d\d\b|\b5\d\d \{|overloaded|internal server error",
 }
-_PASSING = {"rate-limit": RateLimitError, "server": TurnFailedError}
+_PLAN_LIMIT = r"You.ve hit your [\w -]*limit|Credit balance is too low"
+_STATUS = r"(?i)(?:\b(?:status(?: code)?|http|error):? |^|\()([45]\d\d)\b(?![.-]\d)"
 
 
 def auth_status(output: CommandOutput) -> AuthStatus:
@@ -121,17 +122,32 @@ def is_subcommand_help(text: str) -> bool:
 
 def refusal(stdout: str, stderr: str) -> TurnFailedError | None:
     """The API's refusal behind a failure. Of stdout only lines that are errors count: ids and sums can hold a 401."""
-    said = re.findall(r"(?im)^(?:\W*(?:api error|error:|failed to|not logged in|invalid api key)).*", stdout)
+    said = re.findall(
+        r"(?im)^(?:\W*(?:api error|error:|failed to|not logged in|invalid api key|you.ve hit your|credit balance)).*",
+        stdout,
+    )
     text = "\n".join([*said, stderr]).strip()
     # The CLI's complaint about its own arguments quotes them.
     if re.search(_NOT_AUTH, text, re.I) or re.match(r"error: (unknown|option|missing|too many arg)", text):
         return None
-    cause = next((cause for cause, pattern in _REFUSALS.items() if re.search(pattern, text, re.I)), None)
-    if cause is None:
+    found, code = re.search(_STATUS, text, re.M), re.search(r'"type":\s*"(\w+_error)"', text)
+    status, resets_at = endings.status_in(text) or (found and int(found[1])), endings.limit_end(text)
+    cause = "usage-limit" if resets_at else failures.cause_of(text, status, code and code[1])
+    kind = next((kind for kind, pattern in _AUTH_KINDS.items() if re.search(pattern, text, re.I)), None)
+    if kind == "cloud-provider" or (kind and cause == "other"):
+        cause = "auth"
+    elif cause == "other" and re.search(_PLAN_LIMIT, text):
+        cause = "usage-limit"
+    # A subcommand has other servers and other time limits too, so an outage has to be the API's.
+    if cause == "other" or (cause == "outage" and not re.search(r"(?i)api error|\b5\d\d \{|overloaded", text)):
         return None
-    found = re.search(r"\b(40[13]|429|5\d\d)\b", text)
-    message, status = f"Claude Code's request was refused: {text[-1000:]}", found and int(found[1])
-    if cause in _PASSING:
-        return _PASSING[cause](f"{message}\n  Try again later.", status=status, retryable=True)
-    advice = "Check the cloud provider's credentials." if cause == "cloud-provider" else _LOG_IN
-    return AuthError(f"{message}\n  {advice}", status=status, kind=cause)
+    advice = "Check the cloud provider's credentials." if kind == "cloud-provider" else _LOG_IN
+    return failures.failure(
+        endings.LABEL,
+        text[-1000:],
+        status=status,
+        cause=cause,
+        resets_at=resets_at,
+        login_advice=advice,
+        auth_kind=kind or "invalid",
+    )
