@@ -116,8 +116,8 @@ def test_the_result_is_the_final_answer_alone(command, agent_script, case, provi
         if case is CASES["full context"]:
             assert result.usage.total_tokens > 100_000
             assert "A draft" in requests[-1].transcript
-        else:  # Some APIs report the input before the stream breaks.
-            assert billed <= result.usage.total_tokens <= billed + (TOKENS - 1) * case.unbilled
+        else:  # For a stream that breaks, Claude Code counts the input and its own estimate of the output.
+            assert billed <= result.usage.total_tokens <= billed + 2 * TOKENS * case.unbilled
         if case is CASES["commentary"]:
             assert DRAFT in [event.text for event in of_type(TextEvent, events)]
 

@@ -127,7 +127,7 @@ def tool(name: str, /, **arguments: Any) -> Step:
 
     def step(request: Request) -> Step:
         offered = request.tool_names
-        found = [one for one in offered if one.endswith(ending)] or [one for one in offered if one == name]
+        found = [one for one in offered if one.endswith(ending)]
         return Call(found[0] if found else f"mcp__activecli__{name}", given)  # Not every CLI lists MCP tools.
 
     return step
