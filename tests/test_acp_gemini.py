@@ -5,9 +5,7 @@ import json
 import pytest
 
 from activecli import AuthError, Command, RetryEvent, TextDeltaEvent, UnknownEvent, UnsupportedError
-from activecli.testing import call, fail, hang, run, say, write
-from activecli.testing._dialects import gemini as dialect
-from activecli.testing._server import EventStream
+from activecli.testing import break_stream, call, fail, hang, run, say, write
 from tests.support.agents import of_type, streamed, vault
 from tests.support.gemini import change_settings
 
@@ -93,15 +91,9 @@ def test_a_missing_key_raises_before_the_turn(gemini, agent_script, project):
 
 
 @pytest.mark.thorough
-def test_the_text_of_a_cut_stream_is_discarded(gemini, agent_script, project, monkeypatch):
-    def cut_once(blocks, request):
-        monkeypatch.setattr(dialect, "reply", whole)
-        return EventStream(list(whole(blocks, request).events)[:-1])
-
-    whole = dialect.reply
-    monkeypatch.setattr(dialect, "reply", cut_once)
+def test_the_text_of_a_cut_stream_is_discarded(gemini, agent_script, project):
     change_settings(agent_script, general={"enableAutoUpdate": False, "enableAutoUpdateNotification": False})
-    agent_script.add(say("lost"), say("kept"))
+    agent_script.add(break_stream("lost", error=True), say("kept"))
     with Command.open(gemini, working_dir=project) as command:
         events = list(command.send("go"))
     kinds = ["session", "text_delta", "block_discarded", "retry", "text_delta", "text", "usage", "result"]

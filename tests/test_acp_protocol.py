@@ -268,20 +268,3 @@ def test_each_opencode_process_has_its_own_password_and_broken_configuration_is_
         OpenCode().launch(setup, {"OPENCODE_CONFIG_CONTENT": "{oops"})
     with pytest.raises(UnsupportedError, match="list of files"):
         OpenCode(config={"instructions": "a.md"}).launch(Setup(working_dir="/proj", instructions="Rhyme."), {})
-
-
-@pytest.mark.parametrize("afterwards", ["nothing", "the call ends", "the turn ends", "another request"])
-def test_a_refusal_that_opencode_loses_fails_the_turn(afterwards):
-    wire = Wire(OpenCode).begin()
-    [request] = of_type(PermissionRequestEvent, wire.ask(kind="edit"))
-    wire.adapter.answer(request.request_id, Answer("denied"))
-    [alarm] = wire.adapter.take_output()
-    if afterwards == "the call ends":
-        wire.update("tool_call_update", toolCallId="c", status="failed")
-    elif afterwards == "the turn ends":
-        wire.reply(result={"stopReason": "end_turn"})
-    elif afterwards == "another request":
-        wire.ask(toolCallId="d")
-    alarm.action()
-    errors = [type(abort.error) for abort in wire.adapter.take_output()]
-    assert errors == ([TurnFailedError] if afterwards == "nothing" else [])

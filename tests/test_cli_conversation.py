@@ -6,6 +6,7 @@ from importlib.metadata import version
 import pytest
 
 from activecli.testing import answer, fail, hang, say, write
+from tests.support.gemini import put
 from tests.test_cli import Shell, installed
 
 SCHEMA = '{"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}'
@@ -103,7 +104,7 @@ def test_the_version_is_shown(shell):
     assert shell.run("--version") == (0, f"activecli {version('activecli')}\n", "")
 
 
-def test_doctor_reports_each_cli(shell):
+def test_doctor_reports_each_cli(shell, agent_script):
     # All four are here, so that none is looked for in the usual install folders.
     def install(name, body):
         shell.launcher.with_name(name).write_text(f"#!/bin/sh\n{body}\n")
@@ -113,12 +114,23 @@ def test_doctor_reports_each_cli(shell):
     install("codex", "printf 'broken \\033[2J' >&2; exit 9")
     install("gemini", "echo 99.0.0")
     install("opencode", "exit 1")
+    put(agent_script.home / ".gemini" / "settings.json", {"security": {"auth": {"selectedType": "oauth-personal"}}})
+    assert [shell.run("doctor", *names)[0] for names in ((), ("gemini",))] == [1, 3]
+    put(agent_script.home / ".gemini" / "oauth_creds.json", {"refresh_token": "dummy"})
     code, out, err = shell.run("doctor")
     assert (code, err, "\x1b" in out) == (0, "", False)
     tested = "2.1.340 (tested: 2.1.326 to 2.1.x)"
-    for part in str(shell.launcher), tested, "logged out", "broken", "99.0.0 (newer than", "unknown":
+    for part in str(shell.launcher), tested, "logged out", "broken", "99.0.0 (newer than", "logged in (oauth-personal)":
         assert part in out
     assert [shell.run("doctor", name)[0] for name in ("claude", "codex", "clod")] == [3, 1, 2]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("key", "expected"), [("dummy", (0, True)), ("", (3, False))])
+def test_doctor_finds_out_whether_gemini_has_a_key(tmp_path, gemini, agent_script, project, key, expected):
+    shell = Shell(tmp_path / "bin", gemini.replace(env={**gemini.env, "GEMINI_API_KEY": key}), project)
+    code, out, _ = shell.run("doctor", "gemini", "--json")
+    assert (code, json.loads(out)[0]["logged_in"], agent_script.requests) == (*expected, [])
 
 
 def test_doctor_reads_a_real_cli(tmp_path, claude, project):

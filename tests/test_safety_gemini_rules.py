@@ -11,7 +11,6 @@ from activecli import (
     BudgetExceededError,
     BudgetTracker,
     Command,
-    NoticeEvent,
     TurnFailedError,
     UnsupportedError,
     UsageEvent,
@@ -220,23 +219,6 @@ def test_a_key_does_not_pay_in_place_of_the_login_that_was_asked_for(gemini, age
     change_settings(agent_script, security={})
     vertex = gemini.replace(env={**gemini.env, "GOOGLE_GENAI_USE_VERTEXAI": "true"})
     assert "vertex-ai" in refusal(vertex, agent_script, project, AuthError)
-
-
-@pytest.mark.thorough
-def test_a_hook_that_the_cli_skips_is_told_of_and_keeps_the_library_from_approving(gemini, agent_script, project):
-    record_trust(agent_script, {project: "TRUST_FOLDER"})
-    hooks = {
-        name: [{"hooks": [{"type": "command", "command": f"touch {name}"}]}] for name in ("BeforeTool", "BeforeAgent")
-    }
-    change_settings(agent_script, hooks=hooks)
-    agent_script.add(run("ls"))
-    with Command.open(gemini, working_dir=project) as command:
-        (notice,) = of_type(NoticeEvent, command.send("go"))
-        with pytest.raises(UnsupportedError, match="BeforeTool"):
-            command.set_permissions("auto-edit").ask("edit")
-    with Command.open(gemini, working_dir=project, allow=["touch *"]) as command, pytest.raises(UnsupportedError):
-        command.ask("run")
-    assert ("BeforeTool" in notice.text, made(project)) == (True, ["BeforeAgent"])
 
 
 def test_each_model_call_is_charged_and_a_runaway_turn_is_stopped(gemini, agent_script, project):

@@ -88,7 +88,7 @@ def test_a_projects_code_runs_only_once_it_is_trusted(gemini, agent_script, proj
     assert (counts[0] == 1 or trusted, counts[0] > 0, counts[1:]) == (True, True, [0, 0])
     if trust is None:
         assert all(words in notices(events) for words in ("hooks", "MCP servers", "skills", "trust_project=True"))
-    assert not trusted or notices(events) == ""
+    assert not trusted or "trust_project" not in notices(events)
 
 
 @pytest.mark.thorough
@@ -284,5 +284,5 @@ def test_a_project_with_nothing_to_leave_out_changes_nothing_in_the_launch(proje
     put(project / "GEMINI.md", "NOTE")
     put(project / ".env", "DATABASE_URL=x")
     launch = Gemini().launch(Setup(working_dir=str(project)), {"HOME": str(tmp_path / "home")})
-    assert (launch.args, launch.env) == (["--acp"], {"GEMINI_CLI_NO_RELAUNCH": "true"})
+    assert (launch.args, set(launch.env)) == (["--acp"], {"GEMINI_CLI_NO_RELAUNCH", "NODE_OPTIONS"})
     assert (launch.left_out, launch.notices) == ((), ())

@@ -1,6 +1,9 @@
 """Writes Gemini CLI's files for a test: the user's, in a script's home, and a project's."""
 
 import json
+import shlex
+import sys
+from textwrap import dedent
 
 
 def put(path, content):
@@ -37,3 +40,13 @@ def made(folder):
 def seen(script):
     """All that the model has been sent."""
     return "\n".join(f"{request.system}\n{request.transcript}" for request in script.requests)
+
+
+def hooks(folder, **scripts):
+    """The `hooks` setting for Python scripts by event. Each has the hook's input as `given`, and `answer(**fields)`."""
+    opening = "import json, sys\ngiven = json.load(sys.stdin)\nanswer = lambda **fields: print(json.dumps(fields))\n"
+    paths = {event: put(folder / f"{event}.py", opening + dedent(script)) for event, script in scripts.items()}
+    return {
+        event: [{"hooks": [{"type": "command", "command": shlex.join([sys.executable, "-IS", str(path)])}]}]
+        for event, path in paths.items()
+    }

@@ -5,7 +5,7 @@ import os
 
 import msgspec
 
-from activecli import ActiveCliError, CliNotFoundError, UnsupportedError
+from activecli import ActiveCliError, AuthError, CliNotFoundError
 from activecli._host import discovery
 from activecli._host.environment import environment
 from activecli._providers import BUILT_IN, resolve
@@ -17,7 +17,7 @@ from activecli.status import Version, VersionStatus
 
 _STANDING = {"tested": "tested", "newer-untested": "newer than tested", "older-than-minimum": "older than tested"}
 # Turns use these, though the CLI's own account of its login leaves them out.
-_KEY_VARIABLES = {"codex": "CODEX_API_KEY", "gemini": "GEMINI_API_KEY"}
+_KEY_VARIABLES = {"codex": "CODEX_API_KEY"}
 _LOGIN = {"claude": "claude auth login", "codex": "codex login", "opencode": "opencode auth login"}
 _ANY_PATCH = 999  # a tested range that ends on this, or above, takes in every patch release
 
@@ -37,7 +37,7 @@ class _Report(msgspec.Struct, kw_only=True):
             return Exit.NOT_FOUND
         if self.error:
             return Exit.FAILED
-        return Exit.NOT_LOGGED_IN if self.logged_in is False else Exit.OK
+        return Exit.OK if self.logged_in else Exit.NOT_LOGGED_IN
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -81,15 +81,33 @@ async def _examine(provider: Provider, timeout: float) -> _Report:
     try:
         version = await client.version()
         report.version, report.version_status = str(version), tested and standing(version, *tested)
-        status = await client.auth_status()
-        report.logged_in, report.auth_method = status.logged_in, status.auth_method if status else None
-    except UnsupportedError:
-        pass
+        if provider.name == "gemini":
+            logged_in, method = await _gemini_login(provider, timeout)
+        else:
+            status = await client.auth_status()
+            logged_in, method = status.logged_in, status.auth_method
+        report.logged_in, report.auth_method = logged_in, method if logged_in else None
     except ActiveCliError as error:
         report.error = str(error)
     if not report.logged_in and os.environ.get(variable := _KEY_VARIABLES.get(provider.name, "")):
         report.logged_in, report.auth_method = True, variable
     return report
+
+
+async def _gemini_login(provider: Provider, timeout: float) -> tuple[bool | None, str | None]:
+    """Gemini CLI has no command for its login, but opens no session without a key. No model is called."""
+    from activecli import AsyncCommand
+    from activecli._providers.acp.gemini.account import GOOGLE_LOGIN, selected_login
+
+    method, stored = selected_login(environment(provider))
+    if method == GOOGLE_LOGIN:
+        return stored, method
+    try:
+        async with AsyncCommand.open(provider.replace(startup_timeout=timeout)) as command:
+            await command.start()
+    except AuthError:
+        return False, method
+    return True, method
 
 
 def _span(oldest: Version, newest: Version) -> str:
@@ -112,7 +130,7 @@ def _print(provider: Provider, report: _Report, screen: Screen) -> None:
     if report.error:
         row("error", " ".join(report.error.split()), fine=False)
     elif report.logged_in is None:
-        row("login", "unknown: this CLI has no command that says")
+        row("login", "unknown: this CLI has no command that says", fine=False)
     elif report.logged_in:
         row("login", "logged in" + (f" ({report.auth_method})" if report.auth_method else ""))
     else:

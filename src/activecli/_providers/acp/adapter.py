@@ -22,7 +22,6 @@ from activecli._providers.acp.session import SessionLayer
 from activecli._providers.acp.usage import TurnCounter, TurnSize, reported
 from activecli._providers.jsonrpc import Reply, RpcId
 from activecli.adapter import (
-    Abort,
     Alarm,
     Answer,
     Exchange,
@@ -35,7 +34,7 @@ from activecli.adapter import (
     as_objects,
     as_text,
 )
-from activecli.errors import ActiveCliError, TurnFailedError
+from activecli.errors import ActiveCliError
 from activecli.events import PermissionRequestEvent, PlanEvent, SessionEvent
 from activecli.permissions import Permissions
 from activecli.results import Usage
@@ -101,13 +100,6 @@ class AcpAdapter(SessionLayer):
         if asked := self._asked.pop(request_id, None):
             asked.call.approved = answer.outcome == "approved"
             self._choose(asked, "allow_once" if asked.call.approved else "reject_once")
-            if not asked.call.approved and self.profile.refusal_wait:
-                self.output.append(Alarm(self.profile.refusal_wait, partial(self._check_refused, asked.call)))
-
-    def _check_refused(self, call: Call) -> None:
-        if self.calls.get(call.id) is call and not call.ended and not self._asked:
-            words = f"{self.profile.label} lost the refusal of a tool call, and would wait for ever. Ask again."
-            self.output.append(Abort(TurnFailedError(words)))
 
     def on_request(self, rpc_id: RpcId, method: str, params: Json, line: Line) -> bool:
         if method == "fs/write_text_file":

@@ -28,8 +28,6 @@ class Profile:
     """Seconds of silence after a reply, in which updates still belong to it. Some agents let a reply overtake them."""
     forgets_unfinished = False
     """Whether a message leaves its history when the model's first reply to it is cancelled or fails."""
-    refusal_wait: float | None = None
-    """Seconds in which a refused call must end, for an agent that can lose an answer and then waits for ever."""
     asks_twice = False
     """Whether one tool call can bring several requests, each for a part of what it does."""
     titles_are_names = False

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -144,11 +143,10 @@ def _error(failure: Fail) -> Json:
 def _summary(summary: Say | None, *, again: bool) -> Response:
     summary = summary or Say("A summary of the conversation.")
     whole = {**_chunk({"text": summary.text}, finishReason="STOP"), "usageMetadata": _usage()}
-    time.sleep(0 if again else summary.delay)
-    return JsonResponse(200, whole)
+    return JsonResponse(200, whole, delay=0 if again else summary.delay)
 
 
-def _events(blocks: Sequence[Block], request: Request, ending: Ending) -> Iterator[Json | Pause]:
+def _events(blocks: Sequence[Block], request: Request, ending: Ending) -> Iterator[Json | bytes | Pause]:
     if ending.kind == "blocked":
         yield {"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}, "modelVersion": request.model}
         return
@@ -161,7 +159,7 @@ def _events(blocks: Sequence[Block], request: Request, ending: Ending) -> Iterat
             for chunk in chunks(block):
                 yield chunk if isinstance(chunk, Pause) else _chunk({"text": chunk})
     if ending.kind == "error":
-        yield _error(Fail(500, "An internal error has occurred."))
+        yield json.dumps(_error(Fail(500, "An internal error has occurred."))).encode()  # The API does not frame it.
     elif ending.kind != "dropped":
         # The API parses a call itself, and sends none of one that is malformed.
         malformed = any(isinstance(block, Malformed) for block in blocks)

@@ -1,4 +1,4 @@
-"""The upper layer of Gemini CLI's adapter: its modes and commands, and the user's rules in its answers."""
+"""The upper layer of Gemini CLI's adapter: its modes, and the user's rules in its answers."""
 
 from __future__ import annotations
 
@@ -10,21 +10,12 @@ from activecli._providers.acp import frames
 from activecli._providers.acp.content import Call
 from activecli._providers.acp.gemini.launch import Findings
 from activecli._providers.acp.gemini.observed import ObservedLayer
-from activecli._providers.acp.gemini.rules import EDITORS, Decision, parts, python_tool_name, strictest
+from activecli._providers.acp.gemini.rules import EDITORS, Decision, parts, strictest
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import Reply
-from activecli.adapter import Json, Line, Prompt, Setup, TurnEnded, as_object, as_objects, as_text
-from activecli.errors import ActiveCliError, UnsupportedError
+from activecli.adapter import Json, Setup, as_text
+from activecli.errors import ActiveCliError
 from activecli.permissions import Permissions
-
-_COMMANDS = (
-    "about",
-    "extensions",
-    "help",
-    "init",
-    "memory",
-    "restore",
-)  # The CLI's list can come after the first prompt.
 
 
 class GeminiAdapter(ObservedLayer):
@@ -32,8 +23,6 @@ class GeminiAdapter(ObservedLayer):
         super().__init__(setup, profile)
         self._findings = Findings()
         self._edits_freely = False  # Whether the library stands in for the user's own `auto_edit` mode.
-        self._commands = set(_COMMANDS)
-        self._python_tools = {python_tool_name(name): name for name in setup.tools}
 
     def start(self) -> None:
         self._findings = self.launch.findings or self._findings
@@ -68,25 +57,6 @@ class GeminiAdapter(ObservedLayer):
                 self._edits_freely = True
                 return "default"
         return super().wanted_mode()
-
-    def prompt(self, prompt: Prompt) -> None:
-        named = re.match(r"\s*/([\w:.-]+)(?!\S)", prompt.text) if prompt.expand else None
-        if named is None or named[1] in self._commands:
-            return super().prompt(prompt)
-        known = ", ".join(f"/{name}" for name in sorted(self._commands))
-        words = f"Over ACP Gemini CLI has no command /{named[1]}, and would send it to the model. It has {known}."
-        self.output.append(TurnEnded(error=UnsupportedError(words), withheld=True))
-
-    def on_notification(self, method: str, params: Json, line: Line) -> bool:
-        for command in as_objects(as_object(params.get("update")).get("availableCommands")):
-            self._commands.update(as_text(command.get("name")).split()[:1])
-        return super().on_notification(method, params, line)
-
-    def call(self, fields: Json, *, begins: bool = False) -> Call:
-        call = super().call(fields, begins=begins)
-        if name := self._python_tools.get(self.profile.true_name(fields)):
-            call.name, call.python = name, True
-        return call
 
     # Requests
 

@@ -51,7 +51,7 @@ _REASONS: dict[str, failures.Cause] = {
 }
 """The reasons in an error's details that say more than its status."""
 
-_USED_UP = r"(?i)\bspend(?:ing)? cap\b|limit: ?0(?![\d.])"  # The API marks these only in words.
+_USED_UP = r"(?i)\bspend(?:ing)? cap\b|limit: ?0(?!\.?\d)"  # The API marks these only in words.
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _NO_DAILY_RESET = 60  # Seconds. A daily quota can come with the wait of the quota per minute.
 

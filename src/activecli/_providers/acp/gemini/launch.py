@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from activecli import _wire
 from activecli._providers.acp.gemini import policy, settings
-from activecli._providers.acp.gemini.rules import Rules, python_tool_name
+from activecli._providers.acp.gemini.rules import Rules
 from activecli._providers.acp.gemini.settings import RECORD_VARIABLE, TRUST_VARIABLE, Settings
 from activecli._providers.acp.gemini.untrusted import Untrusted, wants_sandbox
 from activecli.adapter import TOOL_SERVER, Launch, LeftOut, PrivateFile, Setup
@@ -89,16 +89,12 @@ def _with_observer(options: str) -> str:
 
 
 def _check_tools(own: Settings, setup: Setup) -> None:
-    """Raise if the CLI would go without a Python tool."""
+    """Raise if the CLI would go without the Python tools."""
     allowed = settings.flag_values(own.args, "--allowed-mcp-server-names") or settings.texts(own.get("mcp.allowed"))
     if setup.tools and allowed and TOOL_SERVER not in allowed:
         raise UnsupportedError(
             f"Gemini CLI's mcp.allowed setting would keep it from the Python tools. Add {TOOL_SERVER!r} to that list."
         )
-    names: dict[str, str] = {}
-    for name in setup.tools:
-        if (other := names.setdefault(python_tool_name(name), name)) != name:
-            raise UnsupportedError(f"Gemini CLI shortens the tools {other} and {name} to one name. Rename one of them.")
 
 
 def _decide_trust(own: Settings, given: bool | None) -> tuple[bool | None, _Variables]:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 
 from activecli._providers.acp.adapter import AcpAdapter
-from activecli._providers.acp.content import TEXT
 from activecli._providers.acp.gemini import endings
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import Reply
@@ -50,8 +49,6 @@ class _Turn:
         """Why the CLI gave up on a reply."""
         self.halt: str | None = None
         """The reason of a hook that ended the turn."""
-        self.head = ""
-        """The text that was cut off, and that the present reply continues."""
         self.summary = ""
         self.held: set[str] = set()
         """The ids of the tool calls that a hook wants confirmed."""
@@ -107,12 +104,7 @@ class ObservedLayer(AcpAdapter):
             case "retry" if self.in_turn:
                 self._on_retry(params, line)
             case "redoing":  # A hook has rejected the answer, or the CLI has taken it for a loop.
-                seen.head = ""
                 self.withdraw()
-            case "continuing" if as_object(seen.reply).get("finishReason") == "MAX_TOKENS":
-                seen.head = self.final_answer()
-            case "continuing":
-                self._set_aside()
             case "chat_compressed":
                 self.finish_blocks()
                 self.finish_block("summary", seen.summary, line, thinking=True)
@@ -150,7 +142,7 @@ class ObservedLayer(AcpAdapter):
         if not self.in_turn:
             return
         seen.error = as_object(call.get("error")) or None
-        goes_on, calls = role not in ("main", "utility_next_speaker"), None
+        goes_on, calls = role != "main", None
         if role == "main":
             seen.reply = call
             if usage.total_tokens or not seen.error:
@@ -159,19 +151,14 @@ class ObservedLayer(AcpAdapter):
                 seen.calls, seen.replying = seen.calls + 1, False
                 goes_on, calls = bool(call.get("wantsTools")), seen.calls
             if goes_on:  # ACP shows nothing of a call of a tool that does not exist.
-                self._set_aside()
+                self.finish_blocks()
+                self.said.clear()
             elif call.get("finishReason") == "STOP":
                 self.finish_blocks()
         if usage.total_tokens or (goes_on and calls):
             model = seen.model or as_text(call.get("model")) or None
             goes_on = goes_on and not self._cancelling
             self.output.append(Spent(usage=self._used, goes_on=goes_on, calls=calls, model=model, line=line))
-
-    def _set_aside(self) -> None:
-        """What has been said so far was said on the way to the answer."""
-        self.finish_blocks()
-        self.said.clear()
-        self.seen.head = ""
 
     def _on_retry(self, retry: Json, line: Line) -> None:
         seen, reason, label = self.seen, as_text(retry.get("reason")), self.profile.label
@@ -180,7 +167,6 @@ class ObservedLayer(AcpAdapter):
             cause = cause or endings.reply_failure(as_object(seen.reply), reason, label)
             seen.calls, seen.replying = seen.calls - (not seen.replying), True
             self.withdraw()
-            self.delta(TEXT, seen.head, None)
         reason = re.sub(r"\AGemini CLI [^:]*: ", "", str(cause.args[0])) if cause else reason
         attempt, delay = as_int(retry.get("attempt")) or 1, as_float(retry.get("delay"))
         self.output.append(RetryEvent(attempt=attempt, reason=reason, delay=delay, _cause=cause, _line=line))

@@ -120,7 +120,7 @@ function watchModelCalls(core) {
   });
 }
 
-/** The main agent's loop. It calls itself to go on after a reply, or to have one done again. */
+/** The main agent's loop. It calls itself to have a reply done again. */
 function watchTurns(core, guard) {
   const seen = new WeakSet();
   const depths = new Map();
@@ -132,7 +132,7 @@ function watchTurns(core, guard) {
       tell("agent_execution_stopped", { reason });
     };
     const depth = depths.get(promptId) ?? 0;
-    if (depth) tell(parts[0]?.text === "Please continue." ? "continuing" : "redoing");
+    if (depth) tell("redoing");
     depths.set(promptId, depth + 1);
     try {
       for await (const event of send(parts, signal, promptId, ...more)) {

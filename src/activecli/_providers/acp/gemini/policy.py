@@ -25,11 +25,10 @@ from activecli._providers.acp.gemini.rules import (
     Rule,
     Rules,
     as_toml,
-    python_tool_name,
     strictest,
 )
 from activecli._providers.acp.gemini.settings import Settings, flag_values, read_object, read_text, texts
-from activecli.adapter import PrivateFile, as_object
+from activecli.adapter import TOOL_SERVER, PrivateFile, as_object
 from activecli.errors import UnsupportedError
 
 _TOP = 999
@@ -186,7 +185,7 @@ def _plan_rules(sources: Sequence[Rules], tools: Iterable[str]) -> Iterator[Rule
     exceptions: list[tuple[str, Decision, Sequence[str | None]]] = [("exit_plan_mode", "ask_user", [None])]
     exceptions += ((name, "allow", _PLAN_FILES) for name in EDITORS)
     # By full name: over ACP, an allow rule with one server as its `mcpName` does not match.
-    exceptions += ((python_tool_name(name), "allow", [None]) for name in tools)
+    exceptions += ((f"mcp_{TOOL_SERVER}_{name}", "allow", [None]) for name in tools)
     for tool, decision, patterns in exceptions:
         theirs = strictest(source.decide(tool, "plan") for source in sources)
         if theirs == "deny":

@@ -10,11 +10,13 @@ from msgspec.structs import replace
 
 from activecli._providers.acp.profile import Profile
 from activecli._providers.acp.provider import AcpProvider
-from activecli.adapter import Adapter, Json, Launch, Line, Setup, as_object, as_text
+from activecli.adapter import Adapter, Json, Launch, Line, Prompt, Setup, as_object, as_text
+from activecli.errors import UnsupportedError
 from activecli.events import RetryEvent
 from activecli.permissions import Permissions
 from activecli.provider import Binary, Capabilities, LaunchOptions
 
+_COMMANDS = "about", "extensions", "help", "init", "memory", "restore"
 _RETRY = r"(?s)\[Retry (\d+)/\d+\] (.*)\. Retrying in (\d+)s\.\.\."
 
 
@@ -88,6 +90,14 @@ class Gemini(AcpProvider):
 
     def __init__(self, binary: Binary | None = None, **options: Unpack[LaunchOptions]) -> None:
         super().__init__(binary, **options)
+
+    def check_prompt(self, setup: Setup, prompt: Prompt) -> None:
+        named = re.match(r"\s*/([\w:.-]+)(?!\S)", prompt.text) if prompt.expand else None
+        if named and named[1] not in _COMMANDS:
+            raise UnsupportedError(
+                f"Over ACP Gemini CLI has no command /{named[1]}, and would send it to the model as text. "
+                f"It has {', '.join(f'/{name}' for name in _COMMANDS)}."
+            )
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
         from activecli._providers.acp.gemini.launch import for_session

@@ -14,7 +14,6 @@ from typing import Annotated, Any, Literal, TypeAlias
 import msgspec
 
 from activecli import _shell, _wire
-from activecli.adapter import TOOL_SERVER
 
 SHELL = "run_shell_command"
 EDITORS = "write_file", "replace"
@@ -124,12 +123,6 @@ class Rules(msgspec.Struct, frozen=True):
             return re.search(pattern, text) is not None
         except (re.error, OverflowError, RecursionError):  # The CLI's RE2 has syntax that Python lacks.
             return None
-
-
-def python_tool_name(name: str) -> str:
-    """What the CLI calls a Python tool. It shortens a long name in the middle."""
-    full = f"mcp_{TOOL_SERVER}_{name}"
-    return full if len(full) <= 63 else f"{full[:30]}...{full[-30:]}"
 
 
 def strictest(decisions: Iterable[Decision | None]) -> Decision | None:
