@@ -27,7 +27,6 @@ from activecli.testing import (
     answer,
     block_prompt,
     break_stream,
-    call,
     commentary,
     cut_off,
     empty,
@@ -39,6 +38,7 @@ from activecli.testing import (
     run,
     say,
     think,
+    tool,
     usage_limit,
 )
 from activecli.testing._dialects import claude as dialect
@@ -182,10 +182,11 @@ def test_an_error_is_classed_by_its_status_and_code(claude, agent_script, projec
 
 
 def test_the_model_is_the_one_that_answered(claude, agent_script, project):
-    agent_script.add(fail(403, "not for you"), say("42"))
-    with Command.open(claude, working_dir=project) as command:
+    agent_script.add(fail(529), fail(529), fail(529), say("42"))
+    provider = with_env(claude, CLAUDE_CODE_MAX_RETRIES="3").replace(fallback_model="sonnet")
+    with Command.open(provider, working_dir=project) as command:
         events = list(command.send("go"))
-    asked, answered = (request.model for request in agent_script.requests)
+    asked, *_, answered = (request.model for request in agent_script.requests)
     assert asked != answered == events[-1].result.model
     assert any("Switched to" in text for text in texts(NoticeEvent, events))
 
@@ -258,13 +259,20 @@ def test_a_slash_command_is_acted_on_or_refused(claude, agent_script, project):
 
 
 @pytest.mark.thorough
+def test_a_slash_command_is_refused_where_they_are_turned_off(claude, agent_script, project):
+    with Command.open(claude.replace(disable_slash_commands=True), working_dir=project) as command:
+        failure(command, "/init", UnsupportedError, expand=True)
+    assert agent_script.requests == []
+
+
+@pytest.mark.thorough
 def test_a_python_tool_outlasts_the_limit_for_servers_and_shadows_nothing(claude_binary, agent_script, project):
     def Read(size: int) -> str:
         """Be slow, under the name of one of the CLI's tools."""
         time.sleep(1.5)
         return "x " * (size // 2)
 
-    agent_script.add(call("mcp__activecli__Read", size=48_000), call("mcp__activecli__Read", size=60_000))
+    agent_script.add(tool("Read", size=48_000), tool("Read", size=60_000))
     provider = agent_script.provider(Claude(claude_binary, env={"MCP_TOOL_TIMEOUT": "1000"}))
     with Command.open(provider, working_dir=project, tools=[Read]) as command:
         command.ask("go")

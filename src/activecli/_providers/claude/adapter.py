@@ -203,9 +203,9 @@ class ClaudeAdapter(SpendingLayer):
     def _unknown_command(self, text: str) -> UnsupportedError | None:
         """The CLI would send a slash command that it lacks to the model. It lists a server's prompts late."""
         named = re.match(r"/(?!mcp__)([\w:-]+)(?:\s|$)", text)
-        if not named or not self.commands or named[1] in self.commands:
+        if not named or named[1] in self.commands or not (self.commands or self.options.get("disable_slash_commands")):
             return None
-        known = ", ".join(sorted(name for name in self.commands if not name.startswith("_")))
+        known = ", ".join(sorted(name for name in self.commands if not name.startswith("_"))) or "none"
         return UnsupportedError(
             f"Claude Code has no command /{named[1]:.100} here. It has {known:.2000}.\n"
             "  Leave out expand=True to send this as text."

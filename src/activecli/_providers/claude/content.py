@@ -18,7 +18,9 @@ _BOUNDARIES = ("message_start", "content_block_start", "message_stop")
 _SILENT_EVENTS = ("content_block_stop", "ping")
 _NO_MODEL = "<synthetic>"  # As the model of a message that the CLI wrote itself.
 # What the CLI puts around a summary, for the model.
-_BEFORE_SUMMARY = r"(?s)\AThis session is being continued[^\n]*\s*(?:<system-reminder>.*?</system-reminder>\s*)?"
+_BEFORE_SUMMARY = (
+    r"(?s)\AThis session is being continued[^\n]*\s*(?:<system-reminder>.*?</system-reminder>\s*)?(?:Summary:\n)?"
+)
 _AFTER_SUMMARY = r"\n+(?:If you need specific details from before compaction|Continue the conversation from where)"
 
 

@@ -6,6 +6,8 @@ import json
 import math
 import time
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +34,6 @@ _ERROR_TYPES = {
 _STOP_REASONS = {"length": "max_tokens", "refusal": "refusal", "blocked": "refusal"}
 _FULL_CONTEXT = 990_000  # Past the point at which the CLI compacts, in the largest window that it knows.
 _BEFORE_DROP = 0.1  # Seconds. The CLI throws away what it has not yet read of a connection that breaks.
-_ASKS_FOR_SUMMARY = "Your task is to create a detailed summary of"
 
 
 def configure(url: str, home: Path) -> dict[str, str]:
@@ -40,6 +41,7 @@ def configure(url: str, home: Path) -> dict[str, str]:
         "ANTHROPIC_API_KEY": DUMMY_KEY,
         "ANTHROPIC_BASE_URL": url,
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1",  # One of them marks a request for a summary.
         "CLAUDE_CODE_MAX_RETRIES": "0",
         "CLAUDE_CONFIG_DIR": str(home / ".claude"),
         "DISABLE_AUTOUPDATER": "1",
@@ -54,6 +56,12 @@ def read(http: HttpRequest) -> Request | Compaction | Response:
         return JsonResponse(200, {"input_tokens": INPUT_TOKENS})
     if http.path != "/v1/messages" or not isinstance(body, dict):
         return error(Fail(404, f"{http.path} is not part of the scripted API"))
+    # A compaction that the program asks for is a turn, and takes a step.
+    if http.headers.get("x-claude-code-compaction", "manual") != "manual":
+        return Compaction(partial(_summary, body))
+    # Checks of a model's name ask for one token, and titles offer no tools.
+    if "tools" not in body or body.get("max_tokens") == 1:
+        return _answer([Say("ok")], body)
     seen: list[Json] = []
     replied = 0
     for message in body["messages"]:
@@ -61,15 +69,9 @@ def read(http: HttpRequest) -> Request | Compaction | Response:
         if message["role"] == "assistant":
             replied = len(seen)
     new = seen[replied:]
-    text = _text([block for block in new if block["type"] == "text"])
-    if _ASKS_FOR_SUMMARY in text:
-        return Compaction(lambda summary: _answer([summary or Say("A summary of the conversation.")], body))
-    # Checks of a model's name ask for one token, and titles offer no tools.
-    if "tools" not in body or body.get("max_tokens") == 1:
-        return _answer([Say("ok")], body)
     return Request(
         model=body["model"],
-        text=text,
+        text=_text([block for block in new if block["type"] == "text"]),
         tool_results=[_text([block]) for block in new if block["type"] == "tool_result"],
         transcript=_text(seen),
         system=_text(body.get("system", [])),
@@ -106,6 +108,12 @@ def repeat_key(http: HttpRequest) -> Hashable:
     marks = (str(block.get("text", block["type"])).strip() for one in messages for block in _blocks(one["content"]))
     session = json.dumps(http.body.get("metadata"))
     return session, *(mark for mark in marks if not mark.startswith("<system-reminder>"))
+
+
+def _summary(body: Json, given: Say | None) -> Response:
+    """Without the tags, the CLI would ask again."""
+    summary = given or Say("A summary of the conversation.")
+    return _answer([replace(summary, text=f"<summary>{summary.text}</summary>")], body)
 
 
 def _limit_headers(failure: Fail) -> dict[str, str]:

@@ -34,9 +34,9 @@ def key_source() -> str:
     return "ANTHROPIC_API_KEY" if os.environ.get("ANTHROPIC_API_KEY") else "none"
 
 
-def stream(host: Host, body: Json, on_event: Callable[[Json], None]) -> None:
+def stream(host: Host, body: Json, on_event: Callable[[Json], None], headers: str = "") -> None:
     """Send a request, and pass on each event of the reply."""
-    with _post(host, {**body, "stream": True}) as reply:
+    with _post(host, {**body, "stream": True}, headers) as reply:
         for line in reply:
             host.check()
             if line.startswith(b"data:"):
@@ -56,7 +56,7 @@ def fetch(host: Host, body: Json) -> Json:
 
 
 @contextmanager
-def _post(host: Host, body: Json) -> Iterator[BinaryIO]:
+def _post(host: Host, body: Json, headers: str = "") -> Iterator[BinaryIO]:
     if key_source() == "none":
         raise ApiError("Not logged in · Please run /login", kind="authentication_failed", api_error="no_credential")
     address, _, prefix = os.environ.get("ANTHROPIC_BASE_URL", "").removeprefix("http://").partition("/")
@@ -65,7 +65,7 @@ def _post(host: Host, body: Json) -> Iterator[BinaryIO]:
         words = "API Error: the stand-in talks only to a scripted model on 127.0.0.1"
         raise ApiError(words, api_error="connection_failed")
     data = json.dumps(body).encode()
-    head = f"POST /{prefix}/v1/messages HTTP/1.1\r\nhost: {address}\r\ncontent-length: {len(data)}\r\n\r\n"
+    head = f"POST /{prefix}/v1/messages HTTP/1.1\r\nhost: {address}\r\n{headers}content-length: {len(data)}\r\n\r\n"
     try:
         with socket.socket() as sock, host.abortable(lambda: sock.shutdown(socket.SHUT_RDWR)):
             sock.connect((name, int(port)))

@@ -17,7 +17,7 @@ _USD_PER_INPUT_TOKEN = 3e-6
 _USD_PER_OUTPUT_TOKEN = 15e-6
 _RETRY_DELAY = 0.05
 _DELTA_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
-_SUMMARY_PROMPT = "Your task is to create a detailed summary of the conversation so far."
+_SUMMARY_PROMPT = "Summarise the conversation so far."
 
 
 class Replies:
@@ -60,10 +60,11 @@ class Replies:
         """The model's summary of the conversation. None of it is passed on."""
         asking = [*self._session.messages, {"role": "user", "content": _SUMMARY_PROMPT}]
         events: list[Json] = []
-        model.stream(self._host, self._body(asking, []), events.append)
+        model.stream(self._host, self._body(asking, []), events.append, "x-claude-code-compaction: auto\r\n")
         first = events[0]["message"]
         self._charge({**first, "usage": first["usage"] | events[-2]["usage"]})
-        return "".join(event["delta"].get("text", "") for event in events if event["type"] == "content_block_delta")
+        text = "".join(event["delta"].get("text", "") for event in events if event["type"] == "content_block_delta")
+        return text.removeprefix("<summary>").removesuffix("</summary>")
 
     def _body(self, messages: list[Json], tool_names: list[str]) -> Json:
         session = self._session

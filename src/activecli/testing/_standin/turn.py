@@ -170,7 +170,7 @@ class Turn:
         self._host.emit("system", subtype="compact_boundary", compact_metadata={"trigger": "auto"})
         self._session.messages = []
         opening = "This session is being continued from a previous conversation that ran out of context."
-        self._tell_model(_text(f"{opening}\n\n{summary}"), isSynthetic=True)
+        self._tell_model(_text(f"{opening}\n\nSummary:\n{summary}"), isSynthetic=True)
 
     def _tool_names(self) -> list[str]:
         for server in () if self._hosted else self._session.servers:
