@@ -18,7 +18,7 @@ def test_its_port_is_locked_and_what_the_user_passes_is_kept(opencode, agent_scr
     passed = f'{{"instructions": [{json.dumps(str(tmp_path / "own.md"))}], /* mine */ "model": "scripted/two",}}'
     env = {**opencode.env, "OPENCODE_CONFIG_CONTENT": passed, "OPENCODE_SERVER_PASSWORD": ""}
     provider = opencode.replace(env=env, config={"permission": {"edit": "allow"}})
-    agent_script.add(DELEGATE, run("touch no"), write("yes.txt", "x"), say("done"))
+    agent_script.add(run("touch no"), write("yes.txt", "x"), say("done"))
     with Command.open(provider, working_dir=project, instructions="Speak Latin.") as command:
         result = command.ask("/init", timeout=40)
         (port,) = {each.laddr.port for each in psutil.Process(command.pid).net_connections() if each.status == "LISTEN"}
@@ -32,10 +32,10 @@ def test_its_port_is_locked_and_what_the_user_passes_is_kept(opencode, agent_scr
 
     first = agent_script.requests[0]
     assert status == 401
-    assert (first.model, first.text, "task" in first.tool_names) == ("two", "\u2060/init", False)
+    assert (first.model, first.text, "task" in first.tool_names) == ("two", "\u2060/init", True)
     assert re.search(r"(?s)Rhyme\..*Speak Latin\.", first.system)
     assert (result.text, [each.command for each in result.denials]) == ("done", ["touch no"])
-    assert result.cost_usd == pytest.approx(4 * 0.0002)
+    assert result.cost_usd == pytest.approx(3 * 0.0002)
     assert [path.name for path in project.iterdir()] == ["yes.txt"]
 
 
@@ -46,7 +46,7 @@ def test_a_mode_outranks_allow_rules_and_keeps_deny_rules(opencode, agent_script
     before = config.read_bytes()
     (project / "secret").write_text("8675309")
     agent_script.add(run("touch no"), write("no.txt", "x"), say("1"))
-    agent_script.add(write("a.lock", "x"), call("read", filePath="secret"), write("yes.txt", "x"), DELEGATE)
+    agent_script.add(write("a.lock", "x"), call("read", filePath="secret"), write("yes.txt", "x"))
     agent_script.add(run(f"touch {project.parent}/out; exit 3"), say("2"))
     asked = []
 
@@ -76,7 +76,7 @@ def test_bypass_has_subagents_and_does_not_outlast_its_process(opencode, agent_s
     with Command.open(opencode, working_dir=project, permissions="bypass", timeout=40) as command:
         events = list(command.send("go"))
         assert len(command.set_permissions(None).ask("go").denials) == 1
-    assert "".join(event.text for event in events if event.type == "text_delta") == "done"
+    assert "".join(event.text for event in events if event.type == "text_delta" and not event.agent_id) == "done"
     assert [path.name for path in project.iterdir()] == ["by-subagent"]
 
 

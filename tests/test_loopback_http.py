@@ -122,6 +122,20 @@ def test_events_come_as_they_are_sent_and_only_the_wanted_ones(driver):
     assert (events, got.problem) == ([{"keep": 1}, {"keep": 3}], None)
 
 
+def test_a_change_of_what_is_wanted_holds_from_the_next_event(driver):
+    events, ended = [], []
+
+    def on_event(event):
+        events.append(event)
+        fetch.wanted = re.compile(b"data")
+
+    with server(OK + b"\r\ndata: 1\n\ndata: 2\n\n", b"data: 3\n\n") as (port, _):
+        fetch = Fetch(port=port, path="/", then=ended.append, on_event=on_event, wanted=re.compile(b"2"))
+        driver.http.start(fetch)
+        driver.serve(lambda: ended)
+    assert events == [2, 3]
+
+
 @pytest.mark.parametrize(
     ("reply", "streams", "problem"),
     [

@@ -1,5 +1,6 @@
 """That the tables given to OpenCode, with the library's verdicts, come to the strictest of all rules."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -48,3 +49,14 @@ def test_a_subcommand_gets_no_rule_that_loosens(users, project):
             own, theirs, final = (order(rules.action(each, name, target)) for each in (users, project, joined))
             assert final >= own, (name, target)
             assert final > 1 or theirs <= 1, (name, target)
+
+
+@pytest.mark.parametrize("action", ["ask", "deny"])
+def test_a_rule_is_held_against_a_command_as_it_runs(action):
+    own = [{"permission": "bash", "pattern": "git tag *", "action": action}]
+    policy = rules.Policy(
+        {"permission": {"bash": {"git tag *": action}}}, [{"name": "build", "permission": own}], (), ()
+    )
+    covered = ["git 'tag' a", 'git t"a"g', "git  tag\ta", "git status && git 2>&1 tag a", "git t?g a", "git * a"]
+    others = ["git status", "git log 'tag'", "git add *.py", "git tags"]
+    assert [each for each in covered + others if policy.may_restrict(Permissions.DONT_ASK, "", each)] == covered

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
@@ -79,8 +80,9 @@ def visit(opencode, script, folder, **options):
 
     with Command.open(opencode, working_dir=folder, on_permission=decide, timeout=60, **options) as command:
         events = list(command.send("go"))
-        command.ask("/deploy", expand=True)
-        command.ask("/ship", expand=True)
+        for name in "/deploy", "/ship":
+            with nullcontext() if options["trust_project"] else pytest.raises(UnsupportedError, match=name):
+                command.ask(name, expand=True)
     first, last = script.requests[0], script.requests[3]
     assert "NOTE-AT-THE-ROOT" in first.system
     assert "NOTE-BY-PATTERN" in first.system

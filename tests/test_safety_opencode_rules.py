@@ -36,7 +36,7 @@ def test_with_no_mode_what_the_users_rules_leave_open_is_asked(opencode, agent_s
     handler = Handler()
     with Command.open(opencode, working_dir=project, on_permission=handler, mcp_servers=vault()) as command:
         events = list(command.send("go", timeout=60))
-    assert handler.asked == ["touch no", "no.txt", "vault_reveal"]
+    assert handler.asked == ["touch no", "no.txt", "vault_reveal", *UNCHECKED]
     assert names(project) == ["kept", "mine", "yes.md"]
     assert "8675309" in agent_script.requests[-1].tool_results[0]
     assert of_type(NoticeEvent, events) == []
@@ -46,7 +46,7 @@ def test_with_no_mode_what_the_users_rules_leave_open_is_asked(opencode, agent_s
 
 @pytest.mark.thorough
 def test_approved_scripts_run_and_do_not_see_the_password(opencode, agent_script, project):
-    agent_script.add(*(run(f"true; {script}") for script in UNCHECKED), run("for a in b; do env; done"), say("done"))
+    agent_script.add(*map(run, UNCHECKED), run("for a in b; do env; done"), say("done"))
     with Command.open(opencode, working_dir=project, on_permission=Handler(approves=True), timeout=60) as command:
         command.ask("go")
     [variables] = agent_script.requests[-1].tool_results
@@ -147,7 +147,6 @@ def test_managed_language_servers_refuse_an_untrusted_project(opencode, agent_sc
 
 @pytest.mark.thorough
 def test_a_subagent_asks_and_is_paid_for(opencode, agent_script, project):
-    change_config(agent_script, permission={"task": "allow"})
     agent_script.add(DELEGATE, run("touch yes"), write("yes.txt", "x"), run("touch no"), say("below"), say("done"))
     asked = []
 
@@ -167,26 +166,36 @@ def test_a_subagent_asks_and_is_paid_for(opencode, agent_script, project):
 
 
 @pytest.mark.thorough
-def test_an_answer_that_opencode_loses_still_arrives(opencode, agent_script, project, tmp_path):
-    with Command.open(opencode, working_dir=project, timeout=60) as first:
-        first.ask("go")
-    # It sends each answer to the new folder, while the request waits in the first one, which allow= must not cover.
-    (tmp_path / "new").mkdir()
-    agent_script.add(run("touch yes"), say("done"))
-    options = {"resume": first.session_id, "on_permission": (handler := Handler(approves=True)), "allow": ["touch *"]}
-    with Command.open(opencode, working_dir=tmp_path / "new", timeout=60, **options) as command:
-        assert command.ask("go").text == "done"
-    assert (handler.asked, names(project)) == (["touch yes"], ["yes"])
+def test_ordinary_scripts_run_under_the_users_allow_rule(opencode, agent_script, project):
+    change_config(agent_script, permission={"bash": {"*": "allow", "git push *": "deny"}})
+    scripts = ["for f in a b; do touch $f; done", "export X=1 && touch c", "# make d\ntouch d", "(touch e)"]
+    scripts += "[ -f x ] || touch f", "X=$HOME touch g", "if true; then touch h; fi", 'cd "$PWD" && touch j', "cd . > k"
+    agent_script.add(*map(run, scripts), run("(git push)"))
+    with Command.open(opencode, working_dir=project, trust_project=True, timeout=60) as command:
+        result = command.ask("go")
+    assert (names(project), [each.command for each in result.denials]) == (list("abcdefghjk"), ["(git push)"])
+
+
+@pytest.mark.thorough
+def test_allow_does_not_cover_another_spelling_of_what_a_rule_restricts(opencode, agent_script, project):
+    change_config(agent_script, permission={"bash": {"touch -c *": "deny", "touch b*": "ask"}})
+    lay_out(project, {"-c": ""})
+    spellings = "touch '-c' a", 'touch "-c" a', "touch  -c a", "touch  b", "touch 2>&1 b", "touch -[c] a", "'touch' b"
+    agent_script.add(*map(run, spellings), run("touch  'yes'"))
+    handler = Handler()
+    options = {"permissions": "ask-before-edit", "allow": ["touch *"], "on_permission": handler}
+    with Command.open(opencode, working_dir=project, timeout=60, **options) as command:
+        command.ask("go")
+    assert (handler.asked, names(project)) == (list(spellings), ["-c", "yes"])
 
 
 @pytest.mark.parametrize("limit", [{"max_tokens": 300}, {"max_usd": 0.0005}], ids=["tokens", "dollars"])
 @pytest.mark.thorough
 def test_a_budget_stops_a_runaway_subagent(opencode, agent_script, project, limit):
     change_config(agent_script, permission="allow")
-    provider = opencode.replace(config={"permission": {"task": "allow"}})
     agent_script.add(DELEGATE, *(run(f"echo {number}") for number in range(25)))
     budget = BudgetTracker(**limit)
-    command = Command.open(provider, working_dir=project, budget=budget, timeout=60)
+    command = Command.open(opencode, working_dir=project, budget=budget, timeout=60)
     with command, pytest.raises(BudgetExceededError) as raised:
         command.ask("go")
     # The call that started the subagent is reported only after it, and each agent may begin one more.

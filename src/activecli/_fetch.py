@@ -40,7 +40,9 @@ class Fetch(msgspec.Struct, kw_only=True):
     on_event: Callable[[Any], object] | None = None
     """For a stream of server-sent events, each one line of JSON: gets each value as it comes."""
     wanted: re.Pattern[bytes] | None = None
-    """An event whose line does not hold this is dropped before it is decoded."""
+    """An event whose line does not hold this is dropped before it is decoded. `on_event` may change it for the
+    events that follow.
+    """
     limit: int = 256 << 20
     """The most bytes of a body, or of one event."""
 

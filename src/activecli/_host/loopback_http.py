@@ -76,6 +76,7 @@ class _Connection:
         self._status = 0
         self._headers: dict[str, str] = {}
         self._events: _wire.LineFramer | None = None
+        self._undelivered = 0  # Batches of lines. Until they are delivered, it is not known which lines are wanted.
         self._socket = socket.socket()
         try:
             self._socket.setblocking(False)
@@ -158,12 +159,18 @@ class _Connection:
             self._finish(None if self._status // 100 == 2 else f"the status was {self._status}", body)
 
     def _take_events(self, framer: _wire.LineFramer, chunk: bytes) -> None:
-        wanted, on_event = self._fetch.wanted, self._fetch.on_event
-        assert on_event is not None
-        lines = framer.feed(chunk)
-        for line in lines if wanted is None else filter(wanted.search, lines):
-            if line.startswith(b"data:"):
-                self._queue(partial(on_event, _wire.loads(line[5:])))
+        lines, wanted = framer.feed(chunk), self._fetch.wanted
+        if self._undelivered or wanted is None or any(map(wanted.search, lines)):
+            self._undelivered += 1
+            self._queue(partial(self._deliver, lines))
+
+    def _deliver(self, lines: list[_wire.Line]) -> None:
+        fetch = self._fetch
+        assert fetch.on_event is not None
+        self._undelivered -= 1
+        for line in lines:
+            if line.startswith(b"data:") and (fetch.wanted is None or fetch.wanted.search(line)):
+                fetch.on_event(_wire.loads(line[5:]))
 
     def _finish(self, problem: str | None = None, body: object = None) -> None:
         self.done, self._received = True, bytearray()

@@ -1,56 +1,41 @@
-"""The upper layer of OpenCode's adapter: that the rules hold which the process was started for, and each verdict.
+"""The top layer of OpenCode's adapter: starting, and prompts that OpenCode drops.
 
-An ACP request names neither the permission nor its patterns, so it waits here for the same request on the event stream.
+At the start it checks that the rules hold which the process was started for, and learns what ACP does not tell: which
+models have prices, and which MCP servers have failed.
 """
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
 
-from activecli import _wire
 from activecli._fetch import Fetched
-from activecli._providers import edits
-from activecli._providers.acp.content import Call
-from activecli._providers.acp.opencode import config, stored
-from activecli._providers.acp.opencode.rules import Policy, Verdict
-from activecli._providers.acp.opencode.stream import StreamLayer
+from activecli._providers import failures
+from activecli._providers.acp.opencode import config
+from activecli._providers.acp.opencode.requests import RequestLayer
+from activecli._providers.acp.opencode.rules import Policy
 from activecli._providers.acp.profile import Profile
-from activecli._providers.jsonrpc import Reply, RpcId
-from activecli.adapter import Json, Line, Prompt, Setup, StartAgain, as_object, as_objects, as_text
-from activecli.errors import ActiveCliError, CliExitedError, UnsupportedError
+from activecli._providers.jsonrpc import Reply
+from activecli.adapter import Json, Line, Prompt, Setup, StartAgain, TurnEnded, as_object, as_objects, as_text
+from activecli.errors import ActiveCliError, CliExitedError, TurnFailedError, UnsupportedError
 from activecli.permissions import Permissions
 
 _POSIX_SHELLS = {"sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"}
 _PASSED_OVER = {"", "fish", "nu"}  # In SHELL: OpenCode's tool then uses one of the others.
-_KINDS = {"bash": "execute", "edit": "edit", "read": "read", "webfetch": "fetch", "grep": "search", "glob": "search"}
-_OPTIONS = [{"kind": "allow_once", "optionId": "once"}, {"kind": "reject_once", "optionId": "reject"}]
+_MOVE = "/experimental/control-plane/move-session"
 
 
-class _Held(NamedTuple):
-    rpc_id: RpcId
-    params: Json
-    line: Line
+class OpenCodeAdapter(RequestLayer):
+    counts_calls = True
 
-
-class OpenCodeAdapter(StreamLayer):
     def __init__(self, setup: Setup, profile: Profile, shell: str) -> None:
         super().__init__(setup, profile)
-        self._shell_is_posix = shell in _POSIX_SHELLS | _PASSED_OVER
-        self._guarded = False
-        self._policy: Policy | None = None
-        self._held: list[_Held] = []  # ACP's requests that the stream has not shown yet.
-        self._shown: list[Json] = []  # The stream's requests that ACP has not sent yet.
-        self._unanswered: dict[RpcId, Json] = {}  # The stream's requests that have been taken.
-        # Of the request that the layers below are taking:
-        self._permission = ""
-        self._verdict: Verdict = "open"
-        self._folder_is_known = False
-
-    # Starting
+        self.shell_is_posix = shell in _POSIX_SHELLS | _PASSED_OVER
+        self._guarded = self._has_plugins = self._withheld = False
+        self._has_servers = bool(setup.mcp_servers or setup.tools)
+        self._commands: set[str] = set()
+        self._command = ""  # The name of the slash command that the turn is.
 
     def start(self) -> None:
         if self.launch.findings:
@@ -70,10 +55,16 @@ class OpenCodeAdapter(StreamLayer):
     def on_notification(self, method: str, params: Json, line: Line) -> bool:
         if method == "activecli/guarded":
             self._guarded = True
-            return True
-        known = super().on_notification(method, params, line)
-        self._release()
-        return known
+        elif method == "activecli/unchecked":
+            self.notice(
+                "A command was not run, as it cannot be told whether this release of OpenCode held it against the "
+                "permission rules. Update activecli."
+            )
+        else:
+            if listed := as_objects(as_object(params.get("update")).get("availableCommands")):
+                self._commands = {as_text(each.get("name")) for each in listed}
+            return super().on_notification(method, params, line)
+        return True
 
     def _on_initialized(self, reply: Reply) -> None:
         if self.server is None or reply.error:
@@ -90,20 +81,24 @@ class OpenCodeAdapter(StreamLayer):
 
         def note(name: str, value: object = None) -> None:
             found[name] = value
-            if len(found) == 3:
+            if len(found) == 4:
+                self.priced_models = _priced_models(as_object(found["models"]), as_object(found["config"]))
                 self._on_resolved(reply, as_object(found["config"]), as_objects(found["agents"]))
 
         self.subscribe(partial(note, "events"))
         self.get("/config", partial(note, "config"))
         self.get("/agent", partial(note, "agents"))
+        self.get("/config/providers", partial(note, "models"))
 
     def _on_resolved(self, initialized: Reply, resolved: Json, agents: list[Json]) -> None:
         """Open the session, if the configuration was made for the rules that OpenCode turns out to have."""
         launched: config.Configuration = self.launch.findings[1]
-        self._policy = Policy(resolved, agents, launched.restrictions, set(map(config.agent_name, Permissions)))
-        users = self._policy.users
+        self.policy = Policy(resolved, agents, launched.restrictions, set(map(config.agent_name, Permissions)))
+        users = self.policy.users
+        self._has_plugins = bool(resolved.get("plugin"))
+        self._has_servers |= bool(resolved.get("mcp"))
         if shell := as_text(resolved.get("shell")):
-            self._shell_is_posix = os.path.basename(shell) in _POSIX_SHELLS
+            self.shell_is_posix = os.path.basename(shell) in _POSIX_SHELLS
         forced = [what for key, what in config.RUN_PROJECT_CODE.items() if resolved.get(key) not in (None, False)]
         if launched.project and forced:
             self._give_up(
@@ -116,109 +111,93 @@ class OpenCodeAdapter(StreamLayer):
             # Remote configuration, plugins and agents in Markdown show only in a running process.
             words = "OpenCode's permission rules differ at each start, so the library cannot make them hold."
             self._give_up(self._start_again(words, users))
+        elif self.setup.resume:
+            # A session's tools run in the folder that it is filed under, whatever `cwd` it is resumed with.
+            body = {
+                "sessionID": self.session_id,
+                "destination": {"directory": os.path.realpath(self.setup.working_dir)},
+            }
+            self.fetch(_MOVE, partial(self._on_moved, initialized), method="POST", body=body)
         else:
             super()._on_initialized(initialized)
+
+    def _on_moved(self, initialized: Reply, got: Fetched) -> None:
+        if got.status == 400:
+            words = as_text(as_object(as_object(got.body).get("data")).get("message")) or "it knows no such session"
+            self._give_up(self._resume_error(f"{words}. It moves a session only within one repository."))
+        elif got.problem:
+            self.lose_server(_MOVE, got)
+        else:
+            super()._on_initialized(initialized)
+
+    def _on_opened(self, reply: Reply) -> None:
+        if self.server is not None and self._has_servers:
+            self._steps.append(partial(self.get, "/mcp", self._on_servers))
+        super()._on_opened(reply)
+
+    def _on_servers(self, servers: object) -> None:
+        statuses = {**{name: {} for name in self.setup.mcp_servers}, **as_object(servers)}
+        for name, status in statuses.items():
+            state = as_text(as_object(status).get("status")).replace("_", " ")
+            if state not in ("connected", "disabled"):
+                why = as_text(as_object(status).get("error")) or state or "it gave no reason"
+                self.notice(f"OpenCode goes on without the MCP server {name}, which did not start: {why}")
+        self._next()
+
+    def _next(self) -> None:
+        if self.server is not None and self.model:
+            without_variant = self.model.rpartition("/")[0]
+            self.has_prices = self.priced_models.get(self.model, self.priced_models.get(without_variant, False))
+        super()._next()
 
     def _start_again(self, words: str, learned: object) -> StartAgain:
         error = StartAgain(words)
         error.learned = learned
         return error
 
-    # Requests
+    # Prompts that never reach the model
 
     def prompt(self, prompt: Prompt) -> None:
-        self._shown.clear()
-        super().prompt(prompt)
+        command = re.match(r"/(\S+)\s*(\S?)", prompt.text.replace("\ufeff", " ").lstrip()) if prompt.expand else None
+        self._command = command[1] if command else ""
+        if command and command[2] and self._command == "compact" and "compact" not in self._commands:
+            error = UnsupportedError("OpenCode's /compact takes no instructions. Send it alone.")
+            self.output.append(TurnEnded(error=error, cost_usd=0.0 if self.has_prices else None))
+        else:
+            super().prompt(prompt)
 
-    def on_request(self, rpc_id: RpcId, method: str, params: Json, line: Line) -> bool:
-        if self._policy is None or method != "session/request_permission" or self._cancelling or not self._turn:
-            return super().on_request(rpc_id, method, params, line)
-        self._held.append(_Held(rpc_id, params, line))
-        self._release()
-        return True
-
-    def on_asked(self, request: Json) -> None:
-        if request.get("sessionID") == self.session_id:
-            self._shown.append(request)
-            return self._release()
-        # OpenCode sends no subagent's request over ACP.
-        request_id, details = as_text(request.get("id")), as_object(request.get("metadata"))
-        places = [details, *as_objects(details.get("files"))]
-        paths = [place.get(key) for place in places for key in ("filePath", "movePath")]
-        about = {
-            "toolCallId": _call_id(request),
-            "title": request.get("permission"),
-            "kind": "execute" if "command" in details else _KINDS.get(as_text(request.get("permission")), "other"),
-            "rawInput": details or {"patterns": request.get("patterns")},
-            "locations": [{"path": path} for path in paths if path] or [{"path": details.get("filepath")}],
-        }
-        params = {"sessionId": request.get("sessionID"), "toolCall": about, "options": _OPTIONS}
-        self._take(_Held(request_id, params, _wire.dumps(request)), request)
-
-    def reply(self, rpc_id: RpcId, result: Mapping[str, Any]) -> None:
-        """Answer over HTTP too. OpenCode can lose an answer that comes over ACP, and ignores a second one."""
-        request = self._unanswered.pop(rpc_id, None)
-        if request is None or request.get("sessionID") == self.session_id:
-            super().reply(rpc_id, result)
-        elif call := self.calls.get(_call_id(request)):
-            call.ended = True  # Nothing more is heard of a subagent's call.
-        if request is not None:
-            path, body = (
-                f"/permission/{request.get('id')}/reply",
-                {"reply": result["outcome"].get("optionId", "reject")},
+    def turn_error(self, reply: Reply) -> ActiveCliError | None:
+        error = super().turn_error(reply)
+        if (
+            reply.error and self._has_plugins and not self.status
+        ):  # OpenCode logs what a plugin throws, and tells nothing.
+            self._withheld = True
+            return TurnFailedError(
+                f"OpenCode did not take the message ({reply.error.message}). One of its plugins may have refused it: "
+                'pass args=["--print-logs"] to see why.'
             )
-            self.fetch(path, partial(self._on_answered, path), directory=request["directory"], method="POST", body=body)
-
-    def _on_answered(self, path: str, got: Fetched) -> None:
-        if got.problem and got.status != 404:  # It was answered already, or has been cancelled.
-            self._lose_server(path, got)
-
-    def _cancel_requests(self) -> None:
-        super()._cancel_requests()
-        while self._held:
-            self.reply(self._held.pop().rpc_id, {"outcome": {"outcome": "cancelled"}})
-
-    def _release(self) -> None:
-        """Take each request that both channels have shown. A command's also waits for the folder that it runs in."""
-        while self._held:
-            call_id = as_object(self._held[0].params.get("toolCall")).get("toolCallId")
-            request = next((each for each in self._shown if _call_id(each) == call_id), None)
-            call = self.calls.get(as_text(call_id))
-            if request is None or (request.get("permission") == "bash" and not (call and call.announced)):
-                return
-            self._shown.remove(request)
-            self._take(self._held.pop(0), request)
-
-    def _take(self, held: _Held, request: Json) -> None:
-        self._permission, self._verdict = as_text(request.get("permission")), "open"
-        call = self.calls.get(_call_id(request))
-        # A subagent's request does not say where its command runs, and a resumed session stays in its first folder.
-        is_here = edits.stay_in_project([request["directory"]], self.setup.working_dir)
-        self._folder_is_known = is_here and call is not None and call.announced and not call.ended
-        self._unanswered[held.rpc_id] = request
-        if self._policy is not None:
-            agent, targets = self.agents.get(as_text(request.get("sessionID")), ""), request.get("patterns")
-            self._verdict = self._policy.verdict(
-                self.setup.permissions, agent, self._permission, stored.as_list(targets)
+        if error or self.server is None or self.session_id in self.latest:
+            return error
+        if self._command and self._command not in self._commands:  # OpenCode drops it, and reports a success.
+            return UnsupportedError(
+                f"OpenCode has no command /{self._command[:100]}. Send it as text, without expand=True; or if it is "
+                "the project's own, pass trust_project=True."
             )
-        super().on_request(held.rpc_id, "session/request_permission", held.params, held.line)
+        return failures.unknown_ending(self.profile.label, "it never called the model")
 
-    def is_refused(self, call: Call, about: Json) -> bool:
-        return self._verdict == "deny" and not call.python
-
-    def is_granted(self, call: Call, about: Json, paths: tuple[str, ...]) -> bool:
-        if self._verdict == "ask":
-            return call.python or call.approved
-        return self._verdict == "allow" or super().is_granted(call, about, paths)
-
-    def is_allowable(self, call: Call, about: Json, script: str) -> bool:
-        if (self._permission, self._verdict) != ("bash", "open") or not (
-            self._folder_is_known and self._shell_is_posix
-        ):
-            return False
-        folder = as_text(as_object(call.fields.get("rawInput")).get("workdir")) or "."
-        return edits.stay_in_project([folder], self.setup.working_dir)
+    def amend(self, ended: TurnEnded) -> None:
+        super().amend(ended)
+        ended.withheld, self._withheld = self._withheld, False
 
 
-def _call_id(request: Json) -> str:
-    return as_text(as_object(request.get("tool")).get("callID") or request.get("id"))
+def _priced_models(listed: Json, resolved: Json) -> dict[str, bool]:
+    """OpenCode lists a model without prices as free. That is true if the user wrote it, or the model is its own."""
+    priced = {}
+    for provider in as_objects(listed.get("providers")):
+        name = as_text(provider.get("id"))
+        written = as_object(as_object(as_object(resolved.get("provider")).get(name)).get("models"))
+        for model_id, model in as_object(provider.get("models")).items():
+            cost = as_object(as_object(model).get("cost"))
+            is_free = "cost" in as_object(written[model_id]) if model_id in written else name == "opencode"
+            priced[f"{name}/{model_id}"] = bool(cost.get("input") or cost.get("output") or is_free)
+    return priced

@@ -27,6 +27,7 @@ RUN_PROJECT_CODE = {"formatter": "formatters", "lsp": "language servers"}
 _NO_PROJECT = "OPENCODE_DISABLE_PROJECT_CONFIG"
 _PRELOAD = "BUN_INSPECT_PRELOAD"
 _LOOPBACK = "127.0.0.1", "localhost", "::1"
+_NO_LIMIT = 2**31 - 1  # Milliseconds: the most that a timer takes.
 _LONGEST_VARIABLE = 32_000 if sys.platform == "win32" else 131_000
 # A project's configuration could add rules to an agent whose name it knew.
 _SUFFIX = os.urandom(4).hex()
@@ -46,16 +47,20 @@ def _permission_settings(setup: Setup, users: UserRules, project: Rules) -> Json
         top = rules.tables(rules.beyond(users.top), [project], tools)
         if top["*" + rules.OURS] == {"*": "allow"}:  # It would lift what OpenCode's own agents deny.
             del top["*" + rules.OURS]
-        # The agent's own rules come after those at the top, and must not lift the project's.
-        agents: Json = (
-            {users.agent: {"permission": rules.tables(rules.beyond(own), [project], tools)}} if project else {}
-        )
+        # An agent's own rules come after those at the top, and must not lift the project's.
+        lists = {name: rules.beyond(users.top + its, name) for name, its in users.subagents}
+        lists[users.agent] = rules.beyond(own)
+        agents = {name: {"permission": rules.tables(each, [project], tools)} for name, each in lists.items() if project}
         return {"permission": top, "agent": agents}
     modes = [mode] if mode is Permissions.BYPASS else [Permissions.PLAN, Permissions.ASK_BEFORE_EDIT]
     tables = {each: rules.tables(rules.of_mode(each), [own, project], tools) for each in modes}
-    agents = {agent_name(each): {"mode": "primary", "permission": table} for each, table in tables.items()}
-    # The top level is for subagents, and for a slash command that names another agent.
-    return {"permission": tables[modes[-1]], "agent": agents}
+    ours: Json = {agent_name(each): {"mode": "primary", "permission": table} for each, table in tables.items()}
+    # Subagents get the tables that ask, as the mode can change within a process. In `plan` the verdict then denies.
+    for name, its in ({rules.EXPLORER: ()} | dict(users.subagents)).items():
+        base = rules.for_agent(rules.of_mode(modes[-1]), name)
+        ours[name] = {"permission": rules.tables(base, [own, its, project], tools)}
+    # The top level is for other subagents, and for a slash command that names another agent.
+    return {"permission": tables[modes[-1]], "agent": ours}
 
 
 def _checks_commands(setup: Setup, users: UserRules, project: Rules) -> bool:
@@ -106,10 +111,12 @@ class Configuration:
         setup = self._setup
         if setup.instructions:
             self._add_instructions([f"{{env:{INSTRUCTIONS}}}"])
-        # Without the first, a refused tool ends the turn. The limit on an MCP call is otherwise a minute.
-        defaults = {"continue_loop_on_deny": True, **({"mcp_timeout": 86_400_000} if setup.tools else {})}
+        defaults: Json = {"experimental": {"continue_loop_on_deny": True}}  # Or a refused tool ends the turn.
+        if setup.tools:
+            # ACP adds the server itself, and cannot lift the limit of a minute on a call. An entry of its name can.
+            defaults["mcp"] = {TOOL_SERVER: {"type": "local", "command": ["-"], "enabled": False, "timeout": _NO_LIMIT}}
         permissions = _permission_settings(setup, self.users, self.restrictions)
-        config = merge(merge({"experimental": defaults}, self._passed), _as_text(permissions))
+        config = merge(merge(defaults, self._passed), _as_text(permissions))
         return self._variables(
             config, announce=True, commandsAreChecked=_checks_commands(setup, self.users, self.restrictions)
         )

@@ -2,6 +2,7 @@
 // A plugin could do some of it, but OpenCode would then wait for an npm install at each start in a fresh home.
 
 const childProcess = require("node:child_process")
+const { EventEmitter } = require("node:events")
 const fs = require("node:fs")
 const path = require("node:path")
 
@@ -60,36 +61,96 @@ function withWaryGit(env, argv, cwd) {
 }
 
 // OpenCode checks the commands that it finds in a script, except `cd`. If it finds none, as in `cd . > file` or
-// `(( x ))`, it runs the script unasked under any rules, though that can write files and run anything.
-function refuseUncheckedScripts() {
-  const noCommand =
-    "cd|chdir|popd|pushd|push-location|set-location|if|for|while|until|case|select|function|time|coproc|" +
-    "export|declare|typeset|local|readonly|unset|unsetenv"
-  const word = String.raw`(?:[\w./~:@%+,-]+|'[^']*'|"[^"$\`\\]*")`
-  const beginsWithCommand = new RegExp(
-    String.raw`^[ \t\n]*(?:cd ${word} *(?:&&|;)[ \t\n]*)*(?:\w+=${word}? +)*` +
-      String.raw`(?!(?:${noCommand})(?![\w./~-]))[a-z_./~][\w./~-]*(?!(?:[ \t]|\\\n)*\()(?:[ \t\n;|&]|$)`,
-    "i",
-  )
+// `(( x ))`, it runs the script unasked under any rules, though that can write files and run anything. So its parser is
+// made to report such a script as one command, which the rules then decide.
+function checkEveryScript() {
+  const changesFolder = /^(cd|chdir|popd|pushd|push-location|set-location)$/i
+  const isWord = (node) => /^(command_name(_expr)?|word|(raw_)?string|concatenation)$/.test(node?.type)
+  const isChecked = (command) => !changesFolder.test(command.children.find(isWord)?.text ?? "cd")
+  let amended = false
 
-  const asked = new Set()
-  const write = process.stdout.write
-  process.stdout.write = function (chunk, ...rest) {
-    if (Buffer.from(chunk.slice(0, 100)).includes('"session/request_permission"')) {
-      const call = JSON.parse(Buffer.from(chunk).toString()).params.toolCall
-      if (call.kind === "execute") asked.add(call.rawInput?.command)
+  const amend = (Parser) => {
+    const parse = Parser.prototype.parse
+    Parser.prototype.parse = function (...args) {
+      const tree = parse.apply(this, args)
+      const root = tree?.rootNode
+      if (root && !root.descendantsOfType("command").some((command) => command && isChecked(command))) {
+        const whole = { text: args[0], childCount: 1, child: () => ({ type: "word", text: ":" }) }
+        const find = root.descendantsOfType.bind(root)
+        root.descendantsOfType = (type, ...rest) => [...find(type, ...rest), ...(type === "command" ? [whole] : [])]
+        Object.defineProperty(tree, "rootNode", { value: root })
+      }
+      return tree
     }
-    return write.call(this, chunk, ...rest)
+    amended = true
   }
 
+  // The parser is in a bundled module whose name differs in each release. It is on the stack when it loads its grammar.
+  const instantiate = WebAssembly.instantiate
+  WebAssembly.instantiate = function (...args) {
+    const caller = amended ? null : new Error().stack.match(/(?:\/\$bunfs|\w:[\\/]~BUN)[^\s:)]+\.js/)
+    try {
+      const Parser = caller && Object.values(require(caller[0])).find((each) => each?.prototype?.setLanguage)
+      if (Parser) amend(Parser)
+    } catch {}
+    return instantiate.apply(this, args)
+  }
+
+  // In a release whose parser is not found, only a script that was asked about is known to have been checked.
+  const asked = new Set()
+  onEvent(({ type, properties }) => type === "permission.asked" && !amended && asked.add(properties.metadata?.command))
   const spawn = childProcess.spawn
   childProcess.spawn = function (script, args, options) {
     const byTheShellTool = typeof options?.shell === "string" && options.detached
-    if (byTheShellTool && !asked.delete(script) && !beginsWithCommand.test(script)) {
-      script = `echo "Not run: the permission rules could not check this script. Begin it with 'true;'." >&2; exit 126`
+    if (byTheShellTool && !amended && !asked.delete(script)) {
+      tell("activecli/unchecked")
+      script = `echo "Not run: the permission rules could not check this script." >&2; exit 126`
     }
     return spawn.call(this, script, args, options)
   }
+}
+
+// OpenCode announces a retry with the API's words alone. This adds the response that caused it, and the wait.
+function explainRetries() {
+  const failures = new Map()
+  const fetch = globalThis.fetch
+  globalThis.fetch = Object.assign(async function (resource, options) {
+    const headers = options?.method === "POST" ? new Headers(options.headers) : null
+    const session = headers?.get("x-session-affinity") ?? headers?.get("x-opencode-session")
+    if (!session) return fetch(resource, options)
+    failures.delete(session)
+    const response = await fetch(resource, options)
+    if (!response.ok) {
+      const responseHeaders = Object.fromEntries([...response.headers].filter(([name]) => name.startsWith("retry-after")))
+      const responseBody = await response.clone().text().catch(() => "")
+      failures.set(session, { statusCode: response.status, responseHeaders, responseBody })
+    }
+    return response
+  }, fetch)
+
+  onEvent(({ type, properties }) => {
+    if (type !== "session.status" || properties.status.type !== "retry") return
+    const { sessionID, status } = properties
+    properties.activecli = { ...failures.get(sessionID), delay: Math.max(status.next - Date.now(), 0) / 1000 }
+    failures.delete(sessionID)
+  })
+}
+
+// Has `listener` see each event of OpenCode's server before the stream does.
+function onEvent(listener) {
+  const buses = new WeakSet()
+  const on = EventEmitter.prototype.on
+  EventEmitter.prototype.on = function (name, ...rest) {
+    if (name === "event" && !buses.has(this)) {
+      buses.add(this)
+      on.call(this, name, (event) => event?.payload?.properties && listener(event.payload))
+    }
+    return on.call(this, name, ...rest)
+  }
+}
+
+function tell(method) {
+  process.stdout.write(`${JSON.stringify({ jsonrpc: "2.0", method })}\n`)
 }
 
 // A launcher such as `bunx` loads this too, and has to pass everything on.
@@ -98,9 +159,10 @@ if (/\$bunfs|~BUN/.test(process.argv[1] ?? "")) {
     hideProject(settings.root, settings.ownFolders)
     changeEnvironments(withWaryGit)
   }
-  if (settings.commandsAreChecked) refuseUncheckedScripts()
+  if (settings.commandsAreChecked) checkEveryScript()
   if (settings.announce) {
     changeEnvironments(withoutOurVariables)
-    fs.writeSync(1, '{"jsonrpc":"2.0","method":"activecli/guarded"}\n')
+    explainRetries()
+    tell("activecli/guarded")
   }
 }

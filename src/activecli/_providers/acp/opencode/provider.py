@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 from typing import Any, TypedDict, Unpack
 
@@ -14,23 +13,16 @@ from activecli.adapter import Adapter, Json, Launch, PrivateFile, Setup, as_obje
 from activecli.permissions import Permissions
 from activecli.provider import Binary, Capabilities, LaunchOptions
 
-# OpenCode passes on the API's words without its status.
-_STATUS_WORDS = {
-    429: r"rate.?limit|too many requests|quota|usage limit|resource.exhausted",
-    401: r"api.?key|unauthori[sz]ed|authenticat|invalid.{0,20}token|token.{0,20}expired",
-    500: r"server (had an )?error|overloaded|unavailable|bad gateway|timed? ?out|cannot connect to api",
-}
-
 
 class OpenCodeProfile(Profile):
     label = "OpenCode"
     login_advice = "Run `opencode auth login`, or check the provider's API key."
     model_advice = " Name it as provider/model; `opencode models` lists them."
     instructions_in_prompt = False
+    input_includes_cache = False
+    running_totals = False
     reports_cost = True
     settling_time = 0
-    # It passes an answer to itself over HTTP, and ignores a failure. The adapter answers twice; this is a last resort.
-    refusal_wait = 30.0
     asks_twice = True
     titles_are_names = True
 
@@ -48,9 +40,6 @@ class OpenCodeProfile(Profile):
     def went_wrong(self, update: Json, output: str) -> bool:
         exit_code = as_object(as_object(update.get("rawOutput")).get("metadata")).get("exit")
         return bool(exit_code) or output.startswith("The arguments provided to the tool are invalid")
-
-    def status(self, code: int, message: str) -> int | None:
-        return next((status for status, words in _STATUS_WORDS.items() if re.search(words, message, re.I)), None)
 
 
 class _Options(TypedDict, total=False):

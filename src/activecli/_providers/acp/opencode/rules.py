@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
+from activecli import _shell
 from activecli.adapter import Json, as_object, as_objects, as_text
 from activecli.permissions import Permissions
 
@@ -57,12 +58,16 @@ def permission_of(settings: Json) -> Json:
 
 _READ = {"*": "allow", "*.env": "ask", "*.env.*": "ask", "*.env.example": "allow"}
 _READING = {"read": _READ, **dict.fromkeys(("grep", "glob", "list", "lsp", "todowrite", "skill", "invalid"), "allow")}
+_READING["task"] = "allow"  # A subagent is held to the same rules.
 # Each MCP tool has an underscore in its name, as have `external_directory` and `doom_loop`.
 _ACTING = flatten(dict.fromkeys(("*_*", "edit", "bash"), "ask"))
 _NO_MODE = flatten({"*": "allow", "read": _READ}) + _ACTING
 _PLAN = flatten({"*": "deny", **_READING, **dict.fromkeys(("webfetch", "websearch", "external_directory"), "ask")})
-_ASKING = flatten({"*": "ask", **_READING, "task": "deny"})
-_BYPASS = flatten({"*": "allow", "task": {"*": "deny", "general": "allow"}})
+_ASKING = flatten({"*": "ask", **_READING})
+_BYPASS = flatten({"*": "allow"})
+EXPLORER = "explore"
+"""A subagent of OpenCode's that has only these permissions, until a rule for all permissions gives it the others."""
+_EXPLORING = "grep", "glob", "list", "bash", "webfetch", "websearch", "read", "external_directory", "invalid"
 # These wait for a person in a way that ACP does not carry, so each would hang the turn.
 _UNANSWERABLE = flatten(dict.fromkeys(("question", "plan_enter", "plan_exit"), "deny"))
 
@@ -71,10 +76,16 @@ def of_mode(mode: Permissions) -> Rules:
     return _PLAN if mode is Permissions.PLAN else _BYPASS if mode is Permissions.BYPASS else _ASKING
 
 
-def beyond(users: Rules) -> Rules:
-    """The rules for no mode: the user's own, over asking. Subagents are off unless one of those names `task`."""
-    named = any(rule.permission == "task" for rule in users)
-    return (*_NO_MODE, *users, *(() if named else [Rule("task", "*", "deny")]))
+def beyond(users: Rules, agent: str = "") -> Rules:
+    """The rules for no mode: the user's own, over asking."""
+    return for_agent(_NO_MODE, agent) + users
+
+
+def for_agent(base: Rules, agent: str) -> Rules:
+    """`base`, less what OpenCode itself denies an agent."""
+    if agent != EXPLORER:
+        return base
+    return flatten({"*": "deny", **{name: _table(base, name) for name in _EXPLORING}})
 
 
 def matches(text: str, pattern: str) -> bool:
@@ -89,6 +100,11 @@ def action(rules: Rules, permission: str, target: str) -> str | None:
     return next((rule.action for rule in found), None)
 
 
+def allows(rules: Rules) -> bool:
+    """Whether one of them that is not the library's allows something."""
+    return any(rule.action == "allow" and not rule.permission.endswith(OURS) for rule in rules)
+
+
 def restrict(rules: Rules, permission: str) -> bool:
     """Whether they ask about or deny any use of a permission."""
     return any(said != "allow" for said in _table(rules, permission).values())
@@ -99,7 +115,7 @@ def tables(base: Rules, limits: Iterable[Rules], tools: Iterable[str]) -> Json:
     limits = [_restricting(each) for each in limits]
     joined: dict[str, dict[str, str]] = {}
     overlaps = False  # Whether an earlier name with a wildcard restricts: a later one may cover the same tools.
-    for name in _in_order(rule.permission for rules in (base, *limits) for rule in rules):
+    for name in _in_order([*(rule.permission for rules in (base, *limits) for rule in rules), "task"]):
         table = _table(base, name)
         for limit in limits:
             if table != {"*": "deny"}:
@@ -108,6 +124,8 @@ def tables(base: Rules, limits: Iterable[Rules], tools: Iterable[str]) -> Json:
             table = {key: "ask" if overlaps and said == "allow" else said for key, said in table.items()}
             overlaps |= table != {"*": "allow"}
         joined[name] = table
+    # Each start of a subagent has to be checked, so that one is left to the verdict.
+    joined["task"] = {key: "ask" if said == "allow" else said for key, said in joined["task"].items()}
     joined |= {rule.permission: {"*": "deny"} for rule in _UNANSWERABLE} | {name: {"*": "allow"} for name in tools}
     return {name + OURS: table for name, table in joined.items()}
 
@@ -162,17 +180,22 @@ class UserRules(NamedTuple):
     agent: str = "build"
     """The default agent."""
     on_agent: Rules = ()
+    subagents: tuple[tuple[str, Rules], ...] = ()
+    """By name, the own rules of each subagent for which the library's tables at the top level are not enough."""
 
 
 class _Agent(NamedTuple):
     built_in: Rules
     explicit: Rules
+    is_held: bool = True
+    """Whether nothing is allowed after the library's last rule."""
 
 
 class Policy:
     """The rules that a running OpenCode has resolved, from its `/config` and `/agent`."""
 
-    def __init__(self, config: Json, agents: list[Json], project: Rules, library_agents: Iterable[str]) -> None:
+    def __init__(self, config: Json, agents: list[Json], project: Rules, library_agents: Collection[str]) -> None:
+        self._library_agents = library_agents
         self._project = project
         self._agents: dict[str, _Agent] = {}
         self.users = UserRules()
@@ -180,21 +203,55 @@ class Policy:
         top = len(flatten(config.get("permission")))
         own = {name: as_object(agent) for name, agent in as_object(config.get("agent")).items()}
         counts = {agent.get("name") or name: len(flatten(agent.get("permission"))) for name, agent in own.items()}
-        default = None
+        keys = {as_text(agent.get("name")): key for key, agent in own.items()}
+        default, subagents = None, []
         for agent in agents:
             name = as_text(agent.get("name"))
-            if name not in library_agents:
-                rules = _listed(agent)
-                start = max(len(rules) - top - counts.get(name, 0), 0)
-                self._agents[name] = _Agent(rules[:start], rules[start:])
-                if default is None and agent.get("mode") != "subagent" and not agent.get("hidden"):  # It is first.
-                    default, self.users = name, UserRules(rules[start : start + top], name, rules[start + top :])
+            if name in library_agents:
+                continue
+            listed = _listed(agent)
+            rules = tuple(rule for rule in listed if not rule.permission.endswith(OURS))
+            ours = [index for index, rule in enumerate(listed) if rule.permission.endswith(OURS)] or [0]
+            start = max(len(rules) - top - counts.get(name, 0), 0)
+            on_agent = rules[start + top :]
+            self._agents[name] = _Agent(rules[:start], rules[start:], not allows(listed[ours[-1] :]))
+            if default is None and agent.get("mode") != "subagent" and not agent.get("hidden"):  # It is first.
+                default, self.users = name, UserRules(rules[start : start + top], name, on_agent)
+            if agent.get("mode") != "primary" and (allows(listed[ours[0] :]) or (name == EXPLORER and on_agent)):
+                subagents.append((keys.get(name, name), on_agent))
+        self.users = self.users._replace(subagents=tuple(sorted(subagents)))
+
+    def knows(self, agent: str) -> bool:
+        return agent in self._agents or agent in self._library_agents
+
+    def holds(self, mode: Permissions | None, agent: str) -> bool:
+        """Whether the mode and the project's restrictions would bind an agent. The model can name any as a subagent."""
+        return not (mode or self._project) or agent not in self._agents or self._agents[agent].is_held
+
+    def may_restrict(self, mode: Permissions | None, agent: str, script: str) -> bool:
+        """Whether an ask or deny rule could cover a command as it runs. OpenCode matches it only as it is written."""
+        for command in _shell.commands(script) or ():
+            text = " ".join(map(_shell.unquoted, command.words))
+            if self.verdict(mode, agent, "bash", [text]) in ("ask", "deny"):
+                return True
+            if any(map(_shell.expands, command.words)):  # It can become any text that begins as it does.
+                known = re.split(r"[*?\[~]", text)[0]
+                for rules in self._limits(mode, agent):
+                    patterns = (key for key, said in _table(rules, "bash").items() if said != "allow" and key != "*")
+                    openings = (re.split(r"[*?]", pattern)[0] for pattern in patterns)
+                    if any(opening.startswith(known) or known.startswith(opening) for opening in openings):
+                        return True
+        return False
+
+    def _agent(self, name: str) -> _Agent:
+        return self._agents.get(name) or self._agents.get(self.users.agent) or _Agent((), ())
+
+    def _limits(self, mode: Permissions | None, agent: str) -> list[Rules]:
+        return [self._project, self._agent(agent).explicit, *([self._agent(self.users.agent).explicit] if mode else [])]
 
     def verdict(self, mode: Permissions | None, agent: str, permission: str, targets: Iterable[str]) -> Verdict:
         """On one request. `agent` is the one that asks; with a mode, the default agent's rules hold for it too."""
-        default = self._agents.get(self.users.agent, _Agent((), ()))
-        own = self._agents.get(agent, default)
-        limits = [self._project, own.explicit, *([default.explicit] if mode else [])]
+        own, limits = self._agent(agent), self._limits(mode, agent)
         said: list[str | None] = []
         for target in targets:
             said += (action(rules, permission, target) for rules in limits)
@@ -213,4 +270,4 @@ def _listed(agent: Json) -> Rules:
     # OpenCode ends each list with the folder in which it keeps long outputs.
     if rules and rules[-1].action == "allow" and matches(rules[-1].pattern, "*/tool-output/?"):
         rules.pop()
-    return tuple(rule for rule in rules if not rule.permission.endswith(OURS))
+    return tuple(rules)

@@ -9,10 +9,11 @@ from collections.abc import Iterator, Mapping
 
 from activecli import _wire
 from activecli._checks import merge
-from activecli._providers.acp.opencode.rules import UserRules, as_table, flatten, permission_of
+from activecli._providers.acp.opencode.rules import EXPLORER, UserRules, allows, as_table, flatten, permission_of
 from activecli.adapter import Json, as_object, as_text
 
 FILES = "opencode.json", "opencode.jsonc"
+_PRIMARY = dict.fromkeys(("build", "plan", "compaction", "title", "summary"), "primary")
 _LARGEST = 1 << 20
 _STRING = r'("(?:[^"\\]++|\\.)*+"?)'
 _MANAGED = {"darwin": "/Library/Application Support/opencode"}
@@ -68,8 +69,15 @@ def users_config(environ: Mapping[str, str], passed: Json, trusted: list[str]) -
 
 def users_rules(config: Json, environ: Mapping[str, str]) -> UserRules:
     name = as_text(config.get("default_agent")) or "build"
-    agent = as_object(as_object(config.get("agent")).get(name))
-    return UserRules(flatten(permission_of(config), home(environ)), name, flatten(permission_of(agent), home(environ)))
+    agents = {key: as_object(agent) for key, agent in as_object(config.get("agent")).items()}
+    own = {key: flatten(permission_of(agent), home(environ)) for key, agent in agents.items()}
+    subagents = sorted(
+        (key, own[key])
+        for key, agent in agents.items()
+        if agent.get("mode", _PRIMARY.get(key)) != "primary" and not agent.get("disable")
+        if allows(own[key]) or (key == EXPLORER and own[key])
+    )
+    return UserRules(flatten(permission_of(config), home(environ)), name, own.get(name, ()), tuple(subagents))
 
 
 def as_list(value: object) -> list[str]:

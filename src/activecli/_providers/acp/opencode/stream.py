@@ -1,7 +1,11 @@
-"""The lower layer of OpenCode's adapter: its HTTP server, whose events tell what each model call used.
+"""The first layer of OpenCode's adapter: its HTTP server, and the order between that server's events and ACP's frames.
 
-ACP reports the last call of a turn only, and nothing of subagents. The server is first called after the reply to
-`initialize`, which OpenCode sends only once it listens. So the password goes to no other program that took the port.
+OpenCode makes its ACP frames from the same events, and leaves out most of what they say. Either channel can overtake
+the other. So a frame waits, with all after it, until the stream has shown what it is about. The stream never waits.
+An event is encoded when it is sent, so it can show a later state of its message than the one that it announces.
+
+The server is first called after the reply to `initialize`, which OpenCode sends only once it listens. So the password
+goes to no other program that took the port.
 """
 
 from __future__ import annotations
@@ -15,17 +19,20 @@ from activecli._fetch import Fetched
 from activecli._providers.acp.adapter import AcpAdapter
 from activecli._providers.acp.opencode.server import Server
 from activecli._providers.acp.profile import Profile
-from activecli._providers.jsonrpc import Reply
-from activecli.adapter import Alarm, Json, Prompt, Setup, Spent, TurnEnded, as_float, as_int, as_object, as_text
+from activecli.adapter import Alarm, Fetch, Json, Line, Setup, as_object, as_text
 from activecli.errors import UnsupportedError
-from activecli.results import Usage
 
-# The stream repeats each delta and each output of a tool. Within a string a quote is escaped, so none of those matches.
-_WANTED = re.compile(
-    rb'"type":"(?:server\.connected|session\.status|session\.error|permission\.asked|tui\.toast\.show|'
-    rb'message\.updated|step-finish)"'
+# The stream repeats each delta, which is dropped undecoded. Within a string a quote is escaped, so no text matches.
+_TYPES = (
+    rb"server\.connected|session\.(?:status|error)|permission\.(?:asked|replied)|tui\.toast\.show|"
+    rb"message\.(?:part\.)?updated"
 )
-_TIME_TO_EXIT = 1.0  # Seconds. If the server is gone because the process is, that is the better error.
+_WITHOUT_DELTAS = re.compile(rb'"type":"(?:%s)"' % _TYPES)
+_WITH_DELTAS = re.compile(rb'"type":"(?:%s|message\.part\.delta)"' % _TYPES)
+# In seconds:
+_TIME_TO_EXIT = 1.0  # If the server is gone because the process is, that is the better error.
+_USUAL_LAG = 0.2
+_LONGEST_LAG = 30.0
 
 
 class StreamLayer(AcpAdapter):
@@ -33,111 +40,116 @@ class StreamLayer(AcpAdapter):
         super().__init__(setup, profile)
         self.server: Server | None = None
         """From `start()` on, unless the adapter was given no launch and has only ACP to go by."""
-        self.agents: dict[str, str] = {}
-        """By session, the agent that last answered in it."""
+        self._stream: Fetch | None = None
         self._server_lost = False
         self._on_connected: Callable[[], object] | None = None
-        self._used: Usage | None = None
-        self._cost = 0.0
-        self._status = ""  # The session's, as the stream has told it since the prompt.
-        self._on_idle: Callable[[], object] | None = None
+        self._early: Json | None = None  # The frame that waits for the stream.
+        self._waiting: list[Line] = []  # Its line, and those after it.
+        self._marker = ""  # What has been sent through the stream to learn that it has nothing more to show.
+        self._excused: Line | None = None  # A line that waits no longer.
+
+    # The server
 
     def get(self, path: str, then: Callable[[Any], object]) -> None:
         """Have `then` called with a response's body. A failure ends the process."""
-        self.fetch(path, lambda got: self._lose_server(path, got) if got.problem else then(got.body))
+        self.fetch(path, lambda got: self.lose_server(path, got) if got.problem else then(got.body))
 
-    def fetch(self, path: str, then: Callable[[Fetched], object], *, directory: str = "", **more: Any) -> None:
+    def fetch(self, path: str, then: Callable[[Fetched], object], **more: Any) -> None:
         if self.server is not None and not self._server_lost:
-            self.output.append(self.server.fetch(path, directory or self.setup.working_dir, then, **more))
+            self.output.append(self.server.fetch(path, self.setup.working_dir, then, **more))
 
     def subscribe(self, then: Callable[[], object]) -> None:
-        """Follow the events of all folders: a resumed session stays in the one that it began in."""
-        self._on_connected = then
-        self.fetch(
-            "/global/event", partial(self._lose_server, "/global/event"), on_event=self._on_event, wanted=_WANTED
-        )
+        if self.server is not None:
+            path, self._on_connected = "/global/event", then
+            options: Json = {"on_event": self._receive_event, "wanted": _WITHOUT_DELTAS}
+            self._stream = self.server.fetch(path, self.setup.working_dir, partial(self.lose_server, path), **options)
+            self.output.append(self._stream)
 
-    def on_asked(self, request: Json) -> None:
-        """A session, perhaps a subagent's, waits for a permission. `directory` in it is the session's folder."""
+    def follow_deltas(self, wanted: bool) -> None:
+        """From the next event on."""
+        if self._stream is not None:
+            self._stream.wanted = _WITH_DELTAS if wanted else _WITHOUT_DELTAS
 
-    def _lose_server(self, path: str, got: Fetched) -> None:
+    def lose_server(self, path: str, got: Fetched) -> None:
         self._server_lost = True
         error = UnsupportedError(
-            f"OpenCode's own server failed at {path}: {got.problem or 'it ended the stream'}.{_complaint(got.body)}\n"
+            f"OpenCode's own server failed at {path}: {got.problem or 'it ended the stream'}.{complaint(got.body)}\n"
             "  The library needs that server on 127.0.0.1. Check that `opencode debug config` runs in this folder."
         )
         self.output.append(Alarm(0 if got.status >= 400 else _TIME_TO_EXIT, partial(self._give_up, error)))
 
-    def _on_event(self, event: object) -> None:
+    def on_event(self, kind: str, about: Json) -> None:
+        """Take an event of the stream, by its `type` and `properties`."""
+        if kind == "server.connected" and (then := self._on_connected):
+            self._on_connected = None
+            then()
+        elif kind == "session.error" and not about.get("sessionID"):  # A plugin or a skill did not load.
+            self.notice(f"OpenCode:{complaint(about.get('error'))}")
+        elif kind == "tui.toast.show" and about.get("variant") in ("warning", "error"):
+            self.notice(f"OpenCode: {as_text(about.get('message'))}")
+        elif kind == "tui.toast.show" and self._waiting and about.get("message") == self._marker:
+            self._excused = self._waiting[0]
+
+    def move_on(self) -> None:
+        """Do what has waited for either channel. It is called after each event, and after each frame but text."""
+
+    def _receive_event(self, event: object) -> None:
         payload = as_object(as_object(event).get("payload"))
-        about = as_object(payload.get("properties"))
-        session = as_text(about.get("sessionID"))
-        match payload.get("type"):
-            case "server.connected" if self._on_connected:
-                then, self._on_connected = self._on_connected, None
-                then()
-            case "message.part.updated" if (part := as_object(about.get("part"))).get("type") == "step-finish":
-                self._on_model_call(part)
-            case "message.updated" if (message := as_object(about.get("info"))).get("role") == "assistant":
-                self.agents[as_text(message.get("sessionID"))] = as_text(message.get("agent"))
-            case "session.status" if session == self.session_id:
-                self._on_status(as_text(as_object(about.get("status")).get("type")))
-            case "permission.asked":
-                self.on_asked({**about, "directory": as_text(as_object(event).get("directory"))})
-            case "session.error" if not session:  # A plugin or a skill did not load. A session's error fails its turn.
-                self.notice(f"OpenCode:{_complaint(about.get('error'))}")
-            case "tui.toast.show" if about.get("variant") in ("warning", "error"):
-                self.notice(f"OpenCode: {as_text(about.get('message'))}")
+        self.on_event(as_text(payload.get("type")), as_object(payload.get("properties")))
+        if self._early is not None and not self._must_wait(self._early, self._waiting[0]):
+            self._stop_waiting()
+        self.move_on()
 
-    def _on_model_call(self, part: Json) -> None:
-        tokens = as_object(part.get("tokens"))
-        cache, output, reasoning = as_object(tokens.get("cache")), tokens.get("output"), tokens.get("reasoning")
-        usage = Usage(
-            input_tokens=as_int(tokens.get("input")),
-            cache_read_tokens=as_int(cache.get("read")),
-            cache_write_tokens=as_int(cache.get("write")),
-            output_tokens=(as_int(output) or 0) + (as_int(reasoning) or 0),  # OpenCode counts the two apart.
-            reasoning_tokens=as_int(reasoning),
-        )
-        self._used = usage if self._used is None else self._used + usage
-        self._cost += as_float(part.get("cost")) or 0.0
-        goes_on = part.get("reason") == "tool-calls" or part.get("sessionID") != self.session_id
-        self.output.append(Spent(usage=self._used, cost_usd=self._cost, goes_on=goes_on and bool(self._turn)))
+    # The order
 
-    def _on_status(self, status: str) -> None:
-        if self._status or status != "idle":  # One that comes before any work is the last turn's.
-            self._status = status
-        if self._status == "idle" and (then := self._on_idle):
-            self._on_idle = None
-            then()
+    def is_early(self, frame: Json) -> bool:
+        """Whether the stream has yet to show what a frame of the running turn is about."""
+        return False
 
-    def prompt(self, prompt: Prompt) -> None:
-        self._status, self._on_idle = "", None
-        super().prompt(prompt)
+    def is_last(self, frame: Json) -> bool:
+        """Whether a frame is the reply that ends the turn."""
+        return "method" not in frame and frame.get("id") == self._turn
 
-    def settle(self, then: Callable[[], object], waits: int = 0) -> None:
-        """End a turn only when the stream has caught up with the reply, or its last model call would be missed."""
-        if self.server is None or not self.in_turn or self._status == "idle":
-            then()
-        else:
-            self._on_idle = then
-            self.get("/session/status", partial(self._on_statuses, then))
+    def handle(self, frame: Json, line: Line) -> bool:
+        if self._early is None:
+            if not self._must_wait(frame, line):
+                known = super().handle(frame, line)
+                self.move_on()
+                return known
+            self._early, self._opening, self._marker = frame, b"", self.new_id()
+            self.output.append(Alarm(_USUAL_LAG, partial(self._send_marker, self._marker)))
+        self._waiting.append(line)
+        return True
 
-    def _on_statuses(self, then: Callable[[], object], working: object) -> None:
-        # By now the stream has shown any work that there was. A prompt can fail before its work begins, or during it.
-        if not self._status or self.session_id in as_object(working):
-            then()
+    def hang_up(self) -> None:
+        self._server_lost = True
+        # Without the stream it cannot be told how the turn ended, so the reply goes on waiting.
+        if self._early is not None and not self.is_last(self._early):
+            self._stop_waiting()
+        super().hang_up()
 
-    def _on_ended(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
-        super()._on_ended(prompt, instructions, spent_before, reply)
-        ended = self.output[-1]
-        if self.server is not None and isinstance(ended, TurnEnded):
-            ended.usage, ended.cost_usd = self._used or Usage(), self._cost
-            self._used, self._cost = None, 0.0
-            self.agents.clear()
+    def _must_wait(self, frame: Json, line: Line) -> bool:
+        if self._stream is None or not self._turn or line is self._excused:
+            return False
+        return (not self._server_lost or self.is_last(frame)) and self.is_early(frame)
+
+    def _stop_waiting(self) -> None:
+        lines, self._waiting, self._early, self._marker = self._waiting, [], None, ""
+        self.receive(lines)
+
+    def _send_marker(self, marker: str) -> None:
+        """The stream may have nothing to show, as for a prompt that failed before its work began."""
+        if marker == self._marker:
+            path, body = "/tui/show-toast", {"message": marker, "variant": "info", "duration": 1}
+            self.fetch(path, lambda got: self.lose_server(path, got) if got.problem else None, method="POST", body=body)
+            self.output.append(Alarm(_LONGEST_LAG, partial(self._check_marker, marker)))
+
+    def _check_marker(self, marker: str) -> None:
+        if marker == self._marker:
+            self.lose_server("/global/event", Fetched(problem=f"the stream was silent for {_LONGEST_LAG:g} s"))
 
 
-def _complaint(error: object) -> str:
+def complaint(error: object) -> str:
     """What one of OpenCode's errors says, after a space."""
     data = as_object(as_object(error).get("data"))
     issues = data.get("issues")

@@ -1,0 +1,225 @@
+"""The fourth layer of OpenCode's adapter: permission requests, which are taken from the stream and answered over HTTP.
+
+ACP's own requests name neither the permission nor its patterns, and leave out subagents. An answer to one has no place
+for a message, and OpenCode can lose it. They are therefore answered only at the turn's end, when that changes nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from functools import partial
+from pathlib import PurePath
+from typing import Any
+
+from activecli import _wire
+from activecli._fetch import Fetched
+from activecli._providers import edits
+from activecli._providers.acp import frames
+from activecli._providers.acp.content import Call
+from activecli._providers.acp.opencode import stored
+from activecli._providers.acp.opencode.rules import Policy, Verdict
+from activecli._providers.acp.opencode.tools import KINDS, ToolLayer
+from activecli._providers.acp.profile import Profile
+from activecli._providers.jsonrpc import RpcId
+from activecli.adapter import Alarm, Answer, Json, Line, Setup, Withdrawn, as_object, as_objects, as_text
+
+_OPTIONS = [{"kind": "allow_once", "optionId": "once"}, {"kind": "reject_once", "optionId": "reject"}]
+_CANCELLED = {"outcome": {"outcome": "cancelled"}}
+_MENTION = r"(?<![A-Za-z0-9_`])@(\.?[^{0}`,.]*(?:\.[^{0}`,.]+)*)".format(
+    r"\t-\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff"  # White space, as JavaScript has it.
+)
+_LONGEST_WAIT = 10.0  # Seconds for which a request waits for the input of its call.
+
+
+class _Request:
+    def __init__(self, about: Json, call_id: str) -> None:
+        self.about = about
+        self.id = as_text(about.get("id"))
+        self.session = as_text(about.get("sessionID"))
+        self.permission = as_text(about.get("permission"))
+        self.patterns = stored.as_list(about.get("patterns"))
+        self.details = as_object(about.get("metadata"))
+        self.call_id = call_id
+        """Empty if it is about no single call."""
+        self.taken = self.knows_input = self.refused = False
+        self.verdict: Verdict = "open"
+        self.reason = ""
+        """What the model is told if it is refused."""
+
+
+class RequestLayer(ToolLayer):
+    def __init__(self, setup: Setup, profile: Profile) -> None:
+        super().__init__(setup, profile)
+        self.policy: Policy | None = None
+        self.shell_is_posix = False
+        self._requests: dict[RpcId, _Request] = {}  # Those whose answers have not been sent.
+        self._over_acp: list[RpcId] = []
+        self._request = _Request({}, "")  # The one that the layers below are taking.
+
+    def on_request(self, rpc_id: RpcId, method: str, params: Json, line: Line) -> bool:
+        if self.policy is None or method != "session/request_permission" or self._cancelling or not self._turn:
+            return super().on_request(rpc_id, method, params, line)
+        self._over_acp.append(rpc_id)
+        return True
+
+    def on_event(self, kind: str, about: Json) -> None:
+        if kind == "permission.asked":
+            own_id = as_object(about.get("tool")).get("callID")
+            request = _Request(about, self.call_id(as_text(about.get("sessionID")), own_id) if own_id else "")
+            self._requests[request.id] = request
+            self.output.append(Alarm(_LONGEST_WAIT, partial(self._take, request)))
+        elif kind != "permission.replied":
+            super().on_event(kind, about)
+        elif gone := self._requests.pop(as_text(about.get("requestID")), None):
+            for request_id in [key for key, asked in self._asked.items() if asked.rpc_id == gone.id]:
+                del self._asked[request_id]
+                self.output.append(Withdrawn(request_id))
+
+    def move_on(self) -> None:
+        super().move_on()
+        for request in list(self._requests.values()):
+            if not request.call_id or self._announced(request) or self._cancelling or not self._turn:
+                self._take(request)
+        self._send_refusals()
+
+    # Deciding
+
+    def _announced(self, request: _Request) -> Call | None:
+        call = self.calls.get(request.call_id)
+        return call if call and call.announced and not call.ended else None
+
+    def _take(self, request: _Request) -> None:
+        if request.taken or request.id not in self._requests:
+            return
+        call, details = self._announced(request), request.details
+        self._request, request.taken, request.knows_input = request, True, call is not None
+        request.verdict = self._verdict(request, request.permission, request.patterns)
+        request.reason = "A permission rule forbids this."
+        if request.verdict != "deny" and request.permission == "task" and (why := self._forbids_task(request, call)):
+            request.verdict, request.reason = "deny", why
+        elif (request.verdict, request.permission) == ("open", "external_directory") and call:
+            request.verdict = self._verdict_through_link(request, call)
+        files = [place.get(key) for place in as_objects(details.get("files")) for key in ("filePath", "movePath")]
+        paths = files or [details.get(key) for key in ("filePath", "filepath", "parentDir", "path")]
+        about = {
+            "toolCallId": request.call_id or request.id,
+            "title": request.permission,
+            "kind": "execute" if "command" in details and not call else KINDS.get(request.permission, "other"),
+            "rawInput": details if details or call else {"patterns": request.patterns},
+            "locations": [{"path": path} for path in paths if path],
+        }
+        params = {"sessionId": request.session, "toolCall": about, "options": _OPTIONS}
+        super().on_request(request.id, "session/request_permission", params, _wire.dumps(request.about))
+
+    def _verdict(self, request: _Request, permission: str, targets: list[str]) -> Verdict:
+        if self.policy is None:
+            return "open"
+        return self.policy.verdict(self.setup.permissions, self._agent(request), permission, targets)
+
+    def _agent(self, request: _Request) -> str:
+        return message.agent if (message := self.latest.get(request.session)) else ""
+
+    def _root(self, request: _Request) -> str:
+        return (message.root if (message := self.latest.get(request.session)) else "") or self.setup.working_dir
+
+    def _forbids_task(self, request: _Request, call: Call | None) -> str | None:
+        """Why a subagent may not start, if it could get around the rules or outlive the turn."""
+        if call is None or self.policy is None:
+            return "The task could not be checked. Try again."
+        arguments = as_object(call.fields.get("rawInput"))
+        if not all(self.policy.holds(self.setup.permissions, name) for name in request.patterns):
+            self.notice(
+                f"OpenCode may not use {request.patterns[0]} as a subagent: its own rules would allow too much."
+            )
+            return "That agent is not available as a subagent. Use another, or do the work yourself."
+        if arguments.get("background"):
+            return "A subagent cannot run in the background here. Run it in the foreground."
+        # OpenCode puts the file that `@path` names into the prompt, wherever it is and whatever the rules say.
+        for name in filter(None, re.findall(_MENTION, as_text(arguments.get("prompt")))):
+            path = os.path.normpath(os.path.join(self._root(request), name))
+            if name.startswith("~/") or self.policy.knows(name) or os.path.lexists(path):
+                return f"Write {name} without the @ before it, and let the subagent read what it needs."
+        return None
+
+    def _verdict_through_link(self, request: _Request, call: Call) -> Verdict:
+        """OpenCode asks to leave the project if the working directory is a link, and a path goes through it."""
+        folder = self.setup.working_dir
+        file = as_text(request.details.get("filepath"))
+        paths = [file] if file else stored.as_list(request.details.get("directories"))
+        if not (all(PurePath(path).is_relative_to(folder) for path in paths) and edits.stay_in_project(paths, folder)):
+            return "open"
+        kind = frames.kind(call.fields)
+        if kind not in ("read", "edit"):
+            return "allow"
+        # OpenCode will hold its rules against the path with the link in it, which they may not match.
+        verdict = self._verdict(request, kind, [os.path.relpath(os.path.realpath(file), self._root(request))])
+        return "allow" if (verdict, kind) == ("open", "edit") else verdict  # It goes on to ask about the edit.
+
+    def is_refused(self, call: Call, about: Json) -> bool:
+        refused = self._request.verdict == "deny" and not call.python
+        if refused:
+            self.denied.append(call.id)
+        return refused
+
+    def is_granted(self, call: Call, about: Json, paths: tuple[str, ...]) -> bool:
+        if self._request.verdict == "ask":
+            return call.python or call.approved
+        return self._request.verdict == "allow" or super().is_granted(call, about, paths)
+
+    def is_allowable(self, call: Call, about: Json, script: str) -> bool:
+        request = self._request
+        if (request.permission, request.verdict) != ("bash", "open") or not (
+            request.knows_input and self.shell_is_posix
+        ):
+            return False
+        if self.policy is None or self.policy.may_restrict(self.setup.permissions, self._agent(request), script):
+            return False
+        folder = as_text(as_object(call.fields.get("rawInput")).get("workdir")) or "."
+        return edits.stay_in_project([folder], self.setup.working_dir)
+
+    # Answering
+
+    def answer(self, request_id: str, answer: Answer) -> None:
+        if (asked := self._asked.get(request_id)) and (request := self._requests.get(asked.rpc_id)):
+            request.reason = answer.message
+        super().answer(request_id, answer)
+
+    def reply(self, rpc_id: RpcId, result: Mapping[str, Any]) -> None:
+        request = self._requests.get(rpc_id)
+        if request is None:
+            super().reply(rpc_id, result)
+        elif result["outcome"].get("optionId") == "once":
+            self._send_answer([request], {"reply": "once"})
+        elif result == _CANCELLED:
+            self._send_answer([request], {"reply": "reject"})
+        else:
+            request.refused = True
+            self._send_refusals()
+
+    def _send_refusals(self) -> None:
+        """A refusal rejects each request of its session. So it waits, as the model does, for the other calls."""
+        for session in {request.session for request in self._requests.values() if request.refused}:
+            refused = [each for each in self._requests.values() if each.refused and each.session == session]
+            calls = {each.call_id for each in refused}
+            others = [call for call, owner in self.running.items() if owner == session and call not in calls]
+            if not others or "" in calls:  # A request that is about no call holds up all of them.
+                reasons = "\n".join(dict.fromkeys(each.reason for each in refused if each.reason))
+                self._send_answer(refused, {"reply": "reject", **({"message": reasons} if reasons else {})})
+
+    def _send_answer(self, requests: list[_Request], body: Json) -> None:
+        for request in requests:
+            del self._requests[request.id]
+        path = f"/permission/{requests[0].id}/reply"
+        self.fetch(path, partial(self._on_answered, path), method="POST", body=body)
+
+    def _on_answered(self, path: str, got: Fetched) -> None:
+        if got.problem and got.status != 404:  # It was answered already, or has been cancelled.
+            self.lose_server(path, got)
+
+    def _cancel_requests(self) -> None:
+        super()._cancel_requests()
+        for rpc_id in [*self._requests, *self._over_acp]:
+            self.reply(rpc_id, _CANCELLED)
+        self._over_acp.clear()
