@@ -166,6 +166,21 @@ def test_an_answer_that_crosses_the_end_of_codexs_turn_starts_another():
     assert len(peer.ends) == 1
 
 
+def test_a_steer_that_codex_only_stores_is_answered_in_another_turn():
+    peer = Peer()
+    peer.turn()
+    peer.tell("item/completed", item={"type": "agentMessage", "id": "a", "text": "Red", "phase": "final_answer"})
+    peer.adapter.steer("Blue, please", lambda taken: None)
+    peer.reply("turn/steer")
+    peer.tell("item/completed", item={"type": "userMessage", "id": "u"})
+    peer.turn("completed")
+    assert (peer.ends, peer.calls("turn/start")[1]["params"]["input"]) == ([], [])
+    peer.turn()
+    peer.tell("item/completed", item={"type": "agentMessage", "id": "b", "text": "Blue", "phase": "final_answer"})
+    peer.turn("completed")
+    assert [end.answer for end in peer.ends] == ["Blue"]
+
+
 def test_a_failed_turn_does_not_wait_for_an_answer():
     peer = Peer()
     request_id = asked(peer)

@@ -121,6 +121,18 @@ def test_the_sandbox_holds_after_an_approved_plan_a_change_of_mode_and_in_a_suba
     assert user.made() == {"one", "bypass", "None", "ask-before-edit", "below"}
 
 
+@pytest.mark.parametrize("mode", ["bypass", *(pytest.param(m, marks=thorough) for m in ("auto", "ask-before-edit"))])
+def test_a_script_that_outlives_its_turn_does_not_keep_that_turns_mode(user, mode):
+    wait = "await new Promise(resolve => setTimeout(resolve, 700))"
+    script = f'// @exec: {{"yield_time_ms": 1}}\n{wait}; await tools.exec_command({{cmd: "touch late"}})'
+    user.script.add(call("exec", input=script), say("left it"), say("done", delay=1.5))
+    with user.open(permissions=mode) as command:
+        command.ask("go")
+        (user.project / "late").unlink(missing_ok=True)  # On a busy machine the turn may have lasted that long.
+        command.set_permissions("dont-ask").ask("again")
+    assert user.made() == set()
+
+
 @pytest.mark.parametrize("mode", [mode for mode in modes(None, "dont-ask") if mode.values != ("plan",)])
 def test_an_allowed_command_runs_and_writes_its_files(user, mode):
     steps = run("mkdir cache 2>&1 | tail -n 5"), run("touch other")

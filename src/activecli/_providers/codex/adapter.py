@@ -96,6 +96,7 @@ class CodexAdapter(ProgressLayer):
                 continue
             items = [{"type": "text", "text": frames.without_mentions(text, self._skills)}]
             params = {"threadId": self.session_id, "expectedTurnId": running, "input": items}
+            turn.steered = True
             self.request("turn/steer", params, partial(_tell_if_taken, then))
 
     def interrupt(self) -> None:
@@ -142,7 +143,7 @@ class CodexAdapter(ProgressLayer):
         """No further turn of Codex's is to be started."""
         self.output += map(Withdrawn, turn.questions)
         turn.plan = turn.plan_request = None
-        turn.questions, turn.replies = set(), []
+        turn.questions, turn.replies, turn.unheard = set(), [], False
 
     def on_notification(self, method: str, params: Json, line: Line) -> bool:
         thread = as_text(params.get("threadId"))
@@ -184,6 +185,8 @@ class CodexAdapter(ProgressLayer):
     def _start_turn(self, turn: Turn, prompt: Prompt) -> None:
         turn.starting, turn.end.model = True, None
         params = {"threadId": self.session_id, **turn_params(self.setup, prompt, self.options, self.policy.params)}
+        if not prompt.text and turn.delivered:
+            params["input"] = []
         if self.model:
             params["model"] = self._thread_model = self.model
         planning = self.setup.permissions is Permissions.PLAN
@@ -290,9 +293,10 @@ class CodexAdapter(ProgressLayer):
             return
         if self._cleaning or (waits and working):
             return
-        if turn and turn.replies and not self._stopping:
+        if turn and (turn.replies or turn.unheard) and not self._stopping:
+            # Codex can accept a steer in its last moment, and then only stores it. A turn with no input answers it.
             text, turn.replies = "\n\n".join(turn.replies), []
-            turn.starting = True
+            turn.starting, turn.steered, turn.unheard = True, False, False
             self._disarm(turn, Prompt(text=text))
         elif turn and turn.plan is not None and not self._stopping:
             turn.plan_request = self.new_id()

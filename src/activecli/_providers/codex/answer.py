@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-_FINAL, _PARTIAL = "final_answer", "partial_answer"
+_FINAL, _PARTIAL, _COMMENTARY = "final_answer", "partial_answer", "commentary"
 _UNMARKED = ""  # Other companies' models give no phase.
 
 
@@ -45,7 +45,7 @@ class FinalAnswer:
         self._drop_unfinished()
 
     def end_call(self) -> None:
-        self._drop(_UNMARKED, before=self._call)
+        self._drop(_UNMARKED, _COMMENTARY, before=self._call)
         self._call += 1
 
     def retry(self) -> None:

@@ -55,13 +55,13 @@ class ProgressLayer(SessionLayer):
             self._answered[thread] = False
             if turn:
                 turn.answer.note_tool_call()
-                turn.halt = None
+                turn.halt, turn.unheard = None, False
         elif kind == "plan" and done:
             self._answered.setdefault(thread, True)
         elif kind in ("userMessage", "hookPrompt") and done and turn:
             self.end_blocks(thread, keep=False)  # A steer drops the reply that was coming.
             turn.answer.note_input()
-            turn.delivered, turn.halt = True, None
+            turn.delivered, turn.halt, turn.unheard = True, None, turn.steered
         return known
 
     def _on_message(self, thread: str, item: Json, line: Line, *, done: bool) -> bool:
@@ -70,7 +70,7 @@ class ProgressLayer(SessionLayer):
             self._answered[thread] = False
             return bool(item.get("questions")) or self.take_item(thread, item, line, done=done)
         if turn:
-            turn.halt = None
+            turn.halt, turn.unheard = None, False
         if not done:
             if turn:
                 turn.answer.begin(item_id, phase)
@@ -103,6 +103,8 @@ class ProgressLayer(SessionLayer):
             turn.end.error = turn.end.error or self._error_of(turn, ended)
             turn.end.interrupted = status == "interrupted" and turn.end.error is None
             turn.end.withheld &= not turn.delivered
+            called_no_tool = status == "completed" and turn.calls == 1
+            self.may_run_unasked |= not called_no_tool and self.policy.params.get("approvalPolicy") != "untrusted"
 
     def _error_of(self, turn: Turn, ended: Json) -> TurnFailedError | None:
         status, error = ended.get("status"), as_object(ended.get("error"))
@@ -195,6 +197,7 @@ class ProgressLayer(SessionLayer):
             goes_on = not turn.only_compacts
         else:
             turn.answer.end_call()
+            turn.unheard = False
             calls = turn.calls = turn.calls + 1
         self.output.append(Spent(usage=turn.end.usage, goes_on=goes_on, calls=calls, model=turn.end.model, line=line))
 

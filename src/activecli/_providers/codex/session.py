@@ -42,6 +42,11 @@ class SessionLayer(ApprovalLayer):
         """For the first turn."""
         self.delegated = False
         """Whether a subagent has run."""
+        self.may_run_unasked = False
+        """Whether a script of the model's may be left over from a turn in which Codex did not ask about everything.
+
+        Nothing shows or ends such a script, and it calls its tools in a later turn with the settings of its own.
+        """
         self._can_plan = setup.permissions is Permissions.PLAN
         self._key = environ.get(KEY_VARIABLE)
         self._credential: str | None = None
@@ -67,6 +72,8 @@ class SessionLayer(ApprovalLayer):
         if setup.permissions == self.setup.permissions:
             return False
         if setup.permissions is None or self.delegated or not self.ready:
+            return True
+        if self.may_run_unasked and setup.permissions is not Permissions.BYPASS:
             return True
         try:
             wanted = policy(setup, self.limits)

@@ -31,6 +31,9 @@ class Turn:
     plan_request: str | None = None
     steering: list[tuple[str, Callable[[bool], object]]] = field(default_factory=list)
     """Messages that wait for Codex's turn to start."""
+    steered: bool = False
+    unheard: bool = False
+    """Whether a steer is in the history, and the model has not been called since."""
     questions: set[str] = field(default_factory=set)
     """The requests for questions that the model asked without waiting, until each is answered and passed on."""
     replies: list[str] = field(default_factory=list)
