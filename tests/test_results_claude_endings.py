@@ -1,11 +1,20 @@
 """The table of Claude Code's endings, and orders of frames that the scripted model cannot bring about."""
 
 import mmap
+import random
 import re
 
 import pytest
 
-from activecli import AuthError, BlockDiscardedEvent, NoticeEvent, RateLimitError, TextEvent, TurnFailedError
+from activecli import (
+    AuthError,
+    BlockDiscardedEvent,
+    NoticeEvent,
+    RateLimitError,
+    TextDeltaEvent,
+    TextEvent,
+    TurnFailedError,
+)
 from activecli._providers.claude import endings
 from activecli._providers.claude.subcommands import prose
 from activecli.adapter import TurnEnded
@@ -112,6 +121,28 @@ def test_a_lost_process_leaves_the_answer_as_far_as_it_came():
     turn.say("da", None)
     turn.adapter.hang_up()
     assert turn.adapter.answer_so_far() == "Amsterda"
+
+
+def test_in_any_order_of_replies_each_block_ends_and_the_answer_is_what_was_shown():
+    chance = random.Random(0)
+    for _ in range(300):
+        turn = Turn()
+        for number in range(6):
+            withdrawn = {"supersedes": [f"<{chance.randrange(number)}>"]} if number and chance.random() < 0.3 else {}
+            turn.say(f"<{number}>", chance.choice(["end_turn", "max_tokens", "max_tokens", None]), **withdrawn)
+            if words := chance.choice([RESUME, RESUME, "Stop hook feedback: more", "Try again", ""]):
+                turn.take("stream_event", event={"type": "message_stop"})
+                turn.nudge(words)
+        answer, streamed = turn.end().answer, {}
+        for event in only(TextDeltaEvent, turn.events):
+            streamed[event.block_id] = streamed.get(event.block_id, "") + event.text
+        whole = {event.block_id: event.text for event in only(TextEvent, turn.events)}
+        gone = [event.block_id for event in only(BlockDiscardedEvent, turn.events)]
+        assert (whole.items() <= streamed.items(), len(gone)) == (True, len(set(gone)))
+        assert streamed.keys() == whole.keys() | set(gone)
+        shown = re.findall(r"<\d>", "".join(turn.shown()))
+        assert len(shown) == len(set(shown))
+        assert set(re.findall(r"<\d>", answer)) <= set(shown)
 
 
 def test_what_the_cli_writes_in_the_models_place_is_a_notice():

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from contextlib import nullcontext
 
 import pytest
 
@@ -227,7 +228,8 @@ def test_a_skill_or_command_runs_no_shell_line(claude, agent_script, project, ra
 
     put(project, {".claude/commands/deploy.md": definition("deploy")})
     put(project, {"mark.py": f"import sys; open('{ran}/' + sys.argv[1], 'w')"})
-    with Command.open(claude, working_dir=project, trust_project=trusted) as command:
+    outcome = nullcontext() if trusted else pytest.raises(UnsupportedError, match="no command /deploy")
+    with Command.open(claude, working_dir=project, trust_project=trusted) as command, outcome:
         command.ask("/deploy", expand=True)
     assert names(ran) == ({"deploy"} if trusted else set())
 

@@ -28,7 +28,6 @@ class _Piece(NamedTuple):
     """The text of one `assistant` frame."""
 
     uuid: str
-    block_id: str
     text: str
     resumes: bool
 
@@ -88,9 +87,7 @@ class AnswerLayer(Adapter):
             self.discard_block(_key(TEXT, agent))
             return
         self._half = ""
-        if TEXT in self.blocks and self.blocks[TEXT].text() != self._open_text:
-            self.discard_block(TEXT)
-            self.delta(TEXT, self._open_text, None)
+        self._drop_deltas()
         if event["type"] == "message_start":
             message = as_object(event.get("message"))
             self._streaming, self._is_cut = as_text(message.get("id")), False
@@ -114,8 +111,11 @@ class AnswerLayer(Adapter):
         if key == TEXT:
             self._half = ""
         if not whole.startswith(streamed):
-            self.discard_block(key)
-            streamed = ""
+            if key == TEXT:
+                self._drop_deltas()
+            else:
+                self.discard_block(key)
+            streamed = held
         self.delta(key, whole[len(streamed) :], None, thinking=kind == THINKING, agent_id=agent)
         if key not in self.blocks:
             return
@@ -148,21 +148,21 @@ class AnswerLayer(Adapter):
         """The CLI has dropped these frames from the conversation."""
         gone = {uuid for uuid in uuids if isinstance(uuid, str)} if isinstance(uuids, list) else set()
         blocks = dict(self._shown.pop(uuid) for uuid in list(self._shown) if uuid in gone)
+        shared = {uuid for uuid, (block, _) in self._shown.items() if block in blocks}
+        self._shown = {uuid: shown for uuid, shown in self._shown.items() if uuid not in shared}
         if TEXT in self.blocks and self.blocks[TEXT].id in blocks:
             del self.blocks[TEXT]
             self._open_text = ""
         self.output += (BlockDiscardedEvent(block_id=block, agent_id=agent) for block, agent in blocks.items())
         lost = [piece for piece in self._pieces if piece.uuid in gone]
-        pieces, self._pieces = [piece for piece in self._pieces if piece.uuid not in gone], []
+        self._pieces = [piece for piece in self._pieces if piece.uuid not in gone]
         if lost:
-            self.resuming = lost[0].resumes and bool(pieces)
-        for piece in pieces:
-            if piece.block_id in blocks:  # It shared a block with what was withdrawn.
+            self.resuming = lost[0].resumes and bool(self._pieces)
+        for piece in self._pieces:
+            if piece.uuid in shared:  # Its block went with what was withdrawn, so it is shown again.
                 self.delta(piece, piece.text, None)
-                self._shown[piece.uuid] = (block_id := self.blocks[piece].id), None
+                self._shown[piece.uuid] = self.blocks[piece].id, None
                 self.finish_block(piece)
-                piece = piece._replace(block_id=block_id)
-            self._pieces.append(piece)
 
     def _add_piece(self, reply: str, uuid: str, text: str) -> None:
         self.has_replied = True
@@ -170,12 +170,7 @@ class AnswerLayer(Adapter):
             return
         if reply != self._reply and not self.resuming:
             self._pieces = []
-        block_id = self.blocks[TEXT].id
-        if self._open_text:  # Its id changes if deltas after it were void.
-            shared = self._pieces[-1].block_id if self._pieces else None
-            self._pieces = [one._replace(block_id=block_id) if one.block_id == shared else one for one in self._pieces]
-            self._shown |= {one.uuid: (block_id, None) for one in self._pieces if one.block_id == block_id}
-        self._pieces.append(_Piece(uuid, block_id, text, self.resuming or bool(self._open_text)))
+        self._pieces.append(_Piece(uuid, text, self.resuming or bool(self._open_text)))
         self._reply, self.resuming = reply, False
 
     def _keep_deltas(self) -> None:
@@ -184,12 +179,24 @@ class AnswerLayer(Adapter):
             self._add_piece(self._streaming or "", "", rest)
             self._open_text += rest
 
+    def _drop_deltas(self) -> None:
+        """Void the deltas that no frame has confirmed. What was confirmed before them begins a new block."""
+        block = self.blocks.get(TEXT)
+        if block is None or block.text() == self._open_text:
+            return
+        self.discard_block(TEXT)
+        if self._open_text:
+            self.delta(TEXT, self._open_text, None)
+            moved = self.blocks[TEXT].id
+            self._shown |= {uuid: (moved, None) for uuid, (shown, _) in self._shown.items() if shown == block.id}
+
     def _start_again(self) -> None:
         self._close_text()
         self._pieces, self.resuming = [], False
 
     def _close_text(self) -> None:
         if self._open_text:
+            self._drop_deltas()
             self.finish_block(TEXT, self._open_text, self._open_line)
             self._open_text, self._open_line = "", None
 
