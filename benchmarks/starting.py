@@ -19,14 +19,16 @@ from typing import NamedTuple
 
 from activecli import Command, Provider
 from activecli._providers import resolve
-from activecli.adapter import Setup
+from activecli.adapter import Launch, Setup
 from activecli.testing import Script
 from tests.support.network import keep_to_loopback
 
 _CLIS = Path(__file__).resolve().parents[1] / ".clis"
 _SETTLE = 1.0  # seconds between being ready and the prompt, when warm
 # One run of a CLI can take twice as long as the next, so it takes many pairs to see a few percent.
-_PAIRS = {"claude": 45, "codex": 45, "gemini": 13, "opencode": 7}
+_PAIRS = {"claude": 45, "codex": 45, "gemini": 13, "opencode": 13}
+# By hand, these go without the scripts that the library loads into them.
+_PLAIN = {"gemini": Launch(["--acp"], {"GEMINI_CLI_NO_RELAUNCH": "true"}), "opencode": Launch(["acp"])}
 
 
 class Times(NamedTuple):
@@ -54,7 +56,7 @@ def through_library(provider: Provider, folder: str, warm: bool) -> Times:
 
 
 def by_hand(provider: Provider, folder: str, warm: bool) -> Times:
-    launch = provider.launch(Setup(working_dir=folder), provider.env)
+    launch = _PLAIN.get(provider.name) or provider.launch(Setup(working_dir=folder), provider.env)
     env = {name: value for name, value in {**provider.env, **launch.env}.items() if value is not None}
     began = Times.now()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
