@@ -239,6 +239,13 @@ def test_a_turn_that_a_hook_stops_raises_with_its_reason(claude, agent_script, p
 
 
 @pytest.mark.thorough
+def test_a_raw_prompt_runs_beside_the_users_hooks(claude, agent_script, project):
+    user_settings(agent_script, {"hooks": hook("true", "Stop")})
+    output = Client(claude, working_dir=project).execute(RawCommand("-p", stdin="Hello"))
+    assert (output.stdout.strip(), output.stderr) == ("ok", "")
+
+
+@pytest.mark.thorough
 def test_a_reply_that_a_stop_hook_or_a_schema_sends_back_is_no_answer(claude, agent_script, project):
     user_settings(agent_script, {"hooks": hook("[ -f once ] && exit 0; touch once; echo more >&2; exit 2", "Stop")})
     agent_script.add(say("A draft"), say("42"), say('{"city": "Draft"}'), answer(City("Oslo")))

@@ -145,6 +145,7 @@ class Claude(Provider):
         loading = Loading(project, options, environ, raw, resumes)
         bare = options.get("bare") or "--bare" in raw or is_set(environ, "CLAUDE_CODE_SIMPLE")
         loading.findings.calls_hooks = not bare
+        loading.overhear_hooks()
         if not bare and "ANTHROPIC_API_KEY" not in self.env and project.config.passes_over_key():
             loading.pass_over_key()
         if resumes and not _SYSTEM_PROMPTS.isdisjoint(options):

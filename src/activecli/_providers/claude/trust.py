@@ -165,6 +165,7 @@ class Loading:
         self.env: dict[str, str | None] = {}
         self.left_out: list[LeftOut] = []
         self.notices: list[str] = []
+        self._has_hooks = False
         self.own_mode: Permissions | None = None
         """The mode in which the CLI starts if the command names none."""
         self.findings = Findings(folders=(str(self._config.working_dir), str(self._config.main_root / _WORKTREES)))
@@ -183,6 +184,12 @@ class Loading:
     def pass_over_key(self) -> None:
         self.env["ANTHROPIC_API_KEY"] = None
         self.findings.remarks += (_KEY_PASSED_OVER,)
+
+    def overhear_hooks(self) -> None:
+        """Have the CLI report each hook, if any may run."""
+        is_asked = self._options.get("include_hook_events") or "--include-hook-events" in self._raw_flags
+        if (self._has_hooks or self._options.get("plugin_dirs")) and not is_asked:
+            self._options["include_hook_events"] = self.findings.overhears_hooks = True
 
     def _check_added_folders(self) -> None:
         for name in self._options.get("add_dirs", ()):
@@ -304,10 +311,7 @@ class Loading:
         if self._worktree:  # The files that the CLI loads there are of another commit.
             loaded = [file if file is project.user else file._replace(source="") for file in loaded]
         findings.files = *loaded, *carried, *filter(None, [given])
-        has_hooks = any(one.get("hooks") or one.get("enabledPlugins") for one in (*layers, managed))
-        is_asked = "include_hook_events" in self._options or "--include-hook-events" in self._raw_flags
-        if (has_hooks or self._options.get("plugin_dirs")) and not is_asked:
-            self._options["include_hook_events"] = findings.overhears_hooks = True
+        self._has_hooks = any(one.get("hooks") or one.get("enabledPlugins") for one in (*layers, managed))
         findings.checks_settings = bool(findings.files) or "--settings" in self._raw_flags or has_managed_settings()
 
 
