@@ -193,6 +193,7 @@ def test_the_model_is_the_one_that_answered(user, rewrite, monkeypatch):
         assert command.ask("go").model == user.script.requests[-1].model != "gpt-5.2"
 
 
+@thorough
 def test_each_failure_has_its_class_its_status_and_its_usage(user):
     cases = [
         (cut_off("half a"), TurnFailedError, None, False, "cut off"),
