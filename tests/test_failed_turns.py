@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from activecli import Codex, Command, RateLimitError
+from activecli import Codex, Command, RateLimitError, TurnFailedError
+from activecli.claude import Hook
 from activecli.testing import fail, write
 
 SAVED = Path(__file__).with_name("fixtures") / "formats" / "conversation-2.json"
@@ -35,3 +36,20 @@ def test_a_conversation_of_version_2_opens_whole():
     assert json.loads(command.save()) == json.loads(SAVED.read_bytes())
     told = command.set_provider("gemini").set_message("Carry on").to_payload()
     assert all(words in told for words in ("Make a file", "Edit it", "a.txt (done)", "failed with RateLimitError"))
+
+
+@pytest.mark.thorough
+def test_a_prompt_that_a_hook_blocks_is_told_to_nobody_and_loses_no_other_turn(claude, real_cli, agent_script, project):
+    def guard(call):
+        return {"decision": "block", "reason": "It has a secret"} if "hunter2" in call["prompt"] else None
+
+    codex = agent_script.provider(Codex(binary=real_cli("codex")))
+    with Command.open(codex, working_dir=project) as command:
+        command.ask("The mascot is a heron")
+        command.provider = claude.replace(hooks={"UserPromptSubmit": Hook(guard)})
+        with pytest.raises(TurnFailedError, match="It has a secret"):
+            command.ask("The password is hunter2")
+        command.ask("Go on")
+        assert "heron" in agent_script.requests[-1].transcript
+        command.set_provider(codex).ask("And you?")
+        assert "hunter2" not in command.save() + "".join(request.transcript for request in agent_script.requests)

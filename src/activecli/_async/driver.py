@@ -394,6 +394,8 @@ class AsyncDriver:
             if not (attempt.had_text or attempt.acted):  # it may not have stored the turns that it was told
                 link.session.told = told
             return cause
+        if attempt.end().withheld:  # the missed turns went with the prompt, which never reached the model
+            link.session.told = told
         if attempt.cut_short:  # the CLIs end an interrupted turn before its commands are gone, or leave them running
             await self.backend.offload(partial(link.child.end_commands, attempt.tools_since))
         return None
