@@ -115,7 +115,7 @@ class ContentLayer(JsonRpcAdapter):
         if call is None or (begins and call.ended):
             self.finish_blocks()
             self.said.clear()
-            self.rounds += all(earlier.ended for earlier in reversed(self.calls.values()))
+            self.rounds += not self.calls or next(reversed(self.calls.values())).ended
             call = self.calls[call_id] = Call(call_id, self.profile.tool_name(fields))
             if self.profile.titles_are_names:
                 name = call.name

@@ -103,8 +103,11 @@ class ObservedLayer(AcpAdapter):
                 self._on_called(params, line)
             case "retry" if self.in_turn:
                 self._on_retry(params, line)
+            case "sending":
+                self._check_max_turns()
             case "redoing":  # A hook has rejected the answer, or the CLI has taken it for a loop.
                 self.withdraw()
+                self._check_max_turns()
             case "chat_compressed":
                 self.finish_blocks()
                 self.finish_block("summary", seen.summary, line, thinking=True)
@@ -142,23 +145,27 @@ class ObservedLayer(AcpAdapter):
         if not self.in_turn:
             return
         seen.error = as_object(call.get("error")) or None
-        goes_on, calls = role != "main", None
+        goes_on = role != "main"
         if role == "main":
             seen.reply = call
             if usage.total_tokens or not seen.error:
                 seen.model = as_text(call.get("model")) or seen.model
             if call.get("finishReason") and not seen.error:
-                seen.calls, seen.replying = seen.calls + 1, False
-                goes_on, calls = bool(call.get("wantsTools")), seen.calls
+                seen.calls, seen.replying, goes_on = seen.calls + 1, False, bool(call.get("wantsTools"))
             if goes_on:  # ACP shows nothing of a call of a tool that does not exist.
                 self.finish_blocks()
                 self.said.clear()
             elif call.get("finishReason") == "STOP":
                 self.finish_blocks()
-        if usage.total_tokens or (goes_on and calls):
+        if usage.total_tokens:
             model = seen.model or as_text(call.get("model")) or None
             goes_on = goes_on and not self._cancelling
-            self.output.append(Spent(usage=self._used, goes_on=goes_on, calls=calls, model=model, line=line))
+            self.output.append(Spent(usage=self._used, goes_on=goes_on, model=model, line=line))
+
+    def _check_max_turns(self) -> None:
+        """Another model call is due. The count is not given sooner, so that the last allowed call's tools still run."""
+        if self.setup.max_turns and self.seen.calls >= self.setup.max_turns:
+            self.output.append(Spent(usage=self._used, goes_on=True, calls=self.seen.calls, model=self.seen.model))
 
     def _on_retry(self, retry: Json, line: Line) -> None:
         seen, reason, label = self.seen, as_text(retry.get("reason")), self.profile.label

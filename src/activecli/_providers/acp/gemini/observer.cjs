@@ -132,7 +132,7 @@ function watchTurns(core, guard) {
       tell("agent_execution_stopped", { reason });
     };
     const depth = depths.get(promptId) ?? 0;
-    if (depth) tell("redoing");
+    tell(depth ? "redoing" : "sending");
     depths.set(promptId, depth + 1);
     try {
       for await (const event of send(parts, signal, promptId, ...more)) {
