@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from activecli import AuthError, OpenCode, RateLimitError, TurnFailedError, UnknownEvent
+from activecli import AuthError, OpenCode, PermissionRequestEvent, RateLimitError, TurnFailedError, UnknownEvent
 from activecli._fetch import Fetched
 from activecli._providers.acp.opencode import endings
-from activecli.adapter import Alarm, Broken, Fetch, Launch, Prompt, Setup, TurnEnded
+from activecli.adapter import Alarm, Answer, Broken, Fetch, Launch, Prompt, Setup, TurnEnded
 from tests.support.agents import of_type
 
 SETUP = Setup(working_dir="/proj", trust_project=True)
@@ -185,6 +185,24 @@ def test_a_reply_waits_for_the_stream_but_not_for_ever(stream):
         channels.take(Alarm)[0].action()
         [broken] = channels.adapter.take_output()
         assert (type(broken), "own server failed" in str(broken.error)) == (Broken, True)
+
+
+@pytest.mark.parametrize("other", ["pending", "running"])
+def test_a_denial_waits_for_a_call_that_runs_but_not_for_one_that_was_cut_off(other):
+    turn, channels = Turn().message("1"), Channels()
+    turn.part("tool", callID="a", state={"status": "running"}).part("tool", callID="b", state={"status": other})
+    turn.update("tool_call", toolCallId="a", status="in_progress")
+    for event in *turn.events, ("permission.asked", {"id": "p", "permission": "bash", "tool": {"callID": "a"}}):
+        channels.event(event)
+    channels.frame(turn.frames[0])
+    channels.adapter.answer(channels.take(PermissionRequestEvent)[0].request_id, Answer("denied", "No."))
+    [alarm] = channels.adapter.take_output()
+    alarm.action()
+    if other == "running":
+        assert channels.take(Fetch) == []
+        channels.event(turn.part("tool", callID="b", state={"status": "completed"}).events[-1])
+    [sent] = channels.take(Fetch)
+    assert (sent.path, sent.body) == ("/permission/p/reply", {"reply": "reject", "message": "No."})
 
 
 def test_text_that_waited_for_the_stream_is_kept_when_the_process_is_lost():

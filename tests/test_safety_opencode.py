@@ -101,8 +101,8 @@ def test_none_of_its_code_runs_and_its_notes_and_denials_apply(opencode, agent_s
 
 
 def test_all_of_it_runs_once_it_is_trusted(opencode, agent_script, stranger, ran):
-    asked, model, notices = visit(opencode, agent_script, stranger, trust_project=True)
-    assert (asked, model, notices) == (["edit"], "two", [])
+    asked, model, [notice] = visit(opencode, agent_script, stranger, trust_project=True)
+    assert (asked, model, "MCP server theirs" in notice.text) == (["edit"], "two", True)  # It only leaves a file.
     assert {"command", "formatter", "listed-plugin", "lsp", "mcp", "plugin", "skill", "tool"} <= set(names(ran))
     assert (stranger / "allowed").exists()
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from activecli import Command, NoticeEvent, TextEvent, ToolCallEvent, ToolResultEvent
-from activecli.testing import call, run, say, write
+from activecli.testing import call, hang, run, say, write
 from tests.support.agents import SLEEPER, of_type, sleeper_pid
 from tests.support.opencode import DELEGATE, Handler, change_config, lay_out, names
 
@@ -106,7 +106,8 @@ def test_a_task_neither_attaches_files_nor_outlives_its_turn(opencode, agent_scr
 
 @pytest.mark.thorough
 def test_an_interrupt_ends_a_subagent_and_its_command(opencode, agent_script, project):
-    agent_script.add(DELEGATE, run(SLEEPER), DELEGATE, run("touch no"), say("next"))
+    agent_script.add(DELEGATE, run(SLEEPER))
+    agent_script.default = hang()  # OpenCode stops the subagent first, so its parent can still begin a model call.
     with Command.open(opencode, working_dir=project, allow=["sh *"], timeout=60) as command:
         turn, deadline = command.send("go"), time.monotonic() + 60
         while (pid := sleeper_pid(project)) is None:
@@ -116,11 +117,13 @@ def test_an_interrupt_ends_a_subagent_and_its_command(opencode, agent_script, pr
         command.interrupt()
         assert list(turn)[-1].result.status == "interrupted"
         sleeper.wait(30)
-        assert (len(agent_script.requests), command.pid) == (2, cli)
+        assert command.pid == cli
+    agent_script.add(DELEGATE, run("touch no"))
     with Command.open(opencode, working_dir=project, timeout=60) as command:
         for event in command.send("go"):
             if event.type == "permission_request":
                 event.defer()
                 command.interrupt()
+        agent_script.route("again", say("next"))
         assert (event.result.status, command.ask("again").text) == ("interrupted", "next")
     assert not (project / "no").exists()

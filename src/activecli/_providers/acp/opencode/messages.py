@@ -31,6 +31,7 @@ class Message:
         self.session = as_text(info.get("sessionID"))
         self.agent = as_text(info.get("agent"))
         self.model = f"{as_text(info.get('providerID'))}/{as_text(info.get('modelID'))}"
+        self.folder = as_text(as_object(info.get("path")).get("cwd"))
         self.root = as_text(as_object(info.get("path")).get("root"))
         """The folder that paths in rules are relative to."""
         self.is_summary = info.get("summary") is True

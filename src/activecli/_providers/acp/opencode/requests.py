@@ -31,6 +31,7 @@ _MENTION = r"(?<![A-Za-z0-9_`])@(\.?[^{0}`,.]*(?:\.[^{0}`,.]+)*)".format(
     r"\t-\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff"  # White space, as JavaScript has it.
 )
 _LONGEST_WAIT = 10.0  # Seconds for which a request waits for the input of its call.
+_GRACE = 1.0  # Seconds for which a refusal waits for a call that may never be made.
 
 
 class _Request:
@@ -43,7 +44,7 @@ class _Request:
         self.details = as_object(about.get("metadata"))
         self.call_id = call_id
         """Empty if it is about no single call."""
-        self.taken = self.knows_input = self.refused = False
+        self.taken = self.knows_input = self.refused = self.overdue = False
         self.verdict: Verdict = "open"
         self.reason = ""
         """What the model is told if it is refused."""
@@ -196,13 +197,18 @@ class RequestLayer(ToolLayer):
             self._send_answer([request], {"reply": "reject"})
         else:
             request.refused = True
+            self.output.append(Alarm(_GRACE, partial(self._hurry, request)))
             self._send_refusals()
+
+    def _hurry(self, request: _Request) -> None:
+        request.overdue = True
+        self._send_refusals()
 
     def _send_refusals(self) -> None:
         """A refusal rejects each request of its session. So it waits, as the model does, for the other calls."""
         for session in {request.session for request in self._requests.values() if request.refused}:
             refused = [each for each in self._requests.values() if each.refused and each.session == session]
-            calls = {each.call_id for each in refused}
+            calls = {each.call_id for each in refused} | (self.uncertain if refused[0].overdue else set())
             others = [call for call, owner in self.running.items() if owner == session and call not in calls]
             if not others or "" in calls:  # A request that is about no call holds up all of them.
                 reasons = "\n".join(dict.fromkeys(each.reason for each in refused if each.reason))

@@ -5,6 +5,7 @@ A subagent is a session of its own, of which ACP sends nothing. Its `agent_id` i
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from functools import partial
 
@@ -33,6 +34,8 @@ class ToolLayer(MessageLayer):
         super().__init__(setup, profile)
         self.running: dict[str, str] = {}
         """The session of each call that the stream has shown to begin, and not to end."""
+        self.uncertain: set[str] = set()
+        """Those of them that may end only with their message: their input is incomplete, or the API runs them."""
         self.denied: list[str] = []
         """The calls of this turn that a rule has refused."""
         self._ended: set[str] = set()
@@ -44,7 +47,7 @@ class ToolLayer(MessageLayer):
         return as_text(own_id) if session == self.session_id else f"{session}:{as_text(own_id)}"
 
     def prompt(self, prompt: Prompt) -> None:
-        for each in self.running, self.denied, self._ended, self._delegations, self._below:
+        for each in self.running, self.uncertain, self.denied, self._ended, self._delegations, self._below:
             each.clear()
         super().prompt(prompt)
 
@@ -56,6 +59,10 @@ class ToolLayer(MessageLayer):
         if part.get("type") != "tool":
             return
         call_id, state = self.call_id(message.session, part.get("callID")), as_object(part.get("state"))
+        if state.get("status") == "pending" or as_object(part.get("metadata")).get("providerExecuted"):
+            self.uncertain.add(call_id)
+        else:
+            self.uncertain.discard(call_id)
         if state.get("status") in ("pending", "running"):
             self.running[call_id] = message.session
             self._ended.discard(call_id)
@@ -65,7 +72,7 @@ class ToolLayer(MessageLayer):
             if as_text(state.get("error")).startswith(_DENIED_BY_RULE):
                 self.denied.append(call_id)
         if not is_main:
-            self._below.append(partial(self._on_subagents_call, message.session, call_id, part))
+            self._below.append(partial(self._on_subagents_call, message, call_id, part))
         elif part.get("tool") == "task" and state.get("status") == "running":
             self._delegations.add(call_id)
 
@@ -100,15 +107,16 @@ class ToolLayer(MessageLayer):
     def _say(self, session: str, text: str, part: Json) -> None:
         self.finish_block(session, text, _wire.dumps(part), agent_id=session)
 
-    def _on_subagents_call(self, session: str, call_id: str, part: Json) -> None:
-        name, state = as_text(part.get("tool")), as_object(part.get("state"))
+    def _on_subagents_call(self, message: Message, call_id: str, part: Json) -> None:
+        session, name, state = message.session, as_text(part.get("tool")), as_object(part.get("state"))
         status, arguments = state.get("status"), as_object(state.get("input"))
         call = self.call({"toolCallId": call_id, "title": name}, begins=status == "pending")
         if status == "pending" or call.ended or (status == "running" and call.announced):
             return
         line = _wire.dumps(part)
         if not call.announced:
-            place = {"path": arguments.get("filePath") or arguments.get("path")}
+            path = as_text(arguments.get("filePath") or arguments.get("path"))
+            place = {"path": path and os.path.join(message.folder, path)}
             call.fields = {"title": name, "kind": KINDS.get(name), "rawInput": arguments, "locations": [place]}
             call.announced, fields = True, frames.call_fields(call.name, call.fields, self.profile)
             self.output.append(ToolCallEvent(id=call_id, agent_id=session, _line=line, **fields))
