@@ -119,6 +119,18 @@ def test_the_model_is_the_one_that_a_command_names(opencode, agent_script, proje
     )
 
 
+@pytest.mark.thorough
+def test_the_question_about_a_loop_of_calls_is_no_tool_call(opencode, agent_script, project):
+    agent_script.add([call("read", filePath=".")] * 3)
+    handler = Handler(approves=True)
+    with Command.open(opencode, working_dir=project, on_permission=handler, timeout=60) as command:
+        events = list(command.send("go"))
+    assert (handler.asked, [event.name for event in events if event.type == "tool_call"]) == (
+        ["doom_loop"],
+        ["read"] * 3,
+    )
+
+
 @pytest.mark.safety
 @pytest.mark.thorough
 def test_a_model_without_prices_has_no_cost(opencode, agent_script, project):

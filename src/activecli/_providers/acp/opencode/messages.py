@@ -145,7 +145,8 @@ class MessageLayer(StreamLayer):
             self._repeats = 0
         elif not message.is_summary and (error := endings.finish_failure("unknown", self.profile)):
             self._repeats += 1
-            self.on_repeat(message, self._repeats, 0.0, error, hopeless=self._repeats > _MOST_REPEATS)
+            retry = _retry(self._repeats, 0.0, error, part)
+            self.on_repeat(message, retry, hopeless=self._repeats > _MOST_REPEATS)
 
     def _on_status(self, session: str, about: Json) -> None:
         status = as_object(about.get("status"))
@@ -157,16 +158,13 @@ class MessageLayer(StreamLayer):
             error = endings.retry_cause(as_text(status.get("message")), response, self.profile)
             delay = as_float(response.get("delay"))
             hopeless = (delay or 0) > _LONGEST_WAIT or (isinstance(error, RateLimitError) and not error.retryable)
-            self.on_repeat(message, as_int(status.get("attempt")) or 1, delay, error, hopeless=hopeless)
+            self.on_repeat(message, _retry(as_int(status.get("attempt")) or 1, delay, error, status), hopeless=hopeless)
 
-    def on_repeat(
-        self, message: Message, attempt: int, delay: float | None, error: ActiveCliError, *, hopeless: bool
-    ) -> None:
+    def on_repeat(self, message: Message, retry: RetryEvent, *, hopeless: bool) -> None:
         """OpenCode is about to ask the model again. If that is `hopeless`, the turn fails now."""
         self._withdraw(message)
-        agent_id = None if message.session == self.session_id else message.session
-        retry = RetryEvent(attempt=attempt, reason=error.args[0], delay=delay, agent_id=agent_id, _cause=error)
-        self.output.append(Abort(error) if hopeless else retry)
+        retry.agent_id = None if message.session == self.session_id else message.session
+        self.output.append(Abort(retry._cause) if hopeless else retry)
 
     def _withdraw(self, message: Message) -> None:
         if message.has_content and message.session == self.session_id:
@@ -270,6 +268,10 @@ class MessageLayer(StreamLayer):
         """The model, if it is not the session's: a command can name its own, and so can a plugin."""
         model = self._answering.model if self._answering else None
         return None if f"{self.model}/".startswith(f"{model}/") else model  # The session's may end with a variant.
+
+
+def _retry(attempt: int, delay: float | None, error: ActiveCliError, source: Json) -> RetryEvent:
+    return RetryEvent(attempt=attempt, reason=error.args[0], delay=delay, _cause=error, _line=_wire.dumps(source))
 
 
 def _usage(tokens: Json) -> Usage:

@@ -111,6 +111,8 @@ class RequestLayer(ToolLayer):
             "rawInput": details if details or call else {"patterns": request.patterns},
             "locations": [{"path": path} for path in paths if path],
         }
+        if not request.call_id:  # As about a loop of calls. No result would follow a ToolCallEvent for it.
+            self.call(about).announced = True
         params = {"sessionId": request.session, "toolCall": about, "options": _OPTIONS}
         super().on_request(request.id, "session/request_permission", params, _wire.dumps(request.about))
 

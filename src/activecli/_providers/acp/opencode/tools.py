@@ -14,8 +14,7 @@ from activecli._providers.acp import frames
 from activecli._providers.acp.opencode.messages import Message, MessageLayer
 from activecli._providers.acp.profile import Profile
 from activecli.adapter import Json, Prompt, Setup, TurnEnded, as_object, as_text
-from activecli.errors import ActiveCliError
-from activecli.events import ToolCallEvent, ToolResultEvent
+from activecli.events import RetryEvent, ToolCallEvent, ToolResultEvent
 
 KINDS = {
     "bash": "execute",
@@ -76,13 +75,11 @@ class ToolLayer(MessageLayer):
         elif part.get("tool") == "task" and state.get("status") == "running":
             self._delegations.add(call_id)
 
-    def on_repeat(
-        self, message: Message, attempt: int, delay: float | None, error: ActiveCliError, *, hopeless: bool
-    ) -> None:
+    def on_repeat(self, message: Message, retry: RetryEvent, *, hopeless: bool) -> None:
         for call_id in [call_id for call_id, session in self.running.items() if session == message.session]:
             del self.running[call_id]  # OpenCode says that it has failed only when the message ends.
             self._ended.add(call_id)
-        super().on_repeat(message, attempt, delay, error, hopeless=hopeless)
+        super().on_repeat(message, retry, hopeless=hopeless)
 
     def is_early(self, frame: Json) -> bool:
         update = as_object(as_object(frame.get("params")).get("update"))
