@@ -157,7 +157,7 @@ async def test_retry_repeats_only_what_is_safe_to_repeat(open_command, agent_scr
     async with open_command(retry=policy, on_permission=approve) as command:
         agent_script.add(fail(429), fail(500), say("third time"))
         events = [event async for event in await command.send("go")]
-        assert [event.delay for event in of_type(RetryEvent, events)] == [0.01, 0.02]
+        assert [event.delay for event in of_type(RetryEvent, events) if event.raw is None] == [0.01, 0.02]
         assert events[-1].result.text == "third time"
 
         for steps, kind in [
