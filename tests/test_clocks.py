@@ -33,10 +33,11 @@ else:
 """
 
 
-def test_a_compaction_is_not_silence(tmp_path):
+def test_a_compaction_and_an_announced_wait_are_not_silence(tmp_path):
     with Command.open(puppet(tmp_path, kill_grace=0), idle_timeout=1) as command:
         command.start()
         assert command.ask("compact:1.5 last").text == "the answer"
+        assert command.ask("wait:1.5 sleep:1.5 last").text == "the answer"
         with pytest.raises(DeadlineError, match="silent"):
             command.ask("compact:0 sleep:100 last")
 

@@ -32,7 +32,7 @@ DAYS = 3 * 86_400
         ("overloaded", {"status": 401}, AuthError, False),
         ("", {"status": 429}, RateLimitError, True),
         ("", {"status": 429, "code": "insufficient_quota"}, RateLimitError, False),
-        ("", {"status": 402}, RateLimitError, False),
+        ("", {"status": 402, "retry_after": 1}, RateLimitError, False),
         ("", {"status": 400, "code": "API_KEY_INVALID"}, AuthError, False),
         ("", {"code": "server_error"}, TurnFailedError, True),
         ("Too Many Requests", {}, RateLimitError, True),

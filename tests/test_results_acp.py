@@ -119,3 +119,11 @@ def test_an_error_goes_by_its_code_and_status_before_its_words(command, error, k
     with pytest.raises(TurnFailedError, match=error["message"]) as raised:
         play(command, reply={"error": error})
     assert (type(raised.value), raised.value.status, raised.value.retryable) == (kind, status, retryable)
+
+
+@pytest.mark.parametrize("running", [False, True])
+def test_long_answers_do_not_make_a_turns_figures_look_like_running_totals(command, running):
+    turns = [(1000, 2000), (3010, 2100), (5120, 2200), (7330, 2300)]
+    for count, turn in enumerate(turns, 1):
+        figures = map(sum, zip(*turns[:count], strict=True)) if running else turn
+        assert play(command, said("ok"), usage=tokens(*figures)).usage.total_tokens == sum(turn)

@@ -281,3 +281,12 @@ def test_an_api_error_is_classified_by_its_details(status, message, details, kin
     error = endings.api_failure({"status": status, "message": message, "details": [details]}, Gemini.profile)
     assert (type(error), error.status, error.retryable) == (kind, status, retryable)
     assert (getattr(error, "resets_at", None) is not None) == resets
+
+
+@pytest.mark.thorough
+def test_a_turn_that_is_interrupted_in_its_first_call_names_the_routed_model(gemini, agent_script, project):
+    agent_script.add(hang("so far"))
+    with Command.open(gemini, working_dir=project) as command, command.send("go") as turn:
+        next(event for event in turn if event.type == "text_delta")
+        turn.interrupt()
+        assert turn.result().model == agent_script.requests[-1].model != "auto"

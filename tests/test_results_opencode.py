@@ -233,3 +233,22 @@ def test_the_table_has_each_ending_that_the_installed_release_has(real_cli):
     schemas = re.search(rb'(?s)\w+\("MessageOutputLengthError",\{\}\),.{0,900}?class ', bundle)
     # The last is shared with other parts of OpenCode, and defined elsewhere.
     assert {*re.findall(r'\("(\w+Error)"', schemas[0].decode()), "UnknownError"} == set(endings.ERRORS)
+
+
+@pytest.mark.thorough
+def test_an_answer_that_fills_the_context_stands(opencode, agent_script, project, monkeypatch):
+    def reply(blocks, request, ending, plain=dialect.reply):
+        return plain(blocks, request, fill_context() if "42" in getattr(blocks[0], "text", "") else ending)
+
+    monkeypatch.setattr(dialect, "reply", reply)
+    with Command.open(opencode, working_dir=project, timeout=90) as command:
+        agent_script.add(say("It is 42"), say("There are no next steps."))
+        assert command.ask("go").text == "It is 42"
+        agent_script.add(say("Perhaps 42"), call("read", filePath="."), say("It is 7"))
+        assert command.ask("go").text == "It is 7"
+        assert len(agent_script.requests) == 5
+        agent_script.default = fail(413)
+        with pytest.raises(TurnFailedError, match="does not fit") as caught:
+            command.ask("go")
+    assert not caught.value.retryable
+    assert len(agent_script.requests) <= 5 + 4

@@ -2,7 +2,7 @@
 
 import pytest
 
-from activecli import AsyncCommand, BudgetExceededError, BudgetTracker, CliExitedError, UsageEvent
+from activecli import AsyncCommand, BudgetExceededError, BudgetTracker, CliExitedError, RateLimitError, UsageEvent
 from tests.support.agents import of_type
 from tests.support.puppet import puppet, steps_taken
 from tests.support.twins import AsyncTools
@@ -83,4 +83,7 @@ async def test_a_priced_turn_counts_in_its_result_and_in_the_total(tmp_path):
         events = [event async for event in await command.send("call last")]
         assert [event.cost_usd for event in of_type(UsageEvent, events)] == [0.11, 0.22]
         assert (events[-1].result.cost_usd, (await command.ask("last")).cost_usd) == (0.22, 0.11)
+        for message in "limit:1", "crash":
+            with pytest.raises((RateLimitError, CliExitedError)):
+                await command.ask(message)
         assert command.total_cost_usd == budget.total_usd == 0.33

@@ -3,7 +3,7 @@
 
 import pytest
 
-from activecli import BudgetExceededError, BudgetTracker, CliExitedError, Command, UsageEvent
+from activecli import BudgetExceededError, BudgetTracker, CliExitedError, Command, RateLimitError, UsageEvent
 from tests.support.agents import of_type
 from tests.support.puppet import puppet, steps_taken
 from tests.support.twins import Tools
@@ -84,4 +84,7 @@ def test_a_priced_turn_counts_in_its_result_and_in_the_total(tmp_path):
         events = [event for event in command.send("call last")]
         assert [event.cost_usd for event in of_type(UsageEvent, events)] == [0.11, 0.22]
         assert (events[-1].result.cost_usd, (command.ask("last")).cost_usd) == (0.22, 0.11)
+        for message in "limit:1", "crash":
+            with pytest.raises((RateLimitError, CliExitedError)):
+                command.ask(message)
         assert command.total_cost_usd == budget.total_usd == 0.33

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Literal, TypeAlias
 
-from activecli.errors import AuthError, AuthFailure, RateLimitError, TurnFailedError
+from activecli.errors import _SHORT_WAIT, AuthError, AuthFailure, RateLimitError, TurnFailedError
 
 Cause: TypeAlias = Literal["auth", "rate-limit", "usage-limit", "outage", "other"]
 """Waiting a moment can cure a `rate-limit` or an `outage`. A `usage-limit` is a quota, a plan's or a balance."""
@@ -58,6 +58,8 @@ def failure(
     if cause in ("rate-limit", "usage-limit"):
         message = f"{label} hit a {cause.replace('-', ' ')}: {words}"
         error = RateLimitError(message, status=status, retryable=cause == "rate-limit")
+        if cause == "usage-limit" and (retry_after or 0) <= _SHORT_WAIT:  # A gateway's stock advice, not a reset.
+            retry_after = None
         return error._resetting(resets_at, retry_after)
     return TurnFailedError(f"{label} failed the turn: {words}", status=status, retryable=cause == "outage")
 

@@ -149,7 +149,10 @@ class Core:
         session = self.conversation.session(turn.order.provider)
         result = turn.summary(ended, model, session.id)
         if prompted:
-            self.conversation.charge(ended.cost_usd)
+            # A budget's `price` has nothing to price in an attempt that failed before any usage was reported.
+            priced = self.options.budget is not None and self.options.budget.price is not None
+            unused = priced and result.status == "interrupted" and ended.usage.total_tokens is None
+            self.conversation.charge((ended.cost_usd or 0.0) if unused else ended.cost_usd)
         return result
 
     def finish(self, turn: TurnState, result: Result[Any], error: BaseException | None) -> None:

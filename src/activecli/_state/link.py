@@ -379,14 +379,13 @@ class Link:
         return min((when for when in times if when is not None), default=None)
 
     def excuse(self, seconds: float) -> None:
-        """This program has not run for so long. That counts against no limit, and the CLI's output is read first."""
+        """This program has not run for so long. That counts against no limit."""
         for turn in self.turn, self._core.agent_turn:
             if turn is not None:
                 turn.attempt.excuse(seconds)
         if self._quiet_by is not None:
             self._quiet_by += seconds
         self._alarms = [(when + seconds, action) for when, action in self._alarms]
-        self.child.read()
 
     def mark_written(self, turn: TurnState) -> None:
         if not turn.written and turn.order.on_sent is not None:

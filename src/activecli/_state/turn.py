@@ -21,6 +21,7 @@ from activecli.events import (
     Event,
     PermissionRequestEvent,
     PlanEvent,
+    RetryEvent,
     TextEvent,
     ToolCallEvent,
     ToolResultEvent,
@@ -97,6 +98,7 @@ class Attempt:
         self.cut_short = False
         """Whether the interrupt found a command running."""
         self._paused_at: float | None = None
+        self._waits_until = 0.0  # The end of a wait that the CLI has announced, which is no silence.
         self._order = order
 
     def note(self, event: Event) -> None:
@@ -122,6 +124,8 @@ class Attempt:
         elif isinstance(event, PermissionRequestEvent):
             if event.id not in self.calls:
                 self._add_call(event)
+        elif isinstance(event, RetryEvent):
+            self._waits_until = monotonic() + (event.delay or 0.0)
         elif isinstance(event, PlanEvent):
             self.plan = event.text
 
@@ -179,7 +183,9 @@ class Attempt:
             limits.append((self._started + order.timeout, order.timeout, "The turn took more than", "timeout"))
         if order.idle_timeout is not None and not self.running:
             silence = max(order.idle_timeout, _LONGEST_COMPACTION) if compacting else order.idle_timeout
-            limits.append((self.heard + silence, silence, "The CLI was silent for", "idle_timeout"))
+            limits.append(
+                (max(self.heard, self._waits_until) + silence, silence, "The CLI was silent for", "idle_timeout")
+            )
         if not limits or self._paused_at is not None:
             return None
         when, seconds, what, option = min(limits)

@@ -43,7 +43,9 @@ _log = logging.getLogger("activecli")
 
 _MOST_STARTS = 3
 _HEARTBEAT = 0.5
-"""Seconds between wake-ups while a time limit runs. One that is this much late shows that the host was suspended."""
+"""Seconds between wake-ups while a time limit runs."""
+_SUSPENDED = 1.5
+"""Seconds by which a wake-up has to be late to show that the host was suspended, and not just busy."""
 _TIME_TO_LEAVE = 0.5
 """Seconds that an idle CLI has to exit by itself once its stdin is closed."""
 
@@ -154,8 +156,10 @@ class Driver:
             else:
                 self._pace(link, limit or inf)
             if limit is not None and (late := monotonic() - limit) > _HEARTBEAT and not self.retired:
-                link.excuse(late)
-                deadline = deadline and deadline + late
+                link.child.read()  # before any limit is judged
+                if late > _SUSPENDED:
+                    link.excuse(late)
+                    deadline = deadline and deadline + late
         return False
 
     def _pace(self, link: Link, limit: float) -> None:

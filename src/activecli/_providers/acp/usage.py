@@ -65,7 +65,7 @@ class TurnCounter:
         self._running = running  # `None` until a turn has shown it.
         self._resumed = resumed
         self._last: Usage | None = None
-        self._call_input = 0  # Of an average model call in the last turn.
+        self._call_input = 0  # Of an average model call in the last turn, plus its output, which is input now.
 
     def count(self, figures: Usage, size: TurnSize) -> Usage:
         if self._running is False or not figures.total_tokens:
@@ -75,7 +75,7 @@ class TurnCounter:
             usage = self._first(figures, size)
         else:
             usage = _less(figures, last) if self._continues(last, figures, size) else figures
-        self._call_input = _input(usage) // size.calls or self._call_input
+        self._call_input = _input(usage) // size.calls + (usage.output_tokens or 0) or self._call_input
         return usage
 
     def _first(self, figures: Usage, size: TurnSize) -> Usage:

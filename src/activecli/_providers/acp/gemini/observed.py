@@ -97,6 +97,7 @@ class ObservedLayer(AcpAdapter):
                 self._on_servers(as_object(params.get("statuses")), params.get("complaints"), line)
             case "calling" if role == "main":
                 seen.began, seen.replying, seen.invalid, seen.halt = True, True, None, None
+                seen.model = seen.model or as_text(params.get("model")) or None
             case "calling":
                 self.compacting |= role in _COMPACTORS and self.in_turn
             case "called":

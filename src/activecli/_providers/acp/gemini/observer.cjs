@@ -56,7 +56,7 @@ function attach(core) {
 /** Each call of a model passes through here, with its role: the main agent's, a subagent's, routing or compaction. */
 function watchModelCalls(core) {
   function begin(request, role) {
-    tell("calling", { role });
+    tell("calling", { role, model: request.model });
     return { role, model: request.model };
   }
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from activecli import _wire
+from activecli._providers import failures
 from activecli._providers.acp.opencode import endings
 from activecli._providers.acp.opencode.stream import StreamLayer
 from activecli._providers.acp.profile import Profile
@@ -21,6 +22,7 @@ from activecli.results import Usage
 _TEXT, _THINKING = "agent_message_chunk", "agent_thought_chunk"
 _LONGEST_WAIT = 60.0  # Seconds. OpenCode's own waits are shorter, but it obeys any that the API names.
 _MOST_REPEATS = 5  # Of a reply without a finish reason, for which OpenCode would ask again without end.
+_MOST_SUMMARIES = 2  # With no model call between them. OpenCode would go on compacting, and paying, without end.
 
 
 class Message:
@@ -62,6 +64,8 @@ class MessageLayer(StreamLayer):
         self._messages: dict[str, Message] = {}  # Also by the ids of their reasoning, which ACP goes by.
         self._earlier: set[str] = set()  # The last turn's, which can be updated after its end.
         self._answering: Message | None = None  # The main agent's last one that is no summary.
+        self._answered: Message | None = None  # One that was the answer before a compaction, until a tool is called.
+        self._summaries: dict[str, int] = {}  # By session, those since its last finished model call.
         self._summary: Message | None = None  # Until a later message is reached.
         self._compacts_to_go_on = False
         self._calls = self._repeats = 0
@@ -72,6 +76,7 @@ class MessageLayer(StreamLayer):
         self._earlier, self._messages = set(self._messages) or self._earlier, {}
         self.latest.clear()
         self._answering, self.status, self._calls, self._repeats = None, "", 0, 0
+        self._answered, self._summaries = None, {}
         super().prompt(prompt)
 
     # The stream
@@ -101,6 +106,8 @@ class MessageLayer(StreamLayer):
             if info.get("role") != "assistant" or not self.in_turn or info.get("id") in self._earlier:
                 return
             message = Message(info)
+            if message.is_summary:
+                self._on_summary(message.session, self.latest.get(message.session))
             self._messages[message.id] = self.latest[message.session] = message
             if message.session == self.session_id:
                 self.follow_deltas(False)
@@ -110,6 +117,16 @@ class MessageLayer(StreamLayer):
                     self._answering = message
         message.finish = as_text(info.get("finish")) or message.finish
         message.error = as_object(info.get("error")) or message.error
+
+    def _on_summary(self, session: str, before: Message | None) -> None:
+        """After any compaction OpenCode tells the model to go on, even if it had finished or can never fit."""
+        finished = before is not None and before.finish == "stop" and not (before.has_tools or before.error)
+        if finished and before is self._answering:
+            self._answered = self._answered or before
+        self._summaries[session] = self._summaries.get(session, 0) + 1
+        if self._summaries[session] > _MOST_SUMMARIES:
+            words = "the request does not fit the model's context, even after compacting. Use a larger model."
+            self.output.append(Abort(failures.failure(self.profile.label, words, cause="other")))
 
     def on_part(self, message: Message, part: Json) -> None:
         kind, part_id, details = part.get("type"), as_text(part.get("id")), as_object(part.get("metadata"))
@@ -121,6 +138,7 @@ class MessageLayer(StreamLayer):
                 message.texts[part_id] = as_text(part.get("text"))
         elif kind == "tool" and not details.get("providerExecuted"):
             message.has_tools = True
+            self._answered = None if message is self._answering else self._answered
         elif kind == "tool":  # The API runs it within the reply, as it may a search.
             message.texts.clear()
         elif kind == "step-finish":
@@ -134,6 +152,8 @@ class MessageLayer(StreamLayer):
             self._cost = None if self._cost is None else self._cost + (cost or 0.0)
         else:
             self._cost = None
+        if not message.is_summary:
+            self._summaries.pop(message.session, None)
         spent = Spent(usage=self._used, cost_usd=self._cost, goes_on=True, model=self._answered_by())
         if message is self._answering:
             self._calls += 1
@@ -229,7 +249,7 @@ class MessageLayer(StreamLayer):
     def final_answer(self) -> str:
         if self.server is None:
             return super().final_answer()
-        message = self._answering
+        message = self._answered or self._answering
         if message is None or message.has_tools:
             return ""
         if message.finish:
