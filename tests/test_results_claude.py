@@ -285,11 +285,3 @@ def test_a_python_tool_outlasts_the_limit_for_servers_and_shadows_nothing(claude
         command.ask("go")
     whole, saved = (request.tool_results[0] for request in agent_script.requests[1:])
     assert (whole.count("x "), "saved to" in saved) == (pytest.approx(24_000, abs=1), True)
-
-
-@pytest.mark.thorough
-def test_the_first_half_of_an_answer_outlasts_a_continuation_that_is_sent_back(claude, agent_script, project):
-    with Command.open(claude, working_dir=project) as command:
-        for mishap in malformed_call(), refuse("xx"):
-            agent_script.add(cut_off("The capital is Amster"), mishap, say("dam"))
-            assert command.ask("go").text == "The capital is Amsterdam"

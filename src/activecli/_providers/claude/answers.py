@@ -20,6 +20,7 @@ TEXT, THINKING = "text", "thinking"
 _ASKS_TO_RESUME = (
     r"(?:Output token limit hit|Your response (?:above )?was cut off)[^.]*\. (?:Resume|Continue from where)"
 )
+_ASKS_FOR_TEXT = r"\[Your previous response|Output token limit hit while you were still reasoning"
 _STOP_FEEDBACK = "Stop hook feedback"
 
 
@@ -140,7 +141,7 @@ class AnswerLayer(Adapter):
             self.resuming = bool(self._pieces)
         elif words.startswith(_STOP_FEEDBACK):  # The CLI overrules a hook that objects too often, and the reply stands.
             self._close_text()
-        elif not self.resuming:  # While a resume is due, the model still has the first half and goes on from it.
+        elif not (self.resuming and re.match(_ASKS_FOR_TEXT, words)):
             self._start_again()
 
     def withdraw(self, uuids: object) -> None:
