@@ -60,7 +60,7 @@ class RequestLayer(ToolLayer):
         self._request = _Request({}, "")  # The one that the layers below are taking.
 
     def on_request(self, rpc_id: RpcId, method: str, params: Json, line: Line) -> bool:
-        if self.policy is None or method != "session/request_permission" or self._cancelling or not self._turn:
+        if self.policy is None or method != "session/request_permission" or not self._turn:
             return super().on_request(rpc_id, method, params, line)
         self._over_acp.append(rpc_id)
         return True
@@ -196,7 +196,8 @@ class RequestLayer(ToolLayer):
         elif result["outcome"].get("optionId") == "once":
             self._send_answer([request], {"reply": "once"})
         elif result == _CANCELLED:
-            self._send_answer([request], {"reply": "reject"})
+            if not self._turn:  # Until then a rejection could overtake the cancel, and the model would be called again.
+                self._send_answer([request], {"reply": "reject"})
         else:
             request.refused = True
             self.output.append(Alarm(_GRACE, partial(self._hurry, request)))
@@ -228,6 +229,8 @@ class RequestLayer(ToolLayer):
 
     def _cancel_requests(self) -> None:
         super()._cancel_requests()
+        if self._turn:
+            return
         for rpc_id in [*self._requests, *self._over_acp]:
             self.reply(rpc_id, _CANCELLED)
         self._over_acp.clear()
