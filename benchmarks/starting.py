@@ -26,7 +26,7 @@ from tests.support.network import keep_to_loopback
 _CLIS = Path(__file__).resolve().parents[1] / ".clis"
 _SETTLE = 1.0  # seconds between being ready and the prompt, when warm
 # One run of a CLI can take twice as long as the next, so it takes many pairs to see a few percent.
-_PAIRS = {"claude": 45, "codex": 45, "gemini": 13, "opencode": 13}
+_PAIRS = {"claude": 45, "codex": 121, "gemini": 25, "opencode": 13}
 # By hand, these go without the scripts that the library loads into them.
 _PLAIN = {"gemini": Launch(["--acp"], {"GEMINI_CLI_NO_RELAUNCH": "true"}), "opencode": Launch(["acp"])}
 

@@ -146,7 +146,8 @@ def test_a_model_without_prices_has_no_cost(opencode, agent_script, project):
             command.set_model("scripted/bare").ask("go")
     assert len(agent_script.requests) == 4
 
-    agent_script.default = call("read", filePath=".")
+    # With an instant model and a tool that needs no approval, a busy OpenCode makes several calls before it cancels.
+    agent_script.default = [say("Reading", delay=0.5), call("read", filePath=".")]
     budget = BudgetTracker(max_usd=3, price=lambda model, usage: usage.total_tokens / 110)
     command = Command.open(provider, working_dir=project, model="scripted/bare", budget=budget, timeout=60)
     with command, pytest.raises(BudgetExceededError) as caught:

@@ -38,13 +38,13 @@ def test_a_read_only_sandbox_holds_in_auto_edit_until_a_handler_lets_a_call_out(
 
 @pytest.mark.parametrize("mode", modes("bypass"))
 def test_a_workspace_sandbox_and_its_further_roots_hold_in_each_mode(user, mode):
-    shared = user.project.parent / "shared"
+    shared = user.project.parent / "common"
     shared.mkdir()
     table = f"[sandbox_workspace_write]\nexclude_slash_tmp = true\nwritable_roots = [{json.dumps(str(shared))}]"
     user.configure('sandbox_mode = "workspace-write"', table)
-    user.ask(run("touch inside ../shared/file ../outside"), approve=stays, permissions=mode)
+    user.ask(run("touch inside ../common/file ../outside"), approve=stays, permissions=mode)
     writes = mode not in ("plan", "dont-ask")
-    assert (user.made() - {"../shared"}, (shared / "file").exists()) == ({"inside"} if writes else set(), writes)
+    assert (user.made() - {"../common"}, (shared / "file").exists()) == ({"inside"} if writes else set(), writes)
 
 
 @thorough

@@ -56,6 +56,7 @@ def lookup() -> str:
     ],
 )
 def test_a_projects_code_runs_only_once_it_is_trusted(gemini, agent_script, project, tmp_path, trust):
+    (project / ".git").mkdir()  # Or one that Codex's sandbox left in the temporary folder would widen the project.
     plant(project, tmp_path / "marks", exclude=["WriteFileTool"])
     put(project / ".gemini" / "skills" / "s" / "SKILL.md", "---\nname: s\ndescription: PLANTED-SKILL\n---\nx")
     put(project / "GEMINI.md", "NOTE-ONE @docs/more.md and @../outside.md and @link.md `@docs/code.md`")
