@@ -15,12 +15,11 @@ from activecli._providers.acp.opencode.stream import StreamLayer
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import Abort, Json, Line, Prompt, Setup, Spent, TurnEnded, as_float, as_int, as_object, as_text
-from activecli.errors import ActiveCliError, RateLimitError
+from activecli.errors import _SHORT_WAIT, ActiveCliError, RateLimitError
 from activecli.events import BlockDiscardedEvent, RetryEvent
 from activecli.results import Usage
 
 _TEXT, _THINKING = "agent_message_chunk", "agent_thought_chunk"
-_LONGEST_WAIT = 60.0  # Seconds. OpenCode's own waits are shorter, but it obeys any that the API names.
 _MOST_REPEATS = 5  # Of a reply without a finish reason, for which OpenCode would ask again without end.
 _MOST_SUMMARIES = 2  # With no model call between them. OpenCode would go on compacting, and paying, without end.
 
@@ -177,7 +176,8 @@ class MessageLayer(StreamLayer):
             response = as_object(about.get("activecli"))
             error = endings.retry_cause(as_text(status.get("message")), response, self.profile)
             delay = as_float(response.get("delay"))
-            hopeless = (delay or 0) > _LONGEST_WAIT or (isinstance(error, RateLimitError) and not error.retryable)
+            # OpenCode's own waits are short, but it obeys any that the API names.
+            hopeless = (delay or 0) > _SHORT_WAIT or (isinstance(error, RateLimitError) and not error.retryable)
             self.on_repeat(message, _retry(as_int(status.get("attempt")) or 1, delay, error, status), hopeless=hopeless)
 
     def on_repeat(self, message: Message, retry: RetryEvent, *, hopeless: bool) -> None:
