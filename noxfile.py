@@ -30,14 +30,16 @@ TOO_OLD = {"claude": "2.1.325", "codex": "0.160.1", "gemini": "0.61.0", "opencod
 WORKERS = "-n", "auto", "--dist", "worksteal"
 ENGINE_TESTS = [
     *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("tests/_*sync/test_faults_*.py")),
-    *(f"tests/test_{name}.py" for name in ("cancellation", "hosts", "values")),
+    "tests/command/test_cancellation.py",
+    "tests/command/test_hosts.py",
+    "tests/values/test_values.py",
 ]
 PORTABLE_TESTS = [
-    "tests/test_child.py",
-    "tests/test_trees.py",
-    "tests/test_launchers.py",
-    "tests/test_cancellation.py",
-    "tests/test_testing_kit.py",
+    "tests/host/test_child.py",
+    "tests/host/test_trees.py",
+    "tests/host/test_launchers.py",
+    "tests/command/test_cancellation.py",
+    "tests/testing/test_testing_kit.py",
     *(
         f"tests/{twin}/test_faults_{name}.py"
         for twin in ("_async", "_sync")
@@ -103,9 +105,9 @@ def lint(session):
         options = ["--platform", platform, "--cache-dir", f".mypy_cache/{platform}", "--exclude", "integrations/"]
         session.run("mypy", "--strict", *options, "src")
     session.run("python", "build_sync.py", "--check")
-    session.run("python", "build_reference.py", "--check")
+    session.run("python", "scripts/build_reference.py", "--check")
     session.run("lint-imports", "--no-cache")
-    session.run("python", "check_api.py")
+    session.run("python", "scripts/check_api.py")
 
 
 @nox.session(python=FIRST_PYTHON)
@@ -165,7 +167,15 @@ def lowest(session):
     # pydantic, which the tests use, needs a later typing-extensions.
     declared = [wanted for wanted in PROJECT["project"]["dependencies"] if not wanted.startswith("typing")]
     session.install(*(wanted.replace(">=", "==") for wanted in declared))
-    session.run("pytest", *WORKERS, "-m", "not real", "tests/test_typed.py", "tests/test_values.py", *session.posargs)
+    session.run(
+        "pytest",
+        *WORKERS,
+        "-m",
+        "not real",
+        "tests/typed/test_typed.py",
+        "tests/values/test_values.py",
+        *session.posargs,
+    )
 
 
 @nox.session(python=FIRST_PYTHON, default=False)

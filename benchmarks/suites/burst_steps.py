@@ -8,11 +8,11 @@ from collections.abc import Callable
 import msgspec
 
 from activecli import AsyncTurn, Claude, TextDeltaEvent
-from activecli._async.engine import AsyncEngine
-from activecli._state.conversation import Conversation
-from activecli._state.core import Core
-from activecli._state.options import Options
-from activecli._state.turn import Order, TurnState
+from activecli._async.command.engine import AsyncEngine
+from activecli._command.conversation import Conversation
+from activecli._command.core import Core
+from activecli._command.options import Options
+from activecli._command.turn import TurnSpec, TurnState
 from activecli._wire import LineFramer
 from activecli.adapter import Setup
 from benchmarks.contenders.floor import Frame
@@ -23,7 +23,7 @@ ROUNDS = 5
 _COUNT = 230
 _CHUNK = Frames("0" * 36, 0).block(0, 1)[1] * _COUNT
 _LINES = _CHUNK.splitlines(keepends=True)
-_ORDER = Order(provider=Claude(), setup=Setup(working_dir="."))
+_ORDER = TurnSpec(provider=Claude(), setup=Setup(working_dir="."))
 
 
 def _best(step: Callable[[], object], setup: Callable[[], object] = bool) -> float:

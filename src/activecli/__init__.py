@@ -5,25 +5,25 @@ from typing import TYPE_CHECKING
 from activecli._lazy import exports as _exports
 
 if TYPE_CHECKING:
-    from activecli._async.batch import AsyncBatch as AsyncBatch
-    from activecli._async.batch import AsyncOutcomes as AsyncOutcomes
-    from activecli._async.client import AsyncClient as AsyncClient
-    from activecli._async.command import AsyncCommand as AsyncCommand
-    from activecli._async.login import AsyncLoginSession as AsyncLoginSession
-    from activecli._async.subscription import AsyncSubscription as AsyncSubscription
-    from activecli._async.turn import AsyncTurn as AsyncTurn
+    from activecli._async.batch.batch import AsyncBatch as AsyncBatch
+    from activecli._async.batch.batch import AsyncOutcomes as AsyncOutcomes
+    from activecli._async.client.client import AsyncClient as AsyncClient
+    from activecli._async.client.login import AsyncLoginSession as AsyncLoginSession
+    from activecli._async.command.command import AsyncCommand as AsyncCommand
+    from activecli._async.command.subscription import AsyncSubscription as AsyncSubscription
+    from activecli._async.command.turn import AsyncTurn as AsyncTurn
     from activecli._providers.acp import Acp as Acp
     from activecli._providers.acp import Gemini as Gemini
     from activecli._providers.acp import OpenCode as OpenCode
     from activecli._providers.claude import Claude as Claude
     from activecli._providers.codex import Codex as Codex
-    from activecli._sync.batch import Batch as Batch
-    from activecli._sync.batch import Outcomes as Outcomes
-    from activecli._sync.client import Client as Client
-    from activecli._sync.command import Command as Command
-    from activecli._sync.login import LoginSession as LoginSession
-    from activecli._sync.subscription import Subscription as Subscription
-    from activecli._sync.turn import Turn as Turn
+    from activecli._sync.batch.batch import Batch as Batch
+    from activecli._sync.batch.batch import Outcomes as Outcomes
+    from activecli._sync.client.client import Client as Client
+    from activecli._sync.client.login import LoginSession as LoginSession
+    from activecli._sync.command.command import Command as Command
+    from activecli._sync.command.subscription import Subscription as Subscription
+    from activecli._sync.command.turn import Turn as Turn
     from activecli.attachments import Attachment as Attachment
     from activecli.budget import BudgetTracker as BudgetTracker
     from activecli.cancel import CancelToken as CancelToken
@@ -95,21 +95,21 @@ else:
     __all__, __getattr__, __dir__ = _exports(
         globals(),
         {
-            "_async.batch": "AsyncBatch AsyncOutcomes",
-            "_async.client": "AsyncClient",
-            "_async.command": "AsyncCommand",
-            "_async.login": "AsyncLoginSession",
-            "_async.subscription": "AsyncSubscription",
-            "_async.turn": "AsyncTurn",
+            "_async.batch.batch": "AsyncBatch AsyncOutcomes",
+            "_async.client.client": "AsyncClient",
+            "_async.command.command": "AsyncCommand",
+            "_async.client.login": "AsyncLoginSession",
+            "_async.command.subscription": "AsyncSubscription",
+            "_async.command.turn": "AsyncTurn",
             "_providers.acp": "Acp Gemini OpenCode",
             "_providers.claude": "Claude",
             "_providers.codex": "Codex",
-            "_sync.batch": "Batch Outcomes",
-            "_sync.client": "Client",
-            "_sync.command": "Command",
-            "_sync.login": "LoginSession",
-            "_sync.subscription": "Subscription",
-            "_sync.turn": "Turn",
+            "_sync.batch.batch": "Batch Outcomes",
+            "_sync.client.client": "Client",
+            "_sync.command.command": "Command",
+            "_sync.client.login": "LoginSession",
+            "_sync.command.subscription": "Subscription",
+            "_sync.command.turn": "Turn",
             "attachments": "Attachment",
             "budget": "BudgetTracker",
             "cancel": "CancelToken",

@@ -5,10 +5,13 @@ from typing import TYPE_CHECKING
 from activecli._lazy import exports as _exports
 
 if TYPE_CHECKING:
-    from activecli._async.duplex import AsyncConversation as AsyncConversation
-    from activecli._async.duplex import AsyncDuplexSession as AsyncDuplexSession
-    from activecli._async.query import AsyncDangerousClient as AsyncDangerousClient
-    from activecli._async.session import AsyncSession as AsyncSession
+    from activecli._async.claude.duplex import AsyncConversation as AsyncConversation
+    from activecli._async.claude.duplex import AsyncDuplexSession as AsyncDuplexSession
+    from activecli._async.claude.session import AsyncSession as AsyncSession
+    from activecli._async.client.query import AsyncDangerousClient as AsyncDangerousClient
+    from activecli._claude.ledger import ExitStatus as ExitStatus
+    from activecli._claude.query import QueryCommand as QueryCommand
+    from activecli._claude.query import QueryOptions as QueryOptions
     from activecli._providers.claude.home import AgentDefinition as AgentDefinition
     from activecli._providers.claude.home import BackgroundJob as BackgroundJob
     from activecli._providers.claude.home import ClaudeHome as ClaudeHome
@@ -89,29 +92,26 @@ if TYPE_CHECKING:
     from activecli._providers.claude.subcommands.upkeep import UltrareviewCommand as UltrareviewCommand
     from activecli._providers.claude.subcommands.upkeep import UpdateCommand as UpdateCommand
     from activecli._providers.claude.tool_pattern import ToolPattern as ToolPattern
-    from activecli._queries.ledger import ExitStatus as ExitStatus
-    from activecli._queries.query import QueryCommand as QueryCommand
-    from activecli._queries.query import QueryOptions as QueryOptions
-    from activecli._sync.duplex import Conversation as Conversation
-    from activecli._sync.duplex import DuplexSession as DuplexSession
-    from activecli._sync.query import DangerousClient as DangerousClient
-    from activecli._sync.session import Session as Session
+    from activecli._sync.claude.duplex import Conversation as Conversation
+    from activecli._sync.claude.duplex import DuplexSession as DuplexSession
+    from activecli._sync.claude.session import Session as Session
+    from activecli._sync.client.query import DangerousClient as DangerousClient
     from activecli.status import McpServer as McpServer
     from activecli.subcommand import RawCommand as RawCommand
 else:
     __all__, __getattr__, __dir__ = _exports(
         globals(),
         {
-            "_async.duplex": "AsyncConversation AsyncDuplexSession",
-            "_async.query": "AsyncDangerousClient",
-            "_async.session": "AsyncSession",
+            "_async.claude.duplex": "AsyncConversation AsyncDuplexSession",
+            "_async.client.query": "AsyncDangerousClient",
+            "_async.claude.session": "AsyncSession",
             "_providers.claude.home": """AgentDefinition BackgroundJob ClaudeHome CommandDefinition JobEvent
                 NotStoredError Note RunningSession SessionTotals SettingsLayer SkillDefinition StoredFileError
                 StoredProject StoredSession StoredSubagent StoredTask TranscriptEntry TypedPrompt Worktree""",
             "_providers.claude.hooks": "Hook",
-            "_queries.ledger": "ExitStatus",
+            "_claude.ledger": "ExitStatus",
             "_providers.claude.mcp_config": "McpConfigBuilder TempMcpConfig",
-            "_queries.query": "QueryCommand QueryOptions",
+            "_claude.query": "QueryCommand QueryOptions",
             "_providers.claude.subcommands.auth": """AuthLoginCommand AuthLogoutCommand AuthStatusCommand
                 SetupTokenCommand auth_strategy""",
             "_providers.claude.subcommands.background": """AgentsCommand AttachCommand LogsCommand RespawnCommand
@@ -129,9 +129,9 @@ else:
                 AutoModeDefaultsCommand AutoModeResetCommand DoctorCommand ImportCommand InstallCommand PurgeCommand
                 UltrareviewCommand UpdateCommand""",
             "_providers.claude.tool_pattern": "ToolPattern",
-            "_sync.duplex": "Conversation DuplexSession",
-            "_sync.query": "DangerousClient",
-            "_sync.session": "Session",
+            "_sync.claude.duplex": "Conversation DuplexSession",
+            "_sync.client.query": "DangerousClient",
+            "_sync.claude.session": "Session",
             "status": "McpServer",
             "subcommand": "RawCommand",
         },

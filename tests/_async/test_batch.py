@@ -1,4 +1,4 @@
-"""How a batch schedules its jobs, on the stand-in. What does not depend on the runtime is in `tests/test_batch_*`."""
+"""How a batch schedules its jobs, on the stand-in. What does not depend on the runtime is in `tests/batch`."""
 
 from dataclasses import dataclass
 from functools import partial

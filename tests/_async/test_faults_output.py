@@ -196,8 +196,8 @@ async def test_an_error_is_never_returned_as_an_answer(fake, fields, error):
 
 
 async def test_a_dense_stream_is_read_on_a_timer_and_loses_nothing(fake, monkeypatch):
-    monkeypatch.setattr("activecli._state.pacing._DENSE", 10.0)  # Dense however busy the machine is.
-    monkeypatch.setattr("activecli._state.pacing._RUN", 1)
+    monkeypatch.setattr("activecli._command.pacing._DENSE", 10.0)  # Dense however busy the machine is.
+    monkeypatch.setattr("activecli._command.pacing._RUN", 1)
     words = [f"{number} " for number in range(50)]
     fake.turn(*(step for word in words for step in (do.stream(word), do.sleep(0.001))), do.ask(), do.exit(3))
     events = []
@@ -210,7 +210,7 @@ async def test_a_dense_stream_is_read_on_a_timer_and_loses_nothing(fake, monkeyp
 
 
 async def test_large_events_are_not_kept_for_observers_without_bound(fake, monkeypatch):
-    monkeypatch.setattr("activecli._state.queues.REPLAY_BYTES", 1_000_000)
+    monkeypatch.setattr("activecli._command.queues.REPLAY_BYTES", 1_000_000)
     sizes = [400_000] * 5, [3_000_000]
     for turn in sizes:
         fake.turn(*(do.huge("x", size, 1 << 16) for size in turn))

@@ -1,5 +1,5 @@
 # Generated from tests/_async/test_batch.py by build_sync.py. Do not edit.
-"""How a batch schedules its jobs, on the stand-in. What does not depend on the runtime is in `tests/test_batch_*`."""
+"""How a batch schedules its jobs, on the stand-in. What does not depend on the runtime is in `tests/batch`."""
 
 from dataclasses import dataclass
 from functools import partial

@@ -12,11 +12,11 @@ from time import monotonic
 from typing import Generic, TypeVar
 
 from activecli._async.process import serve, shut_down
+from activecli._client.base import ClientBase
 from activecli._host.child import Child, Stdin
 from activecli._host.environment import environment
 from activecli._runtime import AsyncRuntime
 from activecli._runtime.base import Signal
-from activecli._state.client import ClientBase
 from activecli.errors import ActiveCliError, DeadlineError, OutputLimitError, RunCancelledError
 from activecli.subcommand import CommandOutput, Subcommand
 

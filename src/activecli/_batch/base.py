@@ -1,4 +1,4 @@
-"""The part of a batch that never waits: its settings, and its books."""
+"""The part of a batch that never waits: its settings, and what its maps share."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from activecli import _checks, _providers
 from activecli._batch.gate import Gate
 from activecli._batch.task import Task
+from activecli._command.notices import NoticeLog
+from activecli._command.options import CommandOptions, Options
 from activecli._host import wsl
-from activecli._state.notices import NoticeLog
-from activecli._state.options import CommandOptions, Options
 from activecli.errors import ClosedError
 from activecli.jobs import BatchStats, Job
 from activecli.provider import ProviderLike
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from activecli._batch.journal import Journal
-    from activecli._batch.run import Run
+    from activecli._batch.map_state import MapState
 
 _RATE_LIMIT = RetryPolicy(max_attempts=6, initial_backoff=2, max_backoff=60, strategy="exponential")
 
@@ -33,7 +33,7 @@ def _absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-class Books:
+class BatchState:
     """What the runs of one batch share."""
 
     def __init__(self, provider: ProviderLike, options: dict[str, Any], concurrency: int, backoff: RetryPolicy) -> None:
@@ -53,7 +53,7 @@ class Books:
         self.gate = Gate(concurrency, backoff)
         self.journal: Journal | None = None
         self.stats = BatchStats()
-        self.runs: set[Run] = set()
+        self.runs: set[MapState] = set()
         self.closed = False
         self._seen: Counter[str] = Counter()
         self._lock = threading.Lock()
@@ -151,7 +151,7 @@ class BatchBase:
         self._executor = executor
         self._journal = None if journal is None else _absolute(_checks.argument("journal", journal))
         self._worktree = _checks.boolean("worktree", worktree)
-        self._books = Books(
+        self._state = BatchState(
             provider, dict(options), concurrency, _checks.instance("rate_limit", rate_limit, RetryPolicy)
         )
         self._bar = None
@@ -163,8 +163,8 @@ class BatchBase:
     @property
     def stats(self) -> BatchStats:
         """How many jobs are done, failed and running, and what has been spent."""
-        return self._books.stats
+        return self._state.stats
 
     def __repr__(self) -> str:
-        books = self._books
-        return f"<{type(self).__name__} {books.provider.name}{' closed' if books.closed else ''}: {books.stats}>"
+        shared = self._state
+        return f"<{type(self).__name__} {shared.provider.name}{' closed' if shared.closed else ''}: {shared.stats}>"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from activecli._batch.run import Run, Slot
+from activecli._batch.map_state import MapState, Slot
 from activecli.budget import BudgetTracker
 from activecli.errors import BudgetExceededError
 from activecli.provider import Provider
@@ -15,10 +15,10 @@ class JobBudget(BudgetTracker):
     A callback of the user's that raises stops the batch, and lets the job finish.
     """
 
-    def __init__(self, run: Run, slot: Slot) -> None:
+    def __init__(self, run: MapState, slot: Slot) -> None:
         super().__init__()
         self._run, self._slot = run, slot
-        self._shared = run.books.budget or BudgetTracker()
+        self._shared = run.shared.budget or BudgetTracker()
 
     def record(self, usd: float | None, tokens: int = 0) -> None:
         self._run.pay(self._slot, usd, tokens)

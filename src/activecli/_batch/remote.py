@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from activecli import _wire
 from activecli._batch.task import Report, Task
-from activecli._state.notices import NoticeLog
+from activecli._command.notices import NoticeLog
 from activecli.adapter import Spent
 from activecli.budget import BudgetTracker
 from activecli.errors import ActiveCliError, StructuredOutputError
@@ -149,12 +149,12 @@ def restore_type(report: Report, output: Output | None) -> Report:
 
 def run_job(task: Task, mailbox: Mailbox, allowance: Allowance) -> Report:
     """What the worker calls. Failures are returned, so that an executor does not try them again."""
-    from activecli._sync.work import Work
+    from activecli._sync.batch.attempt import JobAttempt
 
     if mailbox.has("stop"):
         return Report()
     notices = _Notices()
-    work, over = Work(task, _WorkerBudget(mailbox, allowance), notices), threading.Event()
+    work, over = JobAttempt(task, _WorkerBudget(mailbox, allowance), notices), threading.Event()
 
     def on_usage(event: UsageEvent, model: str | None) -> None:
         mailbox.post("usage", msgspec.json.encode((model, event.usage, event.cost_usd)))

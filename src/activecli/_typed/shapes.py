@@ -14,7 +14,7 @@ import msgspec
 
 from activecli import _wire
 from activecli._typed import schemas
-from activecli._typed.standins import Checked, Choice, Record, is_pydantic, prepare
+from activecli._typed.msgspec_shims import Checked, Choice, Record, is_pydantic, prepare
 from activecli._wire import Json
 
 

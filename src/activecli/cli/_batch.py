@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, screen: Screen) -> None:
     from activecli._batch.worktree import locate
-    from activecli._sync.batch import Batch
+    from activecli._sync.batch.batch import Batch
     from activecli.cli._jobs_file import read_jobs
     from activecli.jobs import JournalError, WorktreeError
 

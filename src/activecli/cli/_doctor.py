@@ -70,7 +70,7 @@ def run(args: argparse.Namespace, screen: Screen) -> Exit:
 
 async def _examine(provider: Provider, timeout: float) -> _Report:
     from activecli import AsyncClient
-    from activecli._state.client import standing
+    from activecli._client.base import standing
 
     client, tested = AsyncClient(provider, timeout=timeout), toolkit_of(provider).tested
     report = _Report(provider=provider.name, tested=tested and _span(*tested))

@@ -11,9 +11,9 @@ from contextvars import copy_context
 from typing import Any, TypeAlias
 
 from activecli import _checks, _wire
-from activecli._async.command import AsyncCommand
-from activecli._sync.command import Command
-from activecli._sync.turn import Turn
+from activecli._async.command.command import AsyncCommand
+from activecli._sync.command.command import Command
+from activecli._sync.command.turn import Turn
 from activecli.errors import (
     ActiveCliError,
     AuthError,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Unpack
 
-from activecli._state.options import CommandOptions
+from activecli._command.options import CommandOptions
 from activecli.integrations._delegate import TASK, AgentLike, Delegate, TaskFailed
 from activecli.integrations._extras import needs
 

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from activecli import _checks, _wire
-from activecli._state import tracing
-from activecli._state.turn import TurnState
+from activecli._command import tracing
+from activecli._command.turn import TurnState
 from activecli.events import (
     Event,
     PermissionRequestEvent,

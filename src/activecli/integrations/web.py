@@ -10,8 +10,8 @@ from time import monotonic
 from typing import Any, Literal, Unpack
 
 from activecli import _checks, errors
-from activecli._async.command import AsyncCommand
-from activecli._state.options import CommandOptions
+from activecli._async.command.command import AsyncCommand
+from activecli._command.options import CommandOptions
 from activecli.events import PermissionRequestEvent, PlanEvent, QuestionEvent, RequestEvent
 from activecli.integrations._extras import needs
 from activecli.integrations._options import reusable

@@ -19,7 +19,7 @@ from activecli.integrations.notebook._diffs import diff_lines
 from activecli.results import Result, ToolCall, _plain
 
 if TYPE_CHECKING:
-    from activecli._state.settings import CommandBase
+    from activecli._command.base import CommandBase
     from activecli.jobs import Outcome
 
 GREY, BLUE, AMBER, RED = "#8888", "#3b82f6", "#d97706", "#dc2626"

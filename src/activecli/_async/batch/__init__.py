@@ -1,0 +1,1 @@
+"""A batch: many jobs, each in a command of its own."""

@@ -1,0 +1,210 @@
+"""Many independent jobs, with one limit on how many run and one budget."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sized
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, Self, overload
+
+from activecli import _checks
+from activecli._async.batch.runner import AsyncJobRunner
+from activecli._async.command.command import AsyncCommand
+from activecli._batch.base import BatchBase
+from activecli._batch.map_state import MapState, Slot
+from activecli._runtime import AsyncBackend, AsyncRuntime
+from activecli.jobs import Job, Outcome
+from activecli.results import T
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+Jobs = Iterable[str | Job] | AsyncIterable[str | Job]
+
+_END: Any = object()
+
+
+class AsyncBatch(BatchBase):
+    """Runs each job in a conversation and a process of its own. Leaving its `with` block interrupts those that run."""
+
+    @overload
+    def map(self, jobs: Jobs, *, output: TypeForm[T], ordered: bool = False) -> AsyncOutcomes[T]: ...
+
+    @overload
+    def map(
+        self, jobs: Jobs, *, output: Mapping[str, Any] | None = None, ordered: bool = False
+    ) -> AsyncOutcomes[Any]: ...
+
+    def map(self, jobs: Jobs, *, output: Any = None, ordered: bool = False) -> AsyncOutcomes[Any]:
+        """The outcome of each job, as they end or, with `ordered`, as they were given. Jobs are read as needed.
+
+        A failed job is an outcome like any other. `AuthError` and `BudgetExceededError` are raised, once the jobs that
+        were running have ended and been yielded.
+        """
+        self._state.check_open()
+        if isinstance(jobs, str | bytes | Mapping) or not isinstance(jobs, Iterable | AsyncIterable):
+            raise _checks.wrong_type("jobs", "a list or an iterator of prompts or Jobs", jobs)
+        return AsyncOutcomes(self, jobs, output, _checks.boolean("ordered", ordered))
+
+    async def aclose(self) -> None:
+        """Interrupt the jobs that run, wait until their processes are gone, and release the journal."""
+        shared = self._state
+        shared.closed = True
+        runs = shared.runs.copy()
+        for run in runs:
+            run.abort()
+        try:
+            await _wind_up(list(runs))
+        finally:
+            shared.close_journal()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._open()
+        except BaseException:
+            await self.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def _open(self) -> None:
+        shared = self._state
+        shared.check_open()
+        if self._journal is not None and shared.journal is None:
+            await AsyncRuntime.current().offload(partial(shared.open_journal, self._journal))
+
+
+async def _wind_up(runs: list[MapState]) -> None:
+    while runs:
+        run = runs.pop()
+        try:
+            if not run.over:
+                await AsyncRuntime.current().wait(run.changed, partial(getattr, run, "over"), shield=True)
+        except BaseException:
+            if run.over:  # a cancellation arrives only after the wait, and must not spare the rest
+                await _wind_up([*runs, run])
+            raise
+        run.close()
+
+
+class AsyncOutcomes(Generic[T]):
+    """What `map()` returns: an iterator for one consumer at a time. Closing or dropping it interrupts its jobs."""
+
+    def __init__(self, batch: AsyncBatch, jobs: Jobs, output: Any, ordered: bool) -> None:
+        shared = batch._state
+        self._run = MapState(shared, batch.concurrency + batch.warm, ordered)
+        self._batch, self._output = batch, output
+        # What no job could honour is raised here, once, and not as the outcome of each.
+        self._run.output = AsyncCommand.open(shared.provider, **shared.options)._order(output=output).output
+        self._total = len(jobs) if isinstance(jobs, Sized) else None
+        self._awaited: AsyncIterator[str | Job] | None = aiter(jobs) if isinstance(jobs, AsyncIterable) else None
+        self._plain: Iterator[str | Job] = iter(jobs if self._awaited is None and isinstance(jobs, Iterable) else ())
+        self._ids: set[str] = set()
+        self._begun = self._reading = self._finished = False
+
+    def __del__(self) -> None:
+        self._run.abort()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Outcome[T]:
+        if self._finished:
+            raise StopAsyncIteration
+        if self._reading:
+            raise RuntimeError("the outcomes of one map() have one consumer at a time")
+        self._reading = True
+        try:
+            outcome = await self._next(AsyncRuntime.current())
+        except KeyboardInterrupt:
+            await self.aclose()
+            raise
+        finally:
+            self._reading = False
+        if outcome is not None:
+            return outcome
+        run = self._run
+        self._finished = True
+        run.close()
+        if run.aborted:
+            run.shared.check_open()
+        elif run.error is not None:
+            raise run.error
+        raise StopAsyncIteration
+
+    async def aclose(self) -> None:
+        """Interrupt this map's jobs, and return when they have ended. The batch stays open."""
+        self._run.abort()
+        await _wind_up([self._run])
+
+    async def _next(self, backend: AsyncBackend) -> Outcome[T] | None:
+        run = self._run
+        if not self._begun:
+            await self._begin()
+        while True:
+            # One job goes in for each outcome that comes out, and more only while there is nothing to hand over.
+            if run.wants_input:
+                await self._read(backend)
+            over = run.over
+            if (outcome := run.take()) is not None or over:
+                return outcome
+            await backend.wait(
+                run.changed, lambda: run.wants_input or run.over or (run.due() is not None and not run.aborted)
+            )
+
+    async def _begin(self) -> None:
+        batch, run = self._batch, self._run
+        await batch._open()
+        self._begun = True
+        run.shared.runs.add(run)
+        run.shared.check_open()
+        if batch._bar is not None:
+            from activecli._batch.progress import Progress
+
+            run.progress = Progress(batch._bar, self._total)
+
+    async def _read(self, backend: AsyncBackend) -> None:
+        run = self._run
+        try:
+            item = next(self._plain, _END) if self._awaited is None else await anext(self._awaited, _END)
+            slot = None if item is _END else self._slot(item)
+        except Exception as error:  # the jobs that came before it still run
+            run.error, slot = run.error or error, None
+        if slot is None:
+            run.exhausted = True
+            return
+        journal = run.shared.journal
+        if journal is not None and slot.key is not None and slot.key in journal:
+            # Not off the loop: it is one short read, and a wait here could be cancelled with the job in hand.
+            slot.outcome = run.replay(slot)
+        if slot.outcome is not None:
+            run.end(slot)
+            await backend.wait(run.changed, bool, 0)  # a long replay must let other tasks run
+            return
+        try:
+            if not run.add(slot):
+                return
+            AsyncJobRunner(run, slot, backend, self._batch._executor).start()
+        except BaseException:  # Ctrl-C must not leave a job that nothing will end
+            run.abort()
+            if not slot.begun:
+                run.end(slot)
+            raise
+        await backend.wait(run.changed, lambda: slot.begun)  # one start for each pass of the loop
+
+    def _slot(self, item: object) -> Slot:
+        run, shared = self._run, self._run.shared
+        job = Job(item) if isinstance(item, str) else item
+        if not isinstance(job, Job):
+            raise _checks.wrong_type(f"the job at index {run.read}", "a str or a Job", job)
+        if shared.journal is not None and job.id is not None:
+            if job.id in self._ids:
+                raise ValueError(f"the job at index {run.read} repeats the id {job.id!r}, which keys the journal")
+            self._ids.add(job.id)
+        task = shared.task(job, self._output, self._batch._worktree)
+        run.read += 1
+        return Slot(run.read - 1, task, None if shared.journal is None else shared.key(task))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._run.read} jobs read, {len(self._run.slots)} not ended>"

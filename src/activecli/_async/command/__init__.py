@@ -1,0 +1,1 @@
+"""A command: the handles that users hold, and the driver that does their work."""

@@ -1,0 +1,80 @@
+"""An observer's view of a command's events."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import AsyncIterator
+from time import monotonic
+from typing import Self
+
+from activecli import _checks
+from activecli._async.command.engine import AsyncEngine
+from activecli.events import Event
+
+_COMMENT = ":\n\n"
+
+
+class AsyncSubscription:
+    """An iterator of every event from `events()` until it or the command is closed. It only observes.
+
+    One that falls too far behind gets a `LaggedEvent` in place of what it missed.
+    """
+
+    def __init__(self, engine: AsyncEngine, after: int | None) -> None:
+        self._engine = engine
+        latest = engine.core.replay.seq
+        self._place = latest if after is None else min(after, latest)
+        self._until: int | None = None
+        self._ready: deque[Event] = deque()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        event = self._ready.popleft() if self._ready else await self.next_event()
+        assert event is not None
+        return event
+
+    async def next_event(self, timeout: float | None = None) -> Event | None:
+        """The next event, or `None` if `timeout` seconds pass first. After the last, it raises as iteration does."""
+        seconds = _checks.seconds("timeout", timeout, zero=True)
+        engine, replay = self._engine, self._engine.core.replay
+
+        def more() -> bool:
+            return replay.seq > self._place or self._until is not None or (engine.core.closing and not engine.driver)
+
+        if not self._ready:
+            if not await engine.watch(more, None if seconds is None else monotonic() + seconds):
+                return None
+            self._ready += replay.between(self._place, self._until)
+            if not self._ready:
+                raise StopAsyncIteration
+            self._place = self._ready[-1].seq
+        return self._ready.popleft()
+
+    def sse(self, keepalive: float | None = 15.0) -> AsyncIterator[str]:
+        """The body of a `text/event-stream` response, with a comment after each `keepalive` seconds of silence."""
+        return self._sse(_checks.seconds("keepalive", keepalive))
+
+    async def _sse(self, keepalive: float | None) -> AsyncIterator[str]:
+        text = _COMMENT  # some servers hold the headers back until there is a body
+        while True:
+            yield text
+            try:
+                event = await self.next_event(keepalive)
+            except StopAsyncIteration:
+                return
+            text = _COMMENT if event is None else "".join([each.to_sse() for each in (event, *self._ready)])
+            self._ready.clear()
+
+    async def aclose(self) -> None:
+        """Take no further events. Those that came before can still be read."""
+        if self._until is None:
+            self._until = self._engine.core.replay.seq
+            self._engine.core.changed.notify()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

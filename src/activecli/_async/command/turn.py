@@ -1,0 +1,163 @@
+"""The caller's handle on one turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from time import monotonic
+from typing import Generic, Self
+
+from activecli import _checks
+from activecli._async.command.engine import AsyncEngine
+from activecli._command.invocations import AdapterCall
+from activecli._command.options import unsupported
+from activecli._command.queues import DELTAS
+from activecli._command.requests import Request
+from activecli._command.turn import TurnState
+from activecli._runtime import AsyncBackend
+from activecli.adapter import Adapter
+from activecli.events import Event, RequestEvent
+from activecli.results import Result, T
+
+
+class AsyncTurn(Generic[T]):
+    """A running or finished turn: an iterator of its events, for one consumer at a time. `send()` makes it.
+
+    Leaving its `with` block before it has ended interrupts it.
+    """
+
+    def __init__(self, engine: AsyncEngine, state: TurnState) -> None:
+        self._engine = engine
+        self._state = state
+        self._ready = state.queue.ready
+        self._held: Request | None = None  # the request that the consumer was given last
+        self._plain = False  # whether a delta can be handed over with no more ado
+
+    @property
+    def done(self) -> bool:
+        """Whether the turn has ended. It may still have unread events."""
+        return self._state.done
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        ready = self._ready
+        if self._plain and ready and type(ready[0]) in DELTAS:
+            return ready.popleft()
+        event = await self.next_event()
+        assert event is not None
+        return event
+
+    async def next_event(self, timeout: float | None = None) -> Event | None:
+        """The next event, or `None` if `timeout` seconds pass first. After the last, it raises as iteration does."""
+        seconds = _checks.seconds("timeout", timeout, zero=True)
+        state, engine = self._state, self._engine
+        engine.handlers.refuse_inside("Reading a turn")
+        if state.reading:
+            raise RuntimeError("a turn has one consumer at a time: to observe it from elsewhere, use events()")
+        state.reading, self._plain = True, False
+        try:
+            backend = engine.backend()
+            self._move_on(warn=False)
+            deadline = None if seconds is None else monotonic() + seconds
+            if not state.queue and not await backend.wait(state.signal, lambda: state.queue or state.done, deadline):
+                return None
+            if event := await self._take(backend):
+                self._plain = self._held is None and not (backend.runs_handlers_inline and engine.core.options.on_event)
+                return event
+            await self._end(backend)
+            raise StopAsyncIteration
+        except KeyboardInterrupt:
+            await self.interrupt()
+            raise
+        finally:
+            state.reading, state.last_read = False, monotonic()
+
+    async def result(self) -> Result[T]:
+        """Wait for the end, and discard unread events. A request among them that has no handler is denied."""
+        state, engine = self._state, self._engine
+        engine.handlers.refuse_inside("result()")
+        try:
+            backend = engine.backend()
+            if state.reading:  # the events are that consumer's
+                await engine.watch(lambda: state.done, None, deny=True)
+            else:
+                while True:
+                    done = state.done
+                    self._move_on(warn=True)
+                    if not await self._take(backend, skip=True):
+                        if done:
+                            break
+                        await backend.wait(state.signal, lambda: state.queue or state.done)
+            await self._end(backend)
+        except KeyboardInterrupt:
+            await self.interrupt()
+            raise
+        assert state.result is not None
+        return state.result
+
+    async def steer(self, message: str) -> bool:
+        """Add a message to the running turn, which then answers it too. False if the turn has ended, or is ending."""
+        state, provider = self._state, self._state.order.provider
+        if not _checks.instance("message", message, str).strip():
+            raise ValueError("the message must not be blank")
+        if not provider.capabilities.steer:
+            raise unsupported(provider, "steer()")
+
+        def steer(adapter: Adapter, finish: Callable[[object], None]) -> None:
+            def then(taken: bool) -> None:
+                if taken:
+                    state.steered.append(message)
+                    state.attempt.acted = True
+                finish(taken)
+
+            adapter.steer(message, then)
+
+        return not state.done and bool(
+            await self._engine.control(AdapterCall(steer, state), "steer()", provider.startup_timeout)
+        )
+
+    async def interrupt(self) -> None:
+        """End the turn, and return once it has ended and its commands have stopped. Safe at any moment."""
+        await self._engine.interrupt(self._state)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.interrupt()
+
+    def __repr__(self) -> str:
+        state = self._state
+        status = "running" if not state.done or not state.result else "failed" if state.error else state.result.status
+        return f"<{type(self).__name__} {state.order.provider.name} {status}>"
+
+    def _move_on(self, *, warn: bool) -> None:
+        held, self._held = self._held, None
+        if held is not None:
+            held.lapse(warn=warn)
+
+    async def _take(self, backend: AsyncBackend, *, skip: bool = False) -> Event | None:
+        """The next event; with `skip`, the next request or else the last event at hand."""
+        ready, handlers = self._ready, self._engine.handlers
+        if not self._state.queue.refill():
+            return None
+        try:
+            event = ready.popleft()
+            while skip and ready and not isinstance(event, RequestEvent):
+                event = ready.popleft()
+        except IndexError:  # result() on another thread was quicker
+            return None
+        request = event._request if isinstance(event, RequestEvent) else None
+        if request is not None and request.handler is None:
+            self._held, request.claimed = request, True
+        if backend.runs_handlers_inline:
+            await handlers.observe(backend, event.seq)
+            if request is not None:
+                await handlers.answer_inline(request)
+        return event
+
+    async def _end(self, backend: AsyncBackend) -> None:
+        await self._engine.handlers.observe(backend, self._state.last_seq)
+        if self._state.error is not None:
+            raise self._state.error

@@ -1,0 +1,207 @@
+"""One `map()`: the jobs that it has read and not yet handed back."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from activecli._batch.base import BatchState
+from activecli._batch.gate import Ticket
+from activecli._batch.task import Report, Task
+from activecli._runtime.base import Signal
+from activecli.errors import ClosedError
+from activecli.jobs import Outcome
+
+if TYPE_CHECKING:
+    from activecli._batch.progress import Progress
+    from activecli._typed.output import Output
+
+_log = logging.getLogger("activecli")
+
+_MOST_HELD = 1000
+"""How many outcomes may wait behind a slow job, in input order, before no more jobs are read."""
+
+
+class Slot(Ticket):
+    """A job from when it is read until it has ended."""
+
+    def __init__(self, index: int, task: Task, key: str | None) -> None:
+        super().__init__()
+        self.index, self.task, self.key = index, task, key
+        self.begun = self.running = False
+        self.cost_usd: float | None = None
+        self.tokens = 0
+        self.sent_at = 0.0
+        self.abort: Callable[[], object] = self.signal.notify
+        self.outcome: Outcome[Any] | None = None
+
+
+class MapState:
+    def __init__(self, shared: BatchState, window: int, ordered: bool) -> None:
+        self.shared = shared
+        self.changed = Signal(reentrant=True)
+        self.slots: dict[int, Slot] = {}
+        self.read = 0
+        self.exhausted = False
+        self.halted = False
+        """No further job may begin."""
+        self.aborted = False
+        """Running jobs are being interrupted, and no more outcomes are wanted."""
+        self.underway = False
+        """Whether any CLI has started. Warm starts wait for that, so as not to slow the first jobs."""
+        self.error: BaseException | None = None
+        self.output: Output | None = None
+        self.progress: Progress | None = None
+        self._window, self._ordered = window, ordered
+        self._ready: dict[int, Outcome[Any]] = {}
+        self._ended = 0
+        self._lock = threading.RLock()
+
+    @property
+    def wants_input(self) -> bool:
+        return not (self.exhausted or self.halted) and len(self.slots) < self._window and len(self._ready) < _MOST_HELD
+
+    @property
+    def over(self) -> bool:
+        return (self.exhausted or self.halted) and not self.slots
+
+    def due(self) -> int | None:
+        """The index of the outcome to hand over next, if it is there."""
+        with self._lock:
+            if not self._ready or not self._ordered:
+                return next(iter(self._ready), None)
+            first = min(self._ready)
+            return first if first < next(iter(self.slots), self.read) else None
+
+    def take(self) -> Outcome[Any] | None:
+        with self._lock:
+            index = None if self.aborted else self.due()
+            return None if index is None else self._ready.pop(index)
+
+    def add(self, slot: Slot) -> bool:
+        with self._lock:
+            self.slots[slot.index] = slot
+        if self.halted:  # looked at afterwards, as `halt` takes no lock
+            self.end(slot)
+            return False
+        self.shared.gate.join(slot)
+        return True
+
+    def set_underway(self) -> None:
+        if not self.underway:
+            self.underway = True
+            for slot in self.slots.copy().values():
+                slot.signal.notify()
+
+    def halt(self, error: BaseException | None = None) -> None:
+        self.error = self.error or error
+        self.halted = True
+        for slot in self.slots.copy().values():
+            slot.signal.notify()
+        self.changed.notify()
+
+    def abort(self) -> None:
+        """It only asks and takes no lock, so a finaliser may call it."""
+        self.aborted = True
+        self.halt()
+        for slot in self.slots.copy().values():
+            slot.abort()
+
+    def set_running(self, slot: Slot, running: bool) -> None:
+        if slot.running != running:
+            slot.running = running
+            self.shared.count(running=1 if running else -1)
+            self._show()
+
+    def pay(self, slot: Slot, usd: float | None, tokens: int) -> None:
+        """Count what a job has spent since it last paid."""
+        slot.cost_usd = slot.cost_usd if usd is None else round((slot.cost_usd or 0.0) + usd, 12)
+        slot.tokens += tokens
+        try:
+            self.shared.charge(usd, tokens)
+        except Exception as error:  # from one of the budget's callbacks
+            self.halt(error)
+
+    def conclude(self, slot: Slot, report: Report) -> None:
+        """Make the outcome, and write it down. It blocks if there is a journal."""
+        outcome = slot.outcome = Outcome(
+            index=slot.index,
+            job=slot.task.job,
+            result=report.result if report.error is None else None,
+            error=report.error or (None if report.result else ClosedError("The batch ended before the job did.")),
+            cost_usd=slot.cost_usd,
+            diff=report.diff,
+            kept=report.kept,
+        )
+        if self.shared.journal is not None and slot.key is not None:
+            fields = outcome.to_dict()
+            del fields["replayed"]
+            self.shared.journal.add(slot.key, {**fields, "tokens": slot.tokens})
+
+    def replay(self, slot: Slot) -> Outcome[Any] | None:
+        """The journal's outcome, unless it lacks what is asked for now. It blocks."""
+        assert self.shared.journal is not None and slot.key is not None
+        record = self.shared.journal.find(slot.key)
+        if record is None or record.result is None or (slot.task.worktree and record.diff is None):
+            return None
+        result = record.result
+        if self.output is not None:
+            try:
+                result = replace(result, output=self.output._shape.convert(result.output))
+            except Exception:  # a mismatch, or a validator of the user's
+                _log.warning("job %d runs again, as its answer in the journal does not fit the output type", slot.index)
+                return None
+        stored: dict[str, Any] = {name: getattr(record, name) for name in ("cost_usd", "diff", "kept")}
+        return Outcome(index=slot.index, job=slot.task.job, result=result, replayed=True, **stored)
+
+    def end(self, slot: Slot) -> None:
+        """A job that never began has no outcome."""
+        try:
+            self.shared.gate.leave(slot)
+            self.set_running(slot, False)
+            if (outcome := slot.outcome) is not None:
+                self.shared.count(done=outcome.ok, failed=not outcome.ok, replayed=outcome.replayed)
+                with self._lock:
+                    self._ended += 1
+                self._show(now=not outcome.replayed)
+        finally:
+            with self._lock:
+                self.slots.pop(slot.index, None)
+                if slot.outcome is not None:
+                    self._ready[slot.index] = slot.outcome
+                if self.aborted and not self.slots:
+                    self.close()
+            self.changed.notify()
+
+    def close(self) -> None:
+        """Call once no job is left. It may be called again."""
+        with self._lock:
+            unread, self._ready = self._ready, {}
+            self._show()
+            progress, self.progress = self.progress, None
+            if progress is not None:
+                progress.close()
+            for outcome in unread.values():
+                if not outcome.replayed:
+                    _rescue(outcome)
+            self.shared.runs.discard(self)
+
+    def _show(self, *, now: bool = True) -> None:
+        if (progress := self.progress) is not None:
+            try:
+                progress.show(self._ended, self.shared.stats, now=now)
+            except OSError:  # the terminal is gone, which is no reason to lose a job
+                self.progress = None
+
+
+def _rescue(outcome: Outcome[Any]) -> None:
+    if outcome.diff:
+        from activecli._batch.worktree import rescue
+
+        _log.warning("job %d was never read: its changes are in %s", outcome.index, rescue(outcome.diff))
+    if outcome.kept:
+        _log.warning("job %d was never read: it left files in %s", outcome.index, outcome.kept)

@@ -1,0 +1,214 @@
+"""A client's settings, and all about a one-shot run that needs no waiting."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, TypeVar
+
+from activecli import _checks
+from activecli._command import preview, trust
+from activecli._command.base import fit_into_ipython
+from activecli._command.notices import NoticeLog
+from activecli._command.options import unsupported
+from activecli._host import discovery, environment, wsl
+from activecli._providers import resolve
+from activecli._providers.toolkits import toolkit_of
+from activecli._secrets import redact
+from activecli.adapter import Launch
+from activecli.errors import (
+    ActiveCliError,
+    CommandFailedError,
+    DeadlineError,
+    TurnFailedError,
+    UnsupportedError,
+    VersionMismatchError,
+)
+from activecli.provider import Provider, ProviderLike
+from activecli.retry import RetryPolicy
+from activecli.status import Version, VersionStatus
+from activecli.subcommand import CommandOutput, Query, Subcommand
+from activecli.toolkit import Toolkit, plain
+
+_T = TypeVar("_T")
+
+_SETTINGS = "provider", "working_dir", "timeout", "retry", "output_limit", "global_args", "trust_project"
+_QUOTED = 1000
+
+
+class ClientBase:
+    def __init__(
+        self,
+        provider: ProviderLike,
+        *,
+        working_dir: str | os.PathLike[str] | None = None,
+        timeout: float | None = None,
+        retry: RetryPolicy | None = None,
+        output_limit: int | None = None,
+        global_args: Sequence[str] = (),
+        trust_project: bool | None = None,
+    ) -> None:
+        self._provider = resolve(provider)
+        self._working_dir = os.getcwd() if working_dir is None else wsl.working_dir("working_dir", working_dir)
+        self._timeout = _checks.seconds("timeout", timeout)
+        self._retry = None if retry is None else _checks.instance("retry", retry, RetryPolicy)
+        self._output_limit = None if output_limit is None else _checks.count("output_limit", output_limit)
+        self._global_args = _checks.arguments("global_args", global_args)
+        self._trust_project = None if trust_project is None else _checks.boolean("trust_project", trust_project)
+        if trust_project is not None and not self._provider.capabilities.trust_project:
+            raise unsupported(self._provider, "trust_project")
+        self._notice_log = NoticeLog()
+        fit_into_ipython()
+        self._known: set[str] = set()
+        """The subcommands that the CLI has shown that it has."""
+
+    @property
+    def provider(self) -> Provider:
+        return self._provider
+
+    @property
+    def working_dir(self) -> str:
+        return self._working_dir
+
+    @property
+    def timeout(self) -> float | None:
+        """Seconds for each attempt."""
+        return self._timeout
+
+    @property
+    def retry(self) -> RetryPolicy | None:
+        return self._retry
+
+    @property
+    def output_limit(self) -> int | None:
+        """The most bytes that a buffered run may write to stdout, and to stderr."""
+        return self._output_limit
+
+    @property
+    def global_args(self) -> tuple[str, ...]:
+        """Placed before each command's own arguments."""
+        return self._global_args
+
+    @property
+    def trust_project(self) -> bool | None:
+        """Whether the project's own hooks, servers and plugins may run. `None` follows what the user told the CLI."""
+        return self._trust_project
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some settings changed."""
+        return type(self)(**{name: getattr(self, name) for name in _SETTINGS} | changes)
+
+    def with_working_dir(self, working_dir: str | os.PathLike[str]) -> Self:
+        return self.replace(working_dir=working_dir)
+
+    def to_argv(self, command: Subcommand[Any]) -> list[str]:
+        """The whole command line of a subcommand or a query. It looks for the program, and runs nothing."""
+        self._check(command)
+        program = discovery.locate(self._provider, environment.environment(self._provider))
+        if isinstance(command, Query):
+            return [*program, *command._preview(self).to_argv()]
+        launch = self._launch(command, environment.environment(self._provider))
+        return [*program, *preview.shown(launch)]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._provider.name} in {self._working_dir}>"
+
+    @property
+    def _toolkit(self) -> Toolkit:
+        return toolkit_of(self._provider)
+
+    def _launch(self, command: Subcommand[Any], environ: Mapping[str, str]) -> Launch:
+        """How to start a subcommand. This blocks, as the toolkit may read the CLI's settings."""
+        toolkit, provider = self._toolkit, self._provider
+        env = {name: value for name, value in toolkit.env if name not in provider.env}
+        launch = Launch([*self._global_args, *command.to_argv()], {**env, **command.to_env()})
+        return toolkit.launch(provider, launch, self._working_dir, self._trust_project, environ)
+
+    def _log_notices(self, launch: Launch) -> None:
+        for notice in trust.launch_notices(launch, self._provider.name, self._working_dir, self._trust_project):
+            self._notice_log.write(notice)
+
+    def _check(self, command: Subcommand[Any]) -> None:
+        if not isinstance(command, Subcommand):
+            raise _checks.wrong_type("command", "a Subcommand, such as RawCommand('doctor')", command)
+        names = self._provider.name, *(vars(kind).get("name") for kind in type(self._provider).__mro__)
+        if command.cli is not None and command.cli not in names:
+            raise unsupported(self._provider, f"{type(command).__name__}, which is for {command.cli}")
+
+    def _check_keyboard(self, command: Subcommand[Any]) -> None:
+        if command.needs_keyboard() and not os.isatty(0):
+            message = f"`{self._label(command)}` needs a terminal, and this program's stdin is not one."
+            raise UnsupportedError(f"{message} Run it from a terminal.", provider=self._provider.name)
+
+    def _offered(self, what: str, command: _T | None, advice: str = "") -> _T:
+        if command is None:
+            name = self._provider.name
+            raise UnsupportedError(f"{name} has no command for {what}. {advice}".strip(), provider=name)
+        return command
+
+    def _label(self, command: Subcommand[Any]) -> str:
+        return f"{self._provider.name} {command.describe()}"
+
+    def _unknown(self, word: str) -> UnsupportedError:
+        name, (first, *rest) = self._provider.name, word.split() or [word]
+        if rest:  # They may be a prompt, so they are not shown.
+            first, advice = f"{first} ...", "Give each word as an argument of its own"
+        else:
+            advice = "Check the spelling and the CLI's version"
+            advice += ", and that no global argument takes it for a value" if self._global_args else ""
+        return UnsupportedError(
+            f"This {name} has no subcommand {first!r}, and would send it to the model as a prompt. {advice}.",
+            provider=name,
+        )
+
+    def _read(self, command: Subcommand[_T], output: CommandOutput, hidden: Sequence[str]) -> _T:
+        """The result of a run that ended by itself."""
+        cause = None
+        if command.accepts(output):
+            try:
+                return command.parse(output)
+            except ValueError as error:
+                cause = error
+        stdout, stderr = (redact(plain(text), hidden) for text in (output.stdout, output.stderr))
+        code, label = output.exit_code, self._label(command)
+        details = {"exit_code": code, "stderr": stderr}
+        masked = CommandOutput(stdout, stderr, code)
+        if cause is None and command.calls_api and (refusal := self._toolkit.classify(masked)):
+            raise refusal._fill(**details)
+        if cause is not None and code == 0:
+            reason = redact(str(cause), hidden)
+            message = f"The output of `{label}` cannot be read: {reason}. Check the CLI's version, or use RawCommand."
+        else:
+            message = f"`{label}` " + (f"was ended by signal {-code}." if code < 0 else f"failed with status {code}.")
+        if stdout.strip() and not stderr.strip():
+            message += f"\n  stdout: {stdout.strip()[-_QUOTED:]}"
+        raise CommandFailedError(
+            message, command=label, stdout=stdout, working_dir=self._working_dir, **details
+        ) from cause
+
+    def _tested(self) -> tuple[Version, Version]:
+        if (tested := self._toolkit.tested) is None:
+            name = self._provider.name
+            raise UnsupportedError(f"No tested versions are declared for {name}. Pass a minimum.", provider=name)
+        return tested
+
+    def _mismatch(self, found: Version, minimum: Version, maximum: Version | None = None) -> VersionMismatchError:
+        name, hint = self._provider.name, self._provider.install_hint
+        wanted = f"{minimum} or later is needed" if maximum is None else f"the library is for {minimum} to {maximum}"
+        advice = f"Update it{f' with `{hint}`' if hint else ''}." if found < minimum else "Update activecli."
+        message = f"{name} is version {found}, and {wanted}. {advice}"
+        limits = {"minimum": str(minimum), "maximum": maximum and str(maximum)}
+        return VersionMismatchError(message, provider=name, found=str(found), **limits)
+
+
+def standing(found: Version, oldest: Version, newest: Version) -> VersionStatus:
+    return "older-than-minimum" if found < oldest else "newer-untested" if found > newest else "tested"
+
+
+def may_pass(error: ActiveCliError, policy: RetryPolicy) -> bool:
+    """Whether the policy repeats a run that failed like this."""
+    if isinstance(error, DeadlineError):
+        return policy.retry_on_timeout
+    if isinstance(error, TurnFailedError):
+        return policy._wait_after(error, 1) is not None
+    return isinstance(error, CommandFailedError) and error.exit_code in policy.retry_exit_codes

@@ -1,0 +1,198 @@
+"""The options of a command: what they are, and their checks."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from activecli import _allow, _checks, permissions
+from activecli._allow import AllowRules
+from activecli._command.notices import NoticeLog
+from activecli._host import wsl
+from activecli.adapter import TOOL_SERVER, Setup
+from activecli.attachments import AttachmentLike
+from activecli.budget import BudgetTracker
+from activecli.errors import UnsupportedError
+from activecli.events import Event, PermissionRequestEvent, PlanEvent, QuestionEvent
+from activecli.permissions import Permissions
+from activecli.provider import Provider
+from activecli.retry import RetryPolicy
+
+if TYPE_CHECKING:
+    from activecli._typed.tools import Tool
+
+
+class CommandOptions(TypedDict, total=False):
+    """The keyword arguments of `open()` and `load()`. `None` is the same as leaving one out."""
+
+    working_dir: str | os.PathLike[str] | None
+    model: str | None
+    permissions: Permissions | str | None
+    allow: Iterable[str] | None
+    instructions: str | None
+    resume: str | None
+    on_event: Callable[[Event], object] | None
+    on_permission: Callable[[PermissionRequestEvent], object] | None
+    on_question: Callable[[QuestionEvent], object] | None
+    on_plan: Callable[[PlanEvent], object] | None
+    tools: Iterable[Callable[..., object]] | None
+    mcp_servers: Mapping[str, Mapping[str, Any]] | None
+    budget: BudgetTracker | None
+    max_turns: int | None
+    timeout: float | None
+    idle_timeout: float | None
+    retry: RetryPolicy | None
+    trust_project: bool | None
+    background: bool
+    carry_context: bool
+
+
+class SendOptions(TypedDict, total=False):
+    """The keyword arguments of `send()` and `ask()`, other than `output`."""
+
+    attachments: Iterable[AttachmentLike] | None
+    timeout: float | None
+    expand: bool
+
+
+def model_name(value: object) -> str | None:
+    name = None if value is None else _checks.word("model", value)
+    return None if name == "default" else name
+
+
+def _mcp_servers(name: str, value: object) -> Mapping[str, Mapping[str, Any]]:
+    if not isinstance(value, Mapping):
+        raise _checks.wrong_type(name, "a mapping of names to servers", value)
+    servers = {}
+    for key, given in value.items():
+        label = f"{name}[{_checks.word(f'each name in {name}', key)!r}]"
+        if key == TOOL_SERVER:
+            raise ValueError(f"the name {TOOL_SERVER!r} is kept for Python tools: give {label} another")
+        if not isinstance(given, Mapping):
+            raise _checks.wrong_type(label, "a mapping", given)
+        server = {"type": "http" if "url" in given else "stdio", **given}
+        if server["type"] not in ("stdio", "http", "sse"):
+            raise ValueError(f"the type of {label} must be 'stdio', 'http' or 'sse'")
+        needed = "command" if server["type"] == "stdio" else "url"
+        if not server.get(needed):
+            raise ValueError(f"{label} needs a 'command' to run, or a 'url' to connect to")
+        server[needed] = _checks.argument(f"the {needed} of {label}", server[needed])
+        if "args" in server:
+            server["args"] = _checks.arguments(f"the args of {label}", server["args"])
+        for field in {"env", "headers"} & server.keys():
+            values = server[field] = _checks.environment(f"the {field} of {label}", server[field])
+            for variable, text in values.items():  # as from os.environ.get()
+                _checks.instance(f"{variable} in the {field} of {label}", text, str)
+        servers[key] = server
+    frozen: Mapping[str, Mapping[str, Any]] = _checks.freeze(servers)
+    return frozen
+
+
+def _tools(name: str, value: object) -> Mapping[str, Tool]:
+    from activecli._typed.tools import checked
+
+    return checked(name, value)
+
+
+def _of(kind: type[Any]) -> _checks.Check:
+    return lambda name, value: _checks.instance(name, value, kind)
+
+
+_CHECKS: dict[str, _checks.Check] = {
+    "working_dir": wsl.working_dir,
+    "model": lambda _, value: model_name(value),
+    "permissions": lambda _, value: permissions._checked(value),
+    "allow": _allow.checked,
+    "instructions": _of(str),
+    "resume": _checks.word,
+    "on_event": _checks.callback,
+    "on_permission": _checks.callback,
+    "on_question": _checks.callback,
+    "on_plan": _checks.callback,
+    "tools": _tools,
+    "mcp_servers": _mcp_servers,
+    "budget": _of(BudgetTracker),
+    "max_turns": _checks.count,
+    "timeout": _checks.seconds,
+    "idle_timeout": _checks.seconds,
+    "retry": _of(RetryPolicy),
+    "trust_project": _checks.boolean,
+    "background": _checks.boolean,
+    "carry_context": _checks.boolean,
+}
+
+
+class Options:
+    """`CommandOptions`, checked."""
+
+    working_dir: str
+    model: str | None = None
+    permissions: Permissions | None = None
+    allow: AllowRules = AllowRules()
+    instructions: str | None = None
+    resume: str | None = None
+    on_event: Callable[[Any], object] | None = None
+    on_permission: Callable[[Any], object] | None = None
+    on_question: Callable[[Any], object] | None = None
+    on_plan: Callable[[Any], object] | None = None
+    mcp_servers: Mapping[str, Mapping[str, Any]] = _checks.FrozenMap()
+    tools: Mapping[str, Tool] = _checks.FrozenMap()
+    budget: BudgetTracker | None = None
+    max_turns: int | None = None
+    timeout: float | None = None
+    idle_timeout: float | None = None
+    retry: RetryPolicy | None = None
+    trust_project: bool | None = None
+    background: bool = False
+    carry_context: bool = True
+
+    # Not arguments of `open()`: what is built on a command sets them.
+    one_shot = False
+    """Whether the process ends with its turn, before the turn is done."""
+    output: object = None
+    """The type of each answer that `send()` gives none for."""
+    max_turn_bytes: int | None = None
+    max_turn_events: int | None = None
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        for name, value in given.items():
+            if name not in _CHECKS:
+                raise TypeError(f"unexpected keyword argument {name!r}: the options are {', '.join(_CHECKS)}")
+            if value is not None:
+                setattr(self, name, _CHECKS[name](name, value))
+        if given.get("working_dir") is None:
+            self.working_dir = os.getcwd()
+        self.check_mode(self.permissions)
+        self.notice_log = NoticeLog()
+        """The jobs of a batch share one."""
+
+    def check_mode(self, mode: Permissions | None) -> None:
+        if self.allow and mode is Permissions.PLAN:
+            raise ValueError("allow cannot go with the plan mode, which only reads: use dont-ask, or leave allow out")
+
+
+def unsupported(provider: Provider, what: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{provider.name} does not support {what}. Leave it out, or use another provider.", provider=provider.name
+    )
+
+
+def check_supported(provider: Provider, setup: Setup) -> None:
+    """Raise for anything that the provider would not honour."""
+    can = provider.capabilities
+    if permissions._checked(setup.permissions) and setup.permissions not in can.modes:
+        raise unsupported(provider, f"the mode {setup.permissions}")
+    asked = {
+        "model": setup.model,
+        "instructions": setup.instructions,
+        "mcp_servers": setup.mcp_servers,
+        "tools": setup.tools,
+        "trust_project": setup.trust_project is not None,
+        "allow": setup.allow,
+        "background": setup.background,
+    }
+    for name, wanted in asked.items():
+        if wanted and not getattr(can, name):
+            raise unsupported(provider, name)
+    provider.check_setup(setup)

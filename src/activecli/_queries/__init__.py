@@ -1,1 +1,0 @@
-"""The parts of Claude Code's queries and sessions that do not wait. They are built on a command's state."""

@@ -1,1 +1,0 @@
-"""What a command knows. Nothing here waits, so both twins share it."""

@@ -1,0 +1,115 @@
+# Generated from src/activecli/_async/batch/attempt.py by build_sync.py. Do not edit.
+"""One attempt at a batch's job, wherever it runs: a worktree, a command of its own and one turn."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from activecli._batch.task import Report, Task
+from activecli._command.notices import NoticeLog
+from activecli._runtime import Runtime
+from activecli._sync.command.command import Command
+from activecli.budget import BudgetTracker
+from activecli.errors import ClosedError, RateLimitError
+from activecli.events import RetryEvent, UsageEvent
+from activecli.jobs import WorktreeError, _current
+
+if TYPE_CHECKING:
+    from activecli._batch.worktree import Worktree
+
+
+class JobAttempt:
+    """Call `prepare`, perhaps `ask`, and always `finish`. A failure goes into `report`, and is not raised."""
+
+    def __init__(self, task: Task, budget: BudgetTracker, notice_log: NoticeLog) -> None:
+        self.report = Report()
+        self._task = task
+        self._budget = budget
+        self._notice_log = notice_log
+        self._command: Command | None = None
+        self._worktree: Worktree | None = None
+        self._aborted = False
+
+    def abort(self) -> None:
+        """It only asks, and is safe from any thread."""
+        self._aborted = True
+        if (command := self._command) is not None:
+            core = command._core
+            core.cancel(ClosedError("The batch was closed during the job."))
+            if core.turn is None:  # a turn is interrupted instead, so that the CLI says what it cost
+                core.closing = True
+                core.poke()
+
+    def prepare(self) -> bool:
+        """Start the CLI. False if there will be no turn."""
+        task = self._task
+        provider, options, items = task.provider, {**task.options, "budget": self._budget}, task.attachments
+        try:
+            if not task.job.message.strip() and not items:
+                raise ValueError("there is nothing to send: the job's message is blank")
+            if task.worktree:
+                from activecli._batch.worktree import Worktree
+                from activecli._host.git import LOCATORS
+
+                tree = self._worktree = Runtime.current().offload(partial(Worktree, options["working_dir"]))
+                options = {**options, "working_dir": tree.working_dir}
+                items = tuple(tree.counterpart(item) if isinstance(item, str) else item for item in items)
+                if inherited := [name for name in LOCATORS if name in os.environ]:
+                    provider = provider.replace(env={**dict.fromkeys(inherited), **provider.env})
+            command = self._command = Command.open(provider, **options).set_attachments(items)
+            command._core.options.notice_log = self._notice_log
+            if not self._aborted:
+                command._engine.start(command._order(output=task.output))
+        except Exception as error:
+            if not self._aborted:
+                self.report.error = error
+            return False
+        return not self._aborted
+
+    def ask(
+        self,
+        on_rate_limit: Callable[[float | None], object] | None = None,
+        on_usage: Callable[[UsageEvent, str | None], object] | None = None,
+    ) -> None:
+        """`on_rate_limit` gets the CLI's delay, and `on_usage` each such event with the model."""
+        report, task, command = self.report, self._task, self._command
+        assert command is not None
+        token, turn = _current.set(task.job), None
+        try:
+            turn = command.send(task.job.message, output=task.output)
+            for event in turn:
+                if type(event) is RetryEvent and isinstance(event._cause, RateLimitError):
+                    report.throttled = True
+                    if on_rate_limit is not None:
+                        on_rate_limit(event.delay)
+                elif type(event) is UsageEvent and on_usage is not None:
+                    link = command._engine.link
+                    on_usage(event, link.adapter.model if link else command.model)
+        except Exception as error:
+            if turn is not None or not self._aborted:
+                report.error = error
+            report.throttled |= isinstance(error, RateLimitError)
+        finally:
+            _current.reset(token)
+        if turn is not None:
+            state = turn._state
+            report.result, report.prompted, report.acted = state.result, state.written, state.attempt.acted
+
+    def finish(self) -> None:
+        """The CLI goes first, so that nothing writes to the worktree while it is read."""
+        report, tree = self.report, self._worktree
+        command, self._command = self._command, None
+        if command is not None:
+            command.close()
+        if tree is not None:
+            try:
+                report.diff, report.kept = Runtime.current().offload(tree.collect)
+            except (WorktreeError, OSError, ValueError) as error:
+                report.kept = str(tree.path)
+                report.error = report.error or WorktreeError(
+                    f"The job's changes could not be made into a diff, so {tree.path} is kept. {error}",
+                    result=report.result,
+                )

@@ -1,0 +1,211 @@
+# Generated from src/activecli/_async/batch/batch.py by build_sync.py. Do not edit.
+"""Many independent jobs, with one limit on how many run and one budget."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, Self, overload
+
+from activecli import _checks
+from activecli._batch.base import BatchBase
+from activecli._batch.map_state import MapState, Slot
+from activecli._runtime import Backend, Runtime
+from activecli._sync.batch.runner import JobRunner
+from activecli._sync.command.command import Command
+from activecli.jobs import Job, Outcome
+from activecli.results import T
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+Jobs = Iterable[str | Job] | Iterable[str | Job]
+
+_END: Any = object()
+
+
+class Batch(BatchBase):
+    """Runs each job in a conversation and a process of its own. Leaving its `with` block interrupts those that run."""
+
+    @overload
+    def map(self, jobs: Jobs, *, output: TypeForm[T], ordered: bool = False) -> Outcomes[T]: ...
+
+    @overload
+    def map(
+        self, jobs: Jobs, *, output: Mapping[str, Any] | None = None, ordered: bool = False
+    ) -> Outcomes[Any]: ...
+
+    def map(self, jobs: Jobs, *, output: Any = None, ordered: bool = False) -> Outcomes[Any]:
+        """The outcome of each job, as they end or, with `ordered`, as they were given. Jobs are read as needed.
+
+        A failed job is an outcome like any other. `AuthError` and `BudgetExceededError` are raised, once the jobs that
+        were running have ended and been yielded.
+        """
+        self._state.check_open()
+        if isinstance(jobs, str | bytes | Mapping) or not isinstance(jobs, Iterable | Iterable):
+            raise _checks.wrong_type("jobs", "a list or an iterator of prompts or Jobs", jobs)
+        return Outcomes(self, jobs, output, _checks.boolean("ordered", ordered))
+
+    def close(self) -> None:
+        """Interrupt the jobs that run, wait until their processes are gone, and release the journal."""
+        shared = self._state
+        shared.closed = True
+        runs = shared.runs.copy()
+        for run in runs:
+            run.abort()
+        try:
+            _wind_up(list(runs))
+        finally:
+            shared.close_journal()
+
+    def __enter__(self) -> Self:
+        try:
+            self._open()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _open(self) -> None:
+        shared = self._state
+        shared.check_open()
+        if self._journal is not None and shared.journal is None:
+            Runtime.current().offload(partial(shared.open_journal, self._journal))
+
+
+def _wind_up(runs: list[MapState]) -> None:
+    while runs:
+        run = runs.pop()
+        try:
+            if not run.over:
+                Runtime.current().wait(run.changed, partial(getattr, run, "over"), shield=True)
+        except BaseException:
+            if run.over:  # a cancellation arrives only after the wait, and must not spare the rest
+                _wind_up([*runs, run])
+            raise
+        run.close()
+
+
+class Outcomes(Generic[T]):
+    """What `map()` returns: an iterator for one consumer at a time. Closing or dropping it interrupts its jobs."""
+
+    def __init__(self, batch: Batch, jobs: Jobs, output: Any, ordered: bool) -> None:
+        shared = batch._state
+        self._run = MapState(shared, batch.concurrency + batch.warm, ordered)
+        self._batch, self._output = batch, output
+        # What no job could honour is raised here, once, and not as the outcome of each.
+        self._run.output = Command.open(shared.provider, **shared.options)._order(output=output).output
+        self._total = len(jobs) if isinstance(jobs, Sized) else None
+        self._awaited: Iterator[str | Job] | None = iter(jobs) if isinstance(jobs, Iterable) else None
+        self._plain: Iterator[str | Job] = iter(jobs if self._awaited is None and isinstance(jobs, Iterable) else ())
+        self._ids: set[str] = set()
+        self._begun = self._reading = self._finished = False
+
+    def __del__(self) -> None:
+        self._run.abort()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Outcome[T]:
+        if self._finished:
+            raise StopIteration
+        if self._reading:
+            raise RuntimeError("the outcomes of one map() have one consumer at a time")
+        self._reading = True
+        try:
+            outcome = self._next(Runtime.current())
+        except KeyboardInterrupt:
+            self.close()
+            raise
+        finally:
+            self._reading = False
+        if outcome is not None:
+            return outcome
+        run = self._run
+        self._finished = True
+        run.close()
+        if run.aborted:
+            run.shared.check_open()
+        elif run.error is not None:
+            raise run.error
+        raise StopIteration
+
+    def close(self) -> None:
+        """Interrupt this map's jobs, and return when they have ended. The batch stays open."""
+        self._run.abort()
+        _wind_up([self._run])
+
+    def _next(self, backend: Backend) -> Outcome[T] | None:
+        run = self._run
+        if not self._begun:
+            self._begin()
+        while True:
+            # One job goes in for each outcome that comes out, and more only while there is nothing to hand over.
+            if run.wants_input:
+                self._read(backend)
+            over = run.over
+            if (outcome := run.take()) is not None or over:
+                return outcome
+            backend.wait(
+                run.changed, lambda: run.wants_input or run.over or (run.due() is not None and not run.aborted)
+            )
+
+    def _begin(self) -> None:
+        batch, run = self._batch, self._run
+        batch._open()
+        self._begun = True
+        run.shared.runs.add(run)
+        run.shared.check_open()
+        if batch._bar is not None:
+            from activecli._batch.progress import Progress
+
+            run.progress = Progress(batch._bar, self._total)
+
+    def _read(self, backend: Backend) -> None:
+        run = self._run
+        try:
+            item = next(self._plain, _END) if self._awaited is None else next(self._awaited, _END)
+            slot = None if item is _END else self._slot(item)
+        except Exception as error:  # the jobs that came before it still run
+            run.error, slot = run.error or error, None
+        if slot is None:
+            run.exhausted = True
+            return
+        journal = run.shared.journal
+        if journal is not None and slot.key is not None and slot.key in journal:
+            # Not off the loop: it is one short read, and a wait here could be cancelled with the job in hand.
+            slot.outcome = run.replay(slot)
+        if slot.outcome is not None:
+            run.end(slot)
+            backend.wait(run.changed, bool, 0)  # a long replay must let other tasks run
+            return
+        try:
+            if not run.add(slot):
+                return
+            JobRunner(run, slot, backend, self._batch._executor).start()
+        except BaseException:  # Ctrl-C must not leave a job that nothing will end
+            run.abort()
+            if not slot.begun:
+                run.end(slot)
+            raise
+        backend.wait(run.changed, lambda: slot.begun)  # one start for each pass of the loop
+
+    def _slot(self, item: object) -> Slot:
+        run, shared = self._run, self._run.shared
+        job = Job(item) if isinstance(item, str) else item
+        if not isinstance(job, Job):
+            raise _checks.wrong_type(f"the job at index {run.read}", "a str or a Job", job)
+        if shared.journal is not None and job.id is not None:
+            if job.id in self._ids:
+                raise ValueError(f"the job at index {run.read} repeats the id {job.id!r}, which keys the journal")
+            self._ids.add(job.id)
+        task = shared.task(job, self._output, self._batch._worktree)
+        run.read += 1
+        return Slot(run.read - 1, task, None if shared.journal is None else shared.key(task))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._run.read} jobs read, {len(self._run.slots)} not ended>"

@@ -1,0 +1,201 @@
+# Generated from src/activecli/_async/claude/duplex.py by build_sync.py. Do not edit.
+"""A conversation with Claude Code that keeps one process for all its turns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from time import monotonic
+from typing import Any, Self, Unpack
+
+from activecli import _checks
+from activecli._claude.ledger import ExitStatus, Ledger, compact_prompt
+from activecli._claude.query import QueryOptions, checked, located
+from activecli._command.options import SendOptions
+from activecli._sync.client.query import AnyClient, open_command, plain
+from activecli._sync.command.subscription import Subscription
+from activecli._sync.command.turn import Turn
+from activecli.budget import BudgetTracker
+from activecli.events import PermissionRequestEvent, RequestEvent
+from activecli.results import Result
+
+
+class DuplexSession:
+    """A `Command` with a client's settings and a query's options. No process exists before `start()` or `send()`.
+
+    A turn that brings more than `max_turn_bytes`, or more lines than `max_turn_events`, ends the process and fails.
+    """
+
+    def __init__(
+        self,
+        client: AnyClient,
+        *,
+        background: bool = False,
+        max_turn_bytes: int | None = None,
+        max_turn_events: int | None = None,
+        **options: Unpack[QueryOptions],
+    ) -> None:
+        self._command = open_command(client, located(plain(client), checked(options)), background=background)
+        self._core = self._command._core
+        for name, limit in ("max_turn_bytes", max_turn_bytes), ("max_turn_events", max_turn_events):
+            setattr(self._core.options, name, None if limit is None else _checks.count(name, limit))
+
+    @property
+    def session_id(self) -> str | None:
+        """`None` until the CLI has named the session."""
+        return self._command.session_id
+
+    @property
+    def pid(self) -> int | None:
+        return self._core.pid
+
+    @property
+    def is_alive(self) -> bool:
+        return self._core.pid is not None
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        if self.is_alive:
+            return ExitStatus("running")
+        if self._core.last_exit is None:
+            return ExitStatus("not-started")
+        code, error = self._core.last_exit
+        return ExitStatus("completed" if error is None else "failed", code, error)
+
+    @property
+    def pending_requests(self) -> Mapping[str, RequestEvent]:
+        """The requests that wait for an answer, by `request_id`."""
+        return self._command.pending_requests
+
+    @property
+    def background_tasks(self) -> Mapping[str, str]:
+        """What the agent has running in the background, as descriptions by id."""
+        return self._command.background_tasks
+
+    def set_model(self, model: str | None) -> Self:
+        """Change the model from the next turn on, in the same process."""
+        self._command.model = model
+        return self
+
+    def to_argv(self) -> list[str]:
+        """The arguments of the next process, less the binary. `<name>` stands for a private file."""
+        return self._command.to_argv()
+
+    def subscribe(self, after: int | None = None) -> Subscription:
+        """Observe every event from now on, or with `after`, from the one that followed that `seq`."""
+        return self._command.events(after)
+
+    def respond_to_permission(
+        self, request_id: str, allow: bool, *, updated_input: Mapping[str, Any] | None = None, message: str = ""
+    ) -> bool:
+        """Settle a deferred request, from any thread. False if it no longer waits."""
+        _checks.boolean("allow", allow)
+        if (message and allow) or (updated_input is not None and not allow):
+            raise ValueError("updated_input goes only with an approval, and message only with a denial")
+        event = self.pending_requests.get(request_id)
+        if event is None:
+            return False
+        if not isinstance(event, PermissionRequestEvent):
+            raise ValueError(f"request {request_id} is a {event.type}: answer the event in pending_requests")
+        return event.approve(updated_input) if allow else event.deny(message)
+
+    def start(self) -> None:
+        """Spawn ahead of need, and return when the CLI is ready."""
+        self._command.start()
+
+    def send(self, prompt: str, *, output: Any = None, **options: Unpack[SendOptions]) -> Turn[Any]:
+        """Start a turn, and return once its prompt is written. If the process has ended, a new one resumes."""
+        self._command.attachments = []
+        turn: Turn[Any] = self._command.send(
+            _checks.instance("prompt", prompt, str), output=output, **options
+        )
+        return turn
+
+    def ask(self, prompt: str, *, output: Any = None, **options: Unpack[SendOptions]) -> Result[Any]:
+        """`send()`, then `result()`. If the wait is cancelled, the turn is interrupted first."""
+        with self.send(prompt, output=output, **options) as turn:
+            return turn.result()
+
+    def compact(self, instructions: str | None = None) -> Result[Any]:
+        """Have the CLI replace the conversation so far with a summary."""
+        return self.ask(compact_prompt(instructions), expand=True)
+
+    def interrupt(self) -> None:
+        """End the turn and any background work, and keep the process."""
+        self._command.interrupt()
+
+    def wait_idle(self, timeout: float | None = None) -> bool:
+        """Wait until no turn and no background work is left. False if `timeout` seconds pass first."""
+        return self._command.wait_idle(timeout)
+
+    def wait_for_exit(self, timeout: float | None = None) -> ExitStatus:
+        """Wait until there is no process, or `timeout` seconds pass. Any number of callers may."""
+        seconds, engine = _checks.seconds("timeout", timeout, zero=True), self._command._engine
+        engine.handlers.refuse_inside("wait_for_exit()")
+        engine.watch(lambda: not self.is_alive, None if seconds is None else monotonic() + seconds)
+        return self.exit_status
+
+    def close(self) -> None:
+        """End the process and all that it started, for good. It may be called again, and from any task or thread."""
+        self._command.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.session_id or 'new'}, {self.exit_status.state}>"
+
+
+class Conversation(Ledger):
+    """A duplex session with its history and cost. The budget holds for every turn of `session` from now on."""
+
+    def __init__(self, session: DuplexSession, *, budget: BudgetTracker | None = None) -> None:
+        self.session = _checks.instance("session", session, DuplexSession)
+        self._conversation = session._core.conversation
+        if budget is not None:
+            if self.budget not in (None, _checks.instance("budget", budget, BudgetTracker)):
+                raise ValueError("the session already has another budget")
+            session._core.options.budget = budget
+
+    @property
+    def budget(self) -> BudgetTracker | None:
+        return self.session._core.options.budget
+
+    @property
+    def session_id(self) -> str | None:
+        return self.session.session_id
+
+    @property
+    def last(self) -> Result[Any] | None:
+        return self.last_result
+
+    @property
+    def total_turns(self) -> int:
+        """One for each `send()` that completed or was interrupted."""
+        return sum(result.origin == "user" for result in self.history)
+
+    def send(self, prompt: str, *, output: Any = None, **options: Unpack[SendOptions]) -> Turn[Any]:
+        return self.session.send(prompt, output=output, **options)
+
+    def ask(self, prompt: str, *, output: Any = None, **options: Unpack[SendOptions]) -> Result[Any]:
+        return self.session.ask(prompt, output=output, **options)
+
+    def compact(self, instructions: str | None = None) -> Result[Any]:
+        return self.session.compact(instructions)
+
+    def interrupt(self) -> None:
+        self.session.interrupt()
+
+    def close(self) -> None:
+        self.session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.session_id or 'new'}, {self.total_turns} turns>"

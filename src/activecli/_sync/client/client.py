@@ -1,0 +1,137 @@
+# Generated from src/activecli/_async/client/client.py by build_sync.py. Do not edit.
+"""One-shot runs of a CLI."""
+
+from __future__ import annotations
+
+import logging
+from time import monotonic
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from activecli import _checks
+from activecli._client.base import ClientBase, may_pass, standing
+from activecli._runtime import Runtime
+from activecli._runtime.base import Signal
+from activecli._sync.client.login import LoginSession
+from activecli._sync.run import Run
+from activecli.cancel import CancelToken
+from activecli.errors import ActiveCliError
+from activecli.retry import RetryPolicy
+from activecli.status import AuthStatus, McpServer, Version, VersionStatus
+from activecli.subcommand import Query, Subcommand
+
+if TYPE_CHECKING:
+    from activecli._sync.command.turn import Turn
+
+_log = logging.getLogger("activecli")
+
+_T = TypeVar("_T")
+
+
+class Client(ClientBase):
+    """Runs a CLI's subcommands, each in a process of its own. It can be shared, and needs no closing."""
+
+    def execute(
+        self, command: Subcommand[_T], *, cancel: CancelToken | None = None, retry: RetryPolicy | None = None
+    ) -> _T:
+        """Run a command to its end. Whatever it raises, the process is gone by then, with its tree.
+
+        `retry` replaces the client's policy, and is the only one that applies to a command that changes state.
+        """
+        self._check(command)
+        if cancel is not None:
+            _checks.instance("cancel", cancel, CancelToken)
+        if retry is not None:
+            _checks.instance("retry", retry, RetryPolicy)
+        if isinstance(command, Query):
+            from activecli._sync.client import query
+
+            client = self if retry is None else self.replace(retry=retry)
+            return cast(_T, query.execute(client, cast(Any, command), cancel))
+        self._check_keyboard(command)
+        self._require_known(command, cancel)
+        return self._repeat(command, cancel, retry or (self.retry if command.repeatable else None))
+
+    def stream(self, command: Query[Any], *, cancel: CancelToken | None = None) -> Turn[Any]:
+        """Start a query, and return its turn."""
+        if not isinstance(command, Query):
+            raise _checks.wrong_type("command", "a query, such as QueryCommand", command)
+        self._check(command)
+        from activecli._sync.client import query
+
+        return query.stream(self, cast(Any, command), cancel)
+
+    def version(self) -> Version:
+        return self.execute(self._offered("its version", self._toolkit.version()))
+
+    def check_version(self, minimum: str | Version | None = None) -> Version:
+        """The version, or `VersionMismatchError` if it is below `minimum`, or without one, outside the tested range."""
+        if minimum is None:
+            oldest, newest = self._tested()
+        else:
+            oldest, newest = minimum if isinstance(minimum, Version) else Version.parse(minimum), None
+        found = self.version()
+        if found < oldest or (newest is not None and found > newest):
+            raise self._mismatch(found, oldest, newest)
+        return found
+
+    def version_status(self) -> VersionStatus:
+        """Where the version stands to the tested range. Outside it, a warning is logged."""
+        tested, found = self._tested(), self.version()
+        status = standing(found, *tested)
+        if status != "tested":
+            _log.warning("%s", self._mismatch(found, *tested))
+        return status
+
+    def auth_status(self) -> AuthStatus:
+        """Being logged out is an answer. A run that fails or cannot be read is an error, never that answer."""
+        return self.execute(self._offered("the state of its login", self._toolkit.auth_status()))
+
+    def mcp_servers(self) -> list[McpServer]:
+        """The servers that are configured for the working directory. Most CLIs start them to check their health."""
+        return self.execute(self._offered("listing MCP servers", self._toolkit.mcp_servers()))
+
+    def login(self, **options: Any) -> LoginSession:
+        """A context manager that runs the CLI's login. The options are that CLI's own."""
+        toolkit = self._toolkit
+        command = self._offered("logging in without a terminal", toolkit.login(options), toolkit.login_advice)
+        return LoginSession(self, command)
+
+    def _require_known(self, command: Subcommand[Any], cancel: CancelToken | None) -> None:
+        word = next(iter(command.to_argv()), "-")
+        if word.startswith("-") or word in self._known:
+            return
+        if (probe := self._toolkit.probe(word, self.global_args)) is not None:
+            # The limit is for the output that the caller asked for.
+            if not self.replace(output_limit=None)._repeat(probe, cancel, self.retry):
+                raise self._unknown(word)
+            self._known.add(word)
+
+    def _repeat(self, command: Subcommand[_T], cancel: CancelToken | None, policy: RetryPolicy | None) -> _T:
+        token, attempt = cancel or CancelToken(), 1
+        while True:
+            try:
+                return self._attempt(command, token)
+            except ActiveCliError as error:
+                if policy is None or attempt >= policy.max_attempts or not may_pass(error, policy):
+                    raise
+                delay = policy._wait_after(error, attempt) or policy.delay(attempt)
+                text = "%s: attempt %d of %d ended in %s, trying again in %g s"
+                _log.warning(text, self._label(command), attempt, policy.max_attempts, type(error).__name__, delay)
+            wake = Signal(reentrant=True)
+            with token._calling(wake.notify):
+                Runtime.current().wait(wake, lambda: token.cancelled, monotonic() + delay)
+            attempt += 1
+
+    def _attempt(self, command: Subcommand[_T], token: CancelToken) -> _T:
+        run = Run(self, command)
+        with token._calling(run.stop):
+            try:
+                run.start()
+                run.wait()
+            except GeneratorExit:  # nothing can be waited for any more
+                run.abandon()
+                raise
+            except BaseException:
+                run.end()
+                raise
+        return run.result()

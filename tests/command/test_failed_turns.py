@@ -1,0 +1,55 @@
+"""A turn that failed is no part of `history`, but it is saved, and the next provider is told what it did."""
+
+import json
+
+import pytest
+
+from activecli import Codex, Command, RateLimitError, TurnFailedError
+from activecli.claude import Hook
+from activecli.testing import fail, write
+from tests.support import FIXTURES
+
+SAVED = FIXTURES / "formats" / "conversation-2.json"
+
+
+@pytest.mark.parametrize("saved", [False, pytest.param(True, marks=pytest.mark.thorough)])
+def test_the_next_provider_is_told_the_prompt_and_the_edit(claude, real_cli, agent_script, project, saved):
+    codex = agent_script.provider(Codex(binary=real_cli("codex")))
+    agent_script.add(write("edited.txt", "x"), fail(429))
+    with Command.open(claude, working_dir=project, permissions="auto-edit") as command:
+        with pytest.raises(RateLimitError):
+            command.ask("Rename the heron")
+        assert command.history == []
+        command.stop()
+        with Command.load(command.save(), codex) if saved else command.set_provider(codex) as switched:
+            switched.ask("Carry on")
+            told = agent_script.requests[-1].transcript
+            assert [told.count(words) for words in ("Rename the heron", "edited.txt (done)", "failed with")] == [1] * 3
+            switched.set_provider(claude).ask("Back")
+            assert agent_script.requests[-1].transcript.count("Rename the heron") == 1
+            assert len(switched.history) == 2
+
+
+def test_a_conversation_of_version_2_opens_whole():
+    command = Command.load(SAVED.read_bytes())
+    assert [result.text for result in command.history] == ["Made."]
+    assert json.loads(command.save()) == json.loads(SAVED.read_bytes())
+    told = command.set_provider("gemini").set_message("Carry on").to_payload()
+    assert all(words in told for words in ("Make a file", "Edit it", "a.txt (done)", "failed with RateLimitError"))
+
+
+@pytest.mark.thorough
+def test_a_prompt_that_a_hook_blocks_is_told_to_nobody_and_loses_no_other_turn(claude, real_cli, agent_script, project):
+    def guard(call):
+        return {"decision": "block", "reason": "It has a secret"} if "hunter2" in call["prompt"] else None
+
+    codex = agent_script.provider(Codex(binary=real_cli("codex")))
+    with Command.open(codex, working_dir=project) as command:
+        command.ask("The mascot is a heron")
+        command.provider = claude.replace(hooks={"UserPromptSubmit": Hook(guard)})
+        with pytest.raises(TurnFailedError, match="It has a secret"):
+            command.ask("The password is hunter2")
+        command.ask("Go on")
+        assert "heron" in agent_script.requests[-1].transcript
+        command.set_provider(codex).ask("And you?")
+        assert "hunter2" not in command.save() + "".join(request.transcript for request in agent_script.requests)

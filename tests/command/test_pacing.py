@@ -1,0 +1,34 @@
+"""When a stream is read on a timer, given the time, the size and the line count of each read."""
+
+import pytest
+
+from activecli._command.pacing import Pacer
+
+
+def rests_after(reads):
+    pacer, now = Pacer(), 100.0
+    for gap, lines in reads:
+        now += gap
+        pacer.note(now, 300 * lines, lines)
+    return pacer.rest_until is not None
+
+
+DENSE = [(0.001, 1)] * 33
+
+
+@pytest.mark.parametrize(
+    "reads",
+    [DENSE, [(0.001, 1), (0.001, 1), (0.005, 5)] * 11, [*DENSE, (0.017, 17), (0.017, 5)]],
+    ids=["steady", "read late by a busy host", "slowing a little"],
+)
+def test_a_dense_stream_is_paced(reads):
+    assert rests_after(reads)
+
+
+@pytest.mark.parametrize(
+    "reads",
+    [DENSE[:20], [(0.01, 1)] * 100, [(0.0001, 0)] * 100, [*DENSE, (0.017, 1)], [*DENSE, (0.017, 200)]],
+    ids=["short", "thin", "one long line", "thinned out", "enough to fill the pipe"],
+)
+def test_any_other_is_read_at_once(reads):
+    assert not rests_after(reads)
