@@ -1,6 +1,7 @@
 """A seeded storm of cancellations, interrupts, stops and dropped handles. The leak fixture has the last word.
 
-`STORM_SEEDS=200 pytest tests/command/test_storm.py` runs a longer one. A seed fixes the actions and pauses, not the races.
+`STORM_SEEDS=200 pytest tests/command/test_storm.py` runs a longer one.
+A seed fixes the actions and pauses, not the races.
 """
 
 import asyncio

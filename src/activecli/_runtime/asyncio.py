@@ -18,7 +18,7 @@ _tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
 
 class AsyncioBackend(AsyncBackend):
     def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
+        self.loop = self._loop = asyncio.get_running_loop()
         self._thread = get_ident()
         self._pid = os.getpid()
 
@@ -41,7 +41,14 @@ class AsyncioBackend(AsyncBackend):
         task = asyncio.Task(run(), loop=self._loop, name="activecli", context=context)
         _tasks.add(task)
         task.add_done_callback(exited)
-        return lambda: self._call_soon(task.cancel)
+        return lambda: self._cancel(task)
+
+    def _cancel(self, task: asyncio.Task[None]) -> None:
+        if self._loop.is_running():
+            self._call_soon(task.cancel)
+        else:  # At once, so that the job takes no further step if its loop is run again.
+            with suppress(RuntimeError):
+                task.cancel()
 
     def _call_soon(self, function: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # the loop is closed, and its waiters are gone

@@ -54,6 +54,8 @@ class AsyncBackend(ABC):
     """An event loop. `threads.Backend` is the blocking twin of this class."""
 
     runs_handlers_inline = False
+    loop: object
+    """Tells one event loop from another."""
 
     @property
     @abstractmethod

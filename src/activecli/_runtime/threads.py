@@ -22,6 +22,7 @@ _LONGEST_SLEEP = 0.1 if sys.platform == "win32" else 86400.0
 
 class Backend:
     runs_handlers_inline = True
+    loop = None
 
     def __init__(self) -> None:
         self._pid = os.getpid()

@@ -19,7 +19,7 @@ _log = logging.getLogger("activecli")
 
 class TrioBackend(AsyncBackend):
     def __init__(self) -> None:
-        self._token = trio.lowlevel.current_trio_token()
+        self.loop = self._token = trio.lowlevel.current_trio_token()
         self._thread = get_ident()
         self._pid = os.getpid()
 
