@@ -9,7 +9,7 @@ from typing import Any, Generic
 
 import msgspec
 
-from activecli import _checks, _providers
+from activecli import _checks, _display, _providers
 from activecli.attachments import Attachment, AttachmentLike
 from activecli.errors import ActiveCliError
 from activecli.provider import ProviderLike
@@ -98,9 +98,7 @@ class Outcome(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
         return {"index": self.index, "id": self.job.id, "message": self.job.message, "ok": self.ok, **rest}
 
     def _repr_html_(self) -> str:
-        from activecli.integrations.notebook._html import outcome_html
-
-        return outcome_html(self)
+        return _display.html(self)
 
     def __repr__(self) -> str:
         name = "" if self.job.id is None else f" {self.job.id!r}"

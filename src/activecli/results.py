@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, TypeAlias
 import msgspec
 from typing_extensions import TypeVar
 
-from activecli import _wire
+from activecli import _display, _wire
 
 T = TypeVar("T", default=Any)
 
@@ -106,10 +106,7 @@ class Result(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
         return f"<Result {self.provider} {self.status} {text!r}{cost}>"
 
     def _repr_html_(self) -> str:
-        from activecli.integrations.notebook import _history, _html
-
-        _history.watch()
-        return _html.result_html(self)
+        return _display.html(self)
 
 
 def _public_fields(struct: msgspec.Struct) -> dict[str, Any]:

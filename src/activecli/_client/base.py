@@ -8,9 +8,9 @@ from typing import Any, Self, TypeVar
 
 from activecli import _checks
 from activecli._command import preview, trust
-from activecli._command.base import fit_into_ipython
 from activecli._command.notices import NoticeLog
 from activecli._command.options import unsupported
+from activecli._display import fit_into_ipython
 from activecli._host import discovery, environment, wsl
 from activecli._providers import resolve
 from activecli._providers.toolkits import toolkit_of

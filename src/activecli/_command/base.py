@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Self, Unpack
 
-from activecli import _checks, _providers, attachments, permissions
+from activecli import _checks, _display, _providers, attachments, permissions
 from activecli._command import preview
 from activecli._command.conversation import Conversation, Entry, Session
 from activecli._command.core import Core
@@ -19,14 +18,6 @@ from activecli.events import RequestEvent
 from activecli.permissions import Permissions
 from activecli.provider import Provider, ProviderLike
 from activecli.results import Result
-
-
-def fit_into_ipython() -> None:
-    """Let the stop button reach a cell that awaits a silent CLI, and a rerun cell drop its old command."""
-    if "IPython" in sys.modules:
-        from activecli.integrations.notebook import _history
-
-        _history.watch()
 
 
 class _Draft(NamedTuple):
@@ -44,7 +35,7 @@ class CommandBase:
         self._unsent: _Draft | None = None  # The arguments of a send() whose prompt has not been written.
         # A model that was assigned since the last send(). It goes to whichever provider takes the next turn.
         self._new_model: tuple[str | None] | None = None
-        fit_into_ipython()
+        _display.fit_into_ipython()
         if options.resume is not None:
             if not provider.capabilities.resume:
                 raise unsupported(provider, "resume")
@@ -206,10 +197,7 @@ class CommandBase:
         return f"<{type(self).__name__} {self._provider.name} {state}, {len(self.history)} turns>"
 
     def _repr_html_(self) -> str:
-        from activecli.integrations.notebook import _history, _html
-
-        _history.watch()
-        return _html.command_html(self)
+        return _display.html(self)
 
     def _snapshot(self) -> tuple[int, bool, list[Entry]]:
         """At one moment: the latest event's `seq`, whether any work or start is under way, and the turns so far."""

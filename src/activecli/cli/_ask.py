@@ -5,11 +5,14 @@ import sys
 import threading
 from typing import Any
 
-from activecli import ActiveCliError, Command, Result, TextDeltaEvent, TextEvent
+from activecli._sync.command.command import Command
 from activecli.cli._exit import UsageError
 from activecli.cli._options import add_command_options, add_schema_option, open_command, read_schema, resume_options
 from activecli.cli._person import put_to_person
 from activecli.cli._screen import Screen, summary
+from activecli.errors import ActiveCliError
+from activecli.events import TextDeltaEvent, TextEvent
+from activecli.results import Result
 
 _MAX_PIPED_CHARS = 10_000_000
 _QUIET_STDIN_SECONDS = 3.0

@@ -4,10 +4,11 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from activecli import ActiveCliError, BudgetTracker
+from activecli.budget import BudgetTracker
 from activecli.cli._exit import UsageError
 from activecli.cli._options import add_agent_options, add_schema_option, in_flags, read_schema
 from activecli.cli._screen import Screen, literal
+from activecli.errors import ActiveCliError
 
 if TYPE_CHECKING:
     from activecli.jobs import Outcome

@@ -8,14 +8,16 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from activecli import ActiveCliError, Command, Permissions
 from activecli._host import discovery
 from activecli._host.environment import environment
 from activecli._providers import BUILT_IN, resolve
+from activecli._sync.command.command import Command
 from activecli.cli._exit import UsageError
 from activecli.cli._options import add_command_options, in_flags, open_command, resume_options
 from activecli.cli._person import put_to_person
 from activecli.cli._screen import Screen, literal, summary, write
+from activecli.errors import ActiveCliError
+from activecli.permissions import Permissions
 
 _HELP = """\
 /provider [NAME]     switch CLI; the new one is told the conversation so far

@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
-from activecli import Command, PermissionRequestEvent, TextDeltaEvent
+from activecli._sync.command.command import Command
 from activecli.cli._screen import BOLD, DIM, Screen
+from activecli.events import PermissionRequestEvent, TextDeltaEvent
 
 _GAP = 0.03
 _GREETING = 'print("Hello, world")\n'

@@ -5,13 +5,13 @@ import os
 
 import msgspec
 
-from activecli import ActiveCliError, AuthError, CliNotFoundError
 from activecli._host import discovery
 from activecli._host.environment import environment
 from activecli._providers import BUILT_IN, resolve
 from activecli._providers.toolkits import toolkit_of
 from activecli.cli._exit import Exit, UsageError
 from activecli.cli._screen import BOLD, YELLOW, Screen, literal
+from activecli.errors import ActiveCliError, AuthError, CliNotFoundError
 from activecli.provider import Provider
 from activecli.status import Version, VersionStatus
 
@@ -69,7 +69,7 @@ def run(args: argparse.Namespace, screen: Screen) -> Exit:
 
 
 async def _examine(provider: Provider, timeout: float) -> _Report:
-    from activecli import AsyncClient
+    from activecli._async.client.client import AsyncClient
     from activecli._client.base import standing
 
     client, tested = AsyncClient(provider, timeout=timeout), toolkit_of(provider).tested
@@ -96,7 +96,7 @@ async def _examine(provider: Provider, timeout: float) -> _Report:
 
 async def _gemini_login(provider: Provider, timeout: float) -> tuple[bool | None, str | None]:
     """Gemini CLI has no command for its login, but opens no session without a key. No model is called."""
-    from activecli import AsyncCommand
+    from activecli._async.command.command import AsyncCommand
     from activecli._providers.acp.gemini.account import GOOGLE_LOGIN, selected_login
 
     method, stored = selected_login(environment(provider))

@@ -7,9 +7,11 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from activecli import Command, Permissions, Result
 from activecli._providers import BUILT_IN
+from activecli._sync.command.command import Command
 from activecli.cli._exit import UsageError
+from activecli.permissions import Permissions
+from activecli.results import Result
 
 DEFAULT_PROVIDER = "claude"
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Protocol, TextIO
 
-from activecli import Event, PermissionRequestEvent, PlanEvent, Question, QuestionEvent
 from activecli.cli._screen import BOLD, Screen, describe, literal, write
+from activecli.events import Event, PermissionRequestEvent, PlanEvent, Question, QuestionEvent
 
 _DECLINED = "The user declined."
 _DEEPEST = 4

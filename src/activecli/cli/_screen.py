@@ -4,11 +4,10 @@ import json
 import os
 from typing import Any, TextIO
 
-from activecli import (
+from activecli.events import (
     BlockDiscardedEvent,
     Event,
     PermissionRequestEvent,
-    Result,
     ResultEvent,
     RetryEvent,
     TextDeltaEvent,
@@ -17,6 +16,7 @@ from activecli import (
     ToolResultEvent,
     TurnFailedEvent,
 )
+from activecli.results import Result
 
 BOLD, DIM, YELLOW = "1", "2", "33"
 

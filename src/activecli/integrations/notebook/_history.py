@@ -12,6 +12,11 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Any
 
+from activecli._async.command.command import AsyncCommand
+from activecli._async.command.turn import AsyncTurn
+from activecli._sync.command.command import Command
+from activecli._sync.command.turn import Turn
+
 _RECENT = "_", "__", "___"
 
 
@@ -40,8 +45,6 @@ def _tidy(outcome: Any = None) -> None:
 
 def _weaken_outputs(shell: Any) -> None:
     """Leave a command to the variable that names it. One that has no name is still to be had from `_` or `Out`."""
-    from activecli import AsyncCommand, AsyncTurn, Command, Turn
-
     names, outputs, hook = shell.user_ns, shell.history_manager.output_hist, shell.displayhook
     kinds = AsyncCommand, AsyncTurn, Command, Turn
     # `type`, as a proxy passes for what it stands for.

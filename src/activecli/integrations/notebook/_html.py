@@ -11,16 +11,14 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from activecli._command.base import CommandBase
 from activecli.cli._person import fields
 from activecli.cli._screen import literal, prose, summary
 from activecli.integrations.notebook._diffs import diff_lines
+from activecli.jobs import Outcome
 from activecli.results import Result, ToolCall, _plain
-
-if TYPE_CHECKING:
-    from activecli._command.base import CommandBase
-    from activecli.jobs import Outcome
 
 GREY, BLUE, AMBER, RED = "#8888", "#3b82f6", "#d97706", "#dc2626"
 
@@ -119,6 +117,13 @@ def ending_html(result: Result[Any]) -> str:
         except (TypeError, ValueError):
             output = block(repr(result.output))
     return output + small("interrupted, " * (result.status == "interrupted") + summary(result))
+
+
+def value_html(value: Result[Any] | Outcome[Any] | CommandBase) -> str:
+    """What `_repr_html_` returns. `activecli._display` finds this function by its name."""
+    if isinstance(value, Result):
+        return result_html(value)
+    return outcome_html(value) if isinstance(value, Outcome) else command_html(value)
 
 
 def result_html(result: Result[Any]) -> str:

@@ -8,17 +8,16 @@ import threading
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 from activecli import _checks
+from activecli._async.command.turn import AsyncTurn
+from activecli._sync.command.turn import Turn
 from activecli.cli._person import put_to_person, settle
 from activecli.cli._screen import Screen
 from activecli.events import Event, PermissionRequestEvent, PlanEvent, QuestionEvent, RequestEvent
 from activecli.integrations.notebook import _history, _html
 from activecli.integrations.notebook._transcript import Transcript
-
-if TYPE_CHECKING:
-    from activecli import AsyncTurn, Turn
 
 _SHORTEST_PAUSE = 0.1
 # Jupyter's server drops a kernel's output above 1 MB a second, and each update carries the whole view.
@@ -38,8 +37,6 @@ def show(turn: Turn[Any] | AsyncTurn[Any]) -> Coroutine[Any, Any, None] | None:
 
     A request that has no handler is asked in the cell. A turn that fails raises, as it does when it is iterated.
     """
-    from activecli import AsyncTurn, Turn
-
     if isinstance(turn, AsyncTurn):
         return _follow_async(turn)
     if not isinstance(turn, Turn):

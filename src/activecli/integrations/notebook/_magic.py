@@ -7,13 +7,16 @@ import os
 import shlex
 from typing import Any, NoReturn
 
-from activecli import ActiveCliError, Command, Permissions, Provider
 from activecli._host import wsl
 from activecli._providers import BUILT_IN, resolve
+from activecli._sync.command.command import Command
 from activecli.cli._options import add_trust_options, in_flags
 from activecli.cli._screen import prose
+from activecli.errors import ActiveCliError
 from activecli.integrations.notebook import _history
 from activecli.integrations.notebook._live import show
+from activecli.permissions import Permissions
+from activecli.provider import Provider
 
 
 def load_ipython_extension(shell: Any) -> None:
