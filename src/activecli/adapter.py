@@ -24,6 +24,7 @@ import msgspec
 from activecli import _wire
 from activecli._allow import AllowRules
 from activecli._fetch import Fetch
+from activecli._files import Files, LocalFiles, RefusedFile
 from activecli._wire import Json, Line, as_float, as_int, as_object, as_objects, as_text
 from activecli.attachments import Attachment
 from activecli.errors import ActiveCliError
@@ -57,6 +58,7 @@ __all__ = [
     "Capabilities",
     "Exchange",
     "Fetch",
+    "Files",
     "Invoke",
     "Json",
     "Launch",
@@ -64,6 +66,7 @@ __all__ = [
     "Line",
     "PrivateFile",
     "Prompt",
+    "RefusedFile",
     "SessionTaken",
     "Setup",
     "Spent",
@@ -87,6 +90,8 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     """What a command wants of its CLI for the next turn."""
 
     working_dir: str
+    machine: Files = LocalFiles()
+    """Where the CLI runs. A provider and its adapter reach the disk in no other way."""
     session_id: str | None = None
     resume: bool = False
     """Whether `session_id` is to be continued, and not created."""

@@ -12,6 +12,7 @@ from activecli._command.conversation import Conversation, Entry, Session
 from activecli._command.core import Core
 from activecli._command.options import CommandOptions, Options, check_supported, model_name, unsupported
 from activecli._command.turn import TurnSpec
+from activecli._host.machine import LOCAL
 from activecli.adapter import Setup
 from activecli.attachments import Attachment, AttachmentLike
 from activecli.events import RequestEvent
@@ -219,6 +220,7 @@ class CommandBase:
         setup = Setup(
             output_schema=None if typed is None else provider.native_schema(typed.schema),
             tools=options.tools,
+            machine=LOCAL,
             working_dir=options.working_dir,
             model=self.model,
             permissions=core.permissions,

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from activecli._files import Files, LocalFiles
 from activecli._host.child import Child, Stdin
 from activecli._host.environment import environment
 from activecli._host.pipes import Sink
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from activecli._host.loopback_http import LoopbackHttp
 
 
-class Machine(ABC):
+class Machine(Files):
     """Where a CLI runs."""
 
     @abstractmethod
@@ -44,7 +45,7 @@ class Machine(ABC):
         """A client for the ports on which the CLI listens there."""
 
 
-class LocalMachine(Machine):
+class LocalMachine(LocalFiles, Machine):
     """The machine on which this program runs."""
 
     def environment(self, provider: Provider) -> dict[str, str]:

@@ -16,7 +16,6 @@ import msgspec
 from activecli._providers.codex import commands, frames, notices
 from activecli._providers.codex.answer import FinalAnswer
 from activecli._providers.codex.progress import ProgressLayer
-from activecli._providers.codex.provider import turn_params
 from activecli._providers.codex.turn import Turn
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import (
@@ -184,7 +183,8 @@ class CodexAdapter(ProgressLayer):
 
     def _start_turn(self, turn: Turn, prompt: Prompt) -> None:
         turn.starting, turn.end.model = True, None
-        params = {"threadId": self.session_id, **turn_params(self.setup, prompt, self.options, self.policy.params)}
+        params = frames.turn_params(self.setup, prompt, self.options, self.policy.params)
+        params = {"threadId": self.session_id, **params}
         if not prompt.text and turn.delivered:
             params["input"] = []
         if self.model:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from binascii import b2a_base64
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from activecli._providers.codex import shell
-from activecli.adapter import TOOL_SERVER, Exchange, Json, as_int, as_object, as_objects, as_text
+from activecli.adapter import TOOL_SERVER, Exchange, Json, Prompt, Setup, as_int, as_object, as_objects, as_text
 from activecli.events import Question
 from activecli.results import Model, Usage
 
@@ -143,3 +144,17 @@ def without_mentions(text: str, skills: set[str] | None) -> str:
         return found[0] + "\u2060" if found[1] is None or skills is None or found[1] in skills else found[0]
 
     return _MENTION.sub(part, text)
+
+
+def turn_params(setup: Setup, prompt: Prompt, options: Mapping[str, Any], policy: Json) -> Json:
+    items: list[Json] = [{"type": "text", "text": prompt.text}] if prompt.text or not prompt.attachments else []
+    for image in prompt.attachments:
+        # As data: for a path that it cannot read, Codex tells only the model.
+        data = b2a_base64(image.data, newline=False).decode("ascii")
+        items.append({"type": "image", "url": f"data:{image.media_type};base64,{data}"})
+    params: Json = {"input": items, **policy}
+    if setup.output_schema:
+        params["outputSchema"] = setup.output_schema
+    if setup.model:
+        params["model"] = setup.model
+    return params | {name: options[name] for name in ("effort", "summary") if name in options}

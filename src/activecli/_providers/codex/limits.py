@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property, reduce
 
 from activecli._checks import merge
@@ -23,7 +23,7 @@ class Limits:
     """Raises `ValueError`, with the reason, for a restriction that cannot be kept."""
 
     def __init__(
-        self, read: Json, given: Json, profiles: Sequence[Json], findings: Findings, places: Mapping[str, str]
+        self, read: Json, given: Json, profiles: Sequence[Json], findings: Findings, places: sandbox.Places
     ) -> None:
         """`read` is the reply to `config/read`, `given` the option `config`, and `profiles` Codex's list of them."""
         self.places, self.findings = places, findings

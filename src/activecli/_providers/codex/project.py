@@ -23,6 +23,9 @@ from activecli._providers.project import in_main_checkout, repository_root
 from activecli.adapter import Json, Launch, LeftOut, PrivateFile, as_int, as_object, as_text
 from activecli.errors import UnsupportedError
 
+KEY_VARIABLE = "CODEX_API_KEY"
+NO_LOGIN = "no login"
+"""What a first process has learned, if Codex turned out to have no stored login."""
 _SYSTEM = Path("/etc/codex")
 _NOTES = "AGENTS.override.md", "AGENTS.md"
 # Codex's launcher looks up `node` and its libraries in these, and Codex `git`, before any mode applies.

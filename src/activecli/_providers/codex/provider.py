@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import re
-from binascii import b2a_base64
 from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias, Unpack
 
@@ -17,10 +15,6 @@ from activecli.permissions import Permissions
 from activecli.provider import Binary, Capabilities, LaunchOptions, Provider
 
 Summary: TypeAlias = Literal["auto", "concise", "detailed", "none"]
-
-KEY_VARIABLE = "CODEX_API_KEY"
-NO_LOGIN = "no login"
-"""What a first process has learned, if Codex turned out to have no stored login."""
 
 
 class CodexOptions(LaunchOptions, total=False):
@@ -105,7 +99,7 @@ class Codex(Provider):
         return strict(schema)
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
-        from activecli._providers.codex.project import Project, trust_setting
+        from activecli._providers.codex.project import KEY_VARIABLE, NO_LOGIN, Project, trust_setting
 
         project = Project(setup.working_dir, setup.trust_project, environ, dict(self.options.get("config", {})))
         # Codex's terminal uses a stored login and ignores the variable. Only Codex can look into a keyring.
@@ -113,7 +107,7 @@ class Codex(Provider):
             KEY_VARIABLE in self.env
             or setup.learned == NO_LOGIN
             or not (
-                os.path.isfile(project.home / "auth.json")
+                setup.machine.isfile(project.home / "auth.json")
                 or project.setting("cli_auth_credentials_store") in ("keyring", "auto")
             )
         )
@@ -130,6 +124,8 @@ class Codex(Provider):
         return launch
 
     def payload(self, setup: Setup, prompt: Prompt) -> dict[str, Any]:
+        from activecli._providers.codex.frames import turn_params
+
         if commands.is_compact(prompt):
             return {"method": "thread/compact/start", "params": {}}
         return {"method": "turn/start", "params": turn_params(setup, prompt, self.options, stock(setup))}
@@ -138,17 +134,3 @@ class Codex(Provider):
         from activecli._providers.codex.adapter import CodexAdapter
 
         return CodexAdapter(setup, self.options, environ)
-
-
-def turn_params(setup: Setup, prompt: Prompt, options: Mapping[str, Any], policy: Json) -> Json:
-    items: list[Json] = [{"type": "text", "text": prompt.text}] if prompt.text or not prompt.attachments else []
-    for image in prompt.attachments:
-        # As data: for a path that it cannot read, Codex tells only the model.
-        data = b2a_base64(image.data, newline=False).decode("ascii")
-        items.append({"type": "image", "url": f"data:{image.media_type};base64,{data}"})
-    params: Json = {"input": items, **policy}
-    if setup.output_schema:
-        params["outputSchema"] = setup.output_schema
-    if setup.model:
-        params["model"] = setup.model
-    return params | {name: options[name] for name in ("effort", "summary") if name in options}

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from activecli._checks import merge
-from activecli.adapter import Json, as_object
+from activecli.adapter import Json, Setup, as_object
 
 READ_ONLY, WORKSPACE, FULL_ACCESS = ":read-only", ":workspace", ":danger-full-access"
 BY_MODE = {"read-only": READ_ONLY, "workspace-write": WORKSPACE, "danger-full-access": FULL_ACCESS}
@@ -32,9 +32,20 @@ _BUILT_IN: dict[str | None, _Entries] = {
 }
 
 
-class Sandbox(msgspec.Struct, frozen=True):
-    """Its `places` arguments say which folder each of `:workspace_roots`, `:tmpdir`, `~` and the like stands for."""
+class Places(dict[str, str]):
+    """The folder that each of `:workspace_roots`, `:tmpdir`, `~` and the like stands for."""
 
+    def __init__(self, setup: Setup, environ: Mapping[str, str]) -> None:
+        self._machine = setup.machine
+        self.update({_ROOTS: setup.working_dir, ":root": "/", ":slash_tmp": "/tmp"})
+        self.update({":tmpdir": environ.get("TMPDIR", ""), "~": environ.get("HOME") or setup.machine.folder("home")})
+
+    def real(self, *parts: str) -> str:
+        """The real path of what the parts name, from the working directory."""
+        return self._machine.realpath(os.path.join(self[_ROOTS], *parts))
+
+
+class Sandbox(msgspec.Struct, frozen=True):
     extends: str | None
     """A built-in profile, or one that only the managed requirements define."""
     entries: _Entries = {}
@@ -72,8 +83,8 @@ class Sandbox(msgspec.Struct, frozen=True):
         entries = {key: "read" if access == "write" else access for key, access in self.entries.items()}
         return replace(self, extends=self.extends and READ_ONLY, entries=entries, network={})
 
-    def can_write(self, path: str, places: Mapping[str, str]) -> bool:
-        real = PurePath(os.path.realpath(os.path.join(places[_ROOTS], path)))
+    def can_write(self, path: str, places: Places) -> bool:
+        real = PurePath(places.real(path))
         covering = [(-1, False, "read")]
         for pattern, access in self._resolved(places):
             denies_many = access in _DENIED and any(mark in pattern for mark in "*?[")
@@ -83,7 +94,7 @@ class Sandbox(msgspec.Struct, frozen=True):
                 covering.append((len(pattern), access in _DENIED, access))
         return max(covering)[2] == "write"
 
-    def within(self, other: Sandbox, places: Mapping[str, str]) -> Sandbox:
+    def within(self, other: Sandbox, places: Places) -> Sandbox:
         """This sandbox, less whatever `other` forbids. Nothing in `other` can widen it."""
         if not other.is_known:
             raise ValueError(f"there is no permission profile {other.extends!r}")
@@ -107,7 +118,7 @@ class Sandbox(msgspec.Struct, frozen=True):
             return narrowed
         if not self._reads_all() or any(access in _DENIED for access in self.entries.values()):
             raise ValueError("both your sandbox and the project's limit what may be read")
-        project = os.path.realpath(places[_ROOTS])
+        project = places.real(".")
         inside = {
             key: access
             for key, access in narrowed._all().items()
@@ -123,20 +134,15 @@ class Sandbox(msgspec.Struct, frozen=True):
         entries = self._all()
         return entries.get((":root", "."), entries.get(("/", "."))) in ("read", "write")
 
-    def _paths(self, key: tuple[str, str], places: Mapping[str, str]) -> Iterator[str]:
+    def _paths(self, key: tuple[str, str], places: Places) -> Iterator[str]:
         place, below = key
         for folder in (places[_ROOTS], *self.roots) if place == _ROOTS else (places.get(place, place),):
             expanded = places["~"] + folder[1:] if folder.startswith("~") else folder
             if os.path.isabs(expanded):
-                yield os.path.realpath(os.path.join(expanded, below))
+                yield places.real(expanded, below)
 
-    def _resolved(self, places: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    def _resolved(self, places: Places) -> Iterator[tuple[str, str]]:
         return ((path, access) for key, access in self._all().items() for path in self._paths(key, places))
-
-
-def places(working_dir: str, environ: Mapping[str, str]) -> dict[str, str]:
-    home = environ.get("HOME") or os.path.expanduser("~")
-    return {_ROOTS: working_dir, ":root": "/", ":slash_tmp": "/tmp", ":tmpdir": environ.get("TMPDIR", ""), "~": home}
 
 
 def chosen(layers: Sequence[Json], but: str) -> tuple[str, str] | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -16,8 +15,7 @@ from activecli._providers.codex.approvals import ApprovalLayer
 from activecli._providers.codex.escalation import DIRECT_TOOLS
 from activecli._providers.codex.limits import Limits
 from activecli._providers.codex.policy import inherited, policy
-from activecli._providers.codex.project import Findings
-from activecli._providers.codex.provider import KEY_VARIABLE, NO_LOGIN
+from activecli._providers.codex.project import KEY_VARIABLE, NO_LOGIN, Findings
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import TOOL_SERVER, Broken, Json, Line, Setup, StartAgain, as_object, as_objects, as_text
 from activecli.errors import ActiveCliError, ResumeError, UnsupportedError
@@ -52,7 +50,7 @@ class SessionLayer(ApprovalLayer):
         self._credential: str | None = None
         self._config: Json = {}
         self._given: Json = _wire.loads(_wire.dumps(options.get("config", {})))
-        self._places = sandbox.places(setup.working_dir, environ)
+        self._places = sandbox.Places(setup, environ)
         self.findings = Findings()
         self._profiles: Json = {}  # Those that the thread was opened with.
         self._watching = False  # Whether it was opened so that each call's arguments can be seen.
@@ -163,7 +161,7 @@ class SessionLayer(ApprovalLayer):
     def _read_account(self, result: Json) -> None:
         """Ask at once for all that the thread depends on."""
         self.request("account/read", {}, self._on_account)
-        cwd = os.path.realpath(self.setup.working_dir)  # Through a link, Codex would list other layers than it loads.
+        cwd = self._places.real(".")  # Through a link, Codex would list other layers than it loads.
         self._step("config/read", {"cwd": cwd, "includeLayers": True}, partial(self._on_config, cwd))
         # The list says which profiles the managed requirements allow.
         self._step("permissionProfile/list", {"cwd": cwd}, partial(self._learn, "profiles"))

@@ -1,0 +1,163 @@
+"""The file side of a machine: all that a provider or an adapter may learn of the disk where its CLI runs.
+
+The abstract methods are few, and take and give plain data, so that a process elsewhere can serve them. All block.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+StrPath: TypeAlias = str | os.PathLike[str]
+Kind: TypeAlias = Literal["file", "folder", "link", "other"]
+
+
+class RefusedFile(OSError):
+    """A file was not read, because it is too large or is no regular file."""
+
+
+class Files(ABC):
+    """The files of a machine. A method that has the name of one in `os.path` means the same."""
+
+    @abstractmethod
+    def read(self, path: StrPath, limit: int = 1 << 20, *, cut: bool = False) -> bytes:
+        """The bytes of a file that a stranger may have put there, or none if it is missing. Raises `RefusedFile` for a
+        folder, a pipe or a device, and for more than `limit` bytes unless the rest is to be `cut` off.
+        """
+
+    @abstractmethod
+    def stat(self, path: StrPath, *, follow: bool = True) -> os.stat_result | None:
+        """The status of a path, or `None` if it cannot be had."""
+
+    @abstractmethod
+    def realpath(self, path: StrPath) -> str: ...
+
+    @abstractmethod
+    def can_execute(self, path: StrPath) -> bool:
+        """Whether the CLI's user may run a file, or enter a folder."""
+
+    @abstractmethod
+    def entries(self, folder: StrPath, *, strict: bool = False) -> dict[str, Kind]:
+        """What a folder holds, by name. One that cannot be listed is empty, or with `strict` raises `OSError`."""
+
+    @abstractmethod
+    def walk(self, top: StrPath, skip: str = "") -> Iterator[tuple[str, list[str]]]:
+        """Each folder of a tree with the names of its files. It enters no link, and no folder named `skip`."""
+
+    @abstractmethod
+    def glob(self, folder: StrPath, pattern: str, limit: int) -> list[str]:
+        """The first `limit` paths to which a shell in `folder` would expand a pattern."""
+
+    @abstractmethod
+    def folder(self, name: Literal["home", "account", "temp"]) -> str:
+        """The home folder, the one that the user's account names whatever `HOME` says, or that for private files."""
+
+    @abstractmethod
+    def free_port(self) -> int:
+        """A port of 127.0.0.1 on which nothing listens."""
+
+    def home(self, environ: Mapping[str, str]) -> str:
+        """The home folder of a CLI that has this environment."""
+        return environ.get("USERPROFILE" if os.name == "nt" else "HOME") or self.folder("home")
+
+    def resolve(self, path: StrPath) -> Path:
+        """`realpath`, as a `Path`."""
+        import pathlib
+
+        return pathlib.Path(self.realpath(path))
+
+    def exists(self, path: StrPath) -> bool:
+        return self.stat(path) is not None
+
+    def lexists(self, path: StrPath) -> bool:
+        return self.stat(path, follow=False) is not None
+
+    def isfile(self, path: StrPath) -> bool:
+        return (status := self.stat(path)) is not None and stat.S_ISREG(status.st_mode)
+
+    def isdir(self, path: StrPath) -> bool:
+        return (status := self.stat(path)) is not None and stat.S_ISDIR(status.st_mode)
+
+    def islink(self, path: StrPath) -> bool:
+        return (status := self.stat(path, follow=False)) is not None and stat.S_ISLNK(status.st_mode)
+
+    def is_program(self, path: StrPath) -> bool:
+        return self.isfile(path) and self.can_execute(path)
+
+
+class LocalFiles(Files):
+    """The files of the machine on which this program runs."""
+
+    def read(self, path: StrPath, limit: int = 1 << 20, *, cut: bool = False) -> bytes:
+        try:
+            status = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return b""
+        if not stat.S_ISREG(status.st_mode) or (status.st_size > limit and not cut):
+            raise RefusedFile(f"{os.fspath(path)} is not a regular file of at most {limit:,} bytes")
+        with open(path, "rb") as file:
+            return file.read(min(status.st_size, limit))  # Files in /proc say that they are empty, and some never end.
+
+    def stat(self, path: StrPath, *, follow: bool = True) -> os.stat_result | None:
+        try:
+            return os.stat(path, follow_symlinks=follow)
+        except (OSError, ValueError):
+            return None
+
+    def realpath(self, path: StrPath) -> str:
+        return os.path.realpath(path)
+
+    def can_execute(self, path: StrPath) -> bool:
+        return os.access(path, os.X_OK)
+
+    def entries(self, folder: StrPath, *, strict: bool = False) -> dict[str, Kind]:
+        try:
+            with os.scandir(folder) as entries:
+                return {entry.name: _kind(entry) for entry in entries}
+        except (OSError, ValueError):
+            if strict:
+                raise
+            return {}
+
+    def walk(self, top: StrPath, skip: str = "") -> Iterator[tuple[str, list[str]]]:
+        for folder, inner, files in os.walk(top):
+            inner[:] = [name for name in inner if name != skip]
+            yield folder, files
+
+    def glob(self, folder: StrPath, pattern: str, limit: int) -> list[str]:
+        import glob
+
+        return list(islice(glob.iglob(pattern, root_dir=folder), limit))
+
+    def folder(self, name: Literal["home", "account", "temp"]) -> str:
+        if name == "temp":
+            import tempfile
+
+            return tempfile.gettempdir()
+        if sys.platform == "win32" or name == "home":
+            return os.path.expanduser("~")
+        import pwd
+
+        try:
+            return pwd.getpwuid(os.geteuid()).pw_dir
+        except KeyError:
+            return os.devnull
+
+    def free_port(self) -> int:
+        import socket
+
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            return int(probe.getsockname()[1])
+
+
+def _kind(entry: os.DirEntry[str]) -> Kind:
+    return "link" if entry.is_symlink() else "folder" if entry.is_dir() else "file" if entry.is_file() else "other"
