@@ -77,6 +77,55 @@ def test_an_interrupt_is_held_until_the_turn_has_started():
     assert [call["params"] for call in peer.calls("turn/interrupt")] == [{"threadId": "main", "turnId": "t"}]
 
 
+def interrupted_after(peer, steps):
+    """Play the steps, let Codex end its commands, and say for each end of a turn whether it was interrupted."""
+    for step in steps:
+        step()
+    peer.feed(*({"id": call["id"], "result": {}} for call in peer.calls("thread/backgroundTerminals/clean")))
+    return [end.interrupted for end in peer.ends]
+
+
+@pytest.mark.parametrize("order", ["biem", "bime", "bmie", "mbie", "ibem", "ibme", "imbe", "mibe"])
+def test_a_turn_whose_subagent_was_stopped_is_interrupted_though_the_main_agent_finished(order):
+    """The orders of: the main agent's end (m), the interrupt (i), and the subagent's beginning (b) and end (e)."""
+    peer = Peer()
+    peer.turn()
+    peer.tell("item/completed", item={"type": "subAgentActivity", "id": "s", "kind": "started", "agentThreadId": "sub"})
+    steps = {
+        "m": lambda: peer.turn("completed"),
+        "i": peer.adapter.interrupt,
+        "b": lambda: peer.turn(thread="sub"),
+        "e": lambda: peer.turn("interrupted", "sub"),
+    }
+    assert interrupted_after(peer, map(steps.get, order)) == [True]
+
+
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.parametrize(
+    "item",
+    [
+        {"type": "plan", "id": "p", "text": "Do it."},
+        {"type": "agentMessage", "id": "q", "delivery": "async", "questions": [{"title": "Which?"}]},
+    ],
+    ids=["plan", "question"],
+)
+def test_a_turn_whose_plan_or_question_was_dropped_is_interrupted_though_the_main_agent_finished(item, late):
+    peer = Peer()
+    peer.turn()
+    steps = [lambda: peer.tell("item/completed", item=item), peer.adapter.interrupt][:: -1 if late else 1]
+    assert interrupted_after(peer, [*steps, lambda: peer.turn("completed")]) == [True]
+
+
+def test_an_interrupt_that_stopped_nothing_leaves_the_turn_completed():
+    peer = Peer()
+    peer.turn()
+    for thread in "closed", "quick":
+        peer.turn(thread=thread)
+    peer.turn("interrupted", "closed")  # By the main agent.
+    steps = peer.adapter.interrupt, lambda: peer.turn("completed", "quick"), lambda: peer.turn("completed")
+    assert interrupted_after(peer, steps) == [False]
+
+
 def test_a_retry_voids_the_text_that_it_cut():
     peer = Peer()
     peer.turn()

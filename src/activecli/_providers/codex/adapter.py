@@ -101,7 +101,6 @@ class CodexAdapter(ProgressLayer):
     def interrupt(self) -> None:
         self._stopping = True
         if turn := self.turn:
-            self._drop_follow_ups(turn)
             # A main turn that is still to end says for itself whether the interrupt came in time.
             turn.end.interrupted |= not turn.starting and self.session_id not in self.running
         self._advance()
@@ -223,7 +222,10 @@ class CodexAdapter(ProgressLayer):
     def on_turn_completed(self, thread: str, params: Json, line: Line) -> None:
         ended = as_object(params.get("turn"))
         status = ended.get("status")
-        self._interrupted.discard(self.running.pop(thread, ""))
+        running = self.running.pop(thread, "")
+        if self.turn and running in self._interrupted and status != "completed":
+            self.turn.cut_short = True
+        self._interrupted.discard(running)
         self.note_end(thread, ended)
         if turn := self.main_turn(thread):
             turn.starting, turn.end.line = False, line
@@ -279,6 +281,9 @@ class CodexAdapter(ProgressLayer):
 
     def _advance(self) -> None:
         turn, waits = self.turn, self._stopping or not self.setup.background
+        if turn and self._stopping and turn.has_follow_ups():
+            turn.cut_short = True
+            self._drop_follow_ups(turn)
         if turn and turn.steering:
             self._steer(turn)
         if self._stopping:
@@ -293,12 +298,12 @@ class CodexAdapter(ProgressLayer):
             return
         if self._cleaning or (waits and working):
             return
-        if turn and (turn.replies or turn.unheard) and not self._stopping:
+        if turn and (turn.replies or turn.unheard):
             # Codex can accept a steer in its last moment, and then only stores it. A turn with no input answers it.
             text, turn.replies = "\n\n".join(turn.replies), []
             turn.starting, turn.steered, turn.unheard = True, False, False
             self._disarm(turn, Prompt(text=text))
-        elif turn and turn.plan is not None and not self._stopping:
+        elif turn and turn.plan is not None:
             turn.plan_request = self.new_id()
             self.output.append(PlanEvent(request_id=turn.plan_request, text=turn.plan))
             turn.plan = None
@@ -327,6 +332,7 @@ class CodexAdapter(ProgressLayer):
             self.busy = False
         turn, self.turn, self._stopping = self.turn, None, False
         if turn:
+            turn.end.interrupted |= turn.cut_short and turn.end.error is None
             turn.end.answer = turn.answer.text(typed=turn.typed)
             self.output.append(turn.end)
 

@@ -27,6 +27,8 @@ class Turn:
     """Whether the prompt has got past the user's hooks."""
     halt: TurnFailedError | None = None
     """Why the turn has no answer, unless the model is heard from again."""
+    cut_short: bool = False
+    """Whether an interrupt has ended a part of the turn, which the status of the main agent's own turn may not show."""
     plan: str | None = None
     plan_request: str | None = None
     steering: list[tuple[str, Callable[[bool], object]]] = field(default_factory=list)
@@ -38,3 +40,7 @@ class Turn:
     """The requests for questions that the model asked without waiting, until each is answered and passed on."""
     replies: list[str] = field(default_factory=list)
     """Answers to those that came too late for Codex's turn, and so start another."""
+
+    def has_follow_ups(self) -> bool:
+        """Whether something waits that could start another of Codex's turns."""
+        return self.plan is not None or bool(self.plan_request or self.questions or self.replies or self.unheard)
