@@ -159,5 +159,8 @@ class LocalFiles(Files):
             return int(probe.getsockname()[1])
 
 
+DISK = LocalFiles()
+
+
 def _kind(entry: os.DirEntry[str]) -> Kind:
     return "link" if entry.is_symlink() else "folder" if entry.is_dir() else "file" if entry.is_file() else "other"

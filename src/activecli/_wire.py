@@ -108,6 +108,10 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else ""
 
 
+def as_texts(value: object) -> list[str]:
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+
+
 def as_int(value: object) -> int | None:
     return value if type(value) is int else None
 

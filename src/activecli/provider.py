@@ -7,40 +7,14 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypedDict
 
-import msgspec
-
 from activecli import _checks
+from activecli._contract import Capabilities as Capabilities
 from activecli._secrets import masked_arguments
-from activecli.permissions import Permissions
 
 if TYPE_CHECKING:
     from activecli.adapter import Adapter, Launch, Prompt, Setup
 
 Binary: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-
-
-class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
-    """What a provider can honour or report. Asking for anything else raises `UnsupportedError` before the turn."""
-
-    modes: frozenset[Permissions] = frozenset()
-    model: bool = False
-    instructions: bool = False
-    images: bool = False
-    pdfs: bool = False
-    mcp_servers: bool = False
-    trust_project: bool = False
-    allow: bool = False
-    background: bool = False
-    expand: bool = False
-    resume: bool = False
-    questions: bool = False
-    plans: bool = False
-    edit_input: bool = False
-    tools: bool = False
-    steer: bool = False
-    models: bool = False
-    usage: bool = False
-    cost: bool = False
 
 
 class LaunchOptions(TypedDict, total=False):

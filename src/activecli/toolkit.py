@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from activecli import _wire
-from activecli.adapter import Launch
+from activecli.adapter import Launch, Setup
 from activecli.errors import TurnFailedError
 from activecli.provider import Provider
 from activecli.status import AuthStatus, McpServer, Version
@@ -117,7 +117,7 @@ class VersionCommand(Fixed[Version]):
 
 
 class Toolkit:
-    """A provider's class may hold one as `toolkit`. A method returns `None` if the CLI has no such command."""
+    """A provider may have one as its attribute `toolkit`. A method returns `None` if the CLI has no such command."""
 
     tested: ClassVar[tuple[Version, Version] | None] = None
     """The oldest and the newest version that the library is meant for."""
@@ -125,10 +125,10 @@ class Toolkit:
     env: ClassVar[tuple[tuple[str, str], ...]] = ()
     """Variables for every subcommand, unless the provider's `env` names them."""
 
-    def launch(
-        self, provider: Provider, launch: Launch, working_dir: str, trust: bool | None, environ: Mapping[str, str]
-    ) -> Launch:
-        """A subcommand's launch, changed so that no code of an untrusted project runs. It may read the disk."""
+    def launch(self, provider: Provider, launch: Launch, setup: Setup, environ: Mapping[str, str]) -> Launch:
+        """A subcommand's launch, changed so that no code of an untrusted project runs. `setup` holds only
+        `working_dir`, `trust_project` and the `machine` whose files may be read.
+        """
         return launch
 
     def version(self) -> Subcommand[Version] | None:
@@ -150,3 +150,7 @@ class Toolkit:
     def classify(self, output: CommandOutput) -> TurnFailedError | None:
         """The error for a failed run, if the model's API was the cause."""
         return None
+
+
+def toolkit_of(provider: Provider) -> Toolkit:
+    return own if isinstance(own := getattr(provider, "toolkit", None), Toolkit) else Toolkit()

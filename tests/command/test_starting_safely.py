@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from activecli import Client, Command, NoticeEvent, PlanEvent, UnsupportedError, VersionMismatchError
+from activecli._files import DISK
 from activecli._providers.project import in_main_checkout
 from activecli.adapter import LeftOut
 from tests.support.agents import of_type
@@ -97,8 +98,9 @@ def test_a_worktree_stands_for_its_repository_and_a_forged_one_does_not(project,
     (forged / ".git").write_bytes((tree / ".git").read_bytes())
     (linked / ".git").symlink_to(tree / ".git")
     os.mkfifo(piped / ".git")
-    assert in_main_checkout(tree / "sub") == project / "sub"
-    assert [in_main_checkout(each) for each in (project, forged, linked, piped)] == [project, forged, linked, piped]
+    assert in_main_checkout(DISK, tree / "sub") == project / "sub"
+    folders = [project, forged, linked, piped]
+    assert [in_main_checkout(DISK, each) for each in folders] == folders
 
 
 def test_a_new_process_that_cannot_be_told_every_turn_brings_a_notice(tmp_path):

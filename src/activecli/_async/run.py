@@ -13,8 +13,7 @@ from typing import Generic, TypeVar
 
 from activecli._async.process import serve, shut_down
 from activecli._client.base import ClientBase
-from activecli._host.child import Child, Stdin
-from activecli._host.environment import environment
+from activecli._host.child import Stdin
 from activecli._runtime import AsyncRuntime
 from activecli._runtime.base import Signal
 from activecli.errors import ActiveCliError, DeadlineError, OutputLimitError, RunCancelledError
@@ -47,7 +46,7 @@ class AsyncRun(Generic[_T]):
         if command._hands_over:
             provider = provider.replace(keep_daemons=True)
         on_stdout, on_stderr = partial(self._take, "stdout", self.stdout), partial(self._take, "stderr", self.stderr)
-        self.child = Child(provider, on_stdout, self.wake.notify, on_stderr=on_stderr, stdin=stdin)
+        self.child = client._machine.child(provider, on_stdout, self.wake.notify, on_stderr=on_stderr, stdin=stdin)
         self.child.hidden += command.secrets()
 
     def start(self) -> None:
@@ -148,7 +147,7 @@ class AsyncRun(Generic[_T]):
             child.let_go()
 
     def _spawn(self) -> None:
-        client, environ = self._client, environment(self.child.provider)
+        client, environ = self._client, self._client._machine.environment(self.child.provider)
         launch = client._launch(self.command, environ)
         client._log_notices(launch)
         self.child.spawn(launch, environ, client.working_dir)

@@ -152,7 +152,7 @@ def located(client: ClientBase, options: Mapping[str, Any]) -> Mapping[str, Any]
     """Checked options in which `from_pr` has given way to the id of its session. If it is there, this reads files."""
     if "from_pr" not in options or not isinstance(client.provider, Claude):
         return options
-    from activecli._providers.claude.pull_requests import linked_session
+    from activecli._providers.claude.home.pull_requests import linked_session
 
     found = linked_session(options["from_pr"], client.working_dir, environment(client.provider))
     return overlaid(options, {"resume": found})

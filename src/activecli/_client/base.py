@@ -11,11 +11,11 @@ from activecli._command import preview, trust
 from activecli._command.notices import NoticeLog
 from activecli._command.options import unsupported
 from activecli._display import fit_into_ipython
-from activecli._host import discovery, environment, wsl
+from activecli._host import discovery, wsl
+from activecli._host.machine import LOCAL
 from activecli._providers import resolve
-from activecli._providers.toolkits import toolkit_of
 from activecli._secrets import redact
-from activecli.adapter import Launch
+from activecli.adapter import Launch, Setup
 from activecli.errors import (
     ActiveCliError,
     CommandFailedError,
@@ -28,7 +28,7 @@ from activecli.provider import Provider, ProviderLike
 from activecli.retry import RetryPolicy
 from activecli.status import Version, VersionStatus
 from activecli.subcommand import CommandOutput, Query, Subcommand
-from activecli.toolkit import Toolkit, plain
+from activecli.toolkit import Toolkit, plain, toolkit_of
 
 _T = TypeVar("_T")
 
@@ -48,7 +48,7 @@ class ClientBase:
         global_args: Sequence[str] = (),
         trust_project: bool | None = None,
     ) -> None:
-        self._provider = resolve(provider)
+        self._provider, self._machine = resolve(provider), LOCAL
         self._working_dir = os.getcwd() if working_dir is None else wsl.working_dir("working_dir", working_dir)
         self._timeout = _checks.seconds("timeout", timeout)
         self._retry = None if retry is None else _checks.instance("retry", retry, RetryPolicy)
@@ -104,11 +104,10 @@ class ClientBase:
     def to_argv(self, command: Subcommand[Any]) -> list[str]:
         """The whole command line of a subcommand or a query. It looks for the program, and runs nothing."""
         self._check(command)
-        program = discovery.locate(self._provider, environment.environment(self._provider))
+        program = discovery.locate(self._provider, environ := self._machine.environment(self._provider))
         if isinstance(command, Query):
             return [*program, *command._preview(self).to_argv()]
-        launch = self._launch(command, environment.environment(self._provider))
-        return [*program, *preview.shown(launch)]
+        return [*program, *preview.shown(self._launch(command, environ))]
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._provider.name} in {self._working_dir}>"
@@ -122,7 +121,8 @@ class ClientBase:
         toolkit, provider = self._toolkit, self._provider
         env = {name: value for name, value in toolkit.env if name not in provider.env}
         launch = Launch([*self._global_args, *command.to_argv()], {**env, **command.to_env()})
-        return toolkit.launch(provider, launch, self._working_dir, self._trust_project, environ)
+        setup = Setup(machine=self._machine, working_dir=self._working_dir, trust_project=self._trust_project)
+        return toolkit.launch(provider, launch, setup, environ)
 
     def _log_notices(self, launch: Launch) -> None:
         for notice in trust.launch_notices(launch, self._provider.name, self._working_dir, self._trust_project):

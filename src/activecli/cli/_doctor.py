@@ -6,14 +6,14 @@ import os
 import msgspec
 
 from activecli._host import discovery
-from activecli._host.environment import environment
+from activecli._host.machine import LOCAL
 from activecli._providers import BUILT_IN, resolve
-from activecli._providers.toolkits import toolkit_of
 from activecli.cli._exit import Exit, UsageError
 from activecli.cli._screen import BOLD, YELLOW, Screen, literal
 from activecli.errors import ActiveCliError, AuthError, CliNotFoundError
 from activecli.provider import Provider
 from activecli.status import Version, VersionStatus
+from activecli.toolkit import toolkit_of
 
 _STANDING = {"tested": "tested", "newer-untested": "newer than tested", "older-than-minimum": "older than tested"}
 # Turns use these, though the CLI's own account of its login leaves them out.
@@ -75,7 +75,7 @@ async def _examine(provider: Provider, timeout: float) -> _Report:
     client, tested = AsyncClient(provider, timeout=timeout), toolkit_of(provider).tested
     report = _Report(provider=provider.name, tested=tested and _span(*tested))
     try:
-        report.path = discovery.locate(provider, environment(provider))[0]
+        report.path = discovery.locate(provider, LOCAL.environment(provider))[0]
     except CliNotFoundError:
         return report
     try:
@@ -99,7 +99,7 @@ async def _gemini_login(provider: Provider, timeout: float) -> tuple[bool | None
     from activecli._async.command.command import AsyncCommand
     from activecli._providers.acp.gemini.account import GOOGLE_LOGIN, selected_login
 
-    method, stored = selected_login(environment(provider))
+    method, stored = selected_login(LOCAL, LOCAL.environment(provider))
     if method == GOOGLE_LOGIN:
         return stored, method
     try:

@@ -120,7 +120,7 @@ def system_wide(gemini, tmp_path, monkeypatch):
     if sys.platform != "linux" or subprocess.run([*launcher, "true"], capture_output=True, check=False).returncode:
         pytest.skip("a private /etc takes root on Linux")
     monkeypatch.setattr(gemini_settings, "SYSTEM_FOLDER", upper / "gemini-cli")
-    monkeypatch.setattr(gemini_settings, "belongs_to_root", lambda path: True)  # It is under a shared folder.
+    monkeypatch.setattr(gemini_settings, "belongs_to_root", lambda *_: True)  # It is under a shared folder.
     return gemini.replace(binary=[*launcher, gemini.binary]), upper / "gemini-cli" / "policies"
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from activecli import Claude, Command, UnsupportedError
+from activecli._files import DISK
 from activecli._providers.git_programs import program_setting
 from activecli.adapter import Setup
 from activecli.testing import run, write
@@ -56,9 +57,9 @@ def test_git_reads_in_the_plan_mode_with_a_users_ordinary_settings(claude, agent
 )
 def test_a_setting_counts_where_a_reading_command_could_run_it(repository, tmp_path, name, value):
     put(tmp_path, {"theirs": "[core]\nfsmonitor = ./run"})
-    assert program_setting(repository, tmp_path) is None
+    assert program_setting(DISK, repository, tmp_path) is None
     git(repository, "config", name, value)
-    assert program_setting(repository, tmp_path) == repository / ".git/config"
+    assert program_setting(DISK, repository, tmp_path) == repository / ".git/config"
 
 
 @pytest.mark.parametrize(

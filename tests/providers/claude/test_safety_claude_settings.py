@@ -163,13 +163,14 @@ def test_the_account_that_pays_is_the_terminals(inheriting, agent_script, projec
 
 def test_a_login_in_the_keychain_is_known_by_its_account(inheriting, agent_script, project, monkeypatch):
     from activecli._providers.claude.config import UserConfig
+    from activecli.adapter import Setup
 
     record(agent_script, oauthAccount={"emailAddress": "a@example.com"})
     with monkeypatch.context() as patch:
         passed_over = {}
         for platform in "darwin", "linux":
             patch.setattr(sys, "platform", platform)
-            passed_over[platform] = UserConfig(str(project), os.environ).passes_over_key()
+            passed_over[platform] = UserConfig(Setup(working_dir=str(project)), os.environ).passes_over_key()
     assert passed_over == {"darwin": True, "linux": False}
 
 

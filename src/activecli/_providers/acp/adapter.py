@@ -17,7 +17,6 @@ from activecli._providers import edits
 from activecli._providers.acp import endings, frames
 from activecli._providers.acp.content import Call
 from activecli._providers.acp.profile import Profile
-from activecli._providers.acp.provider import content_blocks, is_command
 from activecli._providers.acp.session import SessionLayer
 from activecli._providers.acp.usage import TurnCounter, TurnSize, reported
 from activecli._providers.jsonrpc import Reply, RpcId
@@ -71,12 +70,12 @@ class AcpAdapter(SessionLayer):
                 SessionEvent(session_id=self.session_id, model=self.model, mcp_servers=servers, _line=line)
             )
         missed = (*self._forgotten, *(turn for turn in prompt.missed if turn not in self._forgotten))
-        if is_command(prompt):  # The model may never see it, so what the model has to be told waits.
+        if frames.is_command(prompt):  # The model may never see it, so what the model has to be told waits.
             self._forgotten, missed, instructions = missed, (), None
         else:
             self._forgotten, instructions, self._instructions = (), self._instructions, None
         prompt = msgspec.structs.replace(prompt, missed=missed)
-        params = {"sessionId": self.session_id, "prompt": content_blocks(prompt, instructions)}
+        params = {"sessionId": self.session_id, "prompt": frames.content_blocks(prompt, instructions)}
         self.in_turn, self.priced = True, False
         self.said, self.rounds, self.characters, self.context = [], 0, len(prompt.text), None
         self._turn = self.request("session/prompt", params, partial(self._on_reply, prompt, instructions, self.spent))
@@ -159,7 +158,7 @@ class AcpAdapter(SessionLayer):
     def _is_free_edit(self, about: Json, paths: tuple[str, ...]) -> bool:
         """Whether `auto-edit` covers a request."""
         edit = self.setup.permissions is Permissions.AUTO_EDIT and frames.kind(about) == "edit"
-        return edit and edits.stay_in_project(paths, self.setup.working_dir)
+        return edit and edits.stay_in_project(paths, self.setup)
 
     def _choose(self, asked: _Asked, kind: str) -> None:
         self.reply(asked.rpc_id, {"outcome": frames.option(asked.options, kind)})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from binascii import b2a_base64
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,9 +10,10 @@ import msgspec
 
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import RpcError
-from activecli.adapter import Json, as_object, as_objects, as_text
+from activecli.adapter import Json, Prompt, as_object, as_objects, as_text
 from activecli.results import Model, ToolKind
 
+_WORD_JOINER = "\u2060"  # Agents trim spaces before they look for a command, but not this.
 _KINDS: dict[str, ToolKind] = {
     "read": "read",
     "edit": "edit",
@@ -90,3 +92,26 @@ def models(session: Json) -> list[Model]:
 def complaint(error: RpcError) -> str:
     details = as_text(error.data) or as_text(as_object(error.data).get("details"))
     return f"{error.message}: {details}" if details and details not in error.message else error.message
+
+
+def is_command(prompt: Prompt) -> bool:
+    """Whether the agent may act on this itself, so that the model never sees it."""
+    return prompt.expand and _looks_like_command(prompt.text)
+
+
+def content_blocks(prompt: Prompt, instructions: str | None) -> list[Json]:
+    text = prompt.text_with_missed()
+    if instructions:
+        text = f"Follow these for the whole conversation:\n<instructions>\n{instructions}\n</instructions>\n\n{text}"
+    if not prompt.expand and _looks_like_command(text):
+        text = _WORD_JOINER + text
+    blocks: list[Json] = [{"type": "text", "text": text}] if text.strip() else []
+    for image in prompt.attachments:
+        data = b2a_base64(image.data, newline=False).decode("ascii")
+        blocks.append({"type": "image", "mimeType": image.media_type, "data": data})
+    return blocks
+
+
+def _looks_like_command(text: str) -> bool:
+    # To JavaScript a byte order mark is white space.
+    return text.replace("\ufeff", "").lstrip().startswith(("/", "$"))

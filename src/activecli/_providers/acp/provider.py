@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import os
-from binascii import b2a_base64
 from collections.abc import Mapping
 from typing import Any, ClassVar, Unpack
 
 from activecli import _checks
 from activecli._providers.acp.profile import Profile
-from activecli.adapter import Adapter, Json, Launch, Prompt, Setup
+from activecli.adapter import Adapter, Launch, Prompt, Setup
 from activecli.errors import UnsupportedError
 from activecli.provider import Binary, Capabilities, LaunchOptions, Provider
-
-_WORD_JOINER = "\u2060"  # Agents trim spaces before they look for a command, but not this.
 
 
 class AcpProvider(Provider):
@@ -29,6 +26,8 @@ class AcpProvider(Provider):
                 )
 
     def payload(self, setup: Setup, prompt: Prompt) -> dict[str, Any]:
+        from activecli._providers.acp.frames import content_blocks, is_command
+
         told = setup.resume or not self.profile.instructions_in_prompt or is_command(prompt)
         blocks = content_blocks(prompt, None if told else setup.instructions)
         return {"jsonrpc": "2.0", "method": "session/prompt", "params": {"prompt": blocks}}
@@ -65,6 +64,12 @@ class Acp(AcpProvider):
         program = self.binary if isinstance(self.binary, str) else self.binary[0]
         vars(self)["name"] = self.options.get("name") or f"acp:{os.path.basename(program)}"
 
+    @property
+    def toolkit(self) -> object:
+        from activecli._providers.acp.toolkits import AcpToolkit
+
+        return AcpToolkit()
+
     def check_option(self, name: str, value: Any) -> Any:
         if name != "name":
             return super().check_option(name, value)
@@ -72,26 +77,3 @@ class Acp(AcpProvider):
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
         return Launch([])
-
-
-def is_command(prompt: Prompt) -> bool:
-    """Whether the agent may act on this itself, so that the model never sees it."""
-    return prompt.expand and _looks_like_command(prompt.text)
-
-
-def content_blocks(prompt: Prompt, instructions: str | None) -> list[Json]:
-    text = prompt.text_with_missed()
-    if instructions:
-        text = f"Follow these for the whole conversation:\n<instructions>\n{instructions}\n</instructions>\n\n{text}"
-    if not prompt.expand and _looks_like_command(text):
-        text = _WORD_JOINER + text
-    blocks: list[Json] = [{"type": "text", "text": text}] if text.strip() else []
-    for image in prompt.attachments:
-        data = b2a_base64(image.data, newline=False).decode("ascii")
-        blocks.append({"type": "image", "mimeType": image.media_type, "data": data})
-    return blocks
-
-
-def _looks_like_command(text: str) -> bool:
-    # To JavaScript a byte order mark is white space.
-    return text.replace("\ufeff", "").lstrip().startswith(("/", "$"))

@@ -10,10 +10,10 @@ import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Literal
+from uuid import uuid4
 
 from activecli._providers.claude import endings, frames
 from activecli._providers.claude.options import ORIGINS
-from activecli._providers.claude.provider import new_uuid, user_frame
 from activecli._providers.claude.spending import SpendingLayer
 from activecli.adapter import (
     Abort,
@@ -69,13 +69,13 @@ class ClaudeAdapter(SpendingLayer):
             self.output.append(TurnEnded(error=error, answer="", cost_usd=0.0, withheld=True))
             return
         # The CLI drops a message whose uuid it has seen, without a word, so a retry too needs a new one.
-        self._prompt, self._prompt_state, self._interrupt_wanted = new_uuid(), "", False
+        self._prompt, self._prompt_state, self._interrupt_wanted = str(uuid4()), "", False
         literal = {} if prompt.expand else {"client_composed": True}
-        self.send({**user_frame(prompt), "uuid": self._prompt, **literal})
+        self.send({**frames.user_frame(prompt), "uuid": self._prompt, **literal})
 
     def steer(self, text: str, then: Callable[[bool], object]) -> None:
-        self._steered.append(new_uuid())
-        self.send({**user_frame(Prompt(text=text)), "uuid": self._steered[-1], "client_composed": True})
+        self._steered.append(str(uuid4()))
+        self.send({**frames.user_frame(Prompt(text=text)), "uuid": self._steered[-1], "client_composed": True})
         then(True)
 
     def interrupt(self) -> None:

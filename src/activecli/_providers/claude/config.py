@@ -4,81 +4,74 @@ from __future__ import annotations
 
 import codecs
 import os
-import stat
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 from activecli import _wire
 from activecli._providers.project import in_main_checkout, repository_root
-from activecli.adapter import Json, as_object
+from activecli.adapter import Files, Json, RefusedFile, Setup, as_object
 
 _LARGEST_RECORD = 1 << 28
 _KEY_ENDING = 20  # The CLI remembers an approved key by this many of its last characters.
 
 
-def read_text(path: str | Path, limit: int) -> str | None:
+def read_text(machine: Files, path: str | Path, limit: int) -> str | None:
     """A file's text, or `None` if it is missing or no regular file. Raises `OSError` if it cannot be read whole."""
+    if not machine.isfile(path):
+        return None
     try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    if not stat.S_ISREG(status.st_mode):  # A named pipe or a device could be read for ever.
-        return None
-    if status.st_size > limit:
-        raise OSError(f"it is larger than {limit >> 20} MiB")
-    with open(path, "rb") as file:
-        data = file.read(status.st_size)
+        data = machine.read(path, limit)
+    except RefusedFile:
+        raise OSError(f"it is larger than {limit >> 20} MiB") from None
     # Windows PowerShell saves UTF-16, and the CLI loads files that are saved so.
     return data.decode("utf-16" if data.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig", "replace")
 
 
-def read_object(path: Path, limit: int) -> Json:
+def read_object(machine: Files, path: Path, limit: int) -> Json:
     """The JSON object in a file. It is empty if there is none."""
     try:
-        return as_object(_wire.loads((read_text(path, limit) or "{}").encode()))
+        return as_object(_wire.loads((read_text(machine, path, limit) or "{}").encode()))
     except OSError:
         return {}
 
 
-def home_folder(environ: Mapping[str, str]) -> str:
-    return environ.get("USERPROFILE" if os.name == "nt" else "HOME") or os.path.expanduser("~")
+def config_folder(setup: Setup, environ: Mapping[str, str]) -> str:
+    folder = environ.get("CLAUDE_CONFIG_DIR") or os.path.join(setup.machine.home(environ), ".claude")
+    return os.path.join(setup.working_dir, folder)
 
 
-def config_folder(working_dir: str, environ: Mapping[str, str]) -> str:
-    return os.path.join(working_dir, environ.get("CLAUDE_CONFIG_DIR") or os.path.join(home_folder(environ), ".claude"))
-
-
-def up_to_root(folder: Path) -> list[Path]:
+def up_to_root(machine: Files, folder: Path) -> list[Path]:
     """A real path and its parents, as far as the root of its repository if it is in one."""
-    root, chain = repository_root(str(folder)), [folder, *folder.parents]
+    root, chain = repository_root(machine, folder), [folder, *folder.parents]
     return chain[: chain.index(root) + 1] if root in chain else chain
 
 
 class UserConfig:
     """What `.claude.json` says, for a CLI with this environment and working directory."""
 
-    def __init__(self, working_dir: str, environ: Mapping[str, str]) -> None:
+    def __init__(self, setup: Setup, environ: Mapping[str, str]) -> None:
         self._environ = environ
-        self.home = Path(os.path.realpath(home_folder(environ)))
-        self.folder = Path(os.path.realpath(config_folder(working_dir, environ)))
-        self.working_dir = Path(os.path.realpath(working_dir))
-        self.chain = up_to_root(self.working_dir)
-        main = in_main_checkout(working_dir)
-        self.main_chain = self.chain if main == self.working_dir else up_to_root(main)
+        self.machine = machine = setup.machine
+        self.home = machine.resolve(machine.home(environ))
+        self.folder = machine.resolve(config_folder(setup, environ))
+        self.working_dir = machine.resolve(setup.working_dir)
+        self.chain = up_to_root(machine, self.working_dir)
+        main = in_main_checkout(machine, setup.working_dir)
+        self.main_chain = self.chain if main == self.working_dir else up_to_root(machine, main)
         """As `chain`, but for a linked worktree, in the repository's own checkout."""
-        self.in_repository = os.path.exists(self.chain[-1] / ".git")
+        self.in_repository = machine.exists(self.chain[-1] / ".git")
         self.root = self.chain[-1] if self.in_repository else self.working_dir
         """Where the CLI takes the project to begin."""
         # A repository of dotfiles in the home folder, or a stray `.git`, does not make one project of all below it.
-        genuine = os.path.isfile(self.root / ".git") or os.path.exists(self.root / ".git" / "HEAD")
+        genuine = machine.isfile(self.root / ".git") or machine.exists(self.root / ".git" / "HEAD")
         self.boundary = self.root if genuine and not self.home.is_relative_to(self.root) else self.working_dir
         """The folder that a note of the project's may not lead out of."""
         self.main_root = self.main_chain[-1] if self.in_repository else self.working_dir
         path = self.folder / ".config.json"  # The CLI prefers this older name, if the file is there.
-        if not os.path.exists(path):
+        if not machine.exists(path):
             path = (self.folder if environ.get("CLAUDE_CONFIG_DIR") else self.home) / ".claude.json"
-        self._record = read_object(path, _LARGEST_RECORD)
+        self._record = read_object(machine, path, _LARGEST_RECORD)
 
     def trusts_folder(self) -> bool:
         """Whether the CLI would start here with no question. A parent's trust does not reach into a repository."""
@@ -106,7 +99,7 @@ class UserConfig:
         # Reading the keychain can open a dialog. The account's description is kept from login until logout.
         if self._record.get("primaryApiKey") or (sys.platform == "darwin" and self._record.get("oauthAccount")):
             return True
-        return bool(read_object(self.folder / ".credentials.json", _LARGEST_RECORD).get("claudeAiOauth"))
+        return bool(read_object(self.machine, self.folder / ".credentials.json", _LARGEST_RECORD).get("claudeAiOauth"))
 
     def _entry(self, folder: Path) -> Json:
         name = folder.as_posix()
@@ -115,6 +108,7 @@ class UserConfig:
             from unicodedata import normalize
 
             # The CLI composes accents in a name, which is sound only where both spellings are one folder.
-            if os.path.exists(composed := normalize("NFC", name)) and os.path.samefile(composed, name):
+            ours, theirs = map(self.machine.stat, (name, composed := normalize("NFC", name)))
+            if ours and theirs and os.path.samestat(ours, theirs):
                 name = composed
         return as_object(projects.get(name))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from binascii import b2a_base64
 from typing import Any
 
 from activecli import _wire
 from activecli._providers.claude import credentials, endings, settings
-from activecli.adapter import TOOL_SERVER, Json, Line, as_float, as_int, as_object, as_objects, as_text
+from activecli.adapter import TOOL_SERVER, Json, Line, Prompt, as_float, as_int, as_object, as_objects, as_text
+from activecli.attachments import Attachment
 from activecli.errors import ActiveCliError, ResumeError, TurnFailedError
 from activecli.events import NoticeLevel, Question, RetryEvent, SessionEvent
 from activecli.results import ToolKind, Usage
@@ -191,3 +193,21 @@ def startup_failure(result: Json, session_id: str | None) -> ActiveCliError:
     if "sandbox" in words.lower() and "unavailable" in words.lower():
         return settings.no_sandbox(words)
     return TurnFailedError(f"Claude Code could not start: {words}")
+
+
+def user_frame(prompt: Prompt) -> Json:
+    text = prompt.text_with_missed()
+    content: str | list[Json] = text
+    if prompt.attachments:
+        content = [{"type": "text", "text": text}] if text.strip() else []
+        content += map(_content_block, prompt.attachments)
+    return {"type": "user", "message": {"role": "user", "content": content}}
+
+
+def _content_block(attachment: Attachment) -> Json:
+    if attachment.media_type.startswith("text/"):
+        text = attachment.data.decode("utf-8", "replace")
+        return {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": text}}
+    data = b2a_base64(attachment.data, newline=False).decode("ascii")
+    kind = "image" if attachment.media_type.startswith("image/") else "document"
+    return {"type": kind, "source": {"type": "base64", "media_type": attachment.media_type, "data": data}}

@@ -43,7 +43,7 @@ class GuardLayer(CallbackLayer):
         self.ceiling = setup.permissions
         """The last mode that was asked for. Asking for none leaves it in force."""
         self.has_plan_hook = setup.permissions is Permissions.PLAN
-        self._plans = plan.plans_folder(setup.working_dir, environ)
+        self._plans = plan.plans_folder(setup, environ)
         self._warned: set[str] = set()
 
     @property

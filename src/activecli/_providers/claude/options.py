@@ -14,6 +14,7 @@ from activecli.adapter import PrivateFile
 from activecli.permissions import Permissions
 
 Argument: TypeAlias = str | PrivateFile
+OLDEST = "2.1.326"
 Path: TypeAlias = str | os.PathLike[str]
 Config: TypeAlias = Path | Mapping[str, Any]
 Effort: TypeAlias = Literal["low", "medium", "high", "xhigh", "max"]

@@ -5,7 +5,6 @@ This takes any script, and errs towards more folders: a `cd` may fail, or hold o
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from activecli import _shell
 from activecli._providers.read_only import READERS
+from activecli.adapter import Files
 
 _TOKEN = r"""(?:'[^']*'|"[^"]*"|\\.|[^\s;&|<>()'"])+|(?<![<>])&|[;|()\n]"""
 _QUOTING = r"""['"]|\\(?=\W)"""
@@ -24,7 +24,7 @@ _GIT_OPTIONS_WITH_VALUE = "-C", "-c", "--git-dir", "--work-tree", "--namespace",
 
 
 class Places:
-    def __init__(self, script: str, start: Path, home: Path) -> None:
+    def __init__(self, machine: Files, script: str, start: Path, home: Path) -> None:
         """Raises `ValueError` if the script can reach too many folders to look at."""
         self.folders = [start]
         """Those that exist."""
@@ -34,7 +34,7 @@ class Places:
         """Whether one of its git commands asks a remote, and counts as reading all the same."""
         self.unclear = ""
         """A word that names a folder in a way that is not followed here."""
-        self._home = home
+        self._machine, self._home = machine, home
         self._latest = start  # Where the script is if each `cd` succeeds. The script itself may make that folder.
         command: list[str] = []
         for token in *re.findall(_TOKEN, script.replace("\\\n", "")), ";":
@@ -79,17 +79,17 @@ class Places:
             name = f"{self._home}{name[1:]}"
         elif name == "-" or re.search(r"^[~=]|\{", re.sub(_shell.QUOTED, "'", spelled)):
             self.unclear = name
-        reached = (path for base in (*self.folders, self._latest) for path in _destinations(base, name))
-        self.folders = list(dict.fromkeys([*self.folders, *filter(os.path.isdir, reached)]))
+        reached = (to for base in (*self.folders, self._latest) for to in _destinations(self._machine, base, name))
+        self.folders = list(dict.fromkeys([*self.folders, *filter(self._machine.isdir, reached)]))
         self._latest = Path(os.path.normpath(self._latest / name))
         if len(self.folders) > _MOST_FOLDERS:
             raise ValueError(f"it can reach more than {_MOST_FOLDERS} folders")
 
 
-def _destinations(base: Path, name: str) -> Iterator[Path]:
+def _destinations(machine: Files, base: Path, name: str) -> Iterator[Path]:
     """A shell takes `..` by the letter, and git follows links first. A folder that is yet to be made has its parent."""
-    for match in name, *islice(glob.iglob(name, root_dir=base), _MOST_FOLDERS + 1):
+    for match in name, *machine.glob(base, name, _MOST_FOLDERS + 1):
         yield (literal := Path(os.path.normpath(base / match)))
-        yield Path(os.path.realpath(base / match))
-        if not os.path.lexists(literal):
-            yield from islice(filter(os.path.isdir, literal.parents), 1)
+        yield machine.resolve(base / match)
+        if not machine.lexists(literal):
+            yield from islice(filter(machine.isdir, literal.parents), 1)

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from activecli._providers.claude.config import config_folder
 from activecli._providers.claude.frames import TOOL_KINDS
 from activecli._providers.read_only import GIT_READERS, READERS, Grammar
-from activecli.adapter import Json, as_text
+from activecli.adapter import Json, Setup, as_text
 
 _HARMLESS_TOOLS = {
     *("AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "StructuredOutput", "SendUserMessage", "ToolSearch", "LSP"),
@@ -27,8 +27,8 @@ _MORE_READERS = {
 _SHELL = Grammar(READERS | GIT_READERS | _MORE_READERS, strict=False)
 
 
-def plans_folder(working_dir: str, environ: Mapping[str, str]) -> str:
-    return _normal(os.path.join(config_folder(working_dir, environ), "plans"))
+def plans_folder(setup: Setup, environ: Mapping[str, str]) -> str:
+    return _normal(os.path.join(config_folder(setup, environ), "plans"))
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from binascii import b2a_base64
 from collections.abc import Mapping
-from typing import Any, ClassVar, Unpack
+from typing import Any, Unpack
 
 from activecli import _checks
 from activecli._providers.claude import credentials, hooks
 from activecli._providers.claude import options as table
 from activecli.adapter import TOOL_SERVER, Adapter, Json, Launch, Prompt, Setup
-from activecli.attachments import Attachment
 from activecli.errors import UnsupportedError
 from activecli.permissions import Permissions, _check_gate
 from activecli.provider import Binary, Capabilities, LaunchOptions, Provider
@@ -46,7 +44,7 @@ class Claude(Provider):
     name = "claude"
     executable = "claude"
     install_hint = "npm install -g @anthropic-ai/claude-code"
-    oldest: ClassVar[str] = "2.1.326"
+    oldest = table.OLDEST
     attachment_limit = 22 << 20  # A request can have 32 MB, and base64 adds a third.
     capabilities = Capabilities(
         modes=frozenset(table.MODE_FLAGS),
@@ -81,6 +79,12 @@ class Claude(Provider):
                 raise ValueError("give bare or subscription_only, not both: with bare, Claude Code reads no login")
             vars(self)["_not_inherited"] = (*self._not_inherited, *credentials.OUTRANK_SUBSCRIPTION)
 
+    @property
+    def toolkit(self) -> object:
+        from activecli._providers.claude.subcommands.toolkit import ClaudeToolkit
+
+        return ClaudeToolkit()
+
     def check_option(self, name: str, value: Any) -> Any:
         if name not in _CHECKS:
             return super().check_option(name, value)
@@ -111,8 +115,10 @@ class Claude(Provider):
         return portable(schema)
 
     def new_session_id(self) -> str | None:
+        from uuid import uuid4
+
         # Which session `--continue` or a title leads to, only the CLI knows.
-        chosen: str | None = self.options[RUN].get("session_id") if RUN in self.options else new_uuid()
+        chosen: str | None = self.options[RUN].get("session_id") if RUN in self.options else str(uuid4())
         return chosen
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
@@ -141,7 +147,7 @@ class Claude(Provider):
             env["CLAUDE_CODE_DISABLE_AUTO_MEMORY"] = "1"
         options, raw = self._options_for(setup) | run, (*run.get("global_args", ()), *self.args)
         resumes = setup.resume or not table.ORIGINS.isdisjoint(run)
-        project = Project(setup.working_dir, setup.trust_project, environ)
+        project = Project(setup, environ)
         loading = Loading(project, options, environ, raw, resumes)
         bare = options.get("bare") or "--bare" in raw or is_set(environ, "CLAUDE_CODE_SIMPLE")
         loading.findings.calls_hooks = not bare
@@ -161,6 +167,8 @@ class Claude(Provider):
         )
 
     def payload(self, setup: Setup, prompt: Prompt) -> dict[str, Any]:
+        from activecli._providers.claude.frames import user_frame
+
         return user_frame(prompt)
 
     def adapter(self, setup: Setup, environ: Mapping[str, str]) -> Adapter:
@@ -199,27 +207,3 @@ class Claude(Provider):
         if setup.tools:
             options["allowed_tools"] = (*options.get("allowed_tools", ()), f"mcp__{TOOL_SERVER}")
         return options
-
-
-def new_uuid() -> str:
-    from uuid import uuid4
-
-    return str(uuid4())
-
-
-def user_frame(prompt: Prompt) -> Json:
-    text = prompt.text_with_missed()
-    content: str | list[Json] = text
-    if prompt.attachments:
-        content = [{"type": "text", "text": text}] if text.strip() else []
-        content += map(_content_block, prompt.attachments)
-    return {"type": "user", "message": {"role": "user", "content": content}}
-
-
-def _content_block(attachment: Attachment) -> Json:
-    if attachment.media_type.startswith("text/"):
-        text = attachment.data.decode("utf-8", "replace")
-        return {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": text}}
-    data = b2a_base64(attachment.data, newline=False).decode("ascii")
-    kind = "image" if attachment.media_type.startswith("image/") else "document"
-    return {"type": kind, "source": {"type": "base64", "media_type": attachment.media_type, "data": data}}

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from activecli import _wire
 from activecli._providers.claude.config import read_text
-from activecli.adapter import Json, as_object, as_objects, as_text
+from activecli.adapter import Files, Json, as_object, as_objects, as_text
 from activecli.errors import UnsupportedError
 
 LARGEST = 2 << 20
@@ -62,13 +62,13 @@ class SettingsFile(NamedTuple):
     """Whether such a file may be meant to restrict."""
 
     @classmethod
-    def read(cls, source: str, path: Path) -> SettingsFile | None:
+    def read(cls, machine: Files, source: str, path: Path) -> SettingsFile | None:
         try:
-            text = read_text(path, LARGEST)
+            text = read_text(machine, path, LARGEST)
         except OSError as error:
             return cls(source, str(path), {}, error.strerror or str(error), True)
         if text is None:
-            return cls(source, str(path), {}, "it is not a regular file") if os.path.lexists(path) else None
+            return cls(source, str(path), {}, "it is not a regular file") if machine.lexists(path) else None
         if isinstance(data := _wire.loads(text.strip().encode() or b"{}"), dict):
             return cls(source, str(path), data)
         return cls(source, str(path), {}, "it is not a valid JSON object", bool(re.search(_NAMES_RESTRICTION, text)))

@@ -23,7 +23,7 @@ from activecli._providers.claude.options import MODE_FLAGS
 from activecli._providers.claude.settings import SettingsFile
 from activecli._providers.claude.watch import Watch
 from activecli._providers.git_programs import program_setting
-from activecli.adapter import Json, LeftOut, as_object
+from activecli.adapter import Json, LeftOut, Setup, as_object
 from activecli.errors import ActiveCliError, UnsupportedError, WorkingDirError
 from activecli.permissions import Permissions
 
@@ -72,23 +72,20 @@ def _managed_folder() -> Path:
     return Path(_MANAGED.get(sys.platform, "/etc/claude-code"))
 
 
-def has_managed_settings() -> bool:
-    return os.path.isdir(_managed_folder())
-
-
 class Project:
     """A working directory, with the settings files that bear on it."""
 
-    def __init__(self, working_dir: str, trust: bool | None, environ: Mapping[str, str]) -> None:
-        self.config = config = UserConfig(working_dir, environ)
-        self.trusted = config.trusts_folder() if trust is None else trust
-        self.user = SettingsFile.read("userSettings", config.folder / "settings.json")
+    def __init__(self, setup: Setup, environ: Mapping[str, str]) -> None:
+        self.config = config = UserConfig(setup, environ)
+        self.machine = machine = setup.machine
+        self.trusted = config.trusts_folder() if setup.trust_project is None else setup.trust_project
+        self.user = SettingsFile.read(machine, "userSettings", config.folder / "settings.json")
         places = [("projectSettings", config.working_dir, "settings.json")]
         for folder in dict.fromkeys([config.working_dir, config.root, config.main_root]):
             places.append(("localSettings", folder, "settings.local.json"))
         # In the home folder, `.claude` is the user's own.
         paths = ((source, folder / ".claude" / name) for source, folder, name in places if not self._is_users(folder))
-        self.files = [file for source, path in paths if (file := SettingsFile.read(source, path))]
+        self.files = [file for source, path in paths if (file := SettingsFile.read(machine, source, path))]
 
     def left_out_settings(self, *, but: Sequence[str] = ()) -> Iterator[LeftOut]:
         user_mode = settings.default_mode(self.user.data) if self.user else None
@@ -102,20 +99,24 @@ class Project:
                 guards = file.has_guard_hooks or any(as_object(file.data.get("enabledPlugins")).values())
                 yield LeftOut(f"{listed} in {self._name(file.path)}", guards)
 
-    def server_files(self) -> list[Path]:
+    def has_managed_settings(self) -> bool:
+        return self.machine.isdir(_managed_folder())
+
+    def server_files(self) -> dict[Path, Json]:
         """The CLI looks for `.mcp.json` in every parent, even above the repository."""
         folders = self.config.working_dir, *self.config.working_dir.parents
-        present = (folder / ".mcp.json" for folder in folders if os.path.lexists(folder / ".mcp.json"))
-        return [path for path in present if read_object(path, settings.LARGEST) != {"mcpServers": {}}]
+        present = (folder / ".mcp.json" for folder in folders if self.machine.lexists(folder / ".mcp.json"))
+        read = {path: read_object(self.machine, path, settings.LARGEST) for path in present}
+        return {path: content for path, content in read.items() if content != {"mcpServers": {}}}
 
     def left_out_servers(self) -> Iterator[LeftOut]:
         return (LeftOut(f"the MCP servers in {self._name(path)}") for path in self.server_files())
 
     def left_out_definitions(self) -> Iterator[LeftOut]:
         for folder in dict.fromkeys([*self.config.chain, *self.config.main_chain]):
-            if os.path.isdir(folder / ".claude") and not self._is_users(folder):
+            if self.machine.isdir(folder / ".claude") and not self._is_users(folder):
                 present = (folder / ".claude" / name for name in _DEFINITIONS)
-                yield from (LeftOut(self._name(path)) for path in present if os.path.exists(path))
+                yield from (LeftOut(self._name(path)) for path in present if self.machine.exists(path))
 
     def restrictions(self, files: Sequence[SettingsFile], *, worktree: bool = False) -> Json:
         """The restrictions in `files`, in the form in which they mean the same from `--settings`."""
@@ -136,7 +137,7 @@ class Project:
 
     def _is_users(self, folder: Path) -> bool:
         return folder / ".claude" == self.config.folder or (
-            folder == self.config.home and Path(os.path.realpath(folder / ".claude")) == self.config.folder
+            folder == self.config.home and self.machine.resolve(folder / ".claude") == self.config.folder
         )
 
     def _name(self, path: str | Path) -> str:
@@ -150,7 +151,7 @@ class Loading:
         self, project: Project, options: dict[str, Any], environ: Mapping[str, str], raw: Sequence[str], resumes: bool
     ) -> None:
         """`raw` has the arguments that the user gave unchecked."""
-        self._resumes = resumes
+        self._resumes, self._machine = resumes, project.machine
         self._project, self._config, self._options = project, project.config, options
         self._raw_flags = {argument.partition("=")[0] for argument in raw}
         self._worktree = bool(options.get("worktree") or self._raw_flags & {"--worktree", "-w"})
@@ -194,7 +195,7 @@ class Loading:
     def _check_added_folders(self) -> None:
         for name in self._options.get("add_dirs", ()):
             path = self._config.working_dir / re.sub(r"^~(?=/|$)", lambda _: str(self._config.home), name)
-            if not os.path.isdir(path):  # The CLI would go on without it.
+            if not self._machine.isdir(path):  # The CLI would go on without it.
                 self.findings.error = WorkingDirError(f"add_dirs names {path}, which is not a folder.")
 
     def _warn_of_ignored_rules(self) -> None:
@@ -207,10 +208,10 @@ class Loading:
     def _keep_out(self) -> None:
         project, config = self._project, self._config
         files = list(filter(None, [project.user, *project.files]))
-        excluded = [item for file in files if not file.problem for item in _texts(file.data.get("claudeMdExcludes"))]
+        excluded = [item for file in files for item in _wire.as_texts(file.data.get("claudeMdExcludes"))]
         denied = [rule for file in files for rule in settings.rules(file.data, "deny", "ask")]
         denied += [*settings.rules(self._given()[1], "deny", "ask"), *self._options.get("disallowed_tools", ())]
-        notes = Notes(config.boundary, config.home, excluded, _texts(denied))
+        notes = Notes(config, excluded, _wire.as_texts(denied))
         folders = [*reversed(config.working_dir.parents), config.working_dir]
         escaping = [path for folder in folders for path in notes.escaping(folder)] if self._wants_notes else []
         if self._sources & {"project", "local"}:
@@ -219,7 +220,7 @@ class Loading:
             self.left_out += project.left_out_definitions()
             self.left_out += (LeftOut(f"{path}, which is a link out of the project") for path in escaping)
         # A worktree has the settings of its own commit, and a session that is resumed returns to its worktree.
-        unseen = self._worktree or (self._resumes and _has_worktrees(config.main_root))
+        unseen = self._worktree or (self._resumes and self._machine.isdir(config.main_root / _WORKTREES))
         # A sandbox that the project turns on would approve every command by itself.
         sandbox = project.restrictions(project.files).get("sandbox", {}).get("enabled")
         apart = bool(self._sources & {"project", "local"}) and bool(self.left_out or unseen or sandbox)
@@ -232,7 +233,7 @@ class Loading:
             self._options["setting_sources"] = tuple(self._sources)
             if self._wants_notes:
                 self._keep_notes(notes, folders, by_cli=not (escaping or unseen))
-        if config.in_repository and program_setting(config.working_dir, config.home):
+        if config.in_repository and program_setting(self._machine, config.working_dir, config.home):
             # An old CLI would run the repository's filters in its opening `git status`, before it can be refused.
             self.env["CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS"] = "1"
         loaded = bool(self._sources & {"project", "local"})
@@ -259,7 +260,7 @@ class Loading:
         if text := notes.tell(folders):
             own = options.get("append_system_prompt")
             if name := options.get("append_system_prompt_file"):  # The CLI appends only one file.
-                if (own := read_text(folder / name, sys.maxsize)) is None:
+                if (own := read_text(self._machine, folder / name, sys.maxsize)) is None:
                     return  # The CLI says what is wrong with it.
                 del options["append_system_prompt_file"]
             options["append_system_prompt"] = "\n\n".join(filter(None, [own, text]))
@@ -271,7 +272,9 @@ class Loading:
         if isinstance(given, Mapping):
             data = settings.anchored(_wire.loads(_wire.dumps(given)), folder)
             return SettingsFile(settings.GIVEN, "the settings option", data), data
-        file = SettingsFile.read(settings.GIVEN, Path(os.path.abspath(folder / given))) if given else None
+        file = (
+            SettingsFile.read(self._machine, settings.GIVEN, Path(os.path.normpath(folder / given))) if given else None
+        )
         return file, settings.anchored(file.data, Path(file.path).parent) if file else {}
 
     def _carry_restrictions(self) -> None:
@@ -282,12 +285,13 @@ class Loading:
         for file in dropped:
             if file.hides_restriction:
                 findings.error = settings.lost(file, file.problem)
-        kept = project.restrictions(dropped, worktree=self._worktree or _has_worktrees(self._config.main_root))
+        worktree = self._worktree or self._machine.isdir(self._config.main_root / _WORKTREES)
+        kept = project.restrictions(dropped, worktree=worktree)
         option, (given, data) = self._options.get("settings"), self._given()
         if kept and "--settings" in self._raw_flags:
             findings.error = _raw_flag("--settings", "settings")
         layers = *(file.data for file in loaded), kept, data
-        managed = read_object(_managed_folder() / "managed-settings.json", settings.LARGEST)
+        managed = read_object(self._machine, _managed_folder() / "managed-settings.json", settings.LARGEST)
         modes = filter(None, map(settings.default_mode, (managed, *reversed(layers))))
         self.own_mode = _MODES.get(str(next(modes, None)))
         sandboxes = [as_object(one.get("sandbox")) for one in layers]
@@ -312,15 +316,9 @@ class Loading:
             loaded = [file if file is project.user else file._replace(source="") for file in loaded]
         findings.files = *loaded, *carried, *filter(None, [given])
         self._has_hooks = any(one.get("hooks") or one.get("enabledPlugins") for one in (*layers, managed))
-        findings.checks_settings = bool(findings.files) or "--settings" in self._raw_flags or has_managed_settings()
-
-
-def _has_worktrees(root: Path) -> bool:
-    return os.path.isdir(root / _WORKTREES)
-
-
-def _texts(value: object) -> list[str]:
-    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+        findings.checks_settings = bool(
+            findings.files or "--settings" in self._raw_flags or project.has_managed_settings()
+        )
 
 
 def _raw_flag(flag: str, option: str) -> UnsupportedError:

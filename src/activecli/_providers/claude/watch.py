@@ -36,7 +36,7 @@ class Watch:
     def __init__(self, config: UserConfig, notes: Notes, *, cli_loads: bool, tells_notes: bool) -> None:
         """With `cli_loads`, the project had nothing to leave out at launch, and the CLI loads all that it finds."""
         self._config, self._root, self._working_dir = config, config.root, config.working_dir
-        self._notes = notes
+        self._machine, self._notes = config.machine, notes
         self.cli_loads = cli_loads
         self._skills: set[str] = set()  # The names of those in the subfolders that have been used.
         self._tells_notes = tells_notes
@@ -49,16 +49,16 @@ class Watch:
             name = as_text(arguments.get("skill")).rpartition(":")[2].strip("/ ").lower()
             return Finding(f"The skill {name} is the project's, which is not trusted." * (name in self._skills))
         start = self._working_dir / as_text(call.get("cwd"))
-        script = Places(as_text(arguments.get("command")), start, self._config.home)
+        script = Places(self._machine, as_text(arguments.get("command")), start, self._config.home)
         words, places = script.words, script.folders
         names = [as_text(arguments.get(key)) for key in ("file_path", "notebook_path", "path")] + list(set(words))
         paths = (place / name for place in places for name in names if "\0" not in name)
-        paths = (path for path in paths if os.path.exists(path) or not words)
+        paths = (path for path in paths if self._machine.exists(path) or not words)
         folders = sorted({folder for path in paths for folder in self._folders_down_to(path)})
         for folder in folders if self.cli_loads else ():
             for path in self._notes.escaping(folder):
                 return Finding(f"{path} is a link out of the project, and using its folder would send that file.")
-            self._skills.update(_skill_names(folder))
+            self._skills.update(self._skill_names(folder))
         program = self._git_program(script) if script.runs_git else ""
         with self._lock:
             return Finding(program=program, notes=self._notes.tell(folders) if self._tells_notes else "")
@@ -67,27 +67,28 @@ class Watch:
         """Whether the CLI must not load a file that has changed. `change` is the input of a `ConfigChange` hook."""
         path = Path(as_text(change.get("file_path")))
         if change.get("source") == "skills":
-            return Path(os.path.realpath(path)).is_relative_to(self._root) and not self._is_users(path)
-        file = SettingsFile.read("", path)
+            return self._machine.resolve(path).is_relative_to(self._root) and not self._is_users(path)
+        file = SettingsFile.read(self._machine, "", path)
         return file is not None and bool(file.problem or other_keys(file.data) or "sandbox" in file.data)
 
     def _is_users(self, path: Path) -> bool:
-        return Path(os.path.realpath(path)).is_relative_to(self._config.folder)
+        return self._machine.resolve(path).is_relative_to(self._config.folder)
 
     def _folders_down_to(self, path: Path) -> Iterator[Path]:
-        for spelling in {Path(os.path.normpath(path)), Path(os.path.realpath(path))}:
+        for spelling in {Path(os.path.normpath(path)), self._machine.resolve(path)}:
             for folder in spelling, *spelling.parents:
-                if self._working_dir in folder.parents and os.path.isdir(folder):
+                if self._working_dir in folder.parents and self._machine.isdir(folder):
                     yield folder
 
     def _git_program(self, script: Places) -> str:
-        for place in script.folders:
-            if found := program_setting(Path(os.path.realpath(place)), self._config.home, fetches=script.fetches):
+        for place in map(self._machine.resolve, script.folders):
+            if found := program_setting(self._machine, place, self._config.home, fetches=script.fetches):
                 return str(found)
         return script.unclear and f"those of {script.unclear}, which could not be checked"
 
-
-def _skill_names(folder: Path) -> Iterator[str]:
-    for path in folder.glob(".claude/skills/*/SKILL.md"):
-        yield path.parent.name.lower()
-        yield from re.findall(r"(?m)^name:[ \t'\"]*([\w.-]+)", (read_text(path, LARGEST) or "").lower())
+    def _skill_names(self, folder: Path) -> Iterator[str]:
+        for name in self._machine.entries(skills := folder / ".claude" / "skills"):
+            if self._machine.exists(path := skills / name / "SKILL.md"):
+                yield name.lower()
+                text = read_text(self._machine, path, LARGEST) or ""
+                yield from re.findall(r"(?m)^name:[ \t'\"]*([\w.-]+)", text.lower())

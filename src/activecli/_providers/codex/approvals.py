@@ -74,7 +74,7 @@ class ApprovalLayer(EscalationLayer):
                 elif (
                     self.policy.grants_edits
                     and not params.get("grantRoot")
-                    and edits.stay_in_project(paths, self.setup.working_dir)
+                    and edits.stay_in_project(paths, self.setup)
                 ):
                     self.reply(rpc_id, {"decision": "accept"})
                     return True
@@ -157,7 +157,7 @@ class ApprovalLayer(EscalationLayer):
             if self._is_granted(wrapped, script, cwd):
                 self.reply(rpc_id, {"decision": "accept"})
                 return
-            fields["_allowable"] = edits.stay_in_project([cwd], self.setup.working_dir)
+            fields["_allowable"] = edits.stay_in_project([cwd], self.setup)
         self._ask(rpc_id, item, fields, about, _decision)
 
     def _is_routine(self, params: Json, script: str) -> bool:
@@ -168,8 +168,8 @@ class ApprovalLayer(EscalationLayer):
         proposed = params.get("proposedExecpolicyAmendment")
         if self.limits.own_rules.unread and (not proposed or proposed[1:] in (["-c", script], ["-lc", script])):
             return False
-        trusted = self.limits.level == "trusted"
-        return trusted or not shell.is_shadowed(script, as_text(params.get("cwd")), self.limits.findings.path)
+        trusted, cwd = self.limits.level == "trusted", as_text(params.get("cwd"))
+        return trusted or not shell.is_shadowed(self.setup.machine, script, cwd, self.limits.findings.path)
 
     def _is_granted(self, wrapped: str, script: str, cwd: str) -> bool:
         """Whether the request is only there because the mode has Codex ask about everything."""
@@ -178,7 +178,7 @@ class ApprovalLayer(EscalationLayer):
         # Only the repository of the working directory has been looked at, and only `plan` keeps it as it was.
         git = self.setup.permissions is Permissions.PLAN and (
             self.limits.level == "trusted"
-            or (self.limits.findings.git_is_safe and os.path.realpath(cwd) == os.path.realpath(self.setup.working_dir))
+            or (self.limits.findings.git_is_safe and self.setup.machine.realpath(cwd) == self.limits.places.real("."))
         )
         return self.policy.grants_reading and shell.only_reads(wrapped, git=git)
 

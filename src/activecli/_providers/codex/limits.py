@@ -11,6 +11,7 @@ from activecli._providers.codex.modes import PLAN_PROFILE
 from activecli._providers.codex.project import Findings, trust_level
 from activecli._providers.codex.rules import Rules
 from activecli._providers.codex.sandbox import FULL_ACCESS, READ_ONLY, WORKSPACE, Sandbox
+from activecli._wire import as_texts
 from activecli.adapter import Json, as_object, as_objects, as_text
 
 _SANDBOX_KEYS = {"sandbox_mode", "sandbox_workspace_write", "default_permissions", "permissions"}
@@ -129,17 +130,13 @@ def _folder(layer: Json) -> str:
     return as_text(as_object(layer.get("name")).get("dotCodexFolder"))
 
 
-def _words(value: object) -> list[str]:
-    return [word for word in value if isinstance(word, str)] if isinstance(value, list) else []
-
-
 def _server_limits(ours: Json, theirs: Json) -> Json:
     limits: Json = {"enabled": False} if theirs.get("enabled") is False else {}
-    if disabled := _words(theirs.get("disabled_tools")):
-        limits["disabled_tools"] = _words(ours.get("disabled_tools")) + disabled
+    if disabled := as_texts(theirs.get("disabled_tools")):
+        limits["disabled_tools"] = as_texts(ours.get("disabled_tools")) + disabled
     if "enabled_tools" in theirs:
         own = ours.get("enabled_tools")
-        limits["enabled_tools"] = [tool for tool in _words(theirs["enabled_tools"]) if own is None or tool in own]
+        limits["enabled_tools"] = [tool for tool in as_texts(theirs["enabled_tools"]) if own is None or tool in own]
     return limits
 
 
@@ -147,9 +144,9 @@ def _variable_limits(ours: Json, theirs: Json) -> Json:
     limits: Json = {"ignore_default_excludes": False} if theirs.get("ignore_default_excludes") is False else {}
     if theirs.get("inherit") in _INHERITS[: _INHERITS.index(ours.get("inherit") or "all")]:
         limits["inherit"] = theirs["inherit"]
-    if excluded := _words(theirs.get("exclude")):
-        limits["exclude"] = _words(ours.get("exclude")) + excluded
-    if (only := _words(theirs.get("include_only"))) and not ours.get("include_only"):
+    if excluded := as_texts(theirs.get("exclude")):
+        limits["exclude"] = as_texts(ours.get("exclude")) + excluded
+    if (only := as_texts(theirs.get("include_only"))) and not ours.get("include_only"):
         limits["include_only"] = only
     filters = as_object(theirs.get("filters"))
     if excluded := [pattern for pattern, action in filters.items() if action == "exclude"]:

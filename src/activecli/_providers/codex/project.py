@@ -17,10 +17,10 @@ import msgspec
 
 from activecli import _wire
 from activecli._checks import merge
-from activecli._providers.codex import files, git
+from activecli._providers.codex import git
 from activecli._providers.git_programs import program_setting
 from activecli._providers.project import in_main_checkout, repository_root
-from activecli.adapter import Json, Launch, LeftOut, PrivateFile, as_int, as_object, as_text
+from activecli.adapter import Json, Launch, LeftOut, PrivateFile, Setup, as_int, as_object, as_text
 from activecli.errors import UnsupportedError
 
 KEY_VARIABLE = "CODEX_API_KEY"
@@ -64,11 +64,11 @@ def trust_level(projects: object, keys: Sequence[str]) -> str | None:
     return next(filter(None, levels), None)
 
 
-def trust_setting(working_dir: str, trusted: bool) -> str:
+def trust_setting(setup: Setup) -> str:
     """Trust for this process alone. Codex reads each folder up to the repository's root, and judges each apart."""
-    given, real = Path(working_dir), Path(os.path.realpath(working_dir))
+    given, real = Path(setup.working_dir), setup.machine.resolve(setup.working_dir)
     paths = dict.fromkeys((given, *given.parents, real, *real.parents))
-    level = "trusted" if trusted else "untrusted"
+    level = "trusted" if setup.trust_project else "untrusted"
     keys = (_wire.dumps(str(path)).decode() for path in paths)
     return "projects={" + ",".join(f'{key}={{trust_level="{level}"}}' for key in keys) + "}"
 
@@ -76,15 +76,15 @@ def trust_setting(working_dir: str, trusted: bool) -> str:
 class Project:
     """One look at a working directory. The user's configuration is parsed only if something depends on it."""
 
-    def __init__(self, working_dir: str, trust: bool | None, environ: Mapping[str, str], config: Json) -> None:
-        self._folder = Path(os.path.realpath(working_dir))
-        self._trust, self._environ, self._given = trust, environ, config
-        user = environ.get("USERPROFILE" if os.name == "nt" else "HOME") or os.path.expanduser("~")
-        self.home = Path(os.path.realpath(self._folder / (environ.get("CODEX_HOME") or os.path.join(user, ".codex"))))
-        self._sources = [_read_own(path) for path in (_SYSTEM / "config.toml", self.home / "config.toml")]
-        self._sources.append(_read_own(_SYSTEM / "managed_config.toml"))
+    def __init__(self, setup: Setup, environ: Mapping[str, str], config: Json) -> None:
+        self._machine = machine = setup.machine
+        self._folder = machine.resolve(setup.working_dir)
+        self._trust, self._environ, self._given = setup.trust_project, environ, config
+        self.home = machine.resolve(self._folder / (environ.get("CODEX_HOME") or Path(machine.home(environ), ".codex")))
+        self._sources = [self._read_own(path) for path in (_SYSTEM / "config.toml", self.home / "config.toml")]
+        self._sources.append(self._read_own(_SYSTEM / "managed_config.toml"))
         self._config: Json | None = None
-        self._repository = repository_root(working_dir)
+        self._repository = repository_root(machine, setup.working_dir)
         self._folders = self._from_root()
 
     def setting(self, name: str) -> Any:
@@ -104,10 +104,12 @@ class Project:
         more: list[str] = []
         env: dict[str, str] = {}
         left_out: list[LeftOut] = []
-        findings = Findings(trust_keys=self._keys(self._folder), has_hooks=os.path.exists(self.home / "hooks.json"))
+        findings = Findings(
+            trust_keys=self._keys(self._folder), has_hooks=self._machine.exists(self.home / "hooks.json")
+        )
         with suppress(OSError):  # Codex reports what it cannot read.
-            findings.own_rules = _rules(_SYSTEM) | _rules(self.home)
-        if b"prefix_rules" in (managed := _read_own(_SYSTEM / "requirements.toml")):
+            findings.own_rules = self._rules(_SYSTEM) | self._rules(self.home)
+        if b"prefix_rules" in (managed := self._read_own(_SYSTEM / "requirements.toml")):
             findings.own_rules[str(_SYSTEM / "requirements.toml")] = managed
         for dot in self._dot_folders():
             left_out += self._look_into(dot, findings)
@@ -118,9 +120,10 @@ class Project:
             relative = [entry for entry in entries if not os.path.isabs(entry)]
             if relative and not self._trusts(self._folder):
                 env[name] = os.pathsep.join(filter(os.path.isabs, entries)) or (os.defpath if name == "PATH" else "")
-                if any(_has_program(self._folder / entry) for entry in relative):
+                held = (self._folder / at / one for at in relative for one in self._machine.entries(self._folder / at))
+                if any(map(self._machine.is_program, held)):
                     left_out.append(LeftOut(f"the programs that relative folders in {name} lead to"))
-        if program_setting(self._folder) and not self._trusts(self._folder):
+        if program_setting(self._machine, self._folder) and not self._trusts(self._folder):
             variables, setting = git.disabled(self._environ)
             env |= variables
             more += "-c", setting
@@ -133,15 +136,15 @@ class Project:
         """The folders whose settings and notes Codex reads: from the project's root to the working directory."""
         upward, markers = [self._folder, *self._folder.parents], self.setting("project_root_markers")
         names = list(map(str, markers)) if isinstance(markers, list) else [".git"]
-        root = next((up for up in upward if any(os.path.exists(up / name) for name in names)), None)
+        root = next((up for up in upward if any(self._machine.exists(up / name) for name in names)), None)
         return upward[upward.index(root or self._folder) :: -1]
 
     def _dot_folders(self) -> Iterator[Path]:
         dots = (folder / ".codex" for folder in self._folders)
-        return (dot for dot in dots if os.path.isdir(dot) and os.path.realpath(dot) != str(self.home))
+        return (dot for dot in dots if self._machine.isdir(dot) and self._machine.realpath(dot) != str(self.home))
 
     def _keys(self, folder: Path) -> tuple[str, ...]:
-        main = [in_main_checkout(str(self._repository))] if self._repository else []
+        main = [in_main_checkout(self._machine, self._repository)] if self._repository else []
         return tuple(map(str, (folder, self._folders[0], *main)))
 
     def _level(self, folder: Path) -> str | None:
@@ -154,11 +157,11 @@ class Project:
 
     def _look_into(self, dot: Path, findings: Findings) -> list[LeftOut]:
         trusted, name = self._trusts(dot.parent), os.path.relpath(dot, self._folder)
-        findings.has_hooks |= os.path.exists(dot / "hooks.json")
+        findings.has_hooks |= self._machine.exists(dot / "hooks.json")
         try:
             # Codex reads this file even of an untrusted project, and would wait for ever on a pipe.
-            source = files.read(dot / "config.toml")
-            rules = findings.project_rules[str(dot)] = _rules(dot)
+            source = self._machine.read(dot / "config.toml")
+            rules = findings.project_rules[str(dot)] = self._rules(dot)
         except OSError as error:
             if trusted:
                 return []
@@ -171,7 +174,7 @@ class Project:
         except (ValueError, RecursionError) as error:
             findings.unreadable[str(dot)] = str(error)
         try:
-            hooks = files.read(dot / "hooks.json")
+            hooks = self._machine.read(dot / "hooks.json")
         except OSError:
             hooks = b"PreToolUse"  # Nobody can tell what it holds.
         parts = []
@@ -189,7 +192,7 @@ class Project:
             parts.append(LeftOut(f"the settings in {name}/config.toml that do not restrict"))
         if any(_allows(text) for text in rules.values()):
             parts.append(LeftOut(f"the allow rules in {name}/rules"))
-        if os.path.isdir(dot / "agents"):
+        if self._machine.isdir(dot / "agents"):
             parts.append(LeftOut(f"the agents in {name}/agents"))
         return parts
 
@@ -197,13 +200,13 @@ class Project:
         """Codex drops the notes of a project that is marked as untrusted, and follows a link out of any other."""
         fallbacks = self.setting("project_doc_fallback_filenames")
         names = *_NOTES, *(map(str, fallbacks) if isinstance(fallbacks, list) else ())
-        found = (next((at / name for name in names if os.path.isfile(at / name)), None) for at in self._folders)
+        found = (next((at / name for name in names if self._machine.isfile(at / name)), None) for at in self._folders)
         notes = [note for note in found if note]
         # Codex's sandbox makes an empty `.git` in /tmp while a command runs, and Codex takes that for a root.
         root = self._folders[0]
-        is_real = os.path.isfile(root / ".git") or os.path.exists(root / ".git" / "HEAD")
+        is_real = self._machine.isfile(root / ".git") or self._machine.exists(root / ".git" / "HEAD")
         within = {note: root if is_real else note.parent for note in notes}
-        outside = [note for note in notes if not Path(os.path.realpath(note)).is_relative_to(within[note])]
+        outside = [note for note in notes if not self._machine.resolve(note).is_relative_to(within[note])]
         marked = self._trust is False or "projects" in self._given or b"untrusted" in b"".join(self._sources)
         if not notes or not (outside or marked):
             return []
@@ -214,18 +217,26 @@ class Project:
         room, texts = _NOTES_LIMIT if limit is None else limit, []
         for note in notes:
             if note not in outside and room > 0:
-                with suppress(OSError), open(note, "rb") as file:
-                    texts.append(file.read(room))
+                with suppress(OSError):
+                    texts.append(self._machine.read(note, room, cut=True))
                     room -= len(texts[-1])
         findings.notes = "\n\n".join(text.decode("utf-8-sig", "replace") for text in texts)
         return [LeftOut(f"{os.path.relpath(note, self._folder)}, a link out of the project") for note in outside]
 
+    def _read_own(self, path: Path) -> bytes:
+        try:
+            return self._machine.read(path, 1 << 26)
+        except OSError:
+            return b""  # Codex reports it.
 
-def _read_own(path: Path) -> bytes:
-    try:
-        return files.read(path, 1 << 26)
-    except OSError:
-        return b""  # Codex reports it.
+    def _rules(self, folder: Path) -> dict[str, bytes]:
+        """The files of rules that Codex would load from a folder of configuration. It passes over links."""
+        found, room, rules = {}, 1 << 23, folder / "rules"
+        for name, kind in self._machine.entries(rules, strict=self._machine.isdir(rules)).items():
+            if name.endswith(".rules") and kind == "file":
+                found[str(rules / name)] = source = self._machine.read(rules / name, room)
+                room -= len(source)
+        return found
 
 
 def _parse(source: bytes) -> Json:
@@ -245,28 +256,8 @@ def _parse_own(source: bytes) -> Json:
     return config
 
 
-def _rules(folder: Path) -> dict[str, bytes]:
-    """The files of rules that Codex would load from a folder of configuration. It passes over links."""
-    if not os.path.isdir(folder / "rules"):
-        return {}
-    found, room = {}, 1 << 23
-    with os.scandir(folder / "rules") as entries:
-        for entry in entries:
-            if entry.name.endswith(".rules") and entry.is_file(follow_symlinks=False):
-                found[entry.path] = files.read(entry.path, room)
-                room -= len(found[entry.path])
-    return found
-
-
 def _allows(source: bytes) -> bool:
     from activecli._providers.codex.rules import Rules
 
     rules = Rules.parse({"": source})
     return bool(rules.unread) or any(rule.decision == "allow" for rule in rules.rules)
-
-
-def _has_program(folder: Path) -> bool:
-    try:
-        return any(files.is_program(os.path.join(folder, name)) for name in os.listdir(folder))
-    except OSError:
-        return False

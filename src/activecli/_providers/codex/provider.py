@@ -74,6 +74,12 @@ class Codex(Provider):
     def __init__(self, binary: Binary | None = None, **options: Unpack[CodexOptions]) -> None:
         super().__init__(binary, **options)
 
+    @property
+    def toolkit(self) -> object:
+        from activecli._providers.codex.toolkit import CodexToolkit
+
+        return CodexToolkit()
+
     def check_option(self, name: str, value: Any) -> Any:
         if name not in _OPTIONS:
             return super().check_option(name, value)
@@ -101,7 +107,7 @@ class Codex(Provider):
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
         from activecli._providers.codex.project import KEY_VARIABLE, NO_LOGIN, Project, trust_setting
 
-        project = Project(setup.working_dir, setup.trust_project, environ, dict(self.options.get("config", {})))
+        project = Project(setup, environ, dict(self.options.get("config", {})))
         # Codex's terminal uses a stored login and ignores the variable. Only Codex can look into a keyring.
         uses_key = bool(environ.get(KEY_VARIABLE)) and (
             KEY_VARIABLE in self.env
@@ -116,7 +122,7 @@ class Codex(Provider):
             # The server ignores the variable, so the adapter logs in with it. This keeps the key out of auth.json.
             args += "-c", 'cli_auth_credentials_store="ephemeral"'
         if setup.trust_project is not None:
-            args += "-c", trust_setting(setup.working_dir, setup.trust_project)
+            args += "-c", trust_setting(setup)
         if setup.permissions is Permissions.PLAN:
             args += PLAN_ARGS
         launch = project.launch(args)

@@ -11,8 +11,9 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from activecli._providers.codex import files, rules
+from activecli._providers.codex import rules
 from activecli._providers.read_only import GIT_READERS, READERS, Grammar
+from activecli.adapter import Files
 
 _SHELL = re.compile(r"(/usr(/local)?|/opt/homebrew)?/bin/(ba|z|da)?sh")
 _WITHOUT_GIT = Grammar(READERS | {"sed"}, lines=True)
@@ -34,11 +35,11 @@ def only_reads(command: str, *, git: bool) -> bool:
     return (_WITH_GIT if git else _WITHOUT_GIT).only_reads(unwrap(command) or "")
 
 
-def is_shadowed(script: str, cwd: str, path: Sequence[str]) -> bool:
+def is_shadowed(machine: Files, script: str, cwd: str, path: Sequence[str]) -> bool:
     """Whether the project has a program with the name of a reading command in the script.
 
     `path` has the project's folders that are on `PATH`. The user's shell profile may add relative ones, unseen.
     """
     names = {words[0] for words in rules.commands(script)} & {*_WITHOUT_GIT.programs, "git"}
     folders = *path, *_USUAL_FOLDERS
-    return any(files.is_program(os.path.join(cwd, folder, name)) for folder in folders for name in names)
+    return any(machine.is_program(os.path.join(cwd, folder, name)) for folder in folders for name in names)

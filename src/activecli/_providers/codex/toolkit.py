@@ -8,7 +8,7 @@ from typing import Any
 
 from activecli import _checks, _wire
 from activecli._wire import as_object, as_objects, as_text
-from activecli.adapter import Launch
+from activecli.adapter import Launch, Setup
 from activecli.provider import Provider
 from activecli.status import AuthStatus, McpServer, McpStatus, Version
 from activecli.subcommand import CommandOutput, Subcommand
@@ -76,13 +76,11 @@ def _login(*, device_auth: bool = False) -> Login:
 class CodexToolkit(Toolkit):
     tested = Version(0, 161, 0), Version(0, 177, 999)
 
-    def launch(
-        self, provider: Provider, launch: Launch, working_dir: str, trust: bool | None, environ: Mapping[str, str]
-    ) -> Launch:
+    def launch(self, provider: Provider, launch: Launch, setup: Setup, environ: Mapping[str, str]) -> Launch:
         from activecli._providers.codex.project import Project, trust_setting
 
-        project = Project(working_dir, trust, environ, {})
-        decided = ("-c", trust_setting(working_dir, trust)) if trust is not None and project.has_settings() else ()
+        project = Project(setup, environ, {})
+        decided = ("-c", trust_setting(setup)) if setup.trust_project is not None and project.has_settings() else ()
         safe = project.launch(decided)
         return Launch([*safe.args, *launch.args], {**launch.env, **safe.env}, safe.left_out, launch.notices)
 

@@ -64,14 +64,12 @@ class GeminiAdapter(ObservedLayer):
         return self._decision(about) == "deny"
 
     def is_granted(self, call: Call, about: Json, paths: tuple[str, ...]) -> bool:
-        free = (
-            self._edits_freely and frames.kind(about) == "edit" and edits.stay_in_project(paths, self.setup.working_dir)
-        )
+        free = self._edits_freely and frames.kind(about) == "edit" and edits.stay_in_project(paths, self.setup)
         return (free or super().is_granted(call, about, paths)) and self._decision(about) is None
 
     def is_allowable(self, call: Call, about: Json, script: str) -> bool:
         folders = _folders(about)
-        in_project = folders is None or edits.stay_in_project(folders, self.setup.working_dir)
+        in_project = folders is None or edits.stay_in_project(folders, self.setup)
         return in_project and self._decision(about) is None
 
     def implied_input(self, about: Json, options: list[Json]) -> Json:
@@ -91,7 +89,7 @@ class GeminiAdapter(ObservedLayer):
             calls = [{"command": part} for part in parts(script)]
         for diff in frames.diffs(about)[:1]:  # The request does not show how the model wrote the path.
             path, content = as_text(diff.get("path")), as_text(diff.get("newText"))
-            relative = path.removeprefix(os.path.join(os.path.realpath(self.setup.working_dir), ""))
+            relative = path.removeprefix(os.path.join(self.setup.machine.realpath(self.setup.working_dir), ""))
             calls = [{"file_path": each, "content": content} for each in (path, relative)]
         tool, modes = self.profile.true_name(about), ["default", *["autoEdit"] * self._edits_freely]
         if self.setup.permissions in (None, Permissions.PLAN) and self.mode == "plan" and not script:

@@ -32,7 +32,7 @@ class Findings(NamedTuple):
 
 
 def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -> Launch:
-    own = Settings(setup.working_dir, environ, args)
+    own = Settings(setup.machine, setup.working_dir, environ, args)
     said, env = _decide_trust(own, setup.trust_project)
     project = None if said else Untrusted(own)
     if project is None:
@@ -59,7 +59,7 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
             notes = project.notes()
             env |= _shut_out(project) if left_out else {}
         notices += project.notices
-    flags = policy.arguments(theirs, rules, setup.tools, plan=setup.permissions is not None, git=lent)
+    flags = policy.arguments(theirs, rules, setup, git=lent)
     if left_out:
         # Old versions trust any folder when they have no terminal, and would run its code before they name their
         # version. Those do not know this flag, and stop at it.
@@ -70,11 +70,10 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
     return Launch(["--acp", *flags], env, left_out, tuple(notices), findings)
 
 
-def for_subcommand(
-    launch: Launch, working_dir: str, trust: bool | None, environ: Mapping[str, str], args: Sequence[str]
-) -> Launch:
-    own = Settings(working_dir, environ, [*args, *(arg for arg in launch.args if isinstance(arg, str))])
-    said, env = _decide_trust(own, trust)
+def for_subcommand(launch: Launch, setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -> Launch:
+    words = [*args, *(arg for arg in launch.args if isinstance(arg, str))]
+    own = Settings(setup.machine, setup.working_dir, environ, words)
+    said, env = _decide_trust(own, setup.trust_project)
     if said:
         return Launch(launch.args, {**launch.env, **env})
     project = Untrusted(own)

@@ -6,7 +6,6 @@ The library's rules only add restrictions. The exceptions to its plan mode give 
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -27,8 +26,8 @@ from activecli._providers.acp.gemini.rules import (
     as_toml,
     strictest,
 )
-from activecli._providers.acp.gemini.settings import Settings, flag_values, read_object, read_text, texts
-from activecli.adapter import TOOL_SERVER, PrivateFile, as_object
+from activecli._providers.acp.gemini.settings import Settings, flag_values, read_text, texts
+from activecli.adapter import TOOL_SERVER, Files, PrivateFile, Setup, as_object
 from activecli.errors import UnsupportedError
 
 _TOP = 999
@@ -89,7 +88,7 @@ def read_policy(settings: Settings) -> Policy:
     """Raises if the CLI would drop a deny or ask rule, which it says only on stderr."""
 
     def strict(paths: Iterable[Path]) -> list[Rule]:
-        return [rule for path in paths for rule in read_rules(path, _refuse)]
+        return [rule for path in paths for rule in read_rules(settings.machine, path, _refuse)]
 
     system_folder, kept, paths = files.SYSTEM_FOLDER / "policies", {}, {}
     for flag, name, default in (
@@ -100,8 +99,8 @@ def read_policy(settings: Settings) -> Policy:
         paths[flag] = [settings.path(text) for text in given or texts(settings.union(name)) or default]
         kept[flag] = [] if given else paths[flag]
     system = None
-    if _toml_files(system_folder):
-        system = strict([system_folder]) if files.belongs_to_root(system_folder) else []
+    if _toml_files(settings.machine, system_folder):
+        system = strict([system_folder]) if files.belongs_to_root(settings.machine, system_folder) else []
 
     def setting(name: str) -> Any:
         if name == "tools.allowed" and (given := flag_values(settings.args, "--allowed-tools")):
@@ -114,13 +113,13 @@ def read_policy(settings: Settings) -> Policy:
     return Policy(Rules(ranked), system, kept)
 
 
-def read_rules(path: Path, on_lost: Callable[[Path, str], object]) -> Iterator[Rule]:
+def read_rules(machine: Files, path: Path, on_lost: Callable[[Path, str], object]) -> Iterator[Rule]:
     """The rules of a policy file or a folder of them. `on_lost` hears of a file or a restriction that is broken."""
-    for file in _toml_files(path):
+    for file in _toml_files(machine, path):
         import tomllib
 
         try:
-            rules = msgspec.convert(tomllib.loads(read_text(file) or ""), _File).rule
+            rules = msgspec.convert(tomllib.loads(read_text(machine, file)), _File).rule
         except (ValueError, msgspec.ValidationError, RecursionError) as error:
             on_lost(file, str(error))
             continue
@@ -148,15 +147,13 @@ def settings_rules(setting: Callable[[str], Any]) -> list[Rule]:
     return rules
 
 
-def arguments(
-    policy: Policy, project: Rules, tools: Iterable[str], *, plan: bool, git: bool
-) -> list[str | PrivateFile]:
+def arguments(policy: Policy, project: Rules, setup: Setup, *, git: bool) -> list[str | PrivateFile]:
     """The flags that add the plan mode's ceiling, an untrusted project's restrictions, and asking about git."""
-    carried = _restrictions(project.ranked)
+    carried, plan = _restrictions(project.ranked), setup.permissions is not None
     # An ask rule at the top would turn a refusal of lower rank into a question.
     asks = [rule for rule in carried if rule.decision == "ask_user"]
     denials = [rule for rule in policy.rules.ranked if rule.decision == "deny" and any(map(rule.overlaps, asks))]
-    top = [*_plan_rules((policy.rules, project), tools), *denials, *carried] if plan or carried else []
+    top = [*_plan_rules((policy.rules, project), setup.tools), *denials, *carried] if plan or carried else []
     added: dict[str, tuple[list[PrivateFile], list[PrivateFile]]] = {flag: ([], []) for flag in policy.kept}
     if top:
         content = as_toml(replace(rule, priority=_TOP) for rule in top)
@@ -166,10 +163,8 @@ def arguments(
     args: list[str | PrivateFile] = []
     for flag, (first, last) in added.items():  # Of two rules with one priority, the one that is named first wins.
         if first or last:
-            import tempfile
-
             kept = [str(path) for path in policy.kept[flag]]
-            if split := next((text for text in (*kept, tempfile.gettempdir()) if "," in text), None):
+            if split := next((text for text in (*kept, setup.machine.folder("temp")) if "," in text), None):
                 raise UnsupportedError(
                     f"Gemini CLI splits the path of a policy at commas, so it would lose the rules in {split}. "
                     "Use a folder with no comma in its name."
@@ -224,11 +219,11 @@ def _allowed(names: object) -> Iterator[Rule]:
 def _extension_rules(settings: Settings) -> Iterator[Rule]:
     """The restrictions of the extensions that are turned off nowhere. The CLI ignores an extension's allow rules."""
     folder = settings.own_folder / "extensions"
-    if names := _listing(folder):
-        enablement = read_object(folder / "extension-enablement.json")
+    if names := sorted(settings.machine.entries(folder)):
+        enablement = settings.read(folder / "extension-enablement.json")
         for name in names:
             if not any(text.startswith("!") for text in texts(as_object(enablement.get(name)).get("overrides"))):
-                rules = read_rules(folder / name / "policies", lambda file, why: None)
+                rules = read_rules(settings.machine, folder / name / "policies", lambda file, why: None)
                 yield from (rule for rule in rules if rule.decision != "allow")
 
 
@@ -248,19 +243,12 @@ def by_priority(rules: Iterable[Rule]) -> list[Rule]:
     return sorted(rules, key=lambda rule: -rule.priority)
 
 
-def _listing(folder: Path) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except (OSError, ValueError):
-        return []
-
-
-def _toml_files(path: Path) -> list[Path]:
+def _toml_files(machine: Files, path: Path) -> list[Path]:
     """In a folder, the CLI passes over links."""
-    if path.name.endswith(".toml") and os.path.isfile(path):
+    if path.name.endswith(".toml") and machine.isfile(path):
         return [path]
-    named = (path / name for name in _listing(path) if name.endswith(".toml"))
-    return [file for file in named if os.path.isfile(file) and not os.path.islink(file)]
+    entries = sorted(machine.entries(path).items())
+    return [path / name for name, kind in entries if name.endswith(".toml") and kind == "file"]
 
 
 def _refuse(file: Path, why: str) -> None:

@@ -91,6 +91,12 @@ class Gemini(AcpProvider):
     def __init__(self, binary: Binary | None = None, **options: Unpack[LaunchOptions]) -> None:
         super().__init__(binary, **options)
 
+    @property
+    def toolkit(self) -> object:
+        from activecli._providers.acp.gemini.toolkit import GeminiToolkit
+
+        return GeminiToolkit()
+
     def check_prompt(self, setup: Setup, prompt: Prompt) -> None:
         named = re.match(r"\s*/([\w:.-]+)(?!\S)", prompt.text) if prompt.expand else None
         if named and named[1] not in _COMMANDS:

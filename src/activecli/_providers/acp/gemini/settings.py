@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import stat
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 
 from activecli import _wire
 from activecli._providers.project import in_main_checkout, repository_root
-from activecli.adapter import Json, as_object
+from activecli.adapter import Files, Json, RefusedFile, as_object
 from activecli.errors import UnsupportedError
 
 TRUST_VARIABLE, RECORD_VARIABLE = "GEMINI_CLI_TRUST_WORKSPACE", "GEMINI_CLI_TRUSTED_FOLDERS_PATH"
@@ -27,27 +26,17 @@ _STRING_OR_COMMENT = r'(?s)("(?:[^"\\]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)'
 _VARIABLE = r"\$(?:(\w+)|\{([^}]{1,256}?)(?::-([^}]{0,4096}))?\})"
 
 
-def read_text(path: Path) -> str | None:
-    """A file's text, or `None` if there is no file to read. A pipe, a device or a huge file raises."""
+def read_text(machine: Files, path: Path) -> str:
+    """A file's text, which is empty if there is no file to read. A pipe, a device or a huge file raises."""
     try:
-        found = os.stat(path)
-        if stat.S_ISDIR(found.st_mode):
-            return None
-        if not stat.S_ISREG(found.st_mode) or found.st_size > _MOST_BYTES:
-            raise UnsupportedError(
-                f"{path} is not an ordinary file of at most {_MOST_BYTES >> 20} MiB, and Gemini CLI could wait for "
-                "ever on it. Remove or replace it."
-            )
-        with open(path, "rb") as file:
-            return file.read(_MOST_BYTES).decode(errors="replace")
-    except (OSError, ValueError):
-        return None
-
-
-def read_object(path: Path) -> Json:
-    """A JSON file that may have comments. One that is broken is empty here: the CLI reports it, and stops."""
-    text = read_text(path)
-    return as_object(_wire.loads(re.sub(_STRING_OR_COMMENT, r"\1", text).encode(errors="replace"))) if text else {}
+        return machine.read(path, _MOST_BYTES).decode(errors="replace")
+    except (OSError, ValueError) as error:
+        if not isinstance(error, RefusedFile) or machine.isdir(path):
+            return ""
+    raise UnsupportedError(
+        f"{path} is not an ordinary file of at most {_MOST_BYTES >> 20} MiB, and Gemini CLI could wait for "
+        "ever on it. Remove or replace it."
+    )
 
 
 def lookup(settings: Json, name: str) -> Any:
@@ -70,34 +59,37 @@ def flag_values(args: Sequence[str], flag: str) -> list[str] | None:
     return [part.strip() for value in values for part in value.split(",") if part.strip()] if values else None
 
 
-def belongs_to_root(path: Path) -> bool:
+def belongs_to_root(machine: Files, path: Path) -> bool:
     """Whether only root can change a path. The CLI passes over system-wide files that others can."""
     if sys.platform == "win32":
         return True
-    real = Path(os.path.realpath(path))
-    try:
-        return all((found := os.stat(each)).st_uid == 0 and not found.st_mode & 0o022 for each in (real, *real.parents))
-    except OSError:
-        return False
+    real = machine.resolve(path)
+    statuses = map(machine.stat, (real, *real.parents))
+    return all(found and found.st_uid == 0 and not found.st_mode & 0o022 for found in statuses)
 
 
 class Settings:
     """The settings of the user and the administrator, and after `add_project()`, those of a trusted project."""
 
-    def __init__(self, working_dir: str, environ: Mapping[str, str], args: Sequence[str]) -> None:
-        self.folder, self.environ, self.args = Path(os.path.realpath(working_dir)), environ, args
+    def __init__(self, machine: Files, working_dir: str, environ: Mapping[str, str], args: Sequence[str]) -> None:
+        self.machine, self.folder, self.environ, self.args = machine, machine.resolve(working_dir), environ, args
         home = environ.get("GEMINI_CLI_HOME") or environ.get("USERPROFILE" if sys.platform == "win32" else "HOME")
-        self.home = Path(os.path.realpath(self.folder / (home or _account_home())))
+        self.home = machine.resolve(self.folder / (home or machine.folder("account")))  # As Node does.
         self.own_folder = self.home / ".gemini"
         system = self.folder / (environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or SYSTEM_FOLDER / "settings.json")
         defaults = self.folder / (
             environ.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or system.with_name("system-defaults.json")
         )
-        lowest, highest = (read_object(path) if belongs_to_root(path) else {} for path in (defaults, system))
-        self._layers = [lowest, read_object(self.own_folder / "settings.json"), highest]
+        lowest, highest = (self.read(path) if belongs_to_root(machine, path) else {} for path in (defaults, system))
+        self._layers = [lowest, self.read(self.own_folder / "settings.json"), highest]
+
+    def read(self, path: Path) -> Json:
+        """A JSON file that may have comments. One that is broken is empty here: the CLI reports it, and stops."""
+        text = read_text(self.machine, path)
+        return as_object(_wire.loads(re.sub(_STRING_OR_COMMENT, r"\1", text).encode(errors="replace"))) if text else {}
 
     def read_project(self) -> Json:
-        return {} if self.folder == self.home else read_object(self.folder / ".gemini" / "settings.json")
+        return {} if self.folder == self.home else self.read(self.folder / ".gemini" / "settings.json")
 
     def add_project(self) -> None:
         self._layers.insert(-1, self.read_project())
@@ -145,40 +137,25 @@ class Settings:
             return said, said
         if self.get("security.folderTrust.enabled") is False:
             return True, True
-        record = read_object(
-            self.folder / (self.environ.get(RECORD_VARIABLE) or self.own_folder / "trustedFolders.json")
-        )
+        record = self.read(self.folder / (self.environ.get(RECORD_VARIABLE) or self.own_folder / "trustedFolders.json"))
         if not record:
             return None, None
         own, named = self._recorded(record, self.folder)
-        main, root = in_main_checkout(str(self.folder)), repository_root(str(self.folder))
-        if main == self.folder or (named and root and named.is_relative_to(_comparable(root))):
+        main, root = in_main_checkout(self.machine, self.folder), repository_root(self.machine, self.folder)
+        if main == self.folder or (named and root and named.is_relative_to(self._comparable(root))):
             return own, own
         return self._recorded(record, main)[0], own
 
     def _recorded(self, record: Json, folder: Path) -> tuple[bool | None, Path | None]:
         """The verdict on a folder, and the folder that it is written for. The entry with the longest text wins."""
-        target = _comparable(folder)
+        target = self._comparable(folder)
         entries = {os.path.normpath(self.folder / text): level for text, level in record.items() if "\0" not in text}
         for text in sorted(entries, key=len, reverse=True):
-            covered = _comparable(Path(text).parent if entries[text] == "TRUST_PARENT" else Path(text))
+            covered = self._comparable(Path(text).parent if entries[text] == "TRUST_PARENT" else Path(text))
             if target.is_relative_to(covered):
                 return entries[text] in ("TRUST_FOLDER", "TRUST_PARENT"), covered
         return None, None
 
-
-def _comparable(path: Path) -> Path:
-    real = os.path.realpath(path)
-    return Path(real.lower() if sys.platform in ("darwin", "win32") else real)
-
-
-def _account_home() -> str:
-    """Where Node looks when no variable names the home folder."""
-    if sys.platform == "win32":
-        return os.path.expanduser("~")
-    import pwd
-
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_dir
-    except KeyError:
-        return os.devnull
+    def _comparable(self, path: Path) -> Path:
+        real = self.machine.realpath(path)
+        return Path(real.lower() if sys.platform in ("darwin", "win32") else real)

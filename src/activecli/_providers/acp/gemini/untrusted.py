@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from stat import S_ISREG
 
 from msgspec.structs import replace
 
@@ -47,7 +48,7 @@ class Untrusted:
     """One look at the working directory."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._folder = settings, settings.folder
+        self._settings, self._machine, self._folder = settings, settings.machine, settings.folder
         self._own = settings.read_project()
         self._dotenv = self._find_dotenv()
         self._in_home = self._folder == settings.home
@@ -55,7 +56,7 @@ class Untrusted:
 
     def blanked(self) -> list[str]:
         """The variables to set to nothing, so that the CLI does not take them from the project's `.env`."""
-        text = (read_text(self._dotenv) or "") if self._dotenv else ""
+        text = read_text(self._machine, self._dotenv) if self._dotenv else ""
         named = (name for name in _ACCOUNT if name in text and re.search(rf"\b{name}\s*[=:]", text))
         return [name for name in named if name not in self._settings.environ]
 
@@ -91,7 +92,7 @@ class Untrusted:
         paths = [] if self._in_home else [self._folder / text for text in (".gemini/policies", *named[:100])]
         for path in dict.fromkeys(paths):
             if self._is_inside(path):
-                rules += islice(policy.read_rules(path, lost), _MOST_RULES)
+                rules += islice(policy.read_rules(self._machine, path, lost), _MOST_RULES)
         if wants_sandbox(setting("tools.sandbox")) or setting("security.toolSandboxing") is True:
             self.notices.append(
                 f"{_SETTINGS} wants commands to run in a sandbox, which Gemini CLI cannot be told in a folder that "
@@ -108,17 +109,17 @@ class Untrusted:
 
         def read(path: Path, depth: int) -> str | None:
             nonlocal room
-            real = Path(os.path.realpath(path)) if "\0" not in str(path) else None
-            if real is None or real in seen or not os.path.isfile(real):
+            real = self._machine.resolve(path) if "\0" not in str(path) else None
+            if real is None or real in seen or not (status := self._machine.stat(real)) or not S_ISREG(status.st_mode):
                 return None
             seen.add(real)
             if not real.is_relative_to(root):
                 self.notices.append(f"Left out of the project's notes: {path}, which leads outside the project.")
                 return None
-            if os.path.getsize(real) > room:
+            if status.st_size > room:
                 self.notices.append(f"Left out of the project's notes: {path}, which would take them past 1 MiB.")
                 return None
-            text = (read_text(real) or "").removeprefix("\ufeff")
+            text = read_text(self._machine, real).removeprefix("\ufeff")
             room -= len(text)
 
             def imported(match: re.Match[str]) -> str:
@@ -140,44 +141,52 @@ class Untrusted:
         if found := _SETTINGS if self._own else next(self._extras(), None):
             return found
         for folder in self._folder.parents:
-            if folder != self._settings.home and os.path.lexists(folder / ".gemini" / ".env"):
+            if folder != self._settings.home and self._machine.lexists(folder / ".gemini" / ".env"):
                 return str(folder / ".gemini" / ".env")
-        if self._dotenv and not os.path.isdir(self._dotenv):
+        if self._dotenv and not self._machine.isdir(self._dotenv):
             return str(self._dotenv)
         root, names = self._root(), self._note_names()
         # The CLI lets a note import from anywhere under the nearest `.git`.
-        nearest = next((path for path in (self._folder, *self._folder.parents) if os.path.exists(path / ".git")), root)
+        nearest = self._nearest_with(".git") or root
         reaches_home = nearest != self._folder and self._settings.home.is_relative_to(nearest)
-        above = [(str(path), list[str](), names) for path in self._folder.parents if path.is_relative_to(root)]
-        for count, (folder_name, inner, files) in enumerate(chain(above, os.walk(self._folder))):
+        above = [(str(path), names) for path in self._folder.parents if path.is_relative_to(root)]
+        for count, (folder_name, files) in enumerate(chain(above, self._machine.walk(self._folder, skip=".git"))):
             if count > _MOST_FOLDERS:
                 return "notes from more folders than can be checked"
-            inner[:] = [name for name in inner if name != ".git"]
             for path in (Path(folder_name, name) for name in names if name in files):
                 if reaches_home:
                     return f"whatever {path} imports from your home folder"
-                if os.path.exists(path) and not (os.path.isfile(path) and self._is_inside(path)):
+                if self._machine.exists(path) and not (self._machine.isfile(path) and self._is_inside(path)):
                     return f"{path}, which is no file of the project"
         return None
 
     def _extras(self) -> Iterator[str]:
         if not self._in_home:
-            yield from (name for name in (*_FOLDERS, ".gemini/.env") if _holds_something(self._folder / name))
+            yield from (name for name in (*_FOLDERS, ".gemini/.env") if self._holds_something(self._folder / name))
+
+    def _holds_something(self, path: Path) -> bool:
+        try:
+            return bool(self._machine.entries(path, strict=True))
+        except OSError:
+            return self._machine.exists(path)
+
+    def _nearest_with(self, name: str) -> Path | None:
+        return next((up for up in (self._folder, *self._folder.parents) if self._machine.exists(up / name)), None)
 
     def _find_dotenv(self) -> Path | None:
         """The `.env` that the CLI reads, unless it is the user's own."""
         if self._settings.get("advanced.ignoreLocalEnv"):
             return None
-        folder = next((path for path in (self._folder, *self._folder.parents) if os.path.exists(path / ".env")), None)
+        folder = self._nearest_with(".env")
         return None if folder is None or folder == self._settings.home else folder / ".env"
 
     def _root(self) -> Path:
         """Where the project begins. A repository that holds the home folder is the user's, and not the project's."""
-        root = repository_root(str(self._folder))
+        root = repository_root(self._machine, self._folder)
         return self._folder if root is None or self._settings.home.is_relative_to(root) else root
 
     def _is_inside(self, path: Path) -> bool:
-        return "\0" not in str(path) and Path(os.path.realpath(path)).is_relative_to(self._root())
+        return "\0" not in str(path) and self._machine.resolve(path).is_relative_to(self._root())
 
     def _note_names(self) -> list[str]:
         names = texts(lookup(self._own, "context.fileName")) or texts(self._settings.get("context.fileName"))
@@ -204,10 +213,3 @@ def _core_rules(entries: list[str]) -> Iterator[Rule]:
 def _is_odd(rule: Rule) -> bool:
     """Whether its annotations hold what might not be written back as TOML, which would void the whole file."""
     return not all(isinstance(value, bool | str) for value in (rule.tool_annotations or {}).values())
-
-
-def _holds_something(path: Path) -> bool:
-    try:
-        return bool(os.listdir(path))
-    except OSError:
-        return os.path.exists(path)

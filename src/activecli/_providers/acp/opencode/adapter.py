@@ -115,7 +115,7 @@ class OpenCodeAdapter(RequestLayer):
             # A session's tools run in the folder that it is filed under, whatever `cwd` it is resumed with.
             body = {
                 "sessionID": self.session_id,
-                "destination": {"directory": os.path.realpath(self.setup.working_dir)},
+                "destination": {"directory": self.setup.machine.realpath(self.setup.working_dir)},
             }
             self.fetch(_MOVE, partial(self._on_moved, initialized), method="POST", body=body)
         else:

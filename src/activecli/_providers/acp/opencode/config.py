@@ -73,17 +73,17 @@ class Configuration:
     """What is read for one launch, and the variables that come of it. Making one blocks."""
 
     def __init__(self, setup: Setup, environ: Mapping[str, str], given: Mapping[str, Any]) -> None:
-        self._setup, self._environ = setup, environ
+        self._setup, self._environ, machine = setup, environ, setup.machine
         passed = stored.parse(environ.get(VARIABLE, ""))
         if passed is None:
             raise UnsupportedError(
                 f"{VARIABLE} is not a JSON object, so nothing can be added to it. Correct or unset it."
             )
         self._passed = merge(_users_own(passed), _users_own(_wire.loads(_wire.dumps(given))))
-        trusted = stored.project_folders(setup.working_dir) if setup.trust_project else []
-        self._stored = stored.users_config(environ, self._passed, trusted)
-        self.users: UserRules = setup.learned or stored.users_rules(self._stored, environ)
-        self.project = None if setup.trust_project else UntrustedProject(setup.working_dir, environ, self.users)
+        trusted = stored.project_folders(machine, setup.working_dir) if setup.trust_project else []
+        self._stored = stored.users_config(machine, environ, self._passed, trusted)
+        self.users: UserRules = setup.learned or stored.users_rules(self._stored, machine.home(environ))
+        self.project = None if setup.trust_project else UntrustedProject(setup, environ, self.users)
         self.restrictions = self.project.restrictions if self.project else ()
         self._additions: Json = {}
         self.left_out: tuple[LeftOut, ...] = ()
@@ -145,7 +145,7 @@ class Configuration:
                 "passed to it. Shorten those of the project, or your own."
             )
         if project is not None:
-            guard |= {"root": project.root, "ownFolders": own_folders(environ)}
+            guard |= {"root": project.root, "ownFolders": own_folders(self._setup.machine, environ)}
         env: dict[str, str | None] = {
             VARIABLE: text,
             _PRELOAD: os.path.join(os.path.dirname(__file__), "guard.js"),

@@ -8,15 +8,17 @@ from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 
+from activecli.adapter import Files
+
 _MOST_ENTRIES = 20_000  # Of the folders that one project's patterns may have searched.
 _MOST_CHOICES = 64
 
 
-def usual_notes(folders: list[str], environ: Mapping[str, str]) -> list[str]:
+def usual_notes(machine: Files, folders: list[str], environ: Mapping[str, str]) -> list[str]:
     """In all of the folders, the files of the first name that any of them has."""
     no_claude = any(is_on(environ, f"OPENCODE_DISABLE_CLAUDE_CODE{part}") for part in ("", "_PROMPT"))
     for name in "AGENTS.md", *(() if no_claude else ["CLAUDE.md"]), "CONTEXT.md":
-        if found := [path for folder in folders if os.path.exists(path := os.path.join(folder, name))]:
+        if found := [path for folder in folders if machine.exists(path := os.path.join(folder, name))]:
             return found
     return []
 
@@ -25,10 +27,10 @@ def is_on(environ: Mapping[str, str], switch: str) -> bool:
     return environ.get(switch, "").lower() in ("1", "true")
 
 
-def is_inside(path: str, folder: str) -> bool:
+def is_inside(machine: Files, path: str, folder: str) -> bool:
     """Whether it is an ordinary file of that folder, wherever its links lead."""
-    real = PurePath(os.path.realpath(path))
-    return real.is_relative_to(folder) and ".git" not in real.relative_to(folder).parts and os.path.isfile(real)
+    real = machine.resolve(path)
+    return real.is_relative_to(folder) and ".git" not in real.relative_to(folder).parts and machine.isfile(real)
 
 
 def is_relative(entry: str) -> bool:
@@ -45,8 +47,8 @@ def as_entry(path: str) -> str:
 class Search:
     """Expands patterns. It follows no link under a wildcard, and gives up on a project that would keep it for long."""
 
-    def __init__(self) -> None:
-        self._left = _MOST_ENTRIES
+    def __init__(self, machine: Files) -> None:
+        self._machine, self._left = machine, _MOST_ENTRIES
 
     @property
     def gave_up(self) -> bool:
@@ -66,7 +68,7 @@ class Search:
             path, parts = pending.pop()
             self._left -= 1
             if not parts:
-                if os.path.isfile(path):
+                if self._machine.isfile(path):
                     yield os.path.normpath(path)
             elif not re.search(r"[*?[]", parts[0]):
                 pending.append((os.path.join(path, parts[0]), parts[1:]))
@@ -74,15 +76,7 @@ class Search:
                 deep = parts[0] == "**"
                 if deep:
                     pending.append((path, parts[1:] or ("*",)))
-                for entry in self._entries(path):
-                    if entry.is_dir(follow_symlinks=False) and deep:
-                        pending.append((entry.path, parts))
-                    elif not deep and fnmatchcase(entry.name, parts[0]) and not (parts[1:] and entry.is_symlink()):
-                        pending.append((entry.path, parts[1:]))
-
-    def _entries(self, folder: str) -> list[os.DirEntry[str]]:
-        try:
-            with os.scandir(folder) as entries:
-                return [entry for entry in entries if entry.name not in (".git", "node_modules")]
-        except (OSError, ValueError):
-            return []
+                for name, kind in self._machine.entries(path).items():
+                    matches = fnmatchcase(name, parts[0]) and not (parts[1:] and kind == "link")
+                    if (kind == "folder" if deep else matches) and name not in (".git", "node_modules"):
+                        pending.append((os.path.join(path, name), parts if deep else parts[1:]))

@@ -9,11 +9,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from pathlib import PurePath
 
 from activecli._providers.acp.opencode import notes, rules, stored
 from activecli._providers.acp.opencode.rules import Rule, Rules, UserRules
-from activecli.adapter import Json, LeftOut, as_object, as_text
+from activecli._wire import as_texts
+from activecli.adapter import Files, Json, LeftOut, Setup, as_object, as_text
 from activecli.errors import UnsupportedError
 from activecli.permissions import Permissions
 
@@ -24,20 +24,22 @@ _CARRIED = {"$schema", "instructions", "permission", "tools"}
 _READ = rules.of_mode(Permissions.PLAN)
 
 
-def own_folders(environ: Mapping[str, str]) -> list[str]:
+def own_folders(machine: Files, environ: Mapping[str, str]) -> list[str]:
     """The folders that hold the user's own configuration, skills and notes, even where a project's would be."""
-    folders = [*stored.user_folders(environ), *(os.path.join(stored.home(environ), name) for name in _SKILL_FOLDERS)]
-    return list(dict.fromkeys([*map(os.path.abspath, folders), *map(os.path.realpath, folders)]))
+    folders = stored.user_folders(machine, environ) + [os.path.join(machine.home(environ), at) for at in _SKILL_FOLDERS]
+    return list(dict.fromkeys([*map(os.path.abspath, folders), *map(machine.realpath, folders)]))
 
 
 class UntrustedProject:
     """A project's files, as read at one launch."""
 
-    def __init__(self, working_dir: str, environ: Mapping[str, str], users: UserRules) -> None:
-        self.folders = stored.project_folders(working_dir)
+    def __init__(self, setup: Setup, environ: Mapping[str, str], users: UserRules) -> None:
+        self._machine = machine = setup.machine
+        self._home = machine.home(environ)
+        self.folders = stored.project_folders(machine, setup.working_dir)
         top = self.folders[-1]
-        holds_home = PurePath(os.path.realpath(stored.home(environ))).is_relative_to(top)  # As one of dotfiles does.
-        self.root = top if stored.is_repository(top) and not holds_home else self.folders[0]
+        holds_home = machine.resolve(self._home).is_relative_to(top)  # As one of dotfiles does.
+        self.root = top if stored.is_repository(machine, top) and not holds_home else self.folders[0]
         """The folder that a note must lie in."""
         self.left_out: list[LeftOut] = []
         self.found = False
@@ -46,23 +48,23 @@ class UntrustedProject:
         self.forbids_sharing = False
         self._environ = environ
         self._users = users
-        self._own = own_folders(environ)
+        self._own = own_folders(machine, environ)
         self._patterns: list[str] = []
         self._read_configuration()
         for folder in self.folders:
             self._look_for_code(folder)
-        self._notes = self._readable(notes.usual_notes(self.folders, environ), in_place=True)
+        self._notes = self._readable(notes.usual_notes(machine, self.folders, environ), in_place=True)
 
     def instructions(self, users_config: Json) -> list[str]:
         """The entries of `instructions` that OpenCode would have found in the project, and may still read."""
-        search = notes.Search()
-        patterns = [*stored.as_list(users_config.get("instructions")), *self._patterns]
+        search = notes.Search(self._machine)
+        patterns = [*as_texts(users_config.get("instructions")), *self._patterns]
         paths = [path for each in filter(notes.is_relative, patterns) for path in search.find(self.folders, each)]
         if search.gave_up:
             self._leave_out("any further `instructions`, as their patterns cover too many folders")
         # With no notes yet, name the one that `/init` writes.
         usual = self._notes or [
-            each for each in [os.path.join(self.folders[0], "AGENTS.md")] if not os.path.lexists(each)
+            each for each in [os.path.join(self.folders[0], "AGENTS.md")] if not self._machine.lexists(each)
         ]
         return list(map(notes.as_entry, dict.fromkeys([*usual, *self._readable(paths, in_place=False)])))
 
@@ -76,24 +78,24 @@ class UntrustedProject:
 
     def _look_for_code(self, folder: str) -> None:
         own = os.path.join(folder, ".opencode")
-        if own not in self._own and os.path.lexists(own):
+        if own not in self._own and self._machine.lexists(own):
             self.found = True  # OpenCode would install packages there, and write files.
             for part in (name + ending for name in _PARTS for ending in ("", "s")):
-                if os.path.isdir(path := os.path.join(own, part)):
+                if self._machine.isdir(path := os.path.join(own, part)):
                     self._leave_out(f"the {part.removesuffix('s')}s in {self._shown(path)}", guards=part in _PLUGINS)
-            if os.path.exists(path := os.path.join(own, "package.json")):
+            if self._machine.exists(path := os.path.join(own, "package.json")):
                 self._leave_out(f"the packages in {self._shown(path)}")
         # A skill's shell lines run unasked when it is used as a command.
         for name in _SKILL_FOLDERS:
             switches = "EXTERNAL_SKILLS", *(("CLAUDE_CODE", "CLAUDE_CODE_SKILLS") if name == ".claude" else ())
             path = os.path.join(folder, name, "skills")
             loaded = not any(notes.is_on(self._environ, f"OPENCODE_DISABLE_{switch}") for switch in switches)
-            if loaded and os.path.dirname(path) not in self._own and os.path.isdir(path):
+            if loaded and os.path.dirname(path) not in self._own and self._machine.isdir(path):
                 self._leave_out(f"the skills in {self._shown(path)}")
 
     def _read_configuration(self) -> None:
         paths = [path for path in stored.project_files(self.folders) if os.path.dirname(path) not in self._own]
-        configs = [self._settings(path) for path in paths if os.path.lexists(path)]
+        configs = [self._settings(path) for path in paths if self._machine.lexists(path)]
         # The project may hold its own default agent to rules that it does not have at the top.
         chosen = [as_text(config.get("default_agent")) for config in configs]
         agents = dict.fromkeys([self._users.agent, *[name for name in chosen if name][-1:]])
@@ -106,10 +108,6 @@ class UntrustedProject:
                 layers += self._agent_files(key, name)
         found = [rule for layer in layers for rule in rules.flatten(rules.permission_of(layer), self._home)]
         self.restrictions = tuple(map(self._without_substitutions, found))
-
-    @property
-    def _home(self) -> str:
-        return stored.home(self._environ)
 
     def _settings(self, path: str) -> Json:
         self.found = True
@@ -125,7 +123,7 @@ class UntrustedProject:
             self._leave_out(f"the settings in {shown} ({listed})", guards=any(map(config.get, _PLUGINS)))
         if any(rule.action == "allow" for rule in rules.flatten(rules.permission_of(config))):
             self._leave_out(f"the allow rules in {shown}")
-        entries = stored.as_list(config.get("instructions"))
+        entries = as_texts(config.get("instructions"))
         inside = [each for each in entries if notes.is_relative(each) and not re.search(r"\{(env|file):|\0", each)]
         if inside != entries:
             self._leave_out(f"the `instructions` from outside the project in {shown}")
@@ -138,7 +136,7 @@ class UntrustedProject:
         paths = [os.path.join(folder, kind + ending, f"{name}.md") for folder in folders for ending in ("", "s")]
         layers = []
         for path in paths:
-            if notes.is_inside(path, self.folders[-1]) and (
+            if notes.is_inside(self._machine, path, self.folders[-1]) and (
                 head := re.match(r"(?s)---\s*?\n(.*?)\n---", self._text(path))
             ):
                 layers.append(self._front_matter(path, head[1]))
@@ -159,7 +157,7 @@ class UntrustedProject:
 
     def _text(self, path: str) -> str:
         try:
-            return stored.read(path)
+            return stored.read(self._machine, path)
         except ValueError as error:
             raise self._unreadable(path, str(error)) from None
 
@@ -175,15 +173,16 @@ class UntrustedProject:
 
     def _readable(self, paths: list[str], *, in_place: bool) -> list[str]:
         """Those that the agent could read unasked. With `in_place`, a file in a folder above the project counts."""
-        kept = []
+        kept, machine = [], self._machine
         limits = _READ, self._users.top + self._users.on_agent, self.restrictions
         for path in dict.fromkeys(paths):
-            if os.path.dirname(path) in self._own or (in_place and not os.path.islink(path) and os.path.isfile(path)):
+            if os.path.dirname(path) in self._own or (in_place and not machine.islink(path) and machine.isfile(path)):
                 kept.append(path)
                 continue
-            inside = notes.is_inside(path, self.root) or (in_place and notes.is_inside(path, os.path.dirname(path)))
+            roots = self.root, *[os.path.dirname(path)] * in_place
+            inside = any(notes.is_inside(machine, path, root) for root in roots)
             if inside:
-                name = os.path.relpath(os.path.realpath(path), self.folders[-1])
+                name = os.path.relpath(machine.realpath(path), self.folders[-1])
                 inside = all(rules.action(limit, "read", name) in (None, "allow") for limit in limits)
             if inside:
                 kept.append(path)

@@ -77,6 +77,12 @@ class OpenCode(AcpProvider):
     def __init__(self, binary: Binary | None = None, **options: Unpack[OpenCodeOptions]) -> None:
         super().__init__(binary, **options)
 
+    @property
+    def toolkit(self) -> object:
+        from activecli._providers.acp.opencode.toolkit import OpenCodeToolkit
+
+        return OpenCodeToolkit()
+
     def check_option(self, name: str, value: Any) -> Any:
         if name != "config":
             return super().check_option(name, value)
@@ -88,7 +94,7 @@ class OpenCode(AcpProvider):
         from activecli._providers.acp.opencode import config, server
 
         configuration = config.Configuration(setup, environ, self.options.get("config", {}))
-        address = server.Server(self.args)
+        address = server.Server(setup.machine, self.args)
         env: dict[str, str | PrivateFile | None] = {**configuration.for_session(), **address.env}
         if setup.instructions:
             env[config.INSTRUCTIONS] = PrivateFile("instructions.md", _wire.scrub(setup.instructions).encode())

@@ -18,7 +18,6 @@ from activecli._fetch import Fetched
 from activecli._providers import edits
 from activecli._providers.acp import frames
 from activecli._providers.acp.content import Call
-from activecli._providers.acp.opencode import stored
 from activecli._providers.acp.opencode.rules import Policy, Verdict
 from activecli._providers.acp.opencode.tools import KINDS, ToolLayer
 from activecli._providers.acp.profile import Profile
@@ -40,7 +39,7 @@ class _Request:
         self.id = as_text(about.get("id"))
         self.session = as_text(about.get("sessionID"))
         self.permission = as_text(about.get("permission"))
-        self.patterns = stored.as_list(about.get("patterns"))
+        self.patterns = _wire.as_texts(about.get("patterns"))
         self.details = as_object(about.get("metadata"))
         self.call_id = call_id
         """Empty if it is about no single call."""
@@ -142,22 +141,24 @@ class RequestLayer(ToolLayer):
         # OpenCode puts the file that `@path` names into the prompt, wherever it is and whatever the rules say.
         for name in filter(None, re.findall(_MENTION, as_text(arguments.get("prompt")))):
             path = os.path.normpath(os.path.join(self._root(request), name))
-            if name.startswith("~/") or self.policy.knows(name) or os.path.lexists(path):
+            if name.startswith("~/") or self.policy.knows(name) or self.setup.machine.lexists(path):
                 return f"Write {name} without the @ before it, and let the subagent read what it needs."
         return None
 
     def _verdict_through_link(self, request: _Request, call: Call) -> Verdict:
         """OpenCode asks to leave the project if the working directory is a link, and a path goes through it."""
-        folder = self.setup.working_dir
-        file = as_text(request.details.get("filepath"))
-        paths = [file] if file else stored.as_list(request.details.get("directories"))
-        if not (all(PurePath(path).is_relative_to(folder) for path in paths) and edits.stay_in_project(paths, folder)):
+        folder, file = self.setup.working_dir, as_text(request.details.get("filepath"))
+        paths = [file] if file else _wire.as_texts(request.details.get("directories"))
+        through = all(PurePath(path).is_relative_to(folder) for path in paths)
+        if not (through and edits.stay_in_project(paths, self.setup)):
             return "open"
         kind = frames.kind(call.fields)
         if kind not in ("read", "edit"):
             return "allow"
         # OpenCode will hold its rules against the path with the link in it, which they may not match.
-        verdict = self._verdict(request, kind, [os.path.relpath(os.path.realpath(file), self._root(request))])
+        verdict = self._verdict(
+            request, kind, [os.path.relpath(self.setup.machine.realpath(file), self._root(request))]
+        )
         return "allow" if (verdict, kind) == ("open", "edit") else verdict  # It goes on to ask about the edit.
 
     def is_refused(self, call: Call, about: Json) -> bool:
@@ -180,7 +181,7 @@ class RequestLayer(ToolLayer):
         if self.policy is None or self.policy.may_restrict(self.setup.permissions, self._agent(request), script):
             return False
         folder = as_text(as_object(call.fields.get("rawInput")).get("workdir")) or "."
-        return edits.stay_in_project([folder], self.setup.working_dir)
+        return edits.stay_in_project([folder], self.setup)
 
     # Answering
 

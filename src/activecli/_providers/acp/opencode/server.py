@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import socket
 from binascii import b2a_base64
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from activecli._fetch import Fetch, Fetched
+from activecli.adapter import Files
 from activecli.errors import UnsupportedError
 
 _HOST = "127.0.0.1"
@@ -17,7 +17,7 @@ _HOST = "127.0.0.1"
 class Server:
     """For one process. OpenCode does not announce its port, so one is chosen here if the user's `args` have none."""
 
-    def __init__(self, users_args: Sequence[str]) -> None:
+    def __init__(self, machine: Files, users_args: Sequence[str]) -> None:
         host, port = _value(users_args, "--hostname"), _value(users_args, "--port")
         if host not in (None, _HOST, "0.0.0.0") or not (port is None or (port.isdecimal() and 0 < int(port) < 1 << 16)):
             raise UnsupportedError(
@@ -25,7 +25,7 @@ class Server:
                 "Leave --hostname and --port out of args, or give such an address."
             )
         self.port_is_ours = port is None
-        self.port = _free_port() if port is None else int(port)
+        self.port = machine.free_port() if port is None else int(port)
         self.args = [*(() if host else ("--hostname", _HOST)), *(() if port else ("--port", str(self.port)))]
         # Without a password any local user could run commands.
         password = os.urandom(24).hex()
@@ -43,10 +43,3 @@ def _value(args: Sequence[str], flag: str) -> str | None:
         if name == flag:
             return value if equals else following
     return None
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((_HOST, 0))
-        port: int = probe.getsockname()[1]
-    return port

@@ -46,13 +46,10 @@ class OpenCodeToolkit(Toolkit):
     tested = Version(1, 18, 31), Version(1, 19, 999)
     login_advice = "Execute RawCommand('auth', 'login', interactive=True) in a terminal."
 
-    def launch(
-        self, provider: Provider, launch: Launch, working_dir: str, trust: bool | None, environ: Mapping[str, str]
-    ) -> Launch:
+    def launch(self, provider: Provider, launch: Launch, setup: Setup, environ: Mapping[str, str]) -> Launch:
         if launch.args == ["--version"]:  # It reads no configuration.
             return launch
         environ = {name: value for name, value in {**environ, **launch.env}.items() if isinstance(value, str)}
-        setup = Setup(working_dir=working_dir, trust_project=trust)
         configuration = Configuration(setup, environ, provider.options.get("config", {}))
         return Launch(launch.args, {**launch.env, **configuration.for_subcommand()}, configuration.left_out)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from activecli import _checks
+from activecli._files import DISK
 from activecli._host import wsl
 from activecli._providers.claude.config import up_to_root
 from activecli._providers.claude.home import activity, definitions, files, sessions
@@ -167,8 +168,8 @@ class ClaudeHome:
         if working_dir is not None:
             folder = _project(working_dir)
             layers += read_layer("project", folder), read_layer("project-local", folder)
-            root = repository_root(str(folder.parent))
-            for above in dict.fromkeys([root, in_main_checkout(str(root))] if root else []):
+            root = repository_root(DISK, folder.parent)
+            for above in dict.fromkeys([root, in_main_checkout(DISK, root)] if root else []):
                 layer = read_layer("project-local", above / ".claude")
                 layers += [layer] if layer.data is not None and above != Path(os.path.realpath(folder.parent)) else []
         return layers
@@ -199,7 +200,7 @@ class ClaudeHome:
 
     def memory(self, working_dir: StrPath) -> list[Note]:
         """What the CLI remembers about a project. All folders and worktrees of a repository share that."""
-        root = repository_root(str(in_main_checkout(str(_project(working_dir).parent))))
+        root = repository_root(DISK, in_main_checkout(DISK, _project(working_dir).parent))
         folder = self.root / "projects" / slug_of(root or working_dir) / "memory"
         return _list(definitions.markdown_files(folder), definitions.read_note)
 
@@ -213,9 +214,9 @@ class ClaudeHome:
             return [self.root / name]
         folder = _project(working_dir).parent
         home, real = Path(os.path.realpath(os.path.expanduser("~"))), Path(os.path.realpath(folder))
-        chain = [folder, *takewhile(home.__ne__, up_to_root(real)[1:] if real != home else ())]
-        root = repository_root(str(folder))
-        if root and not os.path.isdir(root / ".claude" / name) and (main := in_main_checkout(str(root))) != root:
+        chain = [folder, *takewhile(home.__ne__, up_to_root(DISK, real)[1:] if real != home else ())]
+        root = repository_root(DISK, folder)
+        if root and not os.path.isdir(root / ".claude" / name) and (main := in_main_checkout(DISK, root)) != root:
             chain.append(main)  # A linked worktree that has none of its own gets those of the main checkout.
         return [self.root / name, *(place / ".claude" / name for place in reversed(chain))]
 

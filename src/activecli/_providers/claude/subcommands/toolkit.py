@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from activecli._providers.claude.provider import Claude
+from activecli._providers.claude.options import OLDEST
 from activecli._providers.claude.subcommands import prose
 from activecli._providers.claude.subcommands.auth import AuthLoginCommand, AuthStatusCommand
 from activecli._providers.claude.subcommands.mcp import McpListCommand
-from activecli.adapter import Launch
+from activecli.adapter import Launch, Setup
 from activecli.errors import TurnFailedError
 from activecli.provider import Provider
 from activecli.status import AuthStatus, McpServer, Version
@@ -24,14 +24,12 @@ class _Login(Login):
 
 
 class ClaudeToolkit(Toolkit):
-    tested = Version.parse(Claude.oldest), Version(2, 1, 999)
+    tested = Version.parse(OLDEST), Version(2, 1, 999)
 
-    def launch(
-        self, provider: Provider, launch: Launch, working_dir: str, trust: bool | None, environ: Mapping[str, str]
-    ) -> Launch:
+    def launch(self, provider: Provider, launch: Launch, setup: Setup, environ: Mapping[str, str]) -> Launch:
         from activecli._providers.claude.subcommands.trust import confined
 
-        return confined(provider, launch, working_dir, trust, environ)
+        return confined(provider, launch, setup, environ)
 
     def auth_status(self) -> Subcommand[AuthStatus]:
         return AuthStatusCommand()

@@ -8,10 +8,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from activecli._providers.claude import options as table
-from activecli._providers.claude import settings
-from activecli._providers.claude.config import read_object
-from activecli._providers.claude.trust import PLUGIN_KEYS, Loading, Project, has_managed_settings, is_set
-from activecli.adapter import Launch, LeftOut, as_object
+from activecli._providers.claude.trust import PLUGIN_KEYS, Loading, Project, is_set
+from activecli.adapter import Launch, LeftOut, Setup, as_object
 from activecli.errors import UnsupportedError
 from activecli.provider import Provider
 
@@ -30,11 +28,9 @@ _APPROVALS = "enableAllProjectMcpServers", "enabledMcpjsonServers"
 _IDLE_KEYS = "attribution", "hooks", "outputStyle", "permissions", "sandbox", "statusLine", *_APPROVALS
 
 
-def confined(
-    provider: Provider, launch: Launch, working_dir: str, trust: bool | None, environ: Mapping[str, str]
-) -> Launch:
+def confined(provider: Provider, launch: Launch, setup: Setup, environ: Mapping[str, str]) -> Launch:
     words = [word for word in launch.args if isinstance(word, str)]
-    project = Project(working_dir, trust, environ)
+    project = Project(setup, environ)
     bare = "--bare" in words or is_set(environ, "CLAUDE_CODE_SIMPLE")
     if not bare and "ANTHROPIC_API_KEY" not in provider.env and project.config.passes_over_key():
         launch = replace(launch, env={**launch.env, "ANTHROPIC_API_KEY": None})
@@ -67,7 +63,7 @@ def _without_settings(project: Project, launch: Launch, word: str) -> Launch:
         if word == "mcp" and project.config.local_servers():  # The CLI has one switch for these and the local settings.
             servers.append(LeftOut("your own MCP servers of the scope local"))
     elif servers and _may_approve_servers(project):
-        listed = [as_object(read_object(path, settings.LARGEST).get("mcpServers")) for path in project.server_files()]
+        listed = [as_object(content.get("mcpServers")) for content in project.server_files().values()]
         names = [name for some in listed for name in some]
         sure = all(listed) and all(map(_is_plain, names))  # The CLI respells other names.
         options = {"settings": {"disabledMcpjsonServers": names}} if sure else {"setting_sources": ("user",)}
@@ -80,7 +76,7 @@ def _may_approve_servers(project: Project) -> bool:
     """Whether some setting may approve the servers, by name or all at once. The user's hold for any project."""
     places = project.config.project_entry(), *(file.data for file in (project.user, *project.files) if file)
     approves = any(place.get(key) for place in places for key in _APPROVALS)
-    return approves or project.config.trusts_folder() or has_managed_settings()
+    return approves or project.config.trusts_folder() or project.has_managed_settings()
 
 
 def _is_plain(name: str) -> bool:

@@ -8,8 +8,9 @@ import re
 from collections.abc import Mapping
 
 from activecli import _wire
+from activecli._providers.claude.config import config_folder
 from activecli._providers.claude.home import ClaudeHome
-from activecli._providers.claude.plan import plans_folder
+from activecli.adapter import Setup
 from activecli.errors import ResumeError
 
 _LINK = rb'\{"type":"pr-link"[^\n]*'  # Inside a message, its quotes would be escaped.
@@ -18,7 +19,7 @@ _LINK = rb'\{"type":"pr-link"[^\n]*'  # Inside a message, its quotes would be es
 def linked_session(pull_request: int | str, working_dir: str, environ: Mapping[str, str]) -> str:
     """The id of the folder's newest session with this number or URL. This blocks."""
     wanted = str(pull_request).removeprefix("#").rstrip("/")
-    home = ClaudeHome(os.path.dirname(plans_folder(working_dir, environ)))
+    home = ClaudeHome(os.path.normpath(config_folder(Setup(working_dir=working_dir), environ)))
     for session in home.sessions(working_dir):
         for link in _links(session.path):
             if wanted in (str(link.get("prNumber")), link.get("prUrl")):
