@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from activecli._batch.base import BatchState
+from activecli._batch.batch_state import BatchState
 from activecli._batch.gate import Ticket
 from activecli._batch.task import Report, Task
 from activecli._runtime.base import Signal
@@ -41,11 +41,14 @@ class Slot(Ticket):
 
 
 class MapState:
-    def __init__(self, shared: BatchState, window: int, ordered: bool) -> None:
-        self.shared = shared
+    """What the iterator of one `map()` and the runners of its jobs share."""
+
+    def __init__(self, batch: BatchState, open_maps: set[MapState], window: int, ordered: bool) -> None:
+        self.batch = batch
+        self._open_maps = open_maps
         self.changed = Signal(reentrant=True)
         self.slots: dict[int, Slot] = {}
-        self.read = 0
+        self.jobs_read = 0
         self.exhausted = False
         self.halted = False
         """No further job may begin."""
@@ -69,13 +72,16 @@ class MapState:
     def over(self) -> bool:
         return (self.exhausted or self.halted) and not self.slots
 
+    def needs_consumer(self) -> bool:
+        return self.wants_input or self.over or (self.due() is not None and not self.aborted)
+
     def due(self) -> int | None:
         """The index of the outcome to hand over next, if it is there."""
         with self._lock:
             if not self._ready or not self._ordered:
                 return next(iter(self._ready), None)
             first = min(self._ready)
-            return first if first < next(iter(self.slots), self.read) else None
+            return first if first < next(iter(self.slots), self.jobs_read) else None
 
     def take(self) -> Outcome[Any] | None:
         with self._lock:
@@ -88,7 +94,7 @@ class MapState:
         if self.halted:  # looked at afterwards, as `halt` takes no lock
             self.end(slot)
             return False
-        self.shared.gate.join(slot)
+        self.batch.gate.join(slot)
         return True
 
     def set_underway(self) -> None:
@@ -105,7 +111,7 @@ class MapState:
         self.changed.notify()
 
     def abort(self) -> None:
-        """It only asks and takes no lock, so a finaliser may call it."""
+        """Ask the running jobs to end. This takes no lock, so a finaliser may call it."""
         self.aborted = True
         self.halt()
         for slot in self.slots.copy().values():
@@ -114,7 +120,7 @@ class MapState:
     def set_running(self, slot: Slot, running: bool) -> None:
         if slot.running != running:
             slot.running = running
-            self.shared.count(running=1 if running else -1)
+            self.batch.count(running=1 if running else -1)
             self._show()
 
     def pay(self, slot: Slot, usd: float | None, tokens: int) -> None:
@@ -122,12 +128,12 @@ class MapState:
         slot.cost_usd = slot.cost_usd if usd is None else round((slot.cost_usd or 0.0) + usd, 12)
         slot.tokens += tokens
         try:
-            self.shared.charge(usd, tokens)
+            self.batch.charge(usd, tokens)
         except Exception as error:  # from one of the budget's callbacks
             self.halt(error)
 
     def conclude(self, slot: Slot, report: Report) -> None:
-        """Make the outcome, and write it down. It blocks if there is a journal."""
+        """Make the job's outcome and, if there is a journal, block until it is written there."""
         outcome = slot.outcome = Outcome(
             index=slot.index,
             job=slot.task.job,
@@ -137,15 +143,15 @@ class MapState:
             diff=report.diff,
             kept=report.kept,
         )
-        if self.shared.journal is not None and slot.key is not None:
+        if self.batch.journal is not None and slot.key is not None:
             fields = outcome.to_dict()
             del fields["replayed"]
-            self.shared.journal.add(slot.key, {**fields, "tokens": slot.tokens})
+            self.batch.journal.add(slot.key, {**fields, "tokens": slot.tokens})
 
     def replay(self, slot: Slot) -> Outcome[Any] | None:
-        """The journal's outcome, unless it lacks what is asked for now. It blocks."""
-        assert self.shared.journal is not None and slot.key is not None
-        record = self.shared.journal.find(slot.key)
+        """Read the job's outcome from the journal; `None` if that lacks what is asked for now."""
+        assert self.batch.journal is not None and slot.key is not None
+        record = self.batch.journal.find(slot.key)
         if record is None or record.result is None or (slot.task.worktree and record.diff is None):
             return None
         result = record.result
@@ -159,12 +165,12 @@ class MapState:
         return Outcome(index=slot.index, job=slot.task.job, result=result, replayed=True, **stored)
 
     def end(self, slot: Slot) -> None:
-        """A job that never began has no outcome."""
+        """Free the job's place, and queue its outcome for the consumer. A job that never began has none."""
         try:
-            self.shared.gate.leave(slot)
+            self.batch.gate.leave(slot)
             self.set_running(slot, False)
             if (outcome := slot.outcome) is not None:
-                self.shared.count(done=outcome.ok, failed=not outcome.ok, replayed=outcome.replayed)
+                self.batch.count(done=outcome.ok, failed=not outcome.ok, replayed=outcome.replayed)
                 with self._lock:
                     self._ended += 1
                 self._show(now=not outcome.replayed)
@@ -178,7 +184,7 @@ class MapState:
             self.changed.notify()
 
     def close(self) -> None:
-        """Call once no job is left. It may be called again."""
+        """Close the progress bar and rescue unread changes, once no job is left. It may be called again."""
         with self._lock:
             unread, self._ready = self._ready, {}
             self._show()
@@ -188,12 +194,12 @@ class MapState:
             for outcome in unread.values():
                 if not outcome.replayed:
                     _rescue(outcome)
-            self.shared.runs.discard(self)
+            self._open_maps.discard(self)
 
     def _show(self, *, now: bool = True) -> None:
         if (progress := self.progress) is not None:
             try:
-                progress.show(self._ended, self.shared.stats, now=now)
+                progress.show(self._ended, self.batch.stats, now=now)
             except OSError:  # the terminal is gone, which is no reason to lose a job
                 self.progress = None
 

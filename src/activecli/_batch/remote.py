@@ -148,13 +148,13 @@ def restore_type(report: Report, output: Output | None) -> Report:
 
 
 def run_job(task: Task, mailbox: Mailbox, allowance: Allowance) -> Report:
-    """What the worker calls. Failures are returned, so that an executor does not try them again."""
+    """Make one attempt at a task, on a worker. Failures are returned, so that an executor does not try them again."""
     from activecli._sync.batch.attempt import JobAttempt
 
     if mailbox.has("stop"):
         return Report()
     notices = _Notices()
-    work, over = JobAttempt(task, _WorkerBudget(mailbox, allowance), notices), threading.Event()
+    attempt, over = JobAttempt(task, _WorkerBudget(mailbox, allowance), notices), threading.Event()
 
     def on_usage(event: UsageEvent, model: str | None) -> None:
         mailbox.post("usage", msgspec.json.encode((model, event.usage, event.cost_usd)))
@@ -162,19 +162,19 @@ def run_job(task: Task, mailbox: Mailbox, allowance: Allowance) -> Report:
     def watch() -> None:
         while not over.wait(mailbox.POLL):
             if mailbox.has("stop"):
-                work.abort()
+                attempt.abort()
 
     watcher = threading.Thread(target=watch, name="activecli-stop", daemon=True)
     watcher.start()
     try:
-        if work.prepare():
-            work.ask(on_usage=on_usage)
+        if attempt.prepare():
+            attempt.ask(on_usage=on_usage)
     finally:
         over.set()
         watcher.join()
         mailbox.clear("usage")
-        work.finish()
-    report = work.report
+        attempt.finish()
+    report = attempt.report
     report.notices = list(notices.kept.values())
     try:
         pickle.loads(pickle.dumps(report.error))

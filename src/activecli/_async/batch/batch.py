@@ -47,15 +47,15 @@ class AsyncBatch(BatchBase):
 
     async def aclose(self) -> None:
         """Interrupt the jobs that run, wait until their processes are gone, and release the journal."""
-        shared = self._state
-        shared.closed = True
-        runs = shared.runs.copy()
-        for run in runs:
-            run.abort()
+        state = self._state
+        state.closed = True
+        maps = self._open_maps.copy()
+        for map_state in maps:
+            map_state.abort()
         try:
-            await _wind_up(list(runs))
+            await _wind_up(list(maps))
         finally:
-            shared.close_journal()
+            state.close_journal()
 
     async def __aenter__(self) -> Self:
         try:
@@ -69,34 +69,35 @@ class AsyncBatch(BatchBase):
         await self.aclose()
 
     async def _open(self) -> None:
-        shared = self._state
-        shared.check_open()
-        if self._journal is not None and shared.journal is None:
-            await AsyncRuntime.current().offload(partial(shared.open_journal, self._journal))
+        state = self._state
+        state.check_open()
+        if self._journal is not None and state.journal is None:
+            await AsyncRuntime.current().offload(partial(state.open_journal, self._journal))
 
 
-async def _wind_up(runs: list[MapState]) -> None:
-    while runs:
-        run = runs.pop()
+async def _wind_up(maps: list[MapState]) -> None:
+    """Wait for the jobs of each map to end, and close it, even if the caller is cancelled."""
+    while maps:
+        map_state = maps.pop()
         try:
-            if not run.over:
-                await AsyncRuntime.current().wait(run.changed, partial(getattr, run, "over"), shield=True)
+            if not map_state.over:
+                await AsyncRuntime.current().wait(map_state.changed, partial(getattr, map_state, "over"), shield=True)
         except BaseException:
-            if run.over:  # a cancellation arrives only after the wait, and must not spare the rest
-                await _wind_up([*runs, run])
+            if map_state.over:  # a cancellation arrives only after the wait, and must not spare the rest
+                await _wind_up([*maps, map_state])
             raise
-        run.close()
+        map_state.close()
 
 
 class AsyncOutcomes(Generic[T]):
     """What `map()` returns: an iterator for one consumer at a time. Closing or dropping it interrupts its jobs."""
 
     def __init__(self, batch: AsyncBatch, jobs: Jobs, output: Any, ordered: bool) -> None:
-        shared = batch._state
-        self._run = MapState(shared, batch.concurrency + batch.warm, ordered)
+        batch_state = batch._state
+        self._map = MapState(batch_state, batch._open_maps, batch.concurrency + batch.warm, ordered)
         self._batch, self._output = batch, output
         # What no job could honour is raised here, once, and not as the outcome of each.
-        self._run.output = AsyncCommand.open(shared.provider, **shared.options)._order(output=output).output
+        self._map.output = AsyncCommand.open(batch_state.provider, **batch_state.options)._order(output=output).output
         self._total = len(jobs) if isinstance(jobs, Sized) else None
         self._awaited: AsyncIterator[str | Job] | None = aiter(jobs) if isinstance(jobs, AsyncIterable) else None
         self._plain: Iterator[str | Job] = iter(jobs if self._awaited is None and isinstance(jobs, Iterable) else ())
@@ -104,7 +105,7 @@ class AsyncOutcomes(Generic[T]):
         self._begun = self._reading = self._finished = False
 
     def __del__(self) -> None:
-        self._run.abort()
+        self._map.abort()
 
     def __aiter__(self) -> Self:
         return self
@@ -124,87 +125,85 @@ class AsyncOutcomes(Generic[T]):
             self._reading = False
         if outcome is not None:
             return outcome
-        run = self._run
+        map_state = self._map
         self._finished = True
-        run.close()
-        if run.aborted:
-            run.shared.check_open()
-        elif run.error is not None:
-            raise run.error
+        map_state.close()
+        if map_state.aborted:
+            map_state.batch.check_open()
+        elif map_state.error is not None:
+            raise map_state.error
         raise StopAsyncIteration
 
     async def aclose(self) -> None:
         """Interrupt this map's jobs, and return when they have ended. The batch stays open."""
-        self._run.abort()
-        await _wind_up([self._run])
+        self._map.abort()
+        await _wind_up([self._map])
 
     async def _next(self, backend: AsyncBackend) -> Outcome[T] | None:
-        run = self._run
+        map_state = self._map
         if not self._begun:
             await self._begin()
         while True:
             # One job goes in for each outcome that comes out, and more only while there is nothing to hand over.
-            if run.wants_input:
+            if map_state.wants_input:
                 await self._read(backend)
-            over = run.over
-            if (outcome := run.take()) is not None or over:
+            over = map_state.over
+            if (outcome := map_state.take()) is not None or over:
                 return outcome
-            await backend.wait(
-                run.changed, lambda: run.wants_input or run.over or (run.due() is not None and not run.aborted)
-            )
+            await backend.wait(map_state.changed, map_state.needs_consumer)
 
     async def _begin(self) -> None:
-        batch, run = self._batch, self._run
+        batch, map_state = self._batch, self._map
         await batch._open()
         self._begun = True
-        run.shared.runs.add(run)
-        run.shared.check_open()
+        batch._open_maps.add(map_state)
+        map_state.batch.check_open()
         if batch._bar is not None:
             from activecli._batch.progress import Progress
 
-            run.progress = Progress(batch._bar, self._total)
+            map_state.progress = Progress(batch._bar, self._total)
 
     async def _read(self, backend: AsyncBackend) -> None:
-        run = self._run
+        map_state = self._map
         try:
             item = next(self._plain, _END) if self._awaited is None else await anext(self._awaited, _END)
             slot = None if item is _END else self._slot(item)
         except Exception as error:  # the jobs that came before it still run
-            run.error, slot = run.error or error, None
+            map_state.error, slot = map_state.error or error, None
         if slot is None:
-            run.exhausted = True
+            map_state.exhausted = True
             return
-        journal = run.shared.journal
+        journal = map_state.batch.journal
         if journal is not None and slot.key is not None and slot.key in journal:
             # Not off the loop: it is one short read, and a wait here could be cancelled with the job in hand.
-            slot.outcome = run.replay(slot)
+            slot.outcome = map_state.replay(slot)
         if slot.outcome is not None:
-            run.end(slot)
-            await backend.wait(run.changed, bool, 0)  # a long replay must let other tasks run
+            map_state.end(slot)
+            await backend.wait(map_state.changed, bool, 0)  # a long replay must let other tasks run
             return
         try:
-            if not run.add(slot):
+            if not map_state.add(slot):
                 return
-            AsyncJobRunner(run, slot, backend, self._batch._executor).start()
+            AsyncJobRunner(map_state, slot, backend, self._batch._executor).start()
         except BaseException:  # Ctrl-C must not leave a job that nothing will end
-            run.abort()
+            map_state.abort()
             if not slot.begun:
-                run.end(slot)
+                map_state.end(slot)
             raise
-        await backend.wait(run.changed, lambda: slot.begun)  # one start for each pass of the loop
+        await backend.wait(map_state.changed, lambda: slot.begun)  # one start for each pass of the loop
 
     def _slot(self, item: object) -> Slot:
-        run, shared = self._run, self._run.shared
+        batch_state, index = self._map.batch, self._map.jobs_read
         job = Job(item) if isinstance(item, str) else item
         if not isinstance(job, Job):
-            raise _checks.wrong_type(f"the job at index {run.read}", "a str or a Job", job)
-        if shared.journal is not None and job.id is not None:
+            raise _checks.wrong_type(f"the job at index {index}", "a str or a Job", job)
+        if batch_state.journal is not None and job.id is not None:
             if job.id in self._ids:
-                raise ValueError(f"the job at index {run.read} repeats the id {job.id!r}, which keys the journal")
+                raise ValueError(f"the job at index {index} repeats the id {job.id!r}, which keys the journal")
             self._ids.add(job.id)
-        task = shared.task(job, self._output, self._batch._worktree)
-        run.read += 1
-        return Slot(run.read - 1, task, None if shared.journal is None else shared.key(task))
+        task = batch_state.task(job, self._output, self._batch._worktree)
+        self._map.jobs_read += 1
+        return Slot(index, task, None if batch_state.journal is None else batch_state.key(task))
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._run.read} jobs read, {len(self._run.slots)} not ended>"
+        return f"<{type(self).__name__} {self._map.jobs_read} jobs read, {len(self._map.slots)} not ended>"

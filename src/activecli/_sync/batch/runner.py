@@ -29,38 +29,40 @@ _WORKER_PATIENCE = 10.0
 
 
 class JobRunner:
-    def __init__(self, run: MapState, slot: Slot, backend: Backend, executor: Executor | None) -> None:
-        self._run, self._slot, self._backend, self._executor = run, slot, backend, executor
-        self._gate = run.shared.gate
+    """Takes one job from its slot to its outcome, in a task or thread of its own."""
+
+    def __init__(self, map_state: MapState, slot: Slot, backend: Backend, executor: Executor | None) -> None:
+        self._map, self._slot, self._backend, self._executor = map_state, slot, backend, executor
+        self._gate = map_state.batch.gate
 
     def start(self) -> None:
-        self._backend.spawn(self._live, self._exited)
+        self._backend.spawn(self._run_job, self._exited)
 
     def _exited(self) -> None:
-        if self._slot.outcome is None and not self._run.halted:  # the loop was torn down under the job
-            self._run.abort()
+        if self._slot.outcome is None and not self._map.halted:  # the loop was torn down under the job
+            self._map.abort()
         self._slot.begun = True
-        self._run.end(self._slot)
+        self._map.end(self._slot)
 
-    def _live(self) -> None:
-        run, slot = self._run, self._slot
+    def _run_job(self) -> None:
+        map_state, slot = self._map, self._slot
         slot.begun = True
-        run.changed.notify()
+        map_state.changed.notify()
         try:
             report = self._attempts()
             if report is None:
                 return
-            if run.shared.journal is None:
-                run.conclude(slot, report)
+            if map_state.batch.journal is None:
+                map_state.conclude(slot, report)
             else:
-                self._backend.offload(partial(run.conclude, slot, report))
+                self._backend.offload(partial(map_state.conclude, slot, report))
         except Exception as error:
-            run.halt(error)
+            map_state.halt(error)
 
     def _attempts(self) -> Report | None:
         """The last attempt; `None` if the batch stopped before the first."""
         last = None
-        for left in reversed(range(self._run.shared.backoff.max_attempts)):
+        for left in reversed(range(self._map.batch.backoff.max_attempts)):
             report = (self._here() if self._executor is None else self._elsewhere(self._executor))
             if report.error is None and not (report.prompted or report.diff or report.kept):
                 break
@@ -72,37 +74,37 @@ class JobRunner:
         return last
 
     def _here(self) -> Report:
-        run, slot = self._run, self._slot
-        self._backend.wait(slot.signal, lambda: slot.granted or run.underway or run.halted)
-        work = JobAttempt(slot.task, JobBudget(run, slot), run.shared.notice_log)
-        slot.abort = work.abort
+        map_state, slot = self._map, self._slot
+        self._backend.wait(slot.signal, lambda: slot.granted or map_state.underway or map_state.halted)
+        attempt = JobAttempt(slot.task, JobBudget(map_state, slot), map_state.batch.notice_log)
+        slot.abort = attempt.abort
         try:
-            if not run.halted and self._affordable(work.report):
-                ready = work.prepare()
-                run.set_underway()
-                if ready and self._admitted(work.report):
-                    work.ask(lambda delay: self._gate.slow_down(slot.sent_at, delay))
-            self._settle(work.report)
+            if not map_state.halted and self._affordable(attempt.report):
+                ready = attempt.prepare()
+                map_state.set_underway()
+                if ready and self._admitted(attempt.report):
+                    attempt.ask(lambda delay: self._gate.slow_down(slot.sent_at, delay))
+            self._settle(attempt.report)
         finally:
-            work.finish()
-        return work.report
+            attempt.finish()
+        return attempt.report
 
     def _elsewhere(self, executor: Executor) -> Report:
         from activecli._batch.remote import Allowance, Mailbox, portable, restore_type, run_job
 
-        run, slot, backend = self._run, self._slot, self._backend
-        report, mailbox, budget = Report(), Mailbox(), JobBudget(run, slot)
+        map_state, slot, backend = self._map, self._slot, self._backend
+        report, mailbox, budget = Report(), Mailbox(), JobBudget(map_state, slot)
         meter = Meter(budget)
         if self._admitted(report):
             try:
-                task = portable(slot.task, run.output)
+                task = portable(slot.task, map_state.output)
                 future = backend.offload(
-                    lambda: executor.submit(run_job, task, mailbox, Allowance.left_of(run.shared.budget))
+                    lambda: executor.submit(run_job, task, mailbox, Allowance.left_of(map_state.batch.budget))
                 )
                 future.add_done_callback(lambda _: slot.signal.notify())
                 try:
                     while not backend.wait(
-                        slot.signal, lambda: future.done() or run.aborted, monotonic() + mailbox.POLL
+                        slot.signal, lambda: future.done() or map_state.aborted, monotonic() + mailbox.POLL
                     ):
                         if spending := mailbox.read_spending():
                             meter.note(*spending)
@@ -116,7 +118,7 @@ class JobRunner:
                     if spending := mailbox.read_spending():  # it is still there if the worker died
                         meter.note(*spending)
                     mailbox.clear()
-                    report = restore_type(future.result(), run.output)
+                    report = restore_type(future.result(), map_state.output)
                 else:
                     _log.warning("job %d may still be running on a worker, and its outcome is lost", slot.index)
                     future.cancel()
@@ -128,29 +130,29 @@ class JobRunner:
         if isinstance(report.error, BudgetExceededError) and self._stops_the_batch(report.error):
             report.error = (budget._refusal() or report.error)._fill(provider=slot.task.provider.name, result=result)
         for notice in report.notices:
-            run.shared.notice_log.write(notice)
+            map_state.batch.notice_log.write(notice)
         self._settle(report)
         return report
 
     def _admitted(self, report: Report) -> bool:
         """Wait for a place and for the end of any pause. Then the budget decides."""
-        run, slot, gate = self._run, self._slot, self._gate
-        self._backend.wait(slot.signal, lambda: slot.granted or run.halted)
-        while not run.halted and monotonic() < gate.resume_at:
-            self._backend.wait(slot.signal, lambda: run.halted, gate.resume_at)
-        if run.halted or not self._affordable(report):
+        map_state, slot, gate = self._map, self._slot, self._gate
+        self._backend.wait(slot.signal, lambda: slot.granted or map_state.halted)
+        while not map_state.halted and monotonic() < gate.resume_at:
+            self._backend.wait(slot.signal, lambda: map_state.halted, gate.resume_at)
+        if map_state.halted or not self._affordable(report):
             return False
         slot.sent_at = monotonic()
-        run.set_running(slot, True)
+        map_state.set_running(slot, True)
         return True
 
     def _affordable(self, report: Report) -> bool:
-        budget, slot = self._run.shared.budget, self._slot
+        budget, slot = self._map.batch.budget, self._slot
         try:
             if budget is not None:
                 budget._admit(slot.task.provider)
         except BudgetExceededError as error:
-            self._run.halt(error)
+            self._map.halt(error)
             return False
         except UnsupportedError as error:
             report.error = error
@@ -158,18 +160,18 @@ class JobRunner:
         return True
 
     def _settle(self, report: Report) -> None:
-        """The place is given up last, so that the next job meets the new totals and any pause."""
-        run, slot, gate = self._run, self._slot, self._gate
+        """Act on how an attempt ended. Its place is given up last, so that the next job meets any pause."""
+        map_state, slot, gate = self._map, self._slot, self._gate
         if self._stops_the_batch(report.error):
-            run.halt(report.error)
+            map_state.halt(report.error)
         elif isinstance(report.error, RateLimitError):
             gate.slow_down(slot.sent_at)
-            gate.pause(run.shared.backoff._wait_after(report.error, 1) or 0.0)
+            gate.pause(map_state.batch.backoff._wait_after(report.error, 1) or 0.0)
         elif report.throttled and self._executor is not None:  # Here, the CLI's own retries have been acted on.
             gate.slow_down(slot.sent_at)
         elif report.prompted and report.error is None:
             gate.speed_up(slot.sent_at)
-        run.set_running(slot, False)
+        map_state.set_running(slot, False)
         gate.leave(slot)
 
     def _stops_the_batch(self, error: BaseException | None) -> bool:
@@ -177,5 +179,5 @@ class JobRunner:
         if isinstance(error, BudgetExceededError):
             return error.option in ("max_usd", "max_tokens")
         if isinstance(error, RateLimitError):
-            return self._run.shared.backoff._wait_after(error, 1) is None
+            return self._map.batch.backoff._wait_after(error, 1) is None
         return isinstance(error, AuthError)
