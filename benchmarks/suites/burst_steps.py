@@ -9,10 +9,11 @@ import msgspec
 
 from activecli import AsyncTurn, Claude, TextDeltaEvent
 from activecli._async.command.engine import AsyncEngine
-from activecli._command.conversation import Conversation
-from activecli._command.core import Core
-from activecli._command.options import Options
-from activecli._command.turn import TurnSpec, TurnState
+from activecli._command.conversation import Transcript
+from activecli._command.options import Options, Policy
+from activecli._command.spec import TurnSpec
+from activecli._command.state import CommandState
+from activecli._command.turn import Phase, TurnState
 from activecli._wire import LineFramer
 from activecli.adapter import Setup
 from benchmarks.contenders.floor import Frame
@@ -23,15 +24,15 @@ ROUNDS = 5
 _COUNT = 230
 _CHUNK = Frames("0" * 36, 0).block(0, 1)[1] * _COUNT
 _LINES = _CHUNK.splitlines(keepends=True)
-_ORDER = TurnSpec(provider=Claude(), setup=Setup(working_dir="."))
+_SPEC = TurnSpec(provider=Claude(), setup=Setup(working_dir="."))
 
 
 def _best(step: Callable[[], object], setup: Callable[[], object] = bool) -> float:
     return min(timeit.repeat(step, setup, number=1, repeat=200))
 
 
-def _core() -> Core:
-    return Core(Options({}), Conversation(working_dir=".", provider="claude"))
+def _command() -> CommandState:
+    return CommandState(Options.checked({}), Policy(), Transcript(working_dir=".", provider="claude"))
 
 
 def _events() -> list[TextDeltaEvent]:
@@ -57,18 +58,18 @@ def _cut() -> float:
 
 
 def _decode() -> float:
-    adapter = _ORDER.provider.adapter(_ORDER.setup, {})
+    adapter = _SPEC.provider.adapter(_SPEC.setup, {})
     return _best(lambda: adapter.receive(_LINES), adapter.take_output)
 
 
 def _queue() -> float:
-    core, state, events = _core(), TurnState(_ORDER), _events()
-    return _best(lambda: core.publish(events, state), state.queue.pending.clear)
+    feed, state, events = _command().feed, TurnState(_SPEC), _events()
+    return _best(lambda: feed.publish(events, state), state.queue.pending.clear)
 
 
 def _iterate() -> float:
-    state, events = TurnState(_ORDER), _events()
-    turn, state.done = AsyncTurn(AsyncEngine(_core()), state), True
+    state, events = TurnState(_SPEC), _events()
+    turn, state.phase = AsyncTurn(AsyncEngine(_command()), state), Phase.DONE
 
     async def read() -> None:
         chars = 0

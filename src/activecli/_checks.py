@@ -168,3 +168,12 @@ def environment(name: str, value: object) -> FrozenMap[Any]:
         if not argument(f"each name in {name}", key) or "=" in key:
             raise ValueError(f"a name in {name} is empty or contains '='")
     return FrozenMap({key: None if item is None else argument(f"{name}[{key!r}]", item) for key, item in value.items()})
+
+
+def raisable(error: BaseException) -> BaseException:
+    """An error from a user's function, in a form that an iterator can raise without seeming to have ended."""
+    if not isinstance(error, StopIteration | StopAsyncIteration):
+        return error
+    wrapped = RuntimeError(f"a handler or another function that was given to activecli raised {type(error).__name__}")
+    wrapped.__cause__ = error
+    return wrapped

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 from activecli._lazy import exports as _exports
 
 if TYPE_CHECKING:
+    from activecli._async.claude.dangerous import AsyncDangerousClient as AsyncDangerousClient
     from activecli._async.claude.duplex import AsyncConversation as AsyncConversation
     from activecli._async.claude.duplex import AsyncDuplexSession as AsyncDuplexSession
     from activecli._async.claude.session import AsyncSession as AsyncSession
-    from activecli._async.client.query import AsyncDangerousClient as AsyncDangerousClient
     from activecli._claude.ledger import ExitStatus as ExitStatus
     from activecli._claude.query import QueryCommand as QueryCommand
     from activecli._claude.query import QueryOptions as QueryOptions
@@ -92,10 +92,10 @@ if TYPE_CHECKING:
     from activecli._providers.claude.subcommands.upkeep import UltrareviewCommand as UltrareviewCommand
     from activecli._providers.claude.subcommands.upkeep import UpdateCommand as UpdateCommand
     from activecli._providers.claude.tool_pattern import ToolPattern as ToolPattern
+    from activecli._sync.claude.dangerous import DangerousClient as DangerousClient
     from activecli._sync.claude.duplex import Conversation as Conversation
     from activecli._sync.claude.duplex import DuplexSession as DuplexSession
     from activecli._sync.claude.session import Session as Session
-    from activecli._sync.client.query import DangerousClient as DangerousClient
     from activecli.status import McpServer as McpServer
     from activecli.subcommand import RawCommand as RawCommand
 else:
@@ -103,7 +103,7 @@ else:
         globals(),
         {
             "_async.claude.duplex": "AsyncConversation AsyncDuplexSession",
-            "_async.client.query": "AsyncDangerousClient",
+            "_async.claude.dangerous": "AsyncDangerousClient",
             "_async.claude.session": "AsyncSession",
             "_providers.claude.home": """AgentDefinition BackgroundJob ClaudeHome CommandDefinition JobEvent
                 NotStoredError Note RunningSession SessionTotals SettingsLayer SkillDefinition StoredFileError
@@ -130,7 +130,7 @@ else:
                 UltrareviewCommand UpdateCommand""",
             "_providers.claude.tool_pattern": "ToolPattern",
             "_sync.claude.duplex": "Conversation DuplexSession",
-            "_sync.client.query": "DangerousClient",
+            "_sync.claude.dangerous": "DangerousClient",
             "_sync.claude.session": "Session",
             "status": "McpServer",
             "subcommand": "RawCommand",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Collection
 from functools import partial
@@ -10,7 +11,7 @@ from typing import Literal
 import msgspec
 
 from activecli import _checks
-from activecli.errors import RateLimitError, TurnFailedError
+from activecli.errors import CliExitedError, CommandFailedError, DeadlineError, RateLimitError, TurnFailedError
 
 
 class RetryPolicy(msgspec.Struct, frozen=True):
@@ -55,3 +56,28 @@ class RetryPolicy(msgspec.Struct, frozen=True):
         waits, listed = self.max_attempts - 1, min(self.max_attempts - 1, 64)
         total = sum(map(self.delay, range(1, listed + 1))) + (waits - listed) * self.delay(max(waits, 1))
         return max(total, self.max_backoff)
+
+
+class _Retries:
+    """Counts the attempts at one turn, subcommand or job, and decides on the next. Only errors of `kinds` get one."""
+
+    def __init__(self, policy: RetryPolicy | None, what: str, kinds: tuple[type[Exception], ...]) -> None:
+        self.failed = 0
+        self._policy, self._what, self._kinds = policy, what, kinds
+
+    def wait_after(self, error: BaseException | None) -> float | None:
+        """The seconds until the next attempt, or `None` if this error is final."""
+        policy, self.failed = self._policy, self.failed + 1
+        if policy is None or self.failed >= policy.max_attempts or not isinstance(error, self._kinds):
+            return None
+        passing = (
+            isinstance(error, CliExitedError)
+            or (isinstance(error, DeadlineError) and policy.retry_on_timeout)
+            or (isinstance(error, CommandFailedError) and error.exit_code in policy.retry_exit_codes)
+        )
+        delay = policy.delay(self.failed) if passing else policy._wait_after(error, self.failed)
+        if delay is not None:
+            text = "%s: attempt %d of %d ended in %s, trying again in %g s"
+            log = logging.getLogger("activecli")
+            log.warning(text, self._what, self.failed, policy.max_attempts, type(error).__name__, delay)
+        return delay

@@ -35,7 +35,7 @@ async def test_result_denies_a_request_once_the_other_reader_has_left(fake):
                 break
 
     async def wait():
-        await AsyncTools.until(lambda: turn._state.reading)
+        await AsyncTools.until(lambda: turn._state.reader.present)
         return await turn.result()
 
     fake.turn(do.sleep(0.2), do.say("hi"), do.ask(), do.say("done"))
@@ -66,7 +66,7 @@ async def test_start_and_a_timeout_do_not_wait_out_the_agents_own_turn(fake):
     fake.turn(*OWN_TURN)
     async with AsyncCommand.open(fake.provider()) as command:
         await command.ask("go")
-        await AsyncTools.until(lambda: command._core.agent_turn)
+        await AsyncTools.until(lambda: command._state.status.agent_turn)
         await command.start()
         with pytest.raises(DeadlineError, match="turn of its own"):
             await command.ask("next", timeout=0.1)

@@ -36,7 +36,7 @@ def test_result_denies_a_request_once_the_other_reader_has_left(fake):
                 break
 
     def wait():
-        Tools.until(lambda: turn._state.reading)
+        Tools.until(lambda: turn._state.reader.present)
         return turn.result()
 
     fake.turn(do.sleep(0.2), do.say("hi"), do.ask(), do.say("done"))
@@ -67,7 +67,7 @@ def test_start_and_a_timeout_do_not_wait_out_the_agents_own_turn(fake):
     fake.turn(*OWN_TURN)
     with Command.open(fake.provider()) as command:
         command.ask("go")
-        Tools.until(lambda: command._core.agent_turn)
+        Tools.until(lambda: command._state.status.agent_turn)
         command.start()
         with pytest.raises(DeadlineError, match="turn of its own"):
             command.ask("next", timeout=0.1)

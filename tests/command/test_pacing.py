@@ -2,7 +2,7 @@
 
 import pytest
 
-from activecli._command.pacing import Pacer
+from activecli._host.pacing import Pacer
 
 
 def rests_after(reads):

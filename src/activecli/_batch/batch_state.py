@@ -33,7 +33,7 @@ class BatchState:
         self.provider = _providers.resolve(provider)
         if options.get("tools") is not None and hasattr(options["tools"], "__next__"):
             options["tools"] = list(options["tools"])  # every job reads it
-        checked = Options(options)
+        checked = Options.checked(options)
         if checked.resume is not None or checked.background:
             raise ValueError("a batch takes neither resume nor background: each job is one turn of a new conversation")
         self.budget = checked.budget

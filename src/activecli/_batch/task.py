@@ -32,7 +32,7 @@ class Report(msgspec.Struct, kw_only=True):
     """Also that of a turn that failed, which has to be paid for."""
     error: BaseException | None = None
     prompted: bool = False
-    acted: bool = False
+    has_side_effects: bool = False
     """Whether the agent did anything that a second attempt would do twice."""
     throttled: bool = False
     """Whether the CLI met a rate limit, even one that it got over."""

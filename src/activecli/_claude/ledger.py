@@ -7,18 +7,18 @@ from typing import Any, Literal
 import msgspec
 
 from activecli import _checks
-from activecli._command.conversation import Conversation
+from activecli._command.conversation import Transcript
 from activecli.adapter import as_int, as_object
 from activecli.results import Result
 
 
 class Ledger:
-    _conversation: Conversation
+    _transcript: Transcript
 
     @property
     def history(self) -> list[Result[Any]]:
         """The turns that completed or were interrupted."""
-        return [entry.result for entry in self._conversation.history()]
+        return [entry.result for entry in self._transcript.history()]
 
     @property
     def last_result(self) -> Result[Any] | None:
@@ -27,7 +27,7 @@ class Ledger:
     @property
     def total_cost_usd(self) -> float | None:
         """What the turns cost, failed ones too. `None` once a turn was unpriced."""
-        return self._conversation.total_cost_usd
+        return self._transcript.total_cost_usd
 
     @property
     def turns_without_usage(self) -> int:

@@ -9,7 +9,6 @@ from typing import Any, Self, TypedDict, Unpack
 from activecli import _checks, _wire
 from activecli._client.base import ClientBase
 from activecli._command.base import CommandBase
-from activecli._command.conversation import Conversation
 from activecli._command.options import Options
 from activecli._host import discovery
 from activecli._host.environment import environment
@@ -82,7 +81,7 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
         options["permissions"] = _MODES.get(_checks.instance("permissions", mode, str)) or Permissions(mode)
         if options["permissions"] is Permissions.BYPASS:
             raise DangerousNotAllowedError("A query or session bypasses permissions only through DangerousClient.")
-    turn = Options({"working_dir": os.curdir, **{name: options[name] for name in _TURN & options.keys()}})
+    turn = Options.checked({"working_dir": os.curdir, **{name: options[name] for name in _TURN & options.keys()}})
     flags = table.FLAGS | table.RUN_FLAGS
     for name, value in options.items():
         if name in flags:
@@ -237,9 +236,7 @@ class QueryCommand(Query[Result[Any]], _checks.Frozen):
 
     def _preview(self, client: ClientBase | None) -> CommandBase:
         provider, turn = divided(ClientBase(Claude) if client is None else client, self.options)
-        options = Options(turn)
-        conversation = Conversation(working_dir=options.working_dir, provider=provider.name)
-        return CommandBase(provider, options, conversation).set_model(options.model)
+        return CommandBase(provider, Options.checked(turn))
 
     def __repr__(self) -> str:
         prompt = self.prompt if len(self.prompt) <= 60 else self.prompt[:59] + "…"

@@ -12,15 +12,13 @@ from activecli._command.notices import NoticeLog
 from activecli._command.options import unsupported
 from activecli._display import fit_into_ipython
 from activecli._host import discovery, wsl
+from activecli._host.faults import version_mismatch
 from activecli._host.machine import LOCAL
 from activecli._providers import resolve
 from activecli._secrets import redact
 from activecli.adapter import Launch, Setup
 from activecli.errors import (
-    ActiveCliError,
     CommandFailedError,
-    DeadlineError,
-    TurnFailedError,
     UnsupportedError,
     VersionMismatchError,
 )
@@ -193,22 +191,8 @@ class ClientBase:
         return tested
 
     def _mismatch(self, found: Version, minimum: Version, maximum: Version | None = None) -> VersionMismatchError:
-        name, hint = self._provider.name, self._provider.install_hint
-        wanted = f"{minimum} or later is needed" if maximum is None else f"the library is for {minimum} to {maximum}"
-        advice = f"Update it{f' with `{hint}`' if hint else ''}." if found < minimum else "Update activecli."
-        message = f"{name} is version {found}, and {wanted}. {advice}"
-        limits = {"minimum": str(minimum), "maximum": maximum and str(maximum)}
-        return VersionMismatchError(message, provider=name, found=str(found), **limits)
+        return version_mismatch(self._provider, str(found), str(minimum), None if maximum is None else str(maximum))
 
 
 def standing(found: Version, oldest: Version, newest: Version) -> VersionStatus:
     return "older-than-minimum" if found < oldest else "newer-untested" if found > newest else "tested"
-
-
-def may_pass(error: ActiveCliError, policy: RetryPolicy) -> bool:
-    """Whether the policy repeats a run that failed like this."""
-    if isinstance(error, DeadlineError):
-        return policy.retry_on_timeout
-    if isinstance(error, TurnFailedError):
-        return policy._wait_after(error, 1) is not None
-    return isinstance(error, CommandFailedError) and error.exit_code in policy.retry_exit_codes

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self, Unpack
+
+from msgspec.structs import replace
 
 from activecli import _checks, _display, _providers, attachments, permissions
 from activecli._command import preview
-from activecli._command.conversation import Conversation, Entry, Session
-from activecli._command.core import Core
-from activecli._command.options import CommandOptions, Options, check_supported, model_name, unsupported
-from activecli._command.turn import TurnSpec
-from activecli._host.machine import LOCAL
+from activecli._command.conversation import Entry, Transcript
+from activecli._command.options import CommandOptions, Options, Policy, check_supported, model_name, unsupported
+from activecli._command.spec import TurnSpec
+from activecli._command.state import CommandState
 from activecli.adapter import Setup
 from activecli.attachments import Attachment, AttachmentLike
 from activecli.events import RequestEvent
@@ -29,53 +29,44 @@ class _Draft(NamedTuple):
 
 
 class CommandBase:
-    def __init__(self, provider: Provider, options: Options, conversation: Conversation) -> None:
-        self._core = Core(options, conversation)
+    def __init__(
+        self, provider: Provider, options: Options, policy: Policy | None = None, transcript: Transcript | None = None
+    ) -> None:
+        transcript = transcript or Transcript(working_dir=options.working_dir, provider=provider.name)
+        self._state = CommandState(options, policy or Policy(), transcript)
         self._provider = provider
         self._draft = _Draft()  # What has been assigned.
         self._unsent: _Draft | None = None  # The arguments of a send() whose prompt has not been written.
         # A model that was assigned since the last send(). It goes to whichever provider takes the next turn.
-        self._new_model: tuple[str | None] | None = None
+        self._new_model: tuple[str | None] | None = None if options.model is None else (options.model,)
         _display.fit_into_ipython()
         if options.resume is not None:
             if not provider.capabilities.resume:
                 raise unsupported(provider, "resume")
-            conversation.sessions[provider.name] = Session(
-                id=options.resume, stage="saved", model=self.model, told=len(conversation.turns)
-            )
+            transcript.resume(provider, options.resume)
 
     @classmethod
     def open(cls, provider: ProviderLike, **options: Unpack[CommandOptions]) -> Self:
         """Record what is wanted. Nothing runs before `send()` or `start()`."""
-        chosen, checked = _providers.resolve(provider), Options(options)
-        command = cls(chosen, checked, Conversation(working_dir=checked.working_dir, provider=chosen.name))
-        return command if checked.model is None else command.set_model(checked.model)
+        return cls(_providers.resolve(provider), Options.checked(options))
 
     @classmethod
     def load(cls, state: str | bytes, provider: ProviderLike | None = None, **options: Unpack[CommandOptions]) -> Self:
         """Carry on from `save()`. Explicit arguments win over what was saved."""
         if not isinstance(state, str | bytes):
             raise _checks.wrong_type("state", "the str that save() returned", state)
-        conversation = Conversation.load(state)
-        if provider is None and conversation.provider not in _providers.BUILT_IN:
-            raise ValueError(f"the state was saved with the provider {conversation.provider!r}: pass it as provider")
-        chosen = _providers.resolve(provider or conversation.provider)
-        checked = Options({**options, "working_dir": options.get("working_dir") or conversation.working_dir})
-        conversation.working_dir = checked.working_dir
-        command = cls(chosen, checked, conversation)
+        transcript = Transcript.load(state)
+        if provider is None and transcript.provider not in _providers.BUILT_IN:
+            raise ValueError(f"the state was saved with the provider {transcript.provider!r}: pass it as provider")
+        chosen = _providers.resolve(provider or transcript.provider)
+        checked = Options.checked({**options, "working_dir": options.get("working_dir") or transcript.working_dir})
+        command = cls(chosen, checked, None, replace(transcript, working_dir=checked.working_dir))
         return command if options.get("model") is None else command.set_model(checked.model)
 
     def save(self) -> str:
         """The conversation as versioned JSON, for `load()`. It holds no credentials and no permission mode."""
-        conversation = self._core.conversation
-        with self._core.lock:
-            conversation.provider = self._provider.name
-            session = conversation.session(self._provider)
-            in_use, session.model = session.model, self.model
-            try:
-                return conversation.save()
-            finally:
-                session.model = in_use
+        with self._state.lock:
+            return self._state.transcript.save(self._provider, self.model)
 
     @property
     def message(self) -> str | None:
@@ -90,7 +81,7 @@ class CommandBase:
     @property
     def model(self) -> str | None:
         """`None` leaves the choice to the CLI. Each provider keeps its own."""
-        return self._new_model[0] if self._new_model else self._core.conversation.session(self._provider).model
+        return self._new_model[0] if self._new_model else self._state.transcript.session(self._provider).model
 
     @model.setter
     def model(self, model: str | None) -> None:
@@ -99,13 +90,13 @@ class CommandBase:
     @property
     def permissions(self) -> Permissions | None:
         """The ceiling on what runs unasked. With `None`, the user's own rules decide, and the rest is asked."""
-        return self._core.permissions
+        return self._state.inbox.permissions
 
     @permissions.setter
     def permissions(self, mode: Permissions | str | None) -> None:
         checked = permissions._checked(mode)
-        self._core.options.check_mode(checked)
-        self._core.permissions = checked
+        self._state.options.check_mode(checked)
+        self._state.inbox.permissions = checked
 
     @property
     def provider(self) -> Provider:
@@ -152,49 +143,54 @@ class CommandBase:
 
     @property
     def working_dir(self) -> str:
-        return self._core.options.working_dir
+        return self._state.options.working_dir
 
     @property
     def session_id(self) -> str | None:
         """The current provider's session. `None` until the first turn, where the CLI chooses it."""
-        return self._core.conversation.session(self._provider).id
+        return self._state.transcript.session(self._provider).id
 
     @property
     def pid(self) -> int | None:
         """The CLI's process, while there is one."""
-        return self._core.pid
+        return self._state.status.pid
 
     @property
     def history(self) -> list[Result[Any]]:
         """The turns that completed or were interrupted."""
-        return [entry.result for entry in self._core.conversation.history()]
+        return [entry.result for entry in self._state.transcript.history()]
 
     @property
     def total_cost_usd(self) -> float | None:
         """What all turns cost, failed ones too. `None` once a turn was unpriced."""
-        return self._core.conversation.total_cost_usd
+        return self._state.transcript.total_cost_usd
 
     @property
     def pending_requests(self) -> Mapping[str, RequestEvent]:
         """The requests that wait for an answer, by `request_id`."""
-        return {key: request.event for key, request in self._core.requests.pending.copy().items()}
+        return {key: request.event for key, request in self._state.requests.pending.copy().items()}
+
+    @property
+    def background_tasks(self) -> Mapping[str, str]:
+        """What the agent has running in the background, as descriptions by id."""
+        process = self._state.status.process
+        return {} if process is None else dict(process[1].tasks)
 
     def to_argv(self, *, output: object = None) -> list[str]:
         """The arguments of a process for the next `send()`, less the binary. `<name>` stands for a private file."""
-        return preview.argv(self._core, self._order(output=output))
+        return preview.argv(self._state, self._spec(output=output))
 
     def to_payload(self, *, output: object = None) -> str:
         """The line that the next `send()` would write, less its ids."""
-        return preview.payload(self._core, self._order(output=output))
+        return preview.payload(self._state, self._spec(output=output))
 
     def inspect(self, *, output: object = None) -> str:
         """What the next `send()` would do, for a person, with secrets masked."""
-        order = self._order(output=output)
-        return preview.describe(self._core, order, self._restart_due(order))
+        return preview.describe(self._state, self._spec(output=output))
 
     def __repr__(self) -> str:
-        core = self._core
-        state = "closed" if core.closing else "running" if core.turn else "idle" if core.pid else "no process"
+        inbox = self._state.inbox
+        state = "closed" if inbox.closing else "running" if inbox.turn else "idle" if self.pid else "no process"
         return f"<{type(self).__name__} {self._provider.name} {state}, {len(self.history)} turns>"
 
     def _repr_html_(self) -> str:
@@ -202,17 +198,14 @@ class CommandBase:
 
     def _snapshot(self) -> tuple[int, bool, list[Entry]]:
         """At one moment: the latest event's `seq`, whether any work or start is under way, and the turns so far."""
-        core = self._core
-        with core.lock:
-            return core.replay.seq, not core.idle or bool(core.starts), core.conversation.history()
+        state = self._state
+        with state.lock:
+            return state.feed.replay.seq, not state.idle or bool(state.inbox.starts), state.transcript.history()
 
-    def _restart_due(self, order: TurnSpec) -> bool:
-        raise NotImplementedError
-
-    def _order(self, *, timeout: float | None = None, expand: bool = False, output: object = None) -> TurnSpec:
-        core, provider = self._core, self._provider
-        options = core.options
-        typed, output = None, options.output if output is None else output
+    def _spec(self, *, timeout: float | None = None, expand: bool = False, output: object = None) -> TurnSpec:
+        state, provider = self._state, self._provider
+        options = state.options
+        typed, output = None, state.policy.output if output is None else output
         if output is not None:
             from activecli._typed.output import Output
 
@@ -220,10 +213,10 @@ class CommandBase:
         setup = Setup(
             output_schema=None if typed is None else provider.native_schema(typed.schema),
             tools=options.tools,
-            machine=LOCAL,
+            machine=state.policy.machine,
             working_dir=options.working_dir,
             model=self.model,
-            permissions=core.permissions,
+            permissions=state.inbox.permissions,
             instructions=options.instructions,
             mcp_servers=options.mcp_servers,
             max_turns=options.max_turns,
@@ -231,7 +224,7 @@ class CommandBase:
             allow=options.allow,
             background=options.background,
         )
-        check_supported(provider, core.in_session(setup, core.conversation.session(provider)))
+        check_supported(provider, state.in_session(provider, setup))
         if _checks.boolean("expand", expand) and not provider.capabilities.expand:
             raise unsupported(provider, "expand")
         draft = self._unsent or self._draft
@@ -244,10 +237,9 @@ class CommandBase:
             output=typed,
             timeout=options.timeout if timeout is None else _checks.seconds("timeout", timeout),
             idle_timeout=options.idle_timeout,
-            on_sent=self._on_sent(),
         )
 
-    def _order_to_send(
+    def _spec_to_send(
         self,
         message: str | None,
         items: Iterable[AttachmentLike] | None,
@@ -255,37 +247,23 @@ class CommandBase:
         expand: bool,
         output: object = None,
     ) -> TurnSpec:
-        """The order for one call. What it was given replaces all that an earlier call was given."""
+        """The spec for one call. What it was given replaces all that an earlier call was given."""
         if message is not None or items is not None:
             self._unsent = _Draft(
                 self._draft.message if message is None else _checks.instance("message", message, str),
                 self._draft.attachments if items is None else attachments._checked_list(items),
             )
-        order = self._order(timeout=timeout, expand=expand, output=output)
-        if not order.message.strip() and not order.attachments:
+        spec = self._spec(timeout=timeout, expand=expand, output=output)
+        if not spec.message.strip() and not spec.attachments:
             raise ValueError("there is nothing to send: pass a message, or set one first")
-        if budget := self._core.options.budget:
-            budget._admit(order.provider)
-        return order
+        if budget := self._state.inbox.budget:
+            budget._admit(spec.provider)
+        return spec
 
-    def _on_sent(self) -> Callable[[TurnSpec], None]:
-        """What the driver calls once the prompt is written, to clear the message and attachments that are set now.
-
-        It refers to the command weakly, since a command that is dropped has to end its process.
-        """
-        draft, command = self._draft, weakref.ref(self)
-
-        def sent(order: TurnSpec) -> None:
-            if (alive := command()) is not None:
-                alive._clear_used(order, draft)
-
-        return sent
-
-    def _clear_used(self, order: TurnSpec, draft: _Draft) -> None:
-        """Clear what an order has used up, unless it has been assigned again."""
-        self._core.conversation.session(order.provider).model = order.setup.model
-        if self._new_model == (order.setup.model,):
+    def _clear_used(self, draft: _Draft, spec: TurnSpec) -> None:
+        """Clear what a written prompt has used up, unless it has been assigned again since `draft`."""
+        if self._new_model == (spec.setup.model,):
             self._new_model = None
         message, items = self._draft
-        message = None if message in (draft.message, order.message) else message
+        message = None if message in (draft.message, spec.message) else message
         self._draft, self._unsent = _Draft(message, () if items is draft.attachments else items), None

@@ -1,4 +1,4 @@
-"""A conversation across providers, and its saved form."""
+"""A conversation across providers, and its saved form. Only the methods of `Transcript` write it."""
 
 from __future__ import annotations
 
@@ -22,20 +22,17 @@ LEFT_OUT = "[left out]"
 _CALLS_IN_DIGEST = 50
 
 
-class Session(msgspec.Struct, kw_only=True):
+class ProviderSession(msgspec.Struct, kw_only=True):
     """One provider's share of the conversation."""
 
     id: str | None = None
     stage: Literal["new", "tried", "saved"] = "new"
     """`tried` has had a prompt but has finished no turn, so the CLI may or may not have stored it."""
     model: str | None = None
-    told: int = 0
-    """How many of the conversation's turns it knows."""
+    turns_known: int = msgspec.field(default=0, name="told")
+    """How many of the conversation's turns the session has taken or been told."""
     tools: str | None = None
-    """A digest of the Python tools that it began with."""
-
-    def begin_again(self, provider: Provider) -> None:
-        self.id, self.stage, self.told = provider.new_session_id(), "new", 0
+    """A digest of the Python tools that the session began with."""
 
 
 class Entry(msgspec.Struct):
@@ -80,23 +77,64 @@ def _shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2 - 3]} […] {text[-(limit // 2) + 2 :]}"
 
 
-class Conversation(msgspec.Struct, kw_only=True):
+class Transcript(msgspec.Struct, kw_only=True):
+    """The turns of a conversation, and what each provider's session knows of them."""
+
     format: str = FORMAT
     version: int = VERSION
     working_dir: str
     provider: str
-    """The name of the current one."""
-    sessions: dict[str, Session] = {}
+    """The name of the current provider."""
+    sessions: dict[str, ProviderSession] = {}
     turns: list[Entry] = []
     total_cost_usd: float | None = 0.0
 
-    def session(self, provider: Provider) -> Session:
+    def session(self, provider: Provider) -> ProviderSession:
         if provider.name not in self.sessions:
-            self.sessions.setdefault(provider.name, Session(id=provider.new_session_id()))
+            self.sessions.setdefault(provider.name, ProviderSession(id=provider.new_session_id()))
         session = self.sessions[provider.name]
         if session.id is None and session.stage == "new":  # See `load`.
             session.id = provider.new_session_id()
         return session
+
+    def resume(self, provider: Provider, session_id: str) -> None:
+        """Take up a session that the CLI has stored."""
+        model, known = self.session(provider).model, len(self.turns)
+        self.sessions[provider.name] = ProviderSession(id=session_id, stage="saved", model=model, turns_known=known)
+
+    def begin_again(self, provider: Provider) -> None:
+        """Give the provider a new session, which knows none of the turns."""
+        session = self.session(provider)
+        session.id, session.stage, session.turns_known = provider.new_session_id(), "new", 0
+
+    def forget_sessions(self) -> None:
+        self.sessions.clear()
+
+    def note_id(self, provider: Provider, session_id: str) -> None:
+        self.session(provider).id = session_id
+
+    def note_prompted(self, provider: Provider, tools: str | None) -> None:
+        if (session := self.session(provider)).stage == "new":
+            session.stage, session.tools = "tried", tools
+
+    def note_written(self, provider: Provider, model: str | None) -> None:
+        """A prompt has reached the CLI, and with it the turns that its session had missed."""
+        session = self.session(provider)
+        session.model, session.turns_known = model, len(self.turns)
+
+    def note_unstored(self, provider: Provider, turns_known: int) -> None:
+        """The session did not keep the last prompt, so it knows only as many turns as it did before."""
+        self.session(provider).turns_known = turns_known
+
+    def note_saved(self, provider: Provider) -> None:
+        self.session(provider).stage = "saved"
+
+    def add(self, provider: Provider, entry: Entry) -> None:
+        """Record a turn that this provider took."""
+        session = self.session(provider)
+        up_to_date = session.turns_known == len(self.turns)
+        self.turns.append(entry)
+        session.turns_known += up_to_date
 
     def history(self) -> list[Entry]:
         """The turns that completed or were interrupted."""
@@ -105,7 +143,7 @@ class Conversation(msgspec.Struct, kw_only=True):
     def missed(self, provider: Provider) -> tuple[Exchange, ...]:
         kept: list[Exchange] = []
         room = MISSED_LIMIT
-        entries = [entry for entry in self.turns[self.session(provider).told :] if entry.is_news_to(provider)]
+        entries = [entry for entry in self.turns[self.session(provider).turns_known :] if entry.is_news_to(provider)]
         for entry in reversed(entries):
             whole = entry.exchange()
             exchange = Exchange(_shorten(whole.message, MISSED_LIMIT // 4), _shorten(whole.answer, MISSED_LIMIT // 2))
@@ -120,18 +158,20 @@ class Conversation(msgspec.Struct, kw_only=True):
         total = self.total_cost_usd
         self.total_cost_usd = None if total is None or cost_usd is None else round(total + cost_usd, 12)
 
-    def save(self) -> str:
+    def save(self, provider: Provider, model: str | None) -> str:
+        """The saved form, with the provider and the model that are to take the next turn."""
         import json
 
-        saved = msgspec.structs.asdict(self)
-        saved["sessions"] = msgspec.to_builtins(dict(self.sessions))
+        current = msgspec.structs.replace(self.session(provider), model=model)
+        saved = {**msgspec.structs.asdict(self), "provider": provider.name}
+        saved["sessions"] = msgspec.to_builtins({**self.sessions, provider.name: current})
         saved["turns"] = [entry.to_dict() for entry in self.turns[:]]
         saved["version"] = VERSION if any("error" in turn for turn in saved["turns"]) else 1
         # json, as it can write and read a directory whose name is not valid Unicode
         return json.dumps(saved, separators=(",", ":"))
 
     @classmethod
-    def load(cls, state: str | bytes) -> Conversation:
+    def load(cls, state: str | bytes) -> Transcript:
         import json
 
         try:

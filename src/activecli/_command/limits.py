@@ -7,8 +7,8 @@ from collections.abc import Callable
 from copy import copy
 from functools import partial
 
-from activecli._command.core import Core
 from activecli._command.meter import Meter
+from activecli._command.state import CommandState
 from activecli._command.turn import TurnState
 from activecli.adapter import Adapter, Spent, TurnEnded
 from activecli.errors import MaxTurnsError, RateLimitError
@@ -18,13 +18,14 @@ _log = logging.getLogger("activecli")
 
 
 class Limits:
-    """A part of a link, so only the driver uses it. `turn` is `None` for work between turns."""
+    """A part of the router. `turn` is `None` for work between turns."""
 
-    def __init__(self, core: Core, adapter: Adapter) -> None:
-        self._core = core
+    def __init__(self, state: CommandState, adapter: Adapter) -> None:
+        self.background_overspent = False
+        """Whether the budget ran out during work that outlives its turn, and that has yet to be interrupted."""
+        self._inbox = state.inbox
         self._adapter = adapter
-        self._budget = core.options.budget
-        self._meter = Meter(self._budget)
+        self._meter = Meter(lambda: state.inbox.budget)
 
     def on_event(self, event: Event, turn: TurnState | None) -> None:
         """Call once the turn has taken note of the event."""
@@ -36,7 +37,7 @@ class Limits:
             if error.resets_at is None:
                 error._resetting(None, event.delay)
             if event.delay is not None and not error.retryable:  # The CLI would sit out the limit in silence.
-                turn.end(copy(error))
+                turn.stop.ask(copy(error))
         if not (self._adapter.counts_calls or turn.attempt.running):
             self._stop_at_max_turns(turn, turn.attempt.rounds + 1)
 
@@ -47,7 +48,7 @@ class Limits:
             attempt = turn.attempt
             # A hook or a cut-off reply can make a turn go on with no tool call to announce it.
             goes_on |= attempt.at_limit and attempt.spent is not None and attempt.spent.usage != spent.usage
-            attempt.spent, attempt.at_limit = spent, bool(self._budget and self._budget._breach())
+            attempt.spent, attempt.at_limit = spent, bool(self._inbox.budget and self._inbox.budget._breach())
             if spent.calls is not None:
                 self._stop_at_max_turns(turn, spent.calls + spent.goes_on)
         if goes_on:
@@ -55,8 +56,6 @@ class Limits:
 
     def on_ended(self, ended: TurnEnded, turn: TurnState) -> None:
         self._charge(partial(self._meter.close, ended, self._adapter.model), turn)
-        if turn.failure and turn.failure is turn.attempt.overspent and not (ended.interrupted or ended.error):
-            turn.failure = None  # It finished before the interrupt reached it, and keeps its answer.
 
     def _charge(self, charge: Callable[[], object], turn: TurnState | None) -> None:
         try:
@@ -65,19 +64,21 @@ class Limits:
             if turn is None:
                 _log.error("a callback of the budget raised", exc_info=error)
             else:
-                turn.end(error)
+                turn.stop.ask(error)
 
     def _stop_at_max_turns(self, turn: TurnState, needed: int) -> None:
-        limit = turn.order.setup.max_turns
+        limit = turn.attempt.spec.setup.max_turns
         if limit and needed > limit and not self._adapter.counts_turns:
-            turn.end(MaxTurnsError(f"The agent needs more than {limit} model calls. Raise max_turns.", max_turns=limit))
+            turn.stop.ask(
+                MaxTurnsError(f"The agent needs more than {limit} model calls. Raise max_turns.", max_turns=limit)
+            )
 
     def _stop_if_overspent(self, turn: TurnState | None) -> None:
         """Call when another model call is due."""
-        if self._budget is None or (error := self._budget._refusal()) is None:
+        if self._inbox.budget is None or (error := self._inbox.budget._refusal()) is None:
             return
-        if turn is not None and not turn.ending:
-            turn.attempt.overspent = error
-            turn.end(error)
-        self._core.quiet_wanted |= self._adapter.busy
-        self._core.poke()
+        if turn is not None and not turn.stop.wanted:
+            turn.overspent = error
+            turn.stop.ask(error)
+        self.background_overspent |= self._adapter.busy
+        self._inbox.poke()

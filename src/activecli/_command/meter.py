@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from activecli.adapter import Spent, TurnEnded
 from activecli.budget import BudgetTracker
 from activecli.results import Usage
@@ -10,8 +12,8 @@ from activecli.results import Usage
 class Meter:
     """An adapter reports running totals, which begin again after each turn. The budget gets their increase."""
 
-    def __init__(self, budget: BudgetTracker | None) -> None:
-        self._budget = budget
+    def __init__(self, budget: Callable[[], BudgetTracker | None]) -> None:
+        self._budget = budget  # A conversation can be given one while its process runs.
         self._latest: Spent | None = None
         self._usd, self._tokens = 0.0, 0  # What has been charged of the running totals.
 
@@ -34,13 +36,13 @@ class Meter:
 
     def _charge(self, model: str | None, usage: Usage, cost_usd: float | None) -> float | None:
         """Bring the budget up to these totals, and return their price."""
-        if self._budget is None:
+        if (budget := self._budget()) is None:
             return cost_usd
         usd = None
         try:
-            usd = self._budget._price(model, usage, cost_usd)
+            usd = budget._price(model, usage, cost_usd)
         finally:
             more_usd, more_tokens = max(0.0, (usd or 0.0) - self._usd), max(0, (usage.total_tokens or 0) - self._tokens)
             self._usd, self._tokens = self._usd + more_usd, self._tokens + more_tokens
-            self._budget.record(None if usd is None else more_usd, more_tokens)
+            budget.record(None if usd is None else more_usd, more_tokens)
         return usd

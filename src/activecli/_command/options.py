@@ -6,10 +6,13 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypedDict
 
+import msgspec
+
 from activecli import _allow, _checks, permissions
 from activecli._allow import AllowRules
 from activecli._command.notices import NoticeLog
 from activecli._host import wsl
+from activecli._host.machine import LOCAL, Machine
 from activecli.adapter import TOOL_SERVER, Setup
 from activecli.attachments import AttachmentLike
 from activecli.budget import BudgetTracker
@@ -123,8 +126,8 @@ _CHECKS: dict[str, _checks.Check] = {
 }
 
 
-class Options:
-    """`CommandOptions`, checked."""
+class Options(msgspec.Struct, frozen=True, kw_only=True):
+    """`CommandOptions`, checked. A command's present mode and budget are in its inbox."""
 
     working_dir: str
     model: str | None = None
@@ -147,29 +150,32 @@ class Options:
     background: bool = False
     carry_context: bool = True
 
-    # Not arguments of `open()`: what is built on a command sets them.
-    one_shot = False
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> Options:
+        if unknown := [name for name in given if name not in _CHECKS]:
+            raise TypeError(f"unexpected keyword argument {unknown[0]!r}: the options are {', '.join(_CHECKS)}")
+        values = {name: _CHECKS[name](name, value) for name, value in given.items() if value is not None}
+        options = cls(working_dir=values.pop("working_dir", None) or os.getcwd(), **values)
+        options.check_mode(options.permissions)
+        return options
+
+    def check_mode(self, mode: Permissions | None) -> None:
+        if self.allow and mode is Permissions.PLAN:
+            raise ValueError("allow cannot go with the plan mode, which only reads: use dont-ask, or leave allow out")
+
+
+class Policy(msgspec.Struct, frozen=True, kw_only=True):
+    """How the queries, sessions and batches that are built on a command have it behave. `open()` sets none of it."""
+
+    one_shot: bool = False
     """Whether the process ends with its turn, before the turn is done."""
     output: object = None
     """The type of each answer that `send()` gives none for."""
     max_turn_bytes: int | None = None
     max_turn_events: int | None = None
-
-    def __init__(self, given: Mapping[str, Any]) -> None:
-        for name, value in given.items():
-            if name not in _CHECKS:
-                raise TypeError(f"unexpected keyword argument {name!r}: the options are {', '.join(_CHECKS)}")
-            if value is not None:
-                setattr(self, name, _CHECKS[name](name, value))
-        if given.get("working_dir") is None:
-            self.working_dir = os.getcwd()
-        self.check_mode(self.permissions)
-        self.notice_log = NoticeLog()
-        """The jobs of a batch share one."""
-
-    def check_mode(self, mode: Permissions | None) -> None:
-        if self.allow and mode is Permissions.PLAN:
-            raise ValueError("allow cannot go with the plan mode, which only reads: use dont-ask, or leave allow out")
+    notice_log: NoticeLog = msgspec.field(default_factory=NoticeLog)
+    """The jobs of a batch share one log."""
+    machine: Machine = LOCAL
 
 
 def unsupported(provider: Provider, what: str) -> UnsupportedError:

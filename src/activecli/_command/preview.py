@@ -1,16 +1,15 @@
-"""What an order comes to: the prompt and the arguments. Sending and previewing share these, so they cannot differ."""
+"""What a spec comes to: the prompt and the arguments. Sending and previewing share these, so they cannot differ."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
 from activecli import _wire, attachments
-from activecli._command.core import Core
 from activecli._command.notices import printable
 from activecli._command.options import unsupported
-from activecli._command.turn import TurnSpec
+from activecli._command.spec import TurnSpec
+from activecli._command.state import CommandState
 from activecli._host import discovery
-from activecli._host.environment import environment
 from activecli._secrets import masked_arguments, redact, secrets
 from activecli.adapter import Launch, Prompt, Setup
 from activecli.attachments import Attachment
@@ -18,8 +17,8 @@ from activecli.attachments import Attachment
 _LONGEST_SHOWN = 2000
 
 
-def build_prompt(core: Core, order: TurnSpec, loaded: Iterable[str | Attachment]) -> Prompt:
-    provider = order.provider
+def build_prompt(state: CommandState, spec: TurnSpec, loaded: Iterable[str | Attachment]) -> Prompt:
+    provider = spec.provider
     paths, texts, media = [], [], []
     for item in loaded:
         if isinstance(item, str):
@@ -33,22 +32,22 @@ def build_prompt(core: Core, order: TurnSpec, loaded: Iterable[str | Attachment]
             raise unsupported(provider, f"attachments of type {item.media_type}")
     above = ["\n".join(paths), *texts]
     # A slash command counts only at the very start.
-    parts = [order.message, *above] if order.expand else [*above, order.message]
-    if order.output is not None and order.setup.output_schema is None:
-        parts.append(order.output.request())
-    missed = core.conversation.missed(provider) if core.options.carry_context else ()
-    text, typed = "\n\n".join(filter(None, parts)), order.output is not None
-    prompt = Prompt(text=text, attachments=tuple(media), expand=order.expand, typed=typed, missed=missed)
-    provider.check_prompt(order.setup, prompt)
+    parts = [spec.message, *above] if spec.expand else [*above, spec.message]
+    if spec.output is not None and spec.setup.output_schema is None:
+        parts.append(spec.output.request())
+    missed = state.transcript.missed(provider) if state.options.carry_context else ()
+    text, typed = "\n\n".join(filter(None, parts)), spec.output is not None
+    prompt = Prompt(text=text, attachments=tuple(media), expand=spec.expand, typed=typed, missed=missed)
+    provider.check_prompt(spec.setup, prompt)
     return prompt
 
 
-def _setup(core: Core, order: TurnSpec) -> Setup:
-    return core.in_session(order.setup, core.conversation.session(order.provider))
+def _setup(state: CommandState, spec: TurnSpec) -> Setup:
+    return state.in_session(spec.provider, spec.setup)
 
 
-def _own_arguments(core: Core, order: TurnSpec) -> list[str]:
-    return shown(order.provider.launch(_setup(core, order), environment(order.provider)))
+def _own_arguments(state: CommandState, spec: TurnSpec) -> list[str]:
+    return shown(spec.provider.launch(_setup(state, spec), state.policy.machine.environment(spec.provider)))
 
 
 def shown(launch: Launch) -> list[str]:
@@ -56,35 +55,35 @@ def shown(launch: Launch) -> list[str]:
     return [item if isinstance(item, str) else f"{item.prefix}<{item.name}>" for item in launch.args]
 
 
-def argv(core: Core, order: TurnSpec) -> list[str]:
-    return [*_own_arguments(core, order), *order.provider.args]
+def argv(state: CommandState, spec: TurnSpec) -> list[str]:
+    return [*_own_arguments(state, spec), *spec.provider.args]
 
 
-def payload(core: Core, order: TurnSpec) -> str:
-    loaded = [attachments._load(item, pdfs=order.provider.capabilities.pdfs) for item in order.attachments]
-    return _wire.one_line(order.provider.payload(_setup(core, order), build_prompt(core, order, loaded))).decode()
+def payload(state: CommandState, spec: TurnSpec) -> str:
+    loaded = [attachments._load(item, pdfs=spec.provider.capabilities.pdfs) for item in spec.attachments]
+    return _wire.one_line(spec.provider.payload(_setup(state, spec), build_prompt(state, spec, loaded))).decode()
 
 
-def describe(core: Core, order: TurnSpec, restart_due: bool) -> str:
+def describe(state: CommandState, spec: TurnSpec) -> str:
     import shlex
 
-    provider, setup = order.provider, _setup(core, order)
-    words = [*masked_arguments(discovery.launcher(provider)), *_own_arguments(core, order)]
-    hidden = [*secrets(environment(provider), setup.mcp_servers, provider.options)]
-    started = setup.resume or provider.name in core.spawned
+    provider, setup = spec.provider, _setup(state, spec)
+    words = [*masked_arguments(discovery.launcher(provider)), *_own_arguments(state, spec)]
+    hidden = [*secrets(state.policy.machine.environment(provider), setup.mcp_servers, provider.options)]
+    started = setup.resume or provider.name in state.status.spawned
     rows = {
         "provider": provider.name,
         "command": redact(shlex.join([*words, *masked_arguments(provider.args)]), hidden),
-        "stdin": _shortened(redact(payload(core, order), hidden)),
+        "stdin": _shortened(redact(payload(state, spec), hidden)),
         "model": setup.model or "(the CLI's default)",
         "permissions": setup.permissions or "(the CLI's settings)",
-        "attachments": str(len(order.attachments)),
+        "attachments": str(len(spec.attachments)),
         "working dir": setup.working_dir,
         "session": f"{setup.session_id or ''}{'' if started else ' (not started)'}".strip(),
     }
-    if order.output is not None:
-        rows["schema"] = _shortened(_wire.dumps(order.output.schema).decode())
-    if restart_due:
+    if spec.output is not None:
+        rows["schema"] = _shortened(_wire.dumps(spec.output.schema).decode())
+    if (process := state.status.process) and (process[0] != provider or process[1].needs_restart(setup)):
         rows["restart"] = "due: the next send() starts a new process"
     return "\n".join(f"{name + ':':13}{printable(value)}" for name, value in rows.items())
 

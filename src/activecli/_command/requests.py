@@ -1,22 +1,26 @@
-"""The requests that wait for an answer, and what the library answers by itself."""
+"""The requests that wait for an answer, and what the library answers by itself.
+
+The router opens a request. Anyone may answer it, through `Requests.settle`, where the first answer stands.
+"""
 
 from __future__ import annotations
 
 import logging
+import threading
 from collections import deque
 from collections.abc import Callable, Hashable
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from activecli._command import trust
+from activecli._command.inbox import Inbox
+from activecli._command.options import Options
+from activecli._command.status import Status
+from activecli._command.turn import TurnState
 from activecli.events import Answer, PermissionRequestEvent, PlanEvent, QuestionEvent, RequestEvent
 from activecli.permissions import Permissions
-
-if TYPE_CHECKING:
-    from activecli._command.core import Core
-    from activecli._command.turn import TurnState
 
 _log = logging.getLogger("activecli")
 
@@ -37,9 +41,9 @@ class Request:
         self.event = event
         self.turn = turn
         self.option, self._refusal = _UNANSWERED[type(event)]
-        self.handler: Callable[[Any], object] | None = getattr(desk.core.options, self.option)
+        self.handler: Callable[[Any], object] | None = getattr(desk.options, self.option)
         self.key = _key(event) if isinstance(event, PermissionRequestEvent) else None
-        """Taken now, since a handler can change the event."""
+        """What `remember` knows the call by. It is taken now, since a handler can change the event."""
         self.answer: Answer | None = None
         self.deferred = False
         self.claimed = False
@@ -57,29 +61,29 @@ class Request:
         if answer.outcome == "denied" and not answer.message:
             answer = Answer("denied", self._refusal)
         if self.answer is None:
-            trust.check_mode(answer.permissions, self._desk.core.missing_guards)
+            trust.check_mode(answer.permissions, self._desk.status.missing_guards)
         return self._desk.settle(self, answer)
 
     def claim(self) -> bool:
         """Whether it falls to the caller to call the handler."""
-        with self._desk.core.lock:
+        with self._desk.lock:
             mine = self.handler is not None and not self.claimed and self.answer is None
             self.claimed |= mine
         return mine
 
-    def lapse(self, *, warn: bool = False) -> None:
-        """Whoever had the request has moved on."""
+    def deny_if_unanswered(self, *, warn: bool = False) -> None:
+        """Deny the request unless it was answered or deferred."""
         if not self.deferred and self.settle(Answer("denied")) and warn and not self._desk.warned:
             self._desk.warned = True
             _log.warning("denied a request that nobody answered: pass %s=, or iterate the turn", self.option)
 
 
 class Requests:
-    def __init__(self, core: Core) -> None:
-        self.core = core
+    def __init__(self, options: Options, inbox: Inbox, status: Status, lock: threading.RLock) -> None:
+        self.options, self.status, self.lock, self._inbox = options, status, lock, inbox
         self.pending: dict[str, Request] = {}
         self.settled: deque[Request] = deque()
-        """For the driver to pass on."""
+        """The answered requests, for the router to pass on."""
         self.warned = False
         self._remembered: set[Hashable] = set()
 
@@ -88,7 +92,7 @@ class Requests:
         if not isinstance(event, PermissionRequestEvent):
             return None
         allowable = event._allowable and event.kind == "execute" and mode is not Permissions.PLAN
-        if allowable and self.core.options.allow.covers(event.command or ""):
+        if allowable and self.options.allow.covers(event.command or ""):
             return Answer("approved")
         if mode is Permissions.DONT_ASK or (mode is Permissions.PLAN and event.kind in ("edit", "execute", "other")):
             return Answer("denied", f"This is not allowed in the {mode} mode.")
@@ -100,9 +104,16 @@ class Requests:
         request = event._request = self.pending[event.request_id] = Request(self, event, turn)
         return request
 
+    def of(self, turn: TurnState | None) -> list[Request]:
+        return [request for request in list(self.pending.values()) if request.turn is turn]
+
+    def unread(self, turn: TurnState | None) -> list[Request]:
+        """The turn's requests that have reached neither a handler nor its reader; none while one is being decided."""
+        undecided = [request for request in self.of(turn) if not request.deferred]
+        return [] if turn is None or any(request.claimed for request in undecided) else undecided
+
     def settle(self, request: Request, answer: Answer) -> bool:
-        core = self.core
-        with core.lock:
+        with self.lock:
             if request.answer is not None:
                 return False
             request.answer = answer
@@ -110,9 +121,9 @@ class Requests:
             if answer.remember and request.key is not None:
                 self._remembered.add(request.key)
             if answer.permissions is not None:
-                core.permissions = answer.permissions
+                self._inbox.permissions = answer.permissions
             self.settled.append(request)
-        core.poke()
+        self._inbox.poke()
         return True
 
     def withdraw(self, request: Request) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 
 from activecli import _checks, _wire
 from activecli._command import tracing
-from activecli._command.turn import TurnState
 from activecli.events import (
     Event,
     PermissionRequestEvent,
@@ -45,10 +44,10 @@ def uninstrument() -> None:
 
 
 class _TurnTrace:
-    def __init__(self, tracer: Tracer, content: bool, turn: TurnState) -> None:
-        order, name = turn.order, turn.order.provider.name
+    def __init__(self, tracer: Tracer, content: bool, turn: tracing.Traced) -> None:
+        spec, name = turn.spec, turn.spec.provider.name
         self._tracer, self._content, self._steered = tracer, content, turn.steered
-        self._message = order.message
+        self._message = spec.message
         self._calls: dict[str, Span] = {}
         self._running: set[str] = set()
         self._requests: dict[str, tuple[str, str | None]] = {}
@@ -57,13 +56,13 @@ class _TurnTrace:
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.provider.name": _VENDORS.get(name, name),
             "gen_ai.agent.name": name,
-            "gen_ai.request.model": order.setup.model,
-            "gen_ai.output.type": "text" if order.output is None else "json",
-            "activecli.permissions": order.setup.permissions and str(order.setup.permissions),
+            "gen_ai.request.model": spec.setup.model,
+            "gen_ai.output.type": "text" if spec.output is None else "json",
+            "activecli.permissions": spec.setup.permissions and str(spec.setup.permissions),
             "activecli.origin": turn.origin,
         }
-        if content and order.setup.instructions:
-            attributes["gen_ai.system_instructions"] = _json(_parts(order.setup.instructions))
+        if content and spec.setup.instructions:
+            attributes["gen_ai.system_instructions"] = _json(_parts(spec.setup.instructions))
         # A turn that the agent takes by itself has no caller: the driver's context is that of some earlier one.
         parent = None if turn.origin == "user" else context.Context()
         self._span = tracer.start_span(f"invoke_agent {name}", parent, SpanKind.CLIENT, _known(attributes))

@@ -17,6 +17,7 @@ from activecli._command.meter import Meter
 from activecli._runtime import AsyncBackend
 from activecli.adapter import Spent
 from activecli.errors import AuthError, BudgetExceededError, RateLimitError, UnsupportedError
+from activecli.retry import _Retries
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -60,17 +61,16 @@ class AsyncJobRunner:
 
     async def _attempts(self) -> Report | None:
         """The last attempt; `None` if the batch stopped before the first."""
-        last = None
-        for left in reversed(range(self._map.batch.backoff.max_attempts)):
+        last, retries = None, _Retries(self._map.batch.backoff, f"job {self._slot.index}", (RateLimitError,))
+        while True:
             report = await (self._here() if self._executor is None else self._elsewhere(self._executor))
             if report.error is None and not (report.prompted or report.diff or report.kept):
-                break
-            last, error = report, report.error
-            harmless = not (report.acted or report.diff or report.kept)
-            if not (left and harmless and isinstance(error, RateLimitError) and not self._stops_the_batch(error)):
-                break
+                return last
+            last, harmless = report, not (report.has_side_effects or report.diff or report.kept)
+            if not harmless or (delay := retries.wait_after(report.error)) is None:
+                return report
+            self._gate.pause(delay)
             self._gate.join(self._slot, first=True)
-        return last
 
     async def _here(self) -> Report:
         map_state, slot = self._map, self._slot
@@ -93,7 +93,7 @@ class AsyncJobRunner:
 
         map_state, slot, backend = self._map, self._slot, self._backend
         report, mailbox, budget = Report(), Mailbox(), JobBudget(map_state, slot)
-        meter = Meter(budget)
+        meter = Meter(lambda: budget)
         if await self._admitted(report):
             try:
                 task = portable(slot.task, map_state.output)

@@ -7,7 +7,8 @@ from time import monotonic
 from typing import Any, Self, Unpack
 
 from activecli import _checks
-from activecli._async.client.query import AnyClient, open_command, plain
+from activecli._async.claude.dangerous import AnyClient, unwrapped
+from activecli._async.client.query import open_command
 from activecli._async.command.subscription import AsyncSubscription
 from activecli._async.command.turn import AsyncTurn
 from activecli._claude.ledger import ExitStatus, Ledger, compact_prompt
@@ -33,10 +34,12 @@ class AsyncDuplexSession:
         max_turn_events: int | None = None,
         **options: Unpack[QueryOptions],
     ) -> None:
-        self._command = open_command(client, located(plain(client), checked(options)), background=background)
-        self._core = self._command._core
-        for name, limit in ("max_turn_bytes", max_turn_bytes), ("max_turn_events", max_turn_events):
-            setattr(self._core.options, name, None if limit is None else _checks.count(name, limit))
+        plain, bypass = unwrapped(client)
+        given = {"max_turn_bytes": max_turn_bytes, "max_turn_events": max_turn_events}
+        limits = {name: _checks.count(name, limit) for name, limit in given.items() if limit is not None}
+        wanted = located(plain, checked(options))
+        self._command = open_command(plain, wanted, limits, bypass=bypass, background=background)
+        self._state = self._command._state
 
     @property
     def session_id(self) -> str | None:
@@ -45,19 +48,19 @@ class AsyncDuplexSession:
 
     @property
     def pid(self) -> int | None:
-        return self._core.pid
+        return self._state.status.pid
 
     @property
     def is_alive(self) -> bool:
-        return self._core.pid is not None
+        return self._state.status.pid is not None
 
     @property
     def exit_status(self) -> ExitStatus:
         if self.is_alive:
             return ExitStatus("running")
-        if self._core.last_exit is None:
+        if self._state.status.last_exit is None:
             return ExitStatus("not-started")
-        code, error = self._core.last_exit
+        code, error = self._state.status.last_exit
         return ExitStatus("completed" if error is None else "failed", code, error)
 
     @property
@@ -152,15 +155,15 @@ class AsyncConversation(Ledger):
 
     def __init__(self, session: AsyncDuplexSession, *, budget: BudgetTracker | None = None) -> None:
         self.session = _checks.instance("session", session, AsyncDuplexSession)
-        self._conversation = session._core.conversation
+        self._transcript = session._state.transcript
         if budget is not None:
             if self.budget not in (None, _checks.instance("budget", budget, BudgetTracker)):
                 raise ValueError("the session already has another budget")
-            session._core.options.budget = budget
+            session._state.inbox.budget = budget
 
     @property
     def budget(self) -> BudgetTracker | None:
-        return self.session._core.options.budget
+        return self.session._state.inbox.budget
 
     @property
     def session_id(self) -> str | None:

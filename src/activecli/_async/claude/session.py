@@ -6,11 +6,12 @@ import threading
 from typing import Any, Self, Unpack
 
 from activecli import _checks
-from activecli._async.client.query import AnyClient, AsyncQueryRun, locate, open_command, plain
+from activecli._async.claude.dangerous import AnyClient, unwrapped
+from activecli._async.client.query import AsyncQueryRun, locate, open_command
 from activecli._async.command.turn import AsyncTurn
 from activecli._claude.ledger import Ledger, compact_prompt, model_calls
 from activecli._claude.query import QueryCommand, QueryOptions, checked, overlaid
-from activecli._command.core import Core
+from activecli._command.inbox import Inbox
 from activecli._providers.claude.options import OPENING, is_uuid
 from activecli.budget import BudgetTracker
 from activecli.cancel import CancelToken
@@ -30,13 +31,14 @@ class AsyncSession(Ledger):
         self.client = client
         self.budget = budget
         self._options = checked(options)
-        command = open_command(client, self._options, budget=budget)
+        plain, bypass = unwrapped(client)
+        command = open_command(plain, self._options, {}, bypass=bypass, budget=budget)
         if command.provider.options.get("no_session_persistence"):
             raise UnsupportedError("With no_session_persistence a turn has nothing to resume. Use a duplex session.")
-        self._conversation = command._core.conversation
+        self._transcript = command._state.transcript
         self._bound = False  # Whether the conversation's session is this one's for good.
         self._sending = threading.Lock()
-        self._latest: Core | None = None
+        self._latest: Inbox | None = None
 
     @classmethod
     def resume(
@@ -51,7 +53,7 @@ class AsyncSession(Ledger):
     @property
     def id(self) -> str | None:
         """`None` until the CLI has named the session."""
-        session = self._conversation.sessions.get(plain(self.client).provider.name)
+        session = self._transcript.sessions.get(unwrapped(self.client)[0].provider.name)
         return session.id if session and self._bound else None
 
     session_id = id
@@ -97,19 +99,21 @@ class AsyncSession(Ledger):
                 raise _in_flight()
             if self.id is None:
                 self._bound = False
-                self._conversation.sessions.clear()
+                self._transcript.forget_sessions()
             else:
                 options = {name: value for name, value in options.items() if name not in OPENING}
+            client, bypass = unwrapped(self.client)
             run = AsyncQueryRun(
-                self.client,
+                client,
                 query,
-                await locate(self.client, options),
+                await locate(client, options),
                 cancel,
                 streamed=streamed,
-                conversation=self._conversation,
+                bypass=bypass,
+                transcript=self._transcript,
                 budget=self.budget,
             )
-            self._latest = run.core
+            self._latest = run.inbox
             turn = await run.send()
             self._bound = True
             return run, turn

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from activecli import _checks
 from activecli._async.client.login import AsyncLoginSession
 from activecli._async.run import AsyncRun
-from activecli._client.base import ClientBase, may_pass, standing
+from activecli._client.base import ClientBase, standing
 from activecli._runtime import AsyncRuntime
 from activecli._runtime.base import Signal
 from activecli.cancel import CancelToken
 from activecli.errors import ActiveCliError
-from activecli.retry import RetryPolicy
+from activecli.retry import RetryPolicy, _Retries
 from activecli.status import AuthStatus, McpServer, Version, VersionStatus
 from activecli.subcommand import Query, Subcommand
 
@@ -93,7 +93,7 @@ class AsyncClient(ClientBase):
         """A context manager that runs the CLI's login. The options are that CLI's own."""
         toolkit = self._toolkit
         command = self._offered("logging in without a terminal", toolkit.login(options), toolkit.login_advice)
-        return AsyncLoginSession(self, command)
+        return AsyncLoginSession(self, command, self._require_known)
 
     async def _require_known(self, command: Subcommand[Any], cancel: CancelToken | None) -> None:
         word = next(iter(command.to_argv()), "-")
@@ -106,20 +106,16 @@ class AsyncClient(ClientBase):
             self._known.add(word)
 
     async def _repeat(self, command: Subcommand[_T], cancel: CancelToken | None, policy: RetryPolicy | None) -> _T:
-        token, attempt = cancel or CancelToken(), 1
+        token, retries = cancel or CancelToken(), _Retries(policy, self._label(command), (ActiveCliError,))
         while True:
             try:
                 return await self._attempt(command, token)
             except ActiveCliError as error:
-                if policy is None or attempt >= policy.max_attempts or not may_pass(error, policy):
+                if (delay := retries.wait_after(error)) is None:
                     raise
-                delay = policy._wait_after(error, attempt) or policy.delay(attempt)
-                text = "%s: attempt %d of %d ended in %s, trying again in %g s"
-                _log.warning(text, self._label(command), attempt, policy.max_attempts, type(error).__name__, delay)
             wake = Signal(reentrant=True)
             with token._calling(wake.notify):
                 await AsyncRuntime.current().wait(wake, lambda: token.cancelled, monotonic() + delay)
-            attempt += 1
 
     async def _attempt(self, command: Subcommand[_T], token: CancelToken) -> _T:
         run = AsyncRun(self, command)

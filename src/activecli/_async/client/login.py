@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 from time import monotonic
-from typing import TYPE_CHECKING, Self
+from typing import Any, Self
 
 from activecli import _checks
 from activecli._async.run import AsyncRun
+from activecli._client.base import ClientBase
 from activecli.errors import ClosedError, DeadlineError, UnsupportedError
 from activecli.subcommand import CommandOutput
 from activecli.toolkit import Login
-
-if TYPE_CHECKING:
-    from activecli._async.client.client import AsyncClient
 
 
 class AsyncLoginSession:
@@ -22,7 +21,8 @@ class AsyncLoginSession:
     It never opens a browser, because the CLI may already have.
     """
 
-    def __init__(self, client: AsyncClient, command: Login) -> None:
+    def __init__(self, client: ClientBase, command: Login, require_known: Callable[[Login, None], Any]) -> None:
+        self._require_known = require_known
         self._client = client
         self._command = command
         self._run: AsyncRun[CommandOutput] | None = None
@@ -74,7 +74,7 @@ class AsyncLoginSession:
     async def __aenter__(self) -> Self:
         if self._run is not None:
             raise RuntimeError("a login session is entered once; call login() for another")
-        await self._client._require_known(self._command, None)
+        await self._require_known(self._command, None)
         run = self._run = AsyncRun(self._client, self._command, converse=True)
         weakref.finalize(self, run.stop)
         seconds = self._client.provider.startup_timeout

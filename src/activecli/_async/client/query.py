@@ -6,99 +6,69 @@ import weakref
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from activecli import _checks
-from activecli._async.client.client import AsyncClient
 from activecli._async.command.command import AsyncCommand
 from activecli._async.command.turn import AsyncTurn
 from activecli._claude.query import QueryCommand, divided, located, typed_answer
-from activecli._command.conversation import Conversation
-from activecli._command.core import Core
-from activecli._command.options import Options
+from activecli._client.base import ClientBase
+from activecli._command.conversation import Transcript
+from activecli._command.inbox import Inbox
+from activecli._command.options import Options, Policy
 from activecli._runtime import AsyncRuntime
-from activecli.budget import BudgetTracker
 from activecli.cancel import CancelToken
 from activecli.errors import RunCancelledError
-from activecli.permissions import Permissions, _check_gate
+from activecli.permissions import Permissions
 from activecli.results import Result
 
 
-class AsyncDangerousClient:
-    """Runs a client's queries with no permission checks, whatever mode they name. Sessions take it as their client.
-
-    It needs `ACTIVECLI_ALLOW_DANGEROUS=1`, when it is made and again for each process.
-    """
-
-    def __init__(self, client: AsyncClient) -> None:
-        self.client = _checks.instance("client", client, AsyncClient)
-        _check_gate(type(self).__name__)
-
-    async def execute(self, query: QueryCommand, *, cancel: CancelToken | None = None) -> Result[Any]:
-        return await execute(self, query, cancel)
-
-    async def stream(self, query: QueryCommand, *, cancel: CancelToken | None = None) -> AsyncTurn[Any]:
-        return await stream(self, query, cancel)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.client!r})"
-
-
-AnyClient: TypeAlias = AsyncClient | AsyncDangerousClient
-
-
-def plain(client: AnyClient) -> AsyncClient:
-    if isinstance(client, AsyncDangerousClient):
-        return client.client
-    return _checks.instance("client", client, AsyncClient)
-
-
 def open_command(
-    client: AnyClient, options: Mapping[str, Any], conversation: Conversation | None = None, **more: Any
+    client: ClientBase,
+    options: Mapping[str, Any],
+    policy: Mapping[str, Any],
+    transcript: Transcript | None = None,
+    *,
+    bypass: bool,
+    **more: Any,
 ) -> AsyncCommand:
-    """A command with the client's settings and a query's checked options. `more` are the engine's own."""
-    provider, turn = divided(plain(client), options)
-    if isinstance(client, AsyncDangerousClient):
-        turn["permissions"] = Permissions.BYPASS
-    checked = Options(turn | more)
-    checked.output = typed_answer(options)
-    conversation = conversation or Conversation(working_dir=checked.working_dir, provider=provider.name)
-    return AsyncCommand(provider, checked, conversation).set_model(checked.model)
+    """A command with the client's settings and a query's checked options. `more` are options of `open()`."""
+    provider, turn = divided(client, options)
+    checked = Options.checked(turn | more | ({"permissions": Permissions.BYPASS} if bypass else {}))
+    command = AsyncCommand(provider, checked, Policy(output=typed_answer(options), **policy), transcript)
+    return command.set_model(checked.model)
 
 
-async def locate(client: AnyClient, options: Mapping[str, Any]) -> Mapping[str, Any]:
+async def locate(client: ClientBase, options: Mapping[str, Any]) -> Mapping[str, Any]:
     """`located()`, away from the event loop."""
     if "from_pr" not in options:
         return options
-    return await AsyncRuntime.current().offload(partial(located, plain(client), options))
+    return await AsyncRuntime.current().offload(partial(located, client, options))
 
 
 class AsyncQueryRun:
-    """One query's process and turn, with `options` in place of its own. A session gives the `conversation`."""
+    """One query's process and turn, with `options` in place of its own. `more` goes to `open_command`."""
 
     def __init__(
         self,
-        client: AnyClient,
+        client: ClientBase,
         query: QueryCommand,
         options: Mapping[str, Any],
         cancel: CancelToken | None,
         *,
         streamed: bool,
-        conversation: Conversation | None = None,
-        budget: BudgetTracker | None = None,
+        **more: Any,
     ) -> None:
         self._query = query
         self._token = CancelToken() if cancel is None else _checks.instance("cancel", cancel, CancelToken)
-        wanted = {"include_partial_messages": streamed, **options}
-        self._command = open_command(client, wanted, conversation, budget=budget)
+        policy = {"one_shot": True, "max_turn_bytes": None if streamed else client.output_limit}
+        self._command = open_command(client, {"include_partial_messages": streamed, **options}, policy, **more)
         self._listening = ExitStack()
-        self.core = self._command._core
-        self.core.options.one_shot = True
-        self.core.options.max_turn_bytes = None if streamed else plain(client).output_limit
+        self.inbox = self._command._state.inbox
 
     async def send(self) -> AsyncTurn[Any]:
         query = self._query
-        self._listening.enter_context(self._token._calling(partial(_cancel, weakref.ref(self.core))))
+        self._listening.enter_context(self._token._calling(partial(_cancel, weakref.ref(self.inbox))))
         # A stream outlives this call, so the token lets go of it when its caller does.
         weakref.finalize(self._command._engine, self._listening.close).atexit = False
         try:
@@ -113,21 +83,25 @@ class AsyncQueryRun:
                 return await turn.result()
 
 
-def _cancel(reference: weakref.ref[Core]) -> None:
-    if (core := reference()) is not None:
-        core.cancel(RunCancelledError("The query was cancelled."))
+def _cancel(reference: weakref.ref[Inbox]) -> None:
+    if (inbox := reference()) is not None:
+        inbox.cancel(RunCancelledError("The query was cancelled."))
 
 
-async def _run(client: AnyClient, query: QueryCommand, cancel: CancelToken | None, *, streamed: bool) -> AsyncQueryRun:
+async def _run(client: ClientBase, query: QueryCommand, cancel: CancelToken | None, **how: bool) -> AsyncQueryRun:
     options = await locate(client, _checks.instance("query", query, QueryCommand).options)
-    return AsyncQueryRun(client, query, options, cancel, streamed=streamed)
+    return AsyncQueryRun(client, query, options, cancel, **how)
 
 
-async def execute(client: AnyClient, query: QueryCommand, cancel: CancelToken | None) -> Result[Any]:
-    run = await _run(client, query, cancel, streamed=False)
+async def execute(
+    client: ClientBase, query: QueryCommand, cancel: CancelToken | None, *, bypass: bool = False
+) -> Result[Any]:
+    run = await _run(client, query, cancel, streamed=False, bypass=bypass)
     return await run.result(await run.send())
 
 
-async def stream(client: AnyClient, query: QueryCommand, cancel: CancelToken | None) -> AsyncTurn[Any]:
-    run = await _run(client, query, cancel, streamed=True)
+async def stream(
+    client: ClientBase, query: QueryCommand, cancel: CancelToken | None, *, bypass: bool = False
+) -> AsyncTurn[Any]:
+    run = await _run(client, query, cancel, streamed=True, bypass=bypass)
     return await run.send()

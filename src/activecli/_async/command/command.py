@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from activecli import _checks
@@ -10,37 +11,33 @@ from activecli._async.command.engine import AsyncEngine
 from activecli._async.command.subscription import AsyncSubscription
 from activecli._async.command.turn import AsyncTurn
 from activecli._command.base import CommandBase
-from activecli._command.conversation import Conversation
-from activecli._command.invocations import AdapterCall
-from activecli._command.options import Options, SendOptions, unsupported
-from activecli._command.turn import TurnSpec
+from activecli._command.conversation import Transcript
+from activecli._command.inbox import AdapterCall
+from activecli._command.options import Options, Policy, SendOptions, unsupported
 from activecli.attachments import AttachmentLike
 from activecli.errors import ActiveCliError, CliExitedError, TurnInFlightError
 from activecli.provider import Provider
 from activecli.results import Model, Result, T
 
 if TYPE_CHECKING:
-    from typing_extensions import TypeForm
+    from functools import partial
+from typing_extensions import TypeForm
 
 
 class AsyncCommand(CommandBase):
     """One conversation, made by `open()` or `load()`. No process exists before the first `send()`."""
 
-    def __init__(self, provider: Provider, options: Options, conversation: Conversation) -> None:
-        super().__init__(provider, options, conversation)
-        self._engine = AsyncEngine(self._core)
+    def __init__(
+        self, provider: Provider, options: Options, policy: Policy | None = None, transcript: Transcript | None = None
+    ) -> None:
+        super().__init__(provider, options, policy, transcript)
+        self._engine = AsyncEngine(self._state)
         self._turn: AsyncTurn[Any] | None = None
 
     @property
     def turn(self) -> AsyncTurn[Any] | None:
         """The running turn, or else the latest."""
         return self._turn
-
-    @property
-    def background_tasks(self) -> Mapping[str, str]:
-        """What the agent has running in the background, as descriptions by id."""
-        link = self._engine.link
-        return {} if link is None else dict(link.adapter.tasks)
 
     @overload
     async def send(
@@ -67,7 +64,8 @@ class AsyncCommand(CommandBase):
         `attachments`. `output` is the type, or the JSON Schema, of `Result.output`. With `expand`, the CLI acts on
         `@path` and a leading `/` in this message.
         """
-        state = await self._engine.send(lambda: self._order_to_send(message, attachments, timeout, expand, output))
+        make_spec = partial(self._spec_to_send, message, attachments, timeout, expand, output)
+        state = await self._engine.send(make_spec, partial(self._clear_used, self._draft))
         turn = self._turn = AsyncTurn(self._engine, state)
         return turn
 
@@ -91,15 +89,15 @@ class AsyncCommand(CommandBase):
 
     async def models(self) -> list[Model]:
         """The models that the CLI offers. It is started if need be, and no model is called."""
-        provider, running = self.provider, self._core.turn
+        provider, running = self.provider, self._state.inbox.turn
         if not provider.capabilities.models:
             raise unsupported(provider, "models()")
         if running is None:
             await self.start()
-        elif running.order.provider != provider or not running.written:
+        elif running.spec.provider != provider or not running.written:
             raise TurnInFlightError("A turn is starting, or running on another provider. Wait for its result().")
         ask = AdapterCall(lambda adapter, finish: adapter.list_models(finish), None)
-        answer = await self._engine.control(ask, "models()", provider.startup_timeout)
+        answer = await self._engine.call_adapter(ask, "models()", provider.startup_timeout)
         if isinstance(answer, list):
             return answer
         if isinstance(answer, ActiveCliError):
@@ -108,11 +106,11 @@ class AsyncCommand(CommandBase):
 
     async def start(self) -> None:
         """Spawn ahead of need, and return when the CLI is ready."""
-        await self._engine.start(self._order())
+        await self._engine.start(self._spec())
 
     async def interrupt(self) -> None:
         """End the turn and any background work, and return once they have stopped. Safe at any moment."""
-        await self._engine.interrupt(self._core.turn, background=True)
+        await self._engine.interrupt(self._state.inbox.turn, background=True)
 
     async def stop(self) -> None:
         """End the process and all that it started. The next `send()` resumes the conversation."""
@@ -137,11 +135,3 @@ class AsyncCommand(CommandBase):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
-
-    def _restart_due(self, order: TurnSpec) -> bool:
-        link = self._engine.link
-        if link is None:
-            return False
-        return link.provider != order.provider or link.adapter.needs_restart(
-            self._core.in_session(order.setup, link.session)
-        )

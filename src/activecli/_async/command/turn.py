@@ -8,7 +8,7 @@ from typing import Generic, Self
 
 from activecli import _checks
 from activecli._async.command.engine import AsyncEngine
-from activecli._command.invocations import AdapterCall
+from activecli._command.inbox import AdapterCall
 from activecli._command.options import unsupported
 from activecli._command.queues import DELTAS
 from activecli._command.requests import Request
@@ -53,9 +53,9 @@ class AsyncTurn(Generic[T]):
         seconds = _checks.seconds("timeout", timeout, zero=True)
         state, engine = self._state, self._engine
         engine.handlers.refuse_inside("Reading a turn")
-        if state.reading:
+        if state.reader.present:
             raise RuntimeError("a turn has one consumer at a time: to observe it from elsewhere, use events()")
-        state.reading, self._plain = True, False
+        state.reader.present, self._plain = True, False
         try:
             backend = engine.backend()
             self._move_on(warn=False)
@@ -63,15 +63,17 @@ class AsyncTurn(Generic[T]):
             if not state.queue and not await backend.wait(state.signal, lambda: state.queue or state.done, deadline):
                 return None
             if event := await self._take(backend):
-                self._plain = self._held is None and not (backend.runs_handlers_inline and engine.core.options.on_event)
+                self._plain = self._held is None and not (
+                    backend.runs_handlers_inline and engine.state.options.on_event
+                )
                 return event
-            await self._end(backend)
+            await engine.raise_if_failed(backend, state)
             raise StopAsyncIteration
         except KeyboardInterrupt:
             await self.interrupt()
             raise
         finally:
-            state.reading, state.last_read = False, monotonic()
+            state.reader.present, state.reader.left_at = False, monotonic()
 
     async def result(self) -> Result[T]:
         """Wait for the end, and discard unread events. A request among them that has no handler is denied."""
@@ -79,7 +81,7 @@ class AsyncTurn(Generic[T]):
         engine.handlers.refuse_inside("result()")
         try:
             backend = engine.backend()
-            if state.reading:  # the events are that consumer's
+            if state.reader.present:  # the events are that consumer's
                 await engine.watch(lambda: state.done, None, deny=True)
             else:
                 while True:
@@ -89,7 +91,7 @@ class AsyncTurn(Generic[T]):
                         if done:
                             break
                         await backend.wait(state.signal, lambda: state.queue or state.done)
-            await self._end(backend)
+            await engine.raise_if_failed(backend, state)
         except KeyboardInterrupt:
             await self.interrupt()
             raise
@@ -98,23 +100,23 @@ class AsyncTurn(Generic[T]):
 
     async def steer(self, message: str) -> bool:
         """Add a message to the running turn, which then answers it too. False if the turn has ended, or is ending."""
-        state, provider = self._state, self._state.order.provider
+        state, provider = self._state, self._state.spec.provider
         if not _checks.instance("message", message, str).strip():
             raise ValueError("the message must not be blank")
         if not provider.capabilities.steer:
             raise unsupported(provider, "steer()")
 
         def steer(adapter: Adapter, finish: Callable[[object], None]) -> None:
-            def then(taken: bool) -> None:
+            def then(taken: bool) -> None:  # The driver calls it.
                 if taken:
                     state.steered.append(message)
-                    state.attempt.acted = True
+                    state.attempt.has_side_effects = True
                 finish(taken)
 
             adapter.steer(message, then)
 
         return not state.done and bool(
-            await self._engine.control(AdapterCall(steer, state), "steer()", provider.startup_timeout)
+            await self._engine.call_adapter(AdapterCall(steer, state), "steer()", provider.startup_timeout)
         )
 
     async def interrupt(self) -> None:
@@ -129,13 +131,14 @@ class AsyncTurn(Generic[T]):
 
     def __repr__(self) -> str:
         state = self._state
-        status = "running" if not state.done or not state.result else "failed" if state.error else state.result.status
-        return f"<{type(self).__name__} {state.order.provider.name} {status}>"
+        outcome = "failed" if state.error or state.failure or not state.result else state.result.status
+        status = outcome if state.done else "running"
+        return f"<{type(self).__name__} {state.spec.provider.name} {status}>"
 
     def _move_on(self, *, warn: bool) -> None:
         held, self._held = self._held, None
         if held is not None:
-            held.lapse(warn=warn)
+            held.deny_if_unanswered(warn=warn)
 
     async def _take(self, backend: AsyncBackend, *, skip: bool = False) -> Event | None:
         """The next event; with `skip`, the next request or else the last event at hand."""
@@ -152,12 +155,5 @@ class AsyncTurn(Generic[T]):
         if request is not None and request.handler is None:
             self._held, request.claimed = request, True
         if backend.runs_handlers_inline:
-            await handlers.observe(backend, event.seq)
-            if request is not None:
-                await handlers.answer_inline(request)
+            await handlers.catch_up(backend, event.seq, request)
         return event
-
-    async def _end(self, backend: AsyncBackend) -> None:
-        await self._engine.handlers.observe(backend, self._state.last_seq)
-        if self._state.error is not None:
-            raise self._state.error

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from activecli._batch.task import Report, Task
 from activecli._command.notices import NoticeLog
+from activecli._command.options import Options, Policy
 from activecli._runtime import Runtime
 from activecli._sync.command.command import Command
 from activecli.budget import BudgetTracker
@@ -28,7 +29,7 @@ class JobAttempt:
         self.report = Report()
         self._task = task
         self._budget = budget
-        self._notice_log = notice_log
+        self._policy = Policy(output=task.output, notice_log=notice_log)
         self._command: Command | None = None
         self._worktree: Worktree | None = None
         self._aborted = False
@@ -37,11 +38,10 @@ class JobAttempt:
         """It only asks, and is safe from any thread."""
         self._aborted = True
         if (command := self._command) is not None:
-            core = command._core
-            core.cancel(ClosedError("The batch was closed during the job."))
-            if core.turn is None:  # a turn is interrupted instead, so that the CLI says what it cost
-                core.closing = True
-                core.poke()
+            inbox = command._state.inbox
+            inbox.cancel(ClosedError("The batch was closed during the job."))
+            if inbox.turn is None:  # a turn is interrupted instead, so that the CLI says what it cost
+                inbox.close()
 
     def prepare(self) -> bool:
         """Start the CLI. False if there will be no turn."""
@@ -59,10 +59,10 @@ class JobAttempt:
                 items = tuple(tree.counterpart(item) if isinstance(item, str) else item for item in items)
                 if inherited := [name for name in LOCATORS if name in os.environ]:
                     provider = provider.replace(env={**dict.fromkeys(inherited), **provider.env})
-            command = self._command = Command.open(provider, **options).set_attachments(items)
-            command._core.options.notice_log = self._notice_log
+            command = self._command = Command(provider, Options.checked(options), self._policy)
+            command.attachments = items
             if not self._aborted:
-                command._engine.start(command._order(output=task.output))
+                command.start()
         except Exception as error:
             if not self._aborted:
                 self.report.error = error
@@ -79,15 +79,15 @@ class JobAttempt:
         assert command is not None
         token, turn = _current.set(task.job), None
         try:
-            turn = command.send(task.job.message, output=task.output)
+            turn = command.send(task.job.message)
             for event in turn:
                 if type(event) is RetryEvent and isinstance(event._cause, RateLimitError):
                     report.throttled = True
                     if on_rate_limit is not None:
                         on_rate_limit(event.delay)
                 elif type(event) is UsageEvent and on_usage is not None:
-                    link = command._engine.link
-                    on_usage(event, link.adapter.model if link else command.model)
+                    process = command._state.status.process
+                    on_usage(event, process[1].model if process else command.model)
         except Exception as error:
             if turn is not None or not self._aborted:
                 report.error = error
@@ -96,7 +96,11 @@ class JobAttempt:
             _current.reset(token)
         if turn is not None:
             state = turn._state
-            report.result, report.prompted, report.acted = state.result, state.written, state.attempt.acted
+            report.result, report.prompted, report.has_side_effects = (
+                state.result,
+                state.written,
+                state.attempt.has_side_effects,
+            )
 
     def finish(self) -> None:
         """The CLI goes first, so that nothing writes to the worktree while it is read."""

@@ -98,7 +98,7 @@ class Outcomes(Generic[T]):
         self._map = MapState(batch_state, batch._open_maps, batch.concurrency + batch.warm, ordered)
         self._batch, self._output = batch, output
         # What no job could honour is raised here, once, and not as the outcome of each.
-        self._map.output = Command.open(batch_state.provider, **batch_state.options)._order(output=output).output
+        self._map.output = Command.open(batch_state.provider, **batch_state.options)._spec(output=output).output
         self._total = len(jobs) if isinstance(jobs, Sized) else None
         self._awaited: Iterator[str | Job] | None = iter(jobs) if isinstance(jobs, Iterable) else None
         self._plain: Iterator[str | Job] = iter(jobs if self._awaited is None and isinstance(jobs, Iterable) else ())
@@ -132,7 +132,7 @@ class Outcomes(Generic[T]):
         if map_state.aborted:
             map_state.batch.check_open()
         elif map_state.error is not None:
-            raise map_state.error
+            raise _checks.raisable(map_state.error)
         raise StopIteration
 
     def close(self) -> None:

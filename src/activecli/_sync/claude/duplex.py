@@ -11,7 +11,8 @@ from activecli import _checks
 from activecli._claude.ledger import ExitStatus, Ledger, compact_prompt
 from activecli._claude.query import QueryOptions, checked, located
 from activecli._command.options import SendOptions
-from activecli._sync.client.query import AnyClient, open_command, plain
+from activecli._sync.claude.dangerous import AnyClient, unwrapped
+from activecli._sync.client.query import open_command
 from activecli._sync.command.subscription import Subscription
 from activecli._sync.command.turn import Turn
 from activecli.budget import BudgetTracker
@@ -34,10 +35,12 @@ class DuplexSession:
         max_turn_events: int | None = None,
         **options: Unpack[QueryOptions],
     ) -> None:
-        self._command = open_command(client, located(plain(client), checked(options)), background=background)
-        self._core = self._command._core
-        for name, limit in ("max_turn_bytes", max_turn_bytes), ("max_turn_events", max_turn_events):
-            setattr(self._core.options, name, None if limit is None else _checks.count(name, limit))
+        plain, bypass = unwrapped(client)
+        given = {"max_turn_bytes": max_turn_bytes, "max_turn_events": max_turn_events}
+        limits = {name: _checks.count(name, limit) for name, limit in given.items() if limit is not None}
+        wanted = located(plain, checked(options))
+        self._command = open_command(plain, wanted, limits, bypass=bypass, background=background)
+        self._state = self._command._state
 
     @property
     def session_id(self) -> str | None:
@@ -46,19 +49,19 @@ class DuplexSession:
 
     @property
     def pid(self) -> int | None:
-        return self._core.pid
+        return self._state.status.pid
 
     @property
     def is_alive(self) -> bool:
-        return self._core.pid is not None
+        return self._state.status.pid is not None
 
     @property
     def exit_status(self) -> ExitStatus:
         if self.is_alive:
             return ExitStatus("running")
-        if self._core.last_exit is None:
+        if self._state.status.last_exit is None:
             return ExitStatus("not-started")
-        code, error = self._core.last_exit
+        code, error = self._state.status.last_exit
         return ExitStatus("completed" if error is None else "failed", code, error)
 
     @property
@@ -153,15 +156,15 @@ class Conversation(Ledger):
 
     def __init__(self, session: DuplexSession, *, budget: BudgetTracker | None = None) -> None:
         self.session = _checks.instance("session", session, DuplexSession)
-        self._conversation = session._core.conversation
+        self._transcript = session._state.transcript
         if budget is not None:
             if self.budget not in (None, _checks.instance("budget", budget, BudgetTracker)):
                 raise ValueError("the session already has another budget")
-            session._core.options.budget = budget
+            session._state.inbox.budget = budget
 
     @property
     def budget(self) -> BudgetTracker | None:
-        return self.session._core.options.budget
+        return self.session._state.inbox.budget
 
     @property
     def session_id(self) -> str | None:

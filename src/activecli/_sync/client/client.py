@@ -8,14 +8,14 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from activecli import _checks
-from activecli._client.base import ClientBase, may_pass, standing
+from activecli._client.base import ClientBase, standing
 from activecli._runtime import Runtime
 from activecli._runtime.base import Signal
 from activecli._sync.client.login import LoginSession
 from activecli._sync.run import Run
 from activecli.cancel import CancelToken
 from activecli.errors import ActiveCliError
-from activecli.retry import RetryPolicy
+from activecli.retry import RetryPolicy, _Retries
 from activecli.status import AuthStatus, McpServer, Version, VersionStatus
 from activecli.subcommand import Query, Subcommand
 
@@ -94,7 +94,7 @@ class Client(ClientBase):
         """A context manager that runs the CLI's login. The options are that CLI's own."""
         toolkit = self._toolkit
         command = self._offered("logging in without a terminal", toolkit.login(options), toolkit.login_advice)
-        return LoginSession(self, command)
+        return LoginSession(self, command, self._require_known)
 
     def _require_known(self, command: Subcommand[Any], cancel: CancelToken | None) -> None:
         word = next(iter(command.to_argv()), "-")
@@ -107,20 +107,16 @@ class Client(ClientBase):
             self._known.add(word)
 
     def _repeat(self, command: Subcommand[_T], cancel: CancelToken | None, policy: RetryPolicy | None) -> _T:
-        token, attempt = cancel or CancelToken(), 1
+        token, retries = cancel or CancelToken(), _Retries(policy, self._label(command), (ActiveCliError,))
         while True:
             try:
                 return self._attempt(command, token)
             except ActiveCliError as error:
-                if policy is None or attempt >= policy.max_attempts or not may_pass(error, policy):
+                if (delay := retries.wait_after(error)) is None:
                     raise
-                delay = policy._wait_after(error, attempt) or policy.delay(attempt)
-                text = "%s: attempt %d of %d ended in %s, trying again in %g s"
-                _log.warning(text, self._label(command), attempt, policy.max_attempts, type(error).__name__, delay)
             wake = Signal(reentrant=True)
             with token._calling(wake.notify):
                 Runtime.current().wait(wake, lambda: token.cancelled, monotonic() + delay)
-            attempt += 1
 
     def _attempt(self, command: Subcommand[_T], token: CancelToken) -> _T:
         run = Run(self, command)

@@ -1,17 +1,20 @@
 # Generated from src/activecli/_async/command/engine.py by build_sync.py. Do not edit.
-"""What a command's handles ask of its driver, and how they wait for it."""
+"""The callers' side of a command: each method writes to the inbox, makes sure of a driver, and waits for it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from math import inf
+from threading import get_ident
 from time import monotonic
 
-from activecli._command.core import Core
-from activecli._command.invocations import AdapterCall
-from activecli._command.link import Link
+from activecli import _checks
+from activecli._command.inbox import AdapterCall, StartRequest
 from activecli._command.requests import Request
-from activecli._command.turn import StartRequest, TurnSpec, TurnState
+from activecli._command.spec import TurnSpec
+from activecli._command.state import CommandState
+from activecli._command.turn import TurnState
 from activecli._runtime import Backend, Runtime
 from activecli._runtime.base import Signal
 from activecli._sync.command.driver import Driver
@@ -24,159 +27,159 @@ _LOOK_AGAIN = 0.25
 class Engine:
     """Only a command, its turns and its subscriptions refer to this. With the last of them, the process goes."""
 
-    def __init__(self, core: Core) -> None:
-        self.core = core
-        self.handlers = Handlers(core)
+    def __init__(self, state: CommandState) -> None:
+        self.state = state
+        self.handlers = Handlers(state)
+        self._driver: Driver | None = None
 
     @property
     def driver(self) -> Driver | None:
-        driver = self.handlers.driver
+        driver = self._driver
         return None if driver is None or driver.retired else driver
-
-    @property
-    def link(self) -> Link | None:
-        driver = self.driver
-        return None if driver is None else driver.link
 
     def __del__(self) -> None:
         """The collector may call this in the middle of any code, so it only asks."""
-        self.core.closing = True
-        if (driver := self.driver) is not None:
-            self.core.poke()
-            if not driver.backend.running and driver.link is not None:
-                driver.link.child.kill()
+        self.state.inbox.close()
+        if (driver := self.driver) is not None and not driver.backend.running:
+            driver.kill_process()
 
     def backend(self) -> Backend:
-        """The caller's backend. A driver on a loop that no longer runs is given up, so that nobody waits for it."""
+        """The caller's backend. A driver whose loop stops is given up, so that nobody waits for it."""
         backend = Runtime.current()
-        if (driver := self.driver) is not None and not driver.backend.running:
-            driver.abandon()
+        if (driver := self.driver) is not None:
+            if driver.backend.running:
+                driver.watch_from(backend)
+            else:
+                driver.abandon()
         return backend
 
     def _post(self, backend: Backend) -> None:
-        """Call with the lock held, having written down what is wanted."""
-        if self.driver is None:
-            handlers = self.handlers
-            driver = handlers.driver = Driver(self.core, backend, lambda: handlers.dispatch(backend))
-            try:
-                driver.start()
-            except BaseException:
-                driver.abandon()
-                raise
-        self.core.poke()
+        """Have a driver read the inbox. Call it with the lock held."""
+        if (driver := self.driver) is None:
+            self._driver = Driver(self.state, backend, partial(self.handlers.dispatch, backend))
+            self._driver.start()
+        else:
+            driver.watch_from(backend)
+        self.state.inbox.poke()
 
-    def send(self, make_order: Callable[[], TurnSpec]) -> TurnState:
+    def send(self, make_spec: Callable[[], TurnSpec], on_written: Callable[[TurnSpec], object]) -> TurnState:
         """Return once the prompt is written, or the turn has been interrupted before that."""
-        core, backend = self.core, self.backend()
+        inbox, backend = self.state.inbox, self.backend()
         self.handlers.refuse_inside("send()")
         turn = None
         try:
-            with core.lock:
-                core.check_open()
-                if core.turn is not None:
+            with self.state.lock:
+                inbox.check_open()
+                if inbox.turn is not None:
                     raise TurnInFlightError("A turn is still running. Wait for its result(), or interrupt() it.")
-                turn = TurnState(make_order())
-                core.begin(turn)
+                turn = TurnState(make_spec())
+                inbox.add_turn(turn)
                 self._post(backend)
             self._attend(backend, turn.signal, lambda: turn.written or turn.done)
         except BaseException:
             if turn is not None:
                 self.interrupt(turn)
             raise
-        if turn.error is not None and not turn.written:
-            self.handlers.observe(backend, turn.last_seq)
-            raise turn.error
+        finally:
+            if turn is not None and turn.written:
+                on_written(turn.spec)
+        if not turn.written:
+            self.raise_if_failed(backend, turn)
         return turn
 
-    def start(self, order: TurnSpec) -> None:
-        core, backend = self.core, self.backend()
+    def raise_if_failed(self, backend: Backend, turn: TurnState) -> None:
+        """Raise the error of a turn that is done. `on_event` sees the whole turn first, since it can fail it too."""
+        self.handlers.observe(backend, turn.last_seq)
+        if (error := turn.error or turn.failure) is not None:
+            raise _checks.raisable(error)
+
+    def start(self, spec: TurnSpec) -> None:
+        inbox, backend = self.state.inbox, self.backend()
         self.handlers.refuse_inside("start()")
-        errand = StartRequest(order)
+        request = StartRequest(spec)
         try:
-            with core.lock:
-                core.check_open()
-                if core.turn is not None and core.turn.written:
+            with self.state.lock:
+                inbox.check_open()
+                if inbox.turn is not None and inbox.turn.written:
                     return
-                core.starts.append(errand)
+                inbox.starts.append(request)
                 self._post(backend)
-            backend.wait(errand.signal, lambda: errand.done)
+            backend.wait(request.signal, lambda: request.done)
         except BaseException:
-            errand.ending = True
-            core.poke()
-            backend.wait(errand.signal, lambda: errand not in core.starts, shield=True)
+            request.stop.ask()
+            inbox.poke()
+            backend.wait(request.signal, lambda: request not in inbox.starts or not self.driver, shield=True)
             raise
-        if errand.error is not None:
-            raise errand.error
-        core.check_open()
+        if request.value is not None:
+            raise request.value
+        inbox.check_open()
 
     def interrupt(self, turn: TurnState | None, *, background: bool = False) -> None:
-        core, backend = self.core, self.backend()
-        with core.lock:
+        state, backend = self.state, self.backend()
+        with state.lock:
             if self.driver is None:
                 return
             if turn is not None and not turn.done:
-                turn.end()
+                turn.stop.ask()
             elif not background:
                 return
-            background = background and (core.busy or core.agent_turn is not None)
-            core.quiet_wanted |= background
-            core.poke()
+            background = background and state.has_background_work
+            if background:
+                state.inbox.interrupt_background = True
+            state.inbox.poke()
 
         def over() -> bool:
-            return (turn is None or turn.done) and not (background and (core.busy or core.agent_turn))
+            return (turn is None or turn.done) and not (background and state.has_background_work)
 
         if not self.handlers.inside:
-            backend.wait(core.changed, over, shield=True)
+            backend.wait(state.changed, over, shield=True)
 
     def stop(self, *, final: bool = False) -> None:
-        core, backend = self.core, self.backend()
-        with core.lock:
-            core.closing |= final
-            driver = self.driver
-            if driver is not None:
-                core.stops_wanted += 1
-                if core.turn is not None:
-                    core.turn.end()
-                core.poke()
-            wanted = core.stops_wanted
-        core.changed.notify()
+        state, inbox, backend = self.state, self.state.inbox, self.backend()
+        with state.lock:
+            if final:
+                inbox.close()
+            if self.driver is not None:
+                inbox.stops_wanted += 1
+                if inbox.turn is not None:
+                    inbox.turn.stop.ask()
+                inbox.poke()
+            wanted, driver = inbox.stops_wanted, self.driver
+        state.changed.notify()
         if self.handlers.inside:
             return
         if driver is not None:
-            backend.wait(core.changed, lambda: driver.retired or core.stops_done >= wanted, shield=True)
+            backend.wait(state.changed, lambda: driver.retired or state.status.stops_done >= wanted, shield=True)
         if final and backend.runs_handlers_inline and not self.handlers.observing:
-            self.handlers.observe(backend, core.replay.seq)
+            self.handlers.observe(backend, state.feed.replay.seq)
 
-    def control(self, control: AdapterCall, what: str, seconds: float) -> object:
-        """The adapter's answer, or `None` if there is no process to give one."""
-        core, backend = self.core, self.backend()
-        with core.lock:
-            if core.pid is None or core.stopping:
+    def call_adapter(self, call: AdapterCall, what: str, seconds: float) -> object:
+        """The adapter's reply, or `None` if there is no process to give one."""
+        state, backend = self.state, self.backend()
+        with state.lock:
+            if state.status.pid is None or state.stopping:
                 return None
-            core.controls.append(control)
-            core.poke()
+            state.inbox.calls.append(call)
+            state.inbox.poke()
         try:
-            if not backend.wait(core.changed, lambda: control.done or core.pid is None, monotonic() + seconds):
+            if not backend.wait(call.signal, lambda: call.done, monotonic() + seconds):
                 message = f"The CLI did not answer {what} within {seconds:g} s. Raise the provider's startup_timeout."
                 raise DeadlineError(message, seconds=seconds, option="startup_timeout")
         finally:
-            with core.lock:
-                if not control.done:
-                    control.done = True
-                    core.controls.remove(control)
-        return control.value
+            call.stop.ask()
+        return call.value
 
     def wait_idle(self, timeout: float | None) -> bool:
-        core = self.core
+        state = self.state
         self.handlers.refuse_inside("wait_idle()")
-        return self.watch(lambda: core.idle, None if timeout is None else monotonic() + timeout, deny=True)
+        return self.watch(lambda: state.idle, None if timeout is None else monotonic() + timeout, deny=True)
 
     def watch(self, until: Callable[[], object], deadline: float | None, *, deny: bool = False) -> bool:
         """Wait for a change to the command, on behalf of someone who is not reading its turn."""
         try:
-            return self._attend(self.backend(), self.core.changed, until, deadline, deny=deny)
+            return self._attend(self.backend(), self.state.changed, until, deadline, deny=deny)
         except KeyboardInterrupt:
-            self.interrupt(self.core.turn)
+            self.interrupt(self.state.inbox.turn)
             raise
 
     def _attend(
@@ -192,11 +195,11 @@ class Engine:
 
         A blocking thread calls their handlers: at once if it sent the turn. With `deny`, those with none are denied.
         """
-        core, handlers = self.core, self.handlers
+        state, handlers = self.state, self.handlers
         inline = backend.runs_handlers_inline and not handlers.inside
 
         def waiting() -> list[Request]:
-            return [one for one in core.unread_requests() if (inline if one.handler else deny)]
+            return [one for one in state.requests.unread(state.inbox.turn) if (inline if one.handler else deny)]
 
         while inline or deny:
             if not backend.wait(signal, lambda: until() or waiting(), deadline):
@@ -206,12 +209,11 @@ class Engine:
             served = False
             for request in waiting():
                 assert request.turn is not None
-                if request.turn.deserted(request.since) or (request.handler and core.sent_from_here()):
+                if request.turn.reader.away(request.since) or (request.handler and request.turn.thread == get_ident()):
                     served = True
-                    handlers.observe(backend, request.event.seq)
-                    handlers.answer_inline(request)
+                    handlers.catch_up(backend, request.event.seq, request)
                     if request.handler is None:
-                        request.lapse(warn=True)
+                        request.deny_if_unanswered(warn=True)
             if not served:
                 if deadline is not None and monotonic() >= deadline:
                     return False

@@ -12,24 +12,26 @@ from collections.abc import Callable
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from threading import get_ident
+from time import monotonic
 from typing import Any
 
-from activecli._command.core import Core
-from activecli._command.invocations import ToolInvocation
 from activecli._command.requests import Request
+from activecli._command.state import CommandState
+from activecli._command.status import ToolInvocation
 from activecli._command.turn import TurnState
 from activecli._runtime import Backend, Runtime
-from activecli._sync.command.driver import Driver
 from activecli.events import Answer
 
 _log = logging.getLogger("activecli")
+
+_LOOK_AGAIN = 0.25
 
 
 class _Call:
     """A handler in progress. A task that it starts inherits this, and may outlive it."""
 
-    def __init__(self, core: Core) -> None:
-        self.core: Core | None = core
+    def __init__(self, state: CommandState) -> None:
+        self.state: CommandState | None = state
         self.outer = _current.get()
 
 
@@ -37,20 +39,20 @@ _current: ContextVar[_Call | None] = ContextVar("activecli_handler", default=Non
 
 
 class Handlers:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, state: CommandState) -> None:
         self.observed = 0
         """The `seq` of the last event that `on_event` is done with."""
-        self.observing = False
-        self.driver: Driver | None = None
-        self._core = core
+        self.observing: Backend | None = None
+        """The backend of the one job or thread that is calling `on_event`."""
+        self._state = state
 
     @property
     def inside(self) -> bool:
         """Whether the caller is one of this command's handlers, or a callback of its budget or provider."""
-        if (driver := self.driver) is not None and not driver.retired and driver.thread == get_ident():
+        if self._state.status.thread == get_ident():
             return True
         call = _current.get()
-        while call is not None and call.core is not self._core:
+        while call is not None and call.state is not self._state:
             call = call.outer
         return call is not None
 
@@ -60,79 +62,97 @@ class Handlers:
 
     def dispatch(self, backend: Backend) -> None:
         """Start the jobs that are due."""
-        core = self._core
+        state = self._state
         inline = backend.runs_handlers_inline
-        if core.unobserved and not self.observing and not (inline and core.replay.seq <= core.awaited_seq):
+        if (
+            state.feed.unobserved
+            and not self.observing
+            and not (inline and state.feed.replay.seq <= state.feed.awaited_seq)
+        ):
             self._observe_in_job(backend)
-        if core.invocations:
-            with core.lock:
-                for one in list(core.invocations.values()):
+        if state.status.invocations:
+            with state.lock:
+                for one in list(state.status.invocations.values()):
                     if one.cancel is None and one.outcome is None:
                         one.cancel = backend.spawn(partial(self._invoke, one), lambda: None, _context(one.turn))
-        if core.requests.pending:
-            for request in list(core.requests.pending.values()):
+        if state.requests.pending:
+            for request in list(state.requests.pending.values()):
                 turn = request.turn
-                if not (inline and turn is not None and turn is core.turn) and request.claim():
-                    request.cancel = backend.spawn(partial(self._answer, request), request.lapse, _context(turn))
+                if not (inline and turn is not None and turn is state.inbox.turn) and request.claim():
+                    request.cancel = backend.spawn(
+                        partial(self._answer, request), request.deny_if_unanswered, _context(turn)
+                    )
 
     def _observe_in_job(self, backend: Backend) -> None:
         finished = False
 
         def exited() -> None:
-            self._release()
+            self._release(backend)
             if finished:
                 self.dispatch(backend)
 
         def job() -> None:
             nonlocal finished
-            self._feed(None)
+            self._feed(backend, None)
             finished = True
 
-        if self._acquire():
-            backend.spawn(job, exited, _context(self._core.turn))
+        if self._acquire(backend):
+            try:
+                backend.spawn(job, exited, _context(self._state.inbox.turn))
+            except BaseException:
+                self._release(backend)
+                raise
 
-    def _acquire(self) -> bool:
-        with self._core.lock:
-            mine, self.observing = not self.observing, True
+    def _acquire(self, backend: Backend) -> bool:
+        with self._state.lock:
+            mine, self.observing = self.observing is None, self.observing or backend
         return mine
 
-    def _release(self) -> None:
-        self.observing = False
-        self._core.changed.notify()
+    def _release(self, backend: Backend) -> None:
+        with self._state.lock:
+            if self.observing is backend:
+                self.observing = None
+        self._state.changed.notify()
+
+    def catch_up(self, backend: Backend, seq: int, request: Request | None) -> None:
+        """Have `on_event` see the events up to `seq`, and then call the request's handler here, if nobody has."""
+        self.observe(backend, seq)
+        if request is not None and request.claim():
+            self._answer(request)
 
     def observe(self, backend: Backend, seq: int) -> None:
         """Return once `on_event` has seen the events up to `seq`."""
-        core = self._core
-        while core.options.on_event and self.observed < seq and (core.unobserved or self.observing):
-            if self.observing:
-                backend.wait(core.changed, lambda: self.observed >= seq or not self.observing)
+        state = self._state
+        while state.options.on_event and self.observed < seq and (state.feed.unobserved or self.observing):
+            if (other := self.observing) and not other.running:
+                self._release(other)
+            elif other:
+                # Nothing announces that another loop has stopped.
+                deadline = None if other.loop is backend.loop else monotonic() + _LOOK_AGAIN
+                backend.wait(state.changed, lambda: self.observed >= seq or not self.observing, deadline)
             elif not backend.runs_handlers_inline:
                 self._observe_in_job(backend)
-            elif self._acquire():
+            elif self._acquire(backend):
                 try:
-                    self._feed(seq)
+                    self._feed(backend, seq)
                 finally:
-                    self._release()
+                    self._release(backend)
                 self.dispatch(backend)
 
-    def _feed(self, until: int | None) -> None:
-        core, backend = self._core, Runtime.current()
-        queue, on_event = core.unobserved, core.options.on_event
+    def _feed(self, backend: Backend, until: int | None) -> None:
+        state = self._state
+        queue, on_event = state.feed.unobserved, state.options.on_event
         assert on_event is not None
-        while queue.refill() and (until is None or self.observed < until):
+        while self.observing is backend and queue.refill() and (until is None or self.observed < until):
             event = queue.ready.popleft()
             try:
                 self._call(backend.call, on_event, event)
             except Exception as error:
-                self._fail(core.turn_of(event.seq), error)
+                self._fail(state.feed.turn_of(event.seq), error)
             finally:
-                self.observed = event.seq
+                self.observed = max(self.observed, event.seq)
             if not queue.ready:
-                core.changed.notify()
-
-    def answer_inline(self, request: Request) -> None:
-        if request.claim():
-            self._answer(request)
+                state.changed.notify()
 
     def _answer(self, request: Request) -> None:
         assert request.handler is not None
@@ -146,7 +166,7 @@ class Handlers:
         except Exception as error:
             self._fail(request.turn, error, request)
         finally:
-            request.lapse()
+            request.deny_if_unanswered()
 
     def _invoke(self, invocation: ToolInvocation) -> None:
         outcome: tuple[object, BaseException | None] = None, RuntimeError("the function was cancelled")
@@ -156,29 +176,29 @@ class Handlers:
             outcome = None, error
         finally:
             invocation.outcome = invocation.outcome or outcome
-            self._core.poke()
+            self._state.inbox.poke()
 
     def _call(self, way: Callable[..., Any], *args: object) -> object:
-        call = _Call(self._core)
+        call = _Call(self._state)
         token = _current.set(call)
         try:
             return way(*args)
         finally:
-            call.core = None
+            call.state = None
             _current.reset(token)
 
     def _fail(self, turn: TurnState | None, error: Exception, request: Request | None = None) -> None:
-        core = self._core
-        with core.lock:
+        state = self._state
+        with state.lock:
             if request is not None:
                 request.settle(Answer("denied"))
-            if turn is None or turn.origin == "agent" or turn.failure is not None or (turn.done and request):
+            # The reader of a turn that is done still waits for on_event, and so has yet to hear how it ended.
+            too_late = turn is None or (turn.done and request is not None)
+            if turn is None or too_late or turn.origin == "agent" or turn.failure is not None:
                 _log.error("a handler raised", exc_info=error)
-            elif turn.done:  # the turn's reader waits for on_event, so it has yet to hear how the turn ended
-                turn.failure, turn.error = error, turn.error or error
-            if turn is not None and not turn.done:
-                turn.end(error)
-        core.poke()
+            if turn is not None and not too_late:
+                turn.stop.ask(error)
+        state.inbox.poke()
 
 
 def _context(turn: TurnState | None) -> Context:

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Generic, Self
 
 from activecli import _checks
-from activecli._command.invocations import AdapterCall
+from activecli._command.inbox import AdapterCall
 from activecli._command.options import unsupported
 from activecli._command.queues import DELTAS
 from activecli._command.requests import Request
@@ -54,9 +54,9 @@ class Turn(Generic[T]):
         seconds = _checks.seconds("timeout", timeout, zero=True)
         state, engine = self._state, self._engine
         engine.handlers.refuse_inside("Reading a turn")
-        if state.reading:
+        if state.reader.present:
             raise RuntimeError("a turn has one consumer at a time: to observe it from elsewhere, use events()")
-        state.reading, self._plain = True, False
+        state.reader.present, self._plain = True, False
         try:
             backend = engine.backend()
             self._move_on(warn=False)
@@ -64,15 +64,17 @@ class Turn(Generic[T]):
             if not state.queue and not backend.wait(state.signal, lambda: state.queue or state.done, deadline):
                 return None
             if event := self._take(backend):
-                self._plain = self._held is None and not (backend.runs_handlers_inline and engine.core.options.on_event)
+                self._plain = self._held is None and not (
+                    backend.runs_handlers_inline and engine.state.options.on_event
+                )
                 return event
-            self._end(backend)
+            engine.raise_if_failed(backend, state)
             raise StopIteration
         except KeyboardInterrupt:
             self.interrupt()
             raise
         finally:
-            state.reading, state.last_read = False, monotonic()
+            state.reader.present, state.reader.left_at = False, monotonic()
 
     def result(self) -> Result[T]:
         """Wait for the end, and discard unread events. A request among them that has no handler is denied."""
@@ -80,7 +82,7 @@ class Turn(Generic[T]):
         engine.handlers.refuse_inside("result()")
         try:
             backend = engine.backend()
-            if state.reading:  # the events are that consumer's
+            if state.reader.present:  # the events are that consumer's
                 engine.watch(lambda: state.done, None, deny=True)
             else:
                 while True:
@@ -90,7 +92,7 @@ class Turn(Generic[T]):
                         if done:
                             break
                         backend.wait(state.signal, lambda: state.queue or state.done)
-            self._end(backend)
+            engine.raise_if_failed(backend, state)
         except KeyboardInterrupt:
             self.interrupt()
             raise
@@ -99,23 +101,23 @@ class Turn(Generic[T]):
 
     def steer(self, message: str) -> bool:
         """Add a message to the running turn, which then answers it too. False if the turn has ended, or is ending."""
-        state, provider = self._state, self._state.order.provider
+        state, provider = self._state, self._state.spec.provider
         if not _checks.instance("message", message, str).strip():
             raise ValueError("the message must not be blank")
         if not provider.capabilities.steer:
             raise unsupported(provider, "steer()")
 
         def steer(adapter: Adapter, finish: Callable[[object], None]) -> None:
-            def then(taken: bool) -> None:
+            def then(taken: bool) -> None:  # The driver calls it.
                 if taken:
                     state.steered.append(message)
-                    state.attempt.acted = True
+                    state.attempt.has_side_effects = True
                 finish(taken)
 
             adapter.steer(message, then)
 
         return not state.done and bool(
-            self._engine.control(AdapterCall(steer, state), "steer()", provider.startup_timeout)
+            self._engine.call_adapter(AdapterCall(steer, state), "steer()", provider.startup_timeout)
         )
 
     def interrupt(self) -> None:
@@ -130,13 +132,14 @@ class Turn(Generic[T]):
 
     def __repr__(self) -> str:
         state = self._state
-        status = "running" if not state.done or not state.result else "failed" if state.error else state.result.status
-        return f"<{type(self).__name__} {state.order.provider.name} {status}>"
+        outcome = "failed" if state.error or state.failure or not state.result else state.result.status
+        status = outcome if state.done else "running"
+        return f"<{type(self).__name__} {state.spec.provider.name} {status}>"
 
     def _move_on(self, *, warn: bool) -> None:
         held, self._held = self._held, None
         if held is not None:
-            held.lapse(warn=warn)
+            held.deny_if_unanswered(warn=warn)
 
     def _take(self, backend: Backend, *, skip: bool = False) -> Event | None:
         """The next event; with `skip`, the next request or else the last event at hand."""
@@ -153,12 +156,5 @@ class Turn(Generic[T]):
         if request is not None and request.handler is None:
             self._held, request.claimed = request, True
         if backend.runs_handlers_inline:
-            handlers.observe(backend, event.seq)
-            if request is not None:
-                handlers.answer_inline(request)
+            handlers.catch_up(backend, event.seq, request)
         return event
-
-    def _end(self, backend: Backend) -> None:
-        self._engine.handlers.observe(backend, self._state.last_seq)
-        if self._state.error is not None:
-            raise self._state.error

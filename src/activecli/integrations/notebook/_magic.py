@@ -114,7 +114,7 @@ class _Conversation:
             _refuse("--command goes on with that command's conversation, so it cannot go with --new")
         provider = self._provider(args.provider) if args.provider else current.provider if current else "claude"
         folder = args.dir or (current.working_dir if current else os.curdir)
-        before = current._core.options if current else None
+        before = current._state.options if current else None
         allow: Any = args.allow or (before and before.allow)
         # Trust was given to a folder, so it does not go along to another.
         trusted = before.trust_project if before and wsl.working_dir("--dir", folder) == before.working_dir else None
@@ -132,7 +132,7 @@ class _Conversation:
             return self._adopt(fresh, borrowed=False)
         if fresh.working_dir != current.working_dir or args.resume not in (None, current.session_id):
             _refuse("--dir and --resume are for a new conversation: add --new")
-        if any(getattr(fresh._core.options, name) != getattr(before, name) for name in ("allow", "trust_project")):
+        if any(getattr(fresh._state.options, name) != getattr(before, name) for name in ("allow", "trust_project")):
             _refuse("--allow and --trust-project are for a new conversation: add --new")
         current.provider, current.permissions = fresh.provider, fresh.permissions
         if args.model:

@@ -10,6 +10,7 @@ from activecli._secrets import redact
 from activecli._wire import Line
 from activecli.adapter import Adapter
 from activecli.errors import ActiveCliError, CliExitedError, DeadlineError, VersionMismatchError
+from activecli.provider import Provider
 from activecli.status import Version
 
 _E = TypeVar("_E", bound=ActiveCliError)
@@ -19,27 +20,45 @@ _NOISE_KEPT = 2000
 
 class Faults:
     def __init__(self, child: Child, adapter: Adapter) -> None:
+        self.started = False
+        """Whether the CLI has been ready for a prompt."""
+        self.broken: BaseException | None = None
+        """The first reason why the process, though it may still run, is of no further use."""
         self._child = child
         self._adapter = adapter
         self._noise = ""
 
-    def overhear(self, line: Line) -> None:
-        """Keep what the CLI printed before it was ready, such as a question for a person."""
-        self._noise = f"{self._noise}{line[:_NOISE_KEPT].decode(errors='replace').rstrip()}\n"[-_NOISE_KEPT:]
+    def note_broken(self, error: BaseException) -> None:
+        self.broken = self.broken or error
 
-    def signed(self, error: _E) -> _E:
+    def overhear(self, line: Line | None) -> None:
+        """Keep what the CLI printed before it was ready, such as a question for a person."""
+        if line and not self.started:
+            self._noise = f"{self._noise}{line[:_NOISE_KEPT].decode(errors='replace').rstrip()}\n"[-_NOISE_KEPT:]
+
+    def masked(self, text: str) -> str:
+        return redact(text, self._child.hidden)
+
+    def add_context(self, error: _E) -> _E:
+        """Mask the secrets in an error, and name the CLI in it."""
         child = self._child
-        error.args = tuple(redact(str(part), child.hidden) for part in error.args)
+        error.args = tuple(self.masked(str(part)) for part in error.args)
         return error._fill(provider=child.provider.name, binary=child.program, cli_version=self._adapter.version)
 
-    def exit(self, *, started: bool) -> ActiveCliError:
-        """For a process that ended untold. Only once it has been reaped."""
+    def explain_loss(self, session_id: str | None) -> BaseException:
+        """The error for a process that failed, or ended without being told to. Call it once that has been reaped."""
+        error = self.broken or self._exit_error()
+        if isinstance(error, ActiveCliError):
+            self.add_context(error)._fill(session_id=session_id, stderr=self._child.stderr)
+        return error
+
+    def _exit_error(self) -> ActiveCliError:
         child = self._child
         code, name = child.exit_code or 0, child.provider.name
         error = self._adapter.explain_exit(code, child.stderr)
         if error is None:
             how = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
-            if started:
+            if self.started:
                 message = f"{name} {how} in the middle of a turn. The next send() resumes the conversation."
             else:
                 message = f"{name} {how} while it was starting. Check that it runs in a terminal.{self._printed()}"
@@ -53,17 +72,8 @@ class Faults:
             return None
         with suppress(ValueError):  # A build from source may have a name in place of a number.
             if Version.parse(named) < Version.parse(provider.oldest):
-                return self._upgrade_needed(named)
+                return self.add_context(version_mismatch(provider, named, provider.oldest, unsafe=True))
         return None
-
-    def _upgrade_needed(self, named: str) -> VersionMismatchError:
-        provider = self._child.provider
-        how = f" with `{provider.install_hint}`" if provider.install_hint else ""
-        message = (
-            f"{provider.name} is version {named}, which is too old to keep the library's limits on an agent. "
-            f"{provider.oldest} or later is needed. Update it{how}."
-        )
-        return self.signed(VersionMismatchError(message, found=named, minimum=provider.oldest))
 
     def slow_start(self) -> DeadlineError:
         provider = self._child.provider
@@ -72,8 +82,20 @@ class Faults:
             f"without asking anything, or raise the provider's startup_timeout.{self._printed()}"
         )
         error = DeadlineError(message, seconds=provider.startup_timeout, option="startup_timeout")
-        return self.signed(error)._fill(stderr=self._child.stderr)
+        return self.add_context(error)._fill(stderr=self._child.stderr)
 
     def _printed(self) -> str:
         noise = self._noise.strip()
         return f"\n  stdout: {noise}" if noise else ""
+
+
+def version_mismatch(
+    provider: Provider, found: str, minimum: str, maximum: str | None = None, *, unsafe: bool = False
+) -> VersionMismatchError:
+    """The error for a version outside a range. `unsafe` says that it is below the provider's `oldest`."""
+    wanted = f"{minimum} or later is needed" if maximum is None else f"the library is for {minimum} to {maximum}"
+    why = "which is too old to keep the library's limits on an agent." if unsafe else "and"
+    how = f" with `{provider.install_hint}`" if provider.install_hint else ""
+    advice = f"Update it{how}." if Version.parse(found) < Version.parse(minimum) else "Update activecli."
+    message = f"{provider.name} is version {found}, {why} {wanted}. {advice}"
+    return VersionMismatchError(message, provider=provider.name, found=found, minimum=minimum, maximum=maximum)

@@ -1,0 +1,44 @@
+"""The one way to run Claude Code's queries and sessions with no permission checks."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+from activecli import _checks
+from activecli._async.client.client import AsyncClient
+from activecli._async.client.query import execute, stream
+from activecli._async.command.turn import AsyncTurn
+from activecli._claude.query import QueryCommand
+from activecli.cancel import CancelToken
+from activecli.permissions import _check_gate
+from activecli.results import Result
+
+
+class AsyncDangerousClient:
+    """Runs a client's queries with no permission checks, whatever mode they name. Sessions take it as their client.
+
+    It needs `ACTIVECLI_ALLOW_DANGEROUS=1`, when it is made and again for each process.
+    """
+
+    def __init__(self, client: AsyncClient) -> None:
+        self.client = _checks.instance("client", client, AsyncClient)
+        _check_gate(type(self).__name__)
+
+    async def execute(self, query: QueryCommand, *, cancel: CancelToken | None = None) -> Result[Any]:
+        return await execute(self.client, query, cancel, bypass=True)
+
+    async def stream(self, query: QueryCommand, *, cancel: CancelToken | None = None) -> AsyncTurn[Any]:
+        return await stream(self.client, query, cancel, bypass=True)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.client!r})"
+
+
+AnyClient: TypeAlias = AsyncClient | AsyncDangerousClient
+
+
+def unwrapped(client: AnyClient) -> tuple[AsyncClient, bool]:
+    """The plain client, and whether its queries bypass permissions."""
+    if isinstance(client, AsyncDangerousClient):
+        return client.client, True
+    return _checks.instance("client", client, AsyncClient), False

@@ -1,0 +1,67 @@
+"""The end of an attempt, and the one place where a turn is finished. Only the driver calls these."""
+
+from __future__ import annotations
+
+import logging
+
+from activecli._command.conversation import Entry
+from activecli._command.state import CommandState
+from activecli._command.turn import Phase, TurnState
+from activecli.errors import ActiveCliError, ClosedError
+from activecli.events import ResultEvent, TurnFailedEvent
+
+_log = logging.getLogger("activecli")
+
+
+def settle(state: CommandState, turn: TurnState) -> None:
+    """End the turn's attempt, unless that has been done: make `turn.result`, and add its cost to the conversation."""
+    if turn.phase in (Phase.SETTLING, Phase.DONE):
+        return
+    turn.move(Phase.SETTLING)
+    attempt, ended, budget = turn.attempt, turn.attempt.end(), state.inbox.budget
+    turn.result = turn.summary(state.transcript.session(attempt.spec.provider).id)
+    if attempt.prompted:
+        # A budget's `price` has nothing to price in an attempt that failed before any usage was reported.
+        priced = budget is not None and budget.price is not None
+        unused = priced and turn.result.status == "interrupted" and ended.usage.total_tokens is None
+        state.transcript.charge((ended.cost_usd or 0.0) if unused else ended.cost_usd)
+
+
+def finish(state: CommandState, turn: TurnState, error: BaseException | None) -> None:
+    """Take a turn from any phase to `DONE`, and wake all who wait for it, even if recording it fails."""
+    with state.lock:
+        if turn.done:
+            return
+        if turn is state.inbox.turn:
+            state.inbox.turn = None
+        elif turn is state.status.agent_turn:
+            state.status.agent_turn = None
+        try:
+            settle(state, turn)
+            _record(state, turn, turn.failure or error)
+        except BaseException as fault:
+            turn.error = fault
+            raise
+        finally:
+            turn.move(Phase.DONE)
+            turn.signal.notify()
+            state.changed.notify()
+
+
+def _record(state: CommandState, turn: TurnState, error: BaseException | None) -> None:
+    result = turn.result
+    assert result is not None
+    if error is None and state.inbox.closing and result.status == "interrupted":
+        error = ClosedError("The command was closed during the turn.")
+    if isinstance(error, ActiveCliError):
+        error._fill(provider=result.provider, session_id=result.session_id, result=result)
+    turn.error, failed = error, None if error is None else type(error).__name__
+    if turn.written and not turn.attempt.end().withheld:
+        message = "\n\n".join([turn.spec.message, *turn.steered])
+        state.transcript.add(turn.attempt.spec.provider, Entry(message, result, failed))
+    if failed and turn.origin == "agent":
+        _log.warning("a turn that the agent took by itself failed with %s", failed)
+    _log.debug("a turn of %s ended after %.1f s: %s", result.provider, result.duration, failed or result.status)
+    turn.trace.end(result, error)
+    last = ResultEvent(result=result, _line=result._line) if error is None else TurnFailedEvent(error=error)
+    state.feed.publish([last], turn)

@@ -1,0 +1,101 @@
+"""What a command's callers want of its driver.
+
+Callers, in any task or thread, write here and `poke()`. The driver only takes out what it has dealt with.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from typing import Generic, TypeAlias, TypeVar
+
+from activecli._command.options import Options
+from activecli._command.spec import TurnSpec
+from activecli._command.turn import StopRequest, TurnState
+from activecli._runtime.base import Signal
+from activecli.adapter import Adapter
+from activecli.errors import ClosedError
+
+_T = TypeVar("_T")
+
+Action: TypeAlias = Callable[[Adapter, Callable[[object], None]], object]
+
+
+class _Awaited(Generic[_T]):
+    """Something that a caller waits for. The caller may ask for a `stop`, and the driver gives the `reply`."""
+
+    def __init__(self) -> None:
+        self.stop = StopRequest()
+        self.signal = Signal()
+        self.done = False
+        self.value: _T | None = None
+
+    def reply(self, value: _T | None) -> None:
+        if not self.done:
+            self.value, self.done = value, True
+            self.signal.notify()
+
+
+class StartRequest(_Awaited[BaseException]):
+    """A call of `start()`. The reply is the error, if there is one."""
+
+    def __init__(self, spec: TurnSpec) -> None:
+        super().__init__()
+        self.spec = spec
+
+
+class AdapterCall(_Awaited[object]):
+    """A call of the adapter on a caller's behalf. `action` gets the adapter, and a function to call with the reply.
+
+    With a `turn`, the call is made only while that turn runs. The reply is `None` if the turn or process ended first.
+    """
+
+    def __init__(self, action: Action, turn: TurnState | None) -> None:
+        super().__init__()
+        self.action = action
+        self.turn = turn
+
+
+class Inbox:
+    def __init__(self, options: Options) -> None:
+        self.permissions = options.permissions
+        """The mode for the next turn. The answer to a plan can set it too."""
+        self.budget = options.budget
+        self.turn: TurnState | None = None
+        """The user's turn, from `send()` until it is done."""
+        self.starts: list[StartRequest] = []
+        self.calls: deque[AdapterCall] = deque()
+        self.stops_wanted = 0
+        """How many times the process was asked to end. See `Status.stops_done`."""
+        self.interrupt_background = False
+        """Whether to interrupt work that outlived its turn."""
+        self.closing = False
+        self.poked = False
+        self.wake = Signal(reentrant=True)
+        self._cancelled: BaseException | None = None
+
+    def poke(self) -> None:
+        """Have the driver look again."""
+        self.poked = True
+        self.wake.notify()
+
+    def check_open(self) -> None:
+        if self.closing:
+            raise ClosedError("The command is closed. Open another, or load() one from save().")
+
+    def add_turn(self, turn: TurnState) -> None:
+        self.turn = turn
+        if self._cancelled is not None:
+            turn.stop.ask(self._cancelled)
+
+    def cancel(self, error: BaseException) -> None:
+        """Fail the turn, even one that is yet to be sent. It takes no lock, so a signal handler may call it."""
+        self._cancelled = error
+        if (turn := self.turn) is not None:
+            turn.stop.ask(error)
+        self.poke()
+
+    def close(self) -> None:
+        """End the process for good. It takes no lock, so a finaliser may call it."""
+        self.closing = True
+        self.poke()

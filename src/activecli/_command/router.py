@@ -1,0 +1,303 @@
+"""Takes what one process's adapter puts out to where it belongs: a turn, a request, a tool or the feed.
+
+A turn owns the output from its prompt until the CLI ends it. Routing then pauses until the driver has decided what
+becomes of that turn, so that nothing which came later can get ahead of it. Only the driver uses a router.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from time import monotonic
+
+from msgspec.structs import replace
+
+from activecli._command.calls import Calls
+from activecli._command.conversation import LEFT_OUT, MISSED_LIMIT
+from activecli._command.finish import finish, settle
+from activecli._command.limits import Limits
+from activecli._command.requests import WITHDRAWN, Request
+from activecli._command.spec import TurnSpec
+from activecli._command.state import CommandState
+from activecli._command.turn import Phase, TurnState
+from activecli._contract import Output
+from activecli._host.faults import Faults
+from activecli._providers import failures
+from activecli.adapter import (
+    Abort,
+    Adapter,
+    AgentTurnStarted,
+    Alarm,
+    Broken,
+    Fetch,
+    Invoke,
+    Prompt,
+    Spent,
+    TurnEnded,
+    Withdrawn,
+)
+from activecli.events import (
+    Answer,
+    Event,
+    NoticeEvent,
+    PermissionRequestEvent,
+    RequestEvent,
+    RequestResolvedEvent,
+    RetryEvent,
+    TextDeltaEvent,
+    ThinkingDeltaEvent,
+    UnknownEvent,
+)
+
+_log = logging.getLogger("activecli")
+
+
+class Router:
+    def __init__(
+        self, state: CommandState, spec: TurnSpec, adapter: Adapter, faults: Faults, fetch: Callable[[Fetch], object]
+    ) -> None:
+        self.spec = spec
+        """The latest spec that the process was given, which the agent's own turns take after."""
+        self.turn: TurnState | None = None
+        """The user's turn, from its prompt until the CLI ends it."""
+        self.held: list[Output] | None = None
+        """While routing is paused, the output that followed the end of the turn."""
+        self.alarms: list[tuple[float, Callable[[], object]]] = []
+        self.calls = Calls(state, adapter)
+        self.limits = Limits(state, adapter)
+        self._state, self._adapter, self._faults, self._fetch = state, adapter, faults, fetch
+        self._batch: list[Event] = []
+        self._early: list[Event] | None = []  # The notices that wait for the first turn; then `None`.
+
+    @property
+    def owner(self) -> TurnState | None:
+        """The turn to which output now belongs."""
+        return self._state.status.agent_turn or self.turn
+
+    @property
+    def turns(self) -> list[TurnState]:
+        """The turns that the CLI is at."""
+        return [turn for turn in (self._state.status.agent_turn, self.turn) if turn is not None]
+
+    def prompt(self, turn: TurnState, prompt: Prompt) -> None:
+        self._adapter.prompt(prompt)
+        self.turn = turn
+        turn.move(Phase.RUNNING)
+        turn.attempt.start_clocks()
+        self._state.transcript.note_prompted(self.spec.provider, self._state.tools_digest)
+        self._release_notices()
+        if prompt.missed and prompt.missed[0].answer is LEFT_OUT:
+            told = f"is told only the latest {len(prompt.missed) - 1:,} of the turns that it missed"
+            self.notice(
+                NoticeEvent(text=f"{self.spec.provider.name} {told}, to stay within {MISSED_LIMIT:,} characters.")
+            )
+
+    def note_written(self, turn: TurnState) -> None:
+        """The whole prompt has reached the CLI."""
+        self._state.transcript.note_written(self.spec.provider, turn.attempt.spec.setup.model)
+        turn.written = True
+        turn.signal.notify()
+
+    def route(self) -> None:
+        """Act on all that the adapter has put out. Events are handed over a batch at a time."""
+        adapter = self._adapter
+        while output := adapter.take_output():
+            if self.held is None:
+                self._route_all(output)
+            else:
+                self.held += output
+        self._publish()
+        if adapter.ready:
+            self._faults.started = True
+            self._note_session()
+        self._note_busy()
+
+    def resume(self) -> None:
+        """Go on after the pause at a turn's end."""
+        held, self.held = self.held, None
+        self._route_all(held or [])
+        self.route()
+
+    def _route_all(self, output: list[Output]) -> None:
+        batch, items = self._batch, iter(output)
+        for item in items:
+            if type(item) is TextDeltaEvent or type(item) is ThinkingDeltaEvent:
+                batch.append(item)
+                continue
+            self._route(item)
+            batch = self._batch
+            if self.held is not None:
+                self.held += items
+
+    def _route(self, item: Output) -> None:
+        state, turn = self._state, self.owner
+        if isinstance(item, UnknownEvent):
+            self._faults.overhear(item._line)
+            self._batch.append(item)
+            return
+        if isinstance(item, NoticeEvent):
+            self.notice(item)
+            return
+        if isinstance(item, RetryEvent):
+            item.reason = self._faults.masked(item.reason)
+            item._cause = self._faults.add_context(
+                item._cause or failures.failure(self.spec.provider.name, item.reason)
+            )
+        if isinstance(item, Event):
+            self._note(item, turn)
+            if turn is None or not (turn.stop.wanted or turn.spec.idle_timeout):
+                return
+        elif isinstance(item, Spent):
+            self.limits.on_spent(item, turn)
+            if turn is not None:
+                self._note(turn.usage_event(item), turn)
+        elif isinstance(item, TurnEnded):
+            self._end_turn(item)
+        elif isinstance(item, AgentTurnStarted):
+            self._begin_agent_turn()
+        elif isinstance(item, Invoke):
+            self.calls.invoke(item, turn)
+        elif isinstance(item, Fetch):
+            self._fetch(item)
+        elif isinstance(item, Withdrawn):
+            self.calls.withdraw(item.request_id)
+            if request := state.requests.pending.get(item.request_id):
+                self.withdraw([request])
+        elif isinstance(item, Abort):
+            if turn is not None:
+                turn.stop.ask(self._faults.add_context(item.error))
+        elif isinstance(item, Broken):
+            self._faults.note_broken(item.error)
+        elif isinstance(item, Alarm):
+            self.alarms.append((monotonic() + item.delay, item.action))
+        state.inbox.poke()
+
+    def _publish(self) -> None:
+        if self._batch:
+            events, self._batch = self._batch, []
+            self._state.feed.publish(events, self.owner)
+
+    def _note_session(self) -> None:
+        named, transcript = self._adapter.session_id, self._state.transcript
+        if named and named != transcript.session(self.spec.provider).id:
+            transcript.note_id(self.spec.provider, named)
+            self._state.inbox.poke()
+
+    def _note_busy(self) -> None:
+        held = self.held
+        busy = self._adapter.busy or bool(held and any(isinstance(item, AgentTurnStarted) for item in held))
+        if self._state.status.busy != busy:
+            self._state.status.busy = busy
+            self._state.changed.notify()
+
+    def notice(self, notice: NoticeEvent) -> None:
+        """Log a notice now. It is published with the next events, or if no turn has been sent yet, with the first."""
+        notice.text = self._faults.masked(notice.text)
+        self._state.policy.notice_log.write(notice)
+        (self._batch if self._early is None else self._early).append(notice)
+
+    def _release_notices(self) -> None:
+        early, self._early = self._early, None
+        if early:
+            self._state.feed.publish(early, self._state.inbox.turn)
+
+    def _note(self, event: Event, turn: TurnState | None) -> None:
+        if turn is not None:
+            turn.attempt.note(event)
+            turn.trace.note(event)
+        self.limits.on_event(event, turn)
+        if not isinstance(event, RequestEvent):
+            self._batch.append(event)
+            return
+        requests = self._state.requests
+        ruling = requests.ruling(event, self._adapter.setup.permissions)
+        if turn is not None:
+            turn.attempt.has_side_effects = True
+            if turn.stop.wanted:
+                ruling = Answer("denied", "The turn was interrupted.")
+        if ruling is not None:
+            self._answer(event, ruling, turn)
+            return
+        request = requests.open(event, turn)
+        self._batch.append(event)
+        self._state.inbox.poke()
+        if request.handler is None and (turn is None or turn.origin == "agent"):
+            request.deny_if_unanswered(warn=True)
+
+    def _answer(self, event: RequestEvent, answer: Answer, turn: TurnState | None) -> None:
+        adapter = self._adapter
+        adapter.answer(event.request_id, answer)
+        if answer.permissions is not None:
+            adapter.setup = replace(adapter.setup, permissions=answer.permissions)
+        if answer.outcome == "denied" and turn is not None and isinstance(event, PermissionRequestEvent):
+            turn.attempt.denied.add(event.id)
+
+    def pass_answers(self) -> None:
+        """Give the adapter the answers that requests have got, and announce them."""
+        settled = self._state.requests.settled
+        while settled:
+            request = settled.popleft()
+            event, answer, turn = request.event, request.answer, request.turn
+            assert answer is not None
+            if answer is not WITHDRAWN:
+                self._answer(event, answer, turn)
+            self._publish()
+            resolved = RequestResolvedEvent(
+                request_id=event.request_id, outcome=answer.outcome, agent_id=event.agent_id
+            )
+            if turn is not None:
+                turn.trace.note(resolved)
+            self._state.feed.publish([resolved], None if turn is None or turn.done else turn)
+
+    def withdraw(self, requests: list[Request]) -> None:
+        for request in requests:
+            self._state.requests.withdraw(request)
+        self.pass_answers()
+
+    def _begin_agent_turn(self) -> TurnState:
+        status = self._state.status
+        if status.agent_turn is None:
+            self._publish()
+            spec = replace(self.spec, message="", attachments=(), output=None, timeout=self._state.options.timeout)
+            status.agent_turn = TurnState(spec, "agent")
+            status.agent_turn.move(Phase.RUNNING)
+            status.agent_turn.attempt.start_clocks()
+        return status.agent_turn
+
+    def _end_turn(self, ended: TurnEnded) -> None:
+        state, adapter, turn = self._state, self._adapter, self.turn
+        if ended.origin == "agent":
+            if state.status.agent_turn is None and turn is not None:  # it came unannounced, so its text went astray
+                turn.attempt.texts.clear()
+                turn.attempt.had_text = False
+            turn = self._begin_agent_turn()
+        if turn is None:
+            _log.debug("the CLI ended a turn that was not running")
+            return
+        self.limits.on_ended(ended, turn)
+        # While the CLI is busy, a request may have come from the work that goes on.
+        self.withdraw(state.requests.of(turn) if turn.stop.wanted or not adapter.busy else [])
+        self._publish()
+        self._note_session()
+        if ended.error is not None:
+            self._faults.add_context(ended.error)
+        elif not ended.interrupted:
+            state.transcript.note_saved(self.spec.provider)
+        state.status.busy |= adapter.busy  # before anyone hears that the turn is over
+        turn.attempt.ended, turn.attempt.model = ended, adapter.model
+        if turn.origin == "agent":  # It is never repaired or retried, so there is nothing to decide.
+            finish(state, turn, ended.error)
+        else:
+            self.turn, self.held = None, []
+            self.note_written(turn)
+            settle(state, turn)
+
+    def close(self) -> None:
+        """The process is heard no more: keep what its turn had come to, and drop what waits for it."""
+        self._release_notices()
+        for turn in self.turns:
+            turn.attempt.model = self._adapter.model
+        if owner := self.owner:
+            owner.attempt.answer = self._adapter.answer_so_far()
+        self.calls.close()
+        self.withdraw(list(self._state.requests.pending.values()))

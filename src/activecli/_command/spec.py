@@ -1,0 +1,27 @@
+"""What a turn, or one attempt at it, asks of a CLI."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from activecli.adapter import Setup
+from activecli.attachments import Attachment
+from activecli.provider import Provider
+
+if TYPE_CHECKING:
+    from activecli._typed.output import Output
+
+
+class TurnSpec(msgspec.Struct, frozen=True, kw_only=True):
+    """A command's settings and message as they were at `send()`. The session is added to `setup` at the prompt."""
+
+    provider: Provider
+    setup: Setup
+    message: str = ""
+    attachments: tuple[str | Attachment, ...] = ()
+    expand: bool = False
+    output: Output | None = None
+    timeout: float | None = None
+    idle_timeout: float | None = None

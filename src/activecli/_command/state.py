@@ -1,0 +1,56 @@
+"""All that a command's callers and its driver share. Each part has one owner, and none is replaced."""
+
+from __future__ import annotations
+
+import threading
+
+import msgspec
+
+from activecli._command.conversation import Transcript
+from activecli._command.feed import Feed
+from activecli._command.inbox import Inbox
+from activecli._command.options import Options, Policy
+from activecli._command.requests import Requests
+from activecli._command.status import Status
+from activecli._runtime.base import Signal
+from activecli.adapter import Setup
+from activecli.provider import Provider
+
+
+class CommandState:
+    def __init__(self, options: Options, policy: Policy, transcript: Transcript) -> None:
+        self.options = options
+        self.policy = policy
+        self.transcript = transcript
+        self.lock = threading.RLock()
+        self.changed = Signal()
+        """Wakes callers after a change to the status, or a new event."""
+        self.inbox = Inbox(options)
+        self.status = Status()
+        self.feed = Feed(self.changed, observed=options.on_event is not None)
+        self.requests = Requests(options, self.inbox, self.status, self.lock)
+        self.tools_digest = None
+        if options.tools:
+            from activecli._typed.tools import digest
+
+            self.tools_digest = digest(options.tools)
+
+    @property
+    def stopping(self) -> bool:
+        """Whether a caller wants the process gone."""
+        return self.inbox.closing or self.inbox.stops_wanted > self.status.stops_done
+
+    @property
+    def has_background_work(self) -> bool:
+        return self.status.busy or self.status.agent_turn is not None
+
+    @property
+    def idle(self) -> bool:
+        return self.inbox.turn is None and not self.has_background_work
+
+    def in_session(self, provider: Provider, setup: Setup) -> Setup:
+        """The setup, with the provider's session as it stands."""
+        session = self.transcript.session(provider)
+        resume = session.stage != "new" and session.id is not None  # a CLI can end before it has named its session
+        same_tools = not resume or session.tools == self.tools_digest
+        return msgspec.structs.replace(setup, session_id=session.id, resume=resume, session_has_tools=same_tools)

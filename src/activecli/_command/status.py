@@ -1,0 +1,53 @@
+"""What a command's driver reports. Only the driver writes it, and callers read it from any thread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from activecli._command.turn import TurnState
+from activecli.adapter import Adapter, Invoke, LeftOut
+from activecli.provider import Provider
+
+
+class ToolInvocation:
+    """A call of one of the user's tools or hooks. The handlers run it; its first `outcome` stands."""
+
+    def __init__(self, invoke: Invoke, turn: TurnState | None) -> None:
+        self.invoke = invoke
+        self.turn = turn
+        self.outcome: tuple[object, BaseException | None] | None = None
+        self.cancel: Callable[[], object] | None = None
+        """Cancels the job that runs the function, once there is one."""
+
+    def give_up(self) -> None:
+        """Stop waiting for the function. A plain one runs on, as a thread cannot be stopped."""
+        if self.outcome is None:
+            self.outcome = None, InterruptedError("the call was interrupted")
+            if self.cancel:
+                self.cancel()
+
+
+class Status:
+    def __init__(self) -> None:
+        # Written by the driver's loop.
+        self.stops_done = 0
+        self.thread: int | None = None
+        """The id of the driver's thread while it runs; None on an event loop."""
+
+        # Written by the connection.
+        self.pid: int | None = None
+        self.process: tuple[Provider, Adapter] | None = None
+        """The provider and the adapter of the live process. Callers use only what changes nothing in it."""
+        self.last_exit: tuple[int | None, BaseException | None] | None = None
+        """The status of the last process that ended, and the error if it was not told to."""
+        self.spawned: set[str] = set()
+        """The providers that have had a process."""
+        self.missing_guards: tuple[LeftOut, ...] = ()
+        """The project's hooks that the latest process lacks, and that forbid the modes which act unasked."""
+
+        # Written by the router and its parts.
+        self.agent_turn: TurnState | None = None
+        """The latest turn that the agent took by itself, until it is done."""
+        self.busy = False
+        """Whether work that outlived its turn goes on."""
+        self.invocations: dict[str, ToolInvocation] = {}

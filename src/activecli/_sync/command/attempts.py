@@ -1,0 +1,169 @@
+# Generated from src/activecli/_async/command/attempts.py by build_sync.py. Do not edit.
+"""Takes a user's turn through its attempts: prompt, follow, and then finish, repair or retry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import copy
+from functools import partial
+from time import monotonic
+
+from msgspec.structs import replace
+
+from activecli import attachments
+from activecli._command.attempt import Attempt
+from activecli._command.finish import finish, settle
+from activecli._command.preview import build_prompt
+from activecli._command.state import CommandState
+from activecli._command.turn import Phase, TurnState
+from activecli._runtime import Backend
+from activecli._sync.command.connection import Connection
+from activecli._sync.command.connector import Connector
+from activecli.errors import CliExitedError, DeadlineError, SessionBusyError, StructuredOutputError, TurnFailedError
+from activecli.events import RetryEvent
+from activecli.retry import _Retries
+
+
+class Attempts:
+    """The attempts at one turn. If `run` raises, the driver finishes the turn on its way out."""
+
+    def __init__(
+        self,
+        state: CommandState,
+        backend: Backend,
+        dispatch: Callable[[], object],
+        connector: Connector,
+        turn: TurnState,
+    ) -> None:
+        self._state, self._backend, self._dispatch = state, backend, dispatch
+        self._connector, self._turn = connector, turn
+        self._retries = _Retries(state.options.retry, "a turn", (CliExitedError, TurnFailedError))
+
+    def run(self) -> None:
+        turn = self._turn
+        while not turn.done:
+            connection, error = self._attempt()
+            error = turn.attempt.end().error or error or self._decode_answer()
+            if again := self._next_attempt(error):
+                turn.attempt, announcement = again
+                turn.move(Phase.QUEUED)
+                turn.trace.note(announcement)
+                self._state.feed.publish([announcement], turn)
+            else:
+                # How the CLI took an interrupt is no failure.
+                excused = turn.stop.wanted and turn.failure is None and is_transient(error)
+                finish(self._state, turn, None if excused else error)
+            if connection is not None:
+                connection.resume()
+            if again and (delay := again[1].delay):
+                self._wait(monotonic() + delay)
+
+    def _attempt(self) -> tuple[Connection | None, BaseException | None]:
+        """Take the turn from `QUEUED` to `SETTLING`. Return the process that had the prompt, and any error."""
+        connector, turn = self._connector, self._turn
+        connection, error = None, None
+        try:
+            if connection := self._prompt():
+                error = self._follow(connection)
+        except Exception as raised:
+            connection, error = connection or connector.current, raised
+        # A CLI that is still at this turn would give its answer to the next.
+        if self._state.policy.one_shot or turn.phase in (Phase.RUNNING, Phase.INTERRUPTING):
+            connector.stop_process()
+        settle(self._state, turn)
+        return connection, error
+
+    def _prompt(self) -> Connection | None:
+        state, turn = self._state, self._turn
+        spec, items = turn.attempt.spec, turn.attempt.spec.attachments
+        if not turn.stop.wanted and any(isinstance(item, str) for item in items):
+            load = partial(attachments._load, pdfs=spec.provider.capabilities.pdfs)
+            items = self._backend.offload(lambda: tuple(map(load, spec.attachments)))
+        attachments._check_total(items, spec.provider.attachment_limit)
+        self._outwait_agent_turn(spec.timeout)
+        connection = None if self._unwanted() else self._connector.connect(spec, turn.stop)
+        if connection is None or self._unwanted():
+            return None
+        while state.inbox.starts:
+            state.inbox.starts.pop().reply(None)
+        if budget := state.inbox.budget:  # other commands may have used it up while this one was starting
+            budget._admit(spec.provider)
+            budget._check_countable(spec.provider, connection.adapter.has_prices)
+        connection.router.prompt(turn, build_prompt(state, spec, items))
+        connection.flush()
+        return connection
+
+    def _outwait_agent_turn(self, seconds: float | None) -> None:
+        status, stop, connection = self._state.status, self._turn.stop, self._connector.current
+        limit = None if seconds is None else monotonic() + seconds
+        if connection is None or connection.pump(lambda: status.agent_turn is None or stop.wanted, limit):
+            return
+        if limit is not None and monotonic() >= limit:
+            advice = "Use wait_idle() or interrupt() first."
+            message = f"The agent was still busy with a turn of its own after {seconds:g} s. {advice}"
+            raise DeadlineError(message, seconds=seconds, option="timeout")
+        self._connector.stop_process()
+
+    def _follow(self, connection: Connection) -> BaseException | None:
+        """Serve the process until it ends the attempt. If it is lost first, return why."""
+        transcript, attempt, cause = self._state.transcript, self._turn.attempt, None
+        known_before = transcript.session(connection.provider).turns_known
+        if connection.registered is None and connection.pump(lambda: attempt.ended or connection.session_id):
+            try:  # The CLI named its session only in the turn.
+                self._backend.offload(partial(connection.register, claim=True))
+            except SessionBusyError as error:
+                self._turn.stop.ask(error)
+        if not connection.pump(lambda: attempt.ended):
+            cause = self._connector.stop_process()
+        elif attempt.cut_short:  # the CLIs end an interrupted turn before its commands are gone, or leave them running
+            self._backend.offload(partial(connection.child.end_commands, attempt.tools_since))
+        # The missed turns went with the prompt, which may not have been stored, or never reached the model.
+        if attempt.ended.withheld if attempt.ended else not (attempt.had_text or attempt.has_side_effects):
+            transcript.note_unstored(connection.provider, known_before)
+        return None if attempt.ended else cause  # its last words may have been the end of the turn
+
+    def _decode_answer(self) -> BaseException | None:
+        """Put the typed answer into the turn's result, or return why there is none."""
+        turn = self._turn
+        output, ended, result = turn.attempt.spec.output, turn.attempt.end(), turn.result
+        if output is not None and result is not None and not ended.interrupted:
+            try:
+                turn.result = replace(result, output=output.decode(result.text, ended.output))
+            except Exception as error:  # a mismatch, or from a validator of the user's
+                if isinstance(error, StructuredOutputError):
+                    turn.result = replace(result, output=None)
+                return error
+        return None
+
+    def _next_attempt(self, error: BaseException | None) -> tuple[Attempt, RetryEvent] | None:
+        """The attempt that follows one which failed like this, and the event that announces it."""
+        turn, budget, connection = self._turn, self._state.inbox.budget, self._connector.current
+        attempt = turn.attempt
+        if error is None or turn.stop.wanted or (budget and budget._breach()):
+            return None
+        if isinstance(error, StructuredOutputError) and not (attempt.is_repair or attempt.end().error):
+            message = f"{error.args[0]}\nGive the whole answer again, corrected. Do not redo any work."
+            # An approved plan may have changed the mode.
+            setup = attempt.spec.setup if connection is None else connection.adapter.setup
+            spec = replace(attempt.spec, setup=setup, message=message, attachments=(), expand=False)
+            return attempt.repair(spec), RetryEvent(attempt=1, reason=error.args[0])
+        if attempt.has_side_effects or (delay := self._retries.wait_after(error)) is None:
+            return None
+        event = RetryEvent(attempt=self._retries.failed, reason=str(error.args[0]), delay=delay, _cause=copy(error))
+        return Attempt(attempt.spec), event
+
+    def _wait(self, deadline: float) -> None:
+        """Wait out a retry's delay, and serve the process meanwhile."""
+        stop, connection = self._turn.stop, self._connector.current
+        self._dispatch()
+        if connection and not connection.pump(lambda: stop.wanted or monotonic() >= deadline, deadline):
+            self._connector.stop_process()
+        self._backend.wait(self._state.inbox.wake, self._unwanted, deadline)
+
+    def _unwanted(self) -> bool:
+        return self._turn.stop.wanted or self._state.stopping
+
+
+def is_transient(error: BaseException | None) -> bool:
+    """Whether the same message may well succeed later."""
+    return isinstance(error, CliExitedError) or (isinstance(error, TurnFailedError) and error.retryable)

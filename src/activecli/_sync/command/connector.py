@@ -1,0 +1,151 @@
+# Generated from src/activecli/_async/command/connector.py by build_sync.py. Do not edit.
+"""Provides a process that is ready for a spec: the live one if it will do, or else a new one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from math import inf
+from time import monotonic
+
+from msgspec.structs import replace
+
+from activecli._command import trust
+from activecli._command.spec import TurnSpec
+from activecli._command.state import CommandState
+from activecli._command.turn import StopRequest
+from activecli._runtime import Backend
+from activecli._sync.command.connection import Connection
+from activecli.adapter import Launch, SessionTaken, Setup, StartAgain
+from activecli.errors import CommandFailedError, ResumeError, SessionBusyError, UnsupportedError
+from activecli.events import NoticeEvent
+from activecli.permissions import _checked
+from activecli.provider import Provider
+
+_MOST_STARTS = 3
+_LOOK_AGAIN = 0.1
+
+
+class Connector:
+    """Only the driver uses it."""
+
+    def __init__(self, state: CommandState, backend: Backend, dispatch: Callable[[], object]) -> None:
+        self.current: Connection | None = None
+        self._state, self._backend, self._dispatch = state, backend, dispatch
+
+    def connect(self, spec: TurnSpec, stop: StopRequest) -> Connection | None:
+        """A process that can take the spec's prompt, or `None` if a stop was asked for first."""
+        if not self._reconfigure(spec, stop):
+            self.stop_process()
+            self._start(spec, stop)
+        connection = self.current
+        if connection is not None and connection.registered != connection.session_id:
+            self._backend.offload(connection.register)
+        return connection
+
+    def stop_process(self) -> BaseException | None:
+        """End the process, if there is one. If it was lost, and not told to stop, return why."""
+        error = None if self.current is None else self.current.stop()
+        self.current = None
+        return error
+
+    def _reconfigure(self, spec: TurnSpec, stop: StopRequest) -> bool:
+        """Move the live process to the spec. False if there is none that can be."""
+        state, connection = self._state, self.current
+        if connection is None:
+            return False
+        connection.child.poll()
+        if not connection.usable or connection.provider != spec.provider:
+            return False
+        adapter = connection.adapter
+        trust.check_mode(spec.setup.permissions or adapter.launch.own_mode, state.status.missing_guards)
+        if not adapter.configure(state.in_session(spec.provider, spec.setup)):
+            return False
+        connection.router.spec = spec
+        if not adapter.ready:
+            limit = monotonic() + min(spec.provider.startup_timeout, spec.timeout or inf)
+            connection.pump(lambda: adapter.ready or stop.wanted, limit)
+        return adapter.ready and not connection.lost
+
+    def _start(self, spec: TurnSpec, stop: StopRequest) -> None:
+        """Spawn a process, and another if the first shows how a start would succeed."""
+        state, provider = self._state, spec.provider
+        session = state.transcript.session(provider)
+        recovered, starts = False, 0
+        while not (stop.wanted or state.stopping):
+            try:
+                return self._spawn(spec, stop)
+            except StartAgain as error:
+                if (starts := starts + 1) >= _MOST_STARTS:
+                    raise UnsupportedError(error.args[0], stderr=error.stderr) from None
+                spec = replace(spec, setup=replace(spec.setup, learned=error.learned))
+            except (SessionTaken, ResumeError) as error:
+                unsaved = session.stage == "tried" and not isinstance(error, SessionBusyError)
+                if recovered or not (unsaved or isinstance(error, SessionTaken)):
+                    raise
+                recovered = True
+                if isinstance(error, SessionTaken):
+                    state.transcript.note_saved(provider)
+                else:
+                    text = f"Session {session.id} ended before the CLI had stored it, so a new one begins."
+                    state.policy.notice_log.write(notice := NoticeEvent(text=text))
+                    state.feed.publish([notice], state.inbox.turn)
+                    state.transcript.begin_again(provider)
+        return None
+
+    def _spawn(self, spec: TurnSpec, stop: StopRequest) -> None:
+        """Start one process. Unless it gets ready and is new enough, it is ended again."""
+        state, provider = self._state, spec.provider
+        _checked(spec.setup.permissions)
+        if state.transcript.session(provider).stage != "new" and not provider.capabilities.resume:
+            state.transcript.begin_again(provider)
+        setup = state.in_session(provider, spec.setup)
+        environ, launch = self._backend.offload(partial(self._plan_launch, provider, setup))
+        connection = self.current = Connection(state, self._backend, self._dispatch, spec, setup, environ)
+        adapter = connection.adapter
+        try:
+            connection.spawn(launch)
+            connection.pump(lambda: adapter.ready or stop.wanted, monotonic() + provider.startup_timeout)
+            ready = adapter.ready and connection.faults.broken is None
+            if ready and self._check_version(connection, stop):
+                return
+        except Exception:
+            self.stop_process()
+            raise
+        unwanted = stop.wanted or state.stopping or connection.child.pid is None
+        error = self.stop_process()
+        if not unwanted:
+            with suppress(CommandFailedError):  # then it is broken, and the start's own error says more
+                self._check_version(connection, stop)
+            raise error or connection.faults.slow_start()
+
+    def _plan_launch(self, provider: Provider, setup: Setup) -> tuple[dict[str, str], Launch]:
+        """This blocks: it looks for install folders, and a provider may read its CLI's configuration."""
+        environ = self._state.policy.machine.environment(provider)
+        return environ, provider.launch(setup, environ)
+
+    def _check_version(self, connection: Connection, stop: StopRequest) -> bool:
+        """Run `--version` for a CLI that seems old and named none, and raise if it is. False after a stop."""
+        adapter, provider = connection.adapter, connection.provider
+        if not adapter.may_be_old or adapter.version is not None or provider.oldest is None:
+            return True
+        from activecli._client.base import ClientBase
+        from activecli._sync.run import Run
+        from activecli.toolkit import VersionCommand
+
+        client = ClientBase(provider, working_dir=adapter.setup.working_dir, timeout=provider.startup_timeout)
+        run = Run(client, VersionCommand())
+        try:
+            run.start()
+            while not run.wait(deadline=monotonic() + _LOOK_AGAIN):
+                if stop.wanted or self._state.stopping:
+                    run.end()
+                    return False
+        except BaseException:
+            run.abandon()
+            raise
+        adapter.version = str(run.result())
+        if too_old := connection.faults.too_old():
+            raise too_old
+        return True

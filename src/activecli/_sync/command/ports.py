@@ -1,0 +1,54 @@
+# Generated from src/activecli/_async/command/ports.py by build_sync.py. Do not edit.
+"""The sockets between this program and one CLI: the bridge to the Python tools, and calls to the CLI's own port."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from activecli._host.machine import Machine
+from activecli._runtime.base import Watch
+from activecli.adapter import Adapter, Fetch
+
+if TYPE_CHECKING:
+    from activecli._host.bridge import Bridge
+    from activecli._host.loopback_http import LoopbackHttp
+    from activecli._providers.mcp import ToolServer
+
+
+class Ports:
+    """A part of a connection. Each socket is opened on first use."""
+
+    def __init__(self, machine: Machine, on_change: Callable[[], object]) -> None:
+        self._machine, self._on_change = machine, on_change
+        self._bridge: tuple[Bridge, ToolServer] | None = None
+        self._http: LoopbackHttp | None = None
+
+    def open_bridge(self, adapter: Adapter, line_limit: int) -> None:
+        from activecli._providers.mcp import ToolServer
+
+        bridge = self._machine.bridge(line_limit, self._on_change)
+        self._bridge = bridge, ToolServer(adapter)
+        adapter.bridge = bridge.server
+
+    def fetch(self, fetch: Fetch) -> None:
+        self._http = self._http or self._machine.http(self._on_change)
+        self._http.start(fetch)
+
+    def watches(self) -> list[Watch]:
+        return [] if self._http is None else self._http.watches()
+
+    def deliver(self) -> None:
+        """Give the adapter what has come."""
+        if self._http is not None:
+            self._http.deliver()
+        if self._bridge is not None:
+            bridge, server = self._bridge
+            while bridge.inbox:
+                server.handle(*bridge.inbox.popleft())
+
+    def close(self) -> None:
+        if self._http is not None:
+            self._http.close()
+        if self._bridge is not None:
+            self._bridge[0].close()
