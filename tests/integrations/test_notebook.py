@@ -120,6 +120,12 @@ def check_twin(kernel, script, kind, wait, stopped):
     assert kernel.value("[command.pid, [each.status for each in command.history[2:]]]") == [pid, ["interrupted"] * 3]
     assert "Heron" in script.requests[-1].transcript
 
+    # A turn that has no name is still to be had from `_`.
+    script.add(say("Nameless"))
+    kernel.run(f"{wait}command.send('Go')")
+    kernel.run("import gc; gc.collect();")
+    assert kernel.value(f"({wait}_.result()).text") == "Nameless"
+
     # `Out` and the last traceback have both met this command.
     kernel.run("del turn\n" + opening)
     assert_ends(pid)

@@ -3,25 +3,46 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections import deque
+from collections.abc import Callable, Iterable
 from itertools import islice
+from typing import Any, TypeVar
 
-from activecli.events import Event, LaggedEvent, TextDeltaEvent, ThinkingDeltaEvent, UnknownEvent
+from activecli.events import (
+    Event,
+    LaggedEvent,
+    RequestEvent,
+    RequestResolvedEvent,
+    TextDeltaEvent,
+    ThinkingDeltaEvent,
+    UnknownEvent,
+)
+
+R = TypeVar("R")
 
 DELTAS = TextDeltaEvent, ThinkingDeltaEvent
 UNREAD_LIMIT = 16_384
 REPLAY_LIMIT = 8_192
 REPLAY_BYTES = 32 << 20
+BATCH_BYTES = 64 << 10
+"""About how much an observer is handed at once, and so what one that stops reading holds on to."""
 
 
 class EventQueue:
-    """For one reader, who loses no text: past `UNREAD_LIMIT`, deltas are merged and unknown lines are dropped."""
+    """For one reader, who loses no text: past `UNREAD_LIMIT`, deltas are merged and unknown lines are dropped.
+
+    While its `reader()` has been dropped, it keeps only open requests and about `REPLAY_BYTES` of the latest events.
+    """
 
     def __init__(self) -> None:
         self.ready: deque[Event] = deque()
         """The reader's side."""
         self.pending: list[Event] = []
         self._merged = 0
+        self._reader: weakref.ref[Any] | None = None
+        self._unweighed = 0  # the bytes that have come, with no reader, since the last `_shed`
+        self._changing = False
         self._lock = threading.RLock()
 
     def __bool__(self) -> bool:
@@ -29,10 +50,25 @@ class EventQueue:
 
     def put(self, events: list[Event]) -> None:
         with self._lock:
+            self._changing = True
             self.pending += events
             if len(self.pending) - self._merged > UNREAD_LIMIT:
                 self.pending[self._merged :] = _merge(self.pending[self._merged :])
                 self._merged = len(self.pending)
+            if self._reader is not None and self._reader() is None:
+                self._unweighed += sum(map(_size, events))
+                if self._unweighed > REPLAY_BYTES // 8:
+                    self._shed()
+            self._changing = False
+
+    def reader(self, make: Callable[[], R]) -> R:
+        """The object through which the queue is read, or a new one if nobody holds it. It is referred to weakly."""
+        with self._lock:
+            reader: R | None = None if self._reader is None else self._reader()
+            if reader is None:
+                reader = make()
+                self._reader = weakref.ref(reader, self._reader_dropped)
+            return reader
 
     def refill(self) -> bool:
         """Whether `ready` has anything, after moving what is pending to it if it had not."""
@@ -41,6 +77,52 @@ class EventQueue:
                 self.ready += self.pending
                 self.pending, self._merged = [], 0
         return bool(self.ready)
+
+    def _reader_dropped(self, reader: weakref.ref[Any]) -> None:
+        """The collector may call this in the middle of any code, even of `put`, so it never waits for the lock."""
+        self._unweighed = REPLAY_BYTES
+        if self and self._lock.acquire(blocking=False):
+            try:
+                if reader is self._reader and not self._changing:
+                    self._shed()
+            finally:
+                self._lock.release()
+
+    def _shed(self) -> None:
+        events, self._unweighed = [*self.ready, *self.pending], 0
+        if cut := len(events) - _count_within(reversed(events), REPLAY_BYTES):
+            self.ready.clear()
+            self.pending, self._merged = _gaps_and_open_requests(events[:cut]) + events[cut:], 0
+
+
+def _size(event: Event) -> int:
+    return max(len(event._line or ""), len(getattr(event, "text", "")))
+
+
+def _count_within(events: Iterable[Event], size: int) -> int:
+    """How many of the events it takes to pass `size` bytes, or else all of them."""
+    count = 0
+    for event in events:
+        count, size = count + 1, size - _size(event)
+        if size < 0:
+            break
+    return count
+
+
+def _gaps_and_open_requests(events: list[Event]) -> list[Event]:
+    """A `LaggedEvent` for each run of events. An open request stays, as a later reader has to answer or deny it."""
+    resolved = {event.request_id for event in events if isinstance(event, RequestResolvedEvent)}
+    kept: list[Event] = []
+    for event in events:
+        if isinstance(event, RequestEvent) and event.request_id not in resolved:
+            kept.append(event)
+        else:
+            gap = kept[-1] if kept and isinstance(kept[-1], LaggedEvent) else None
+            if gap is None:
+                kept.append(gap := LaggedEvent(missed=0))
+            gap.seq = event.seq
+            gap.missed += event.missed if isinstance(event, LaggedEvent) else 1
+    return kept
 
 
 def _merge(events: list[Event]) -> list[Event]:
@@ -102,9 +184,10 @@ class Replay:
             self.seq += len(events)
 
     def between(self, after: int, until: int | None) -> list[Event]:
+        """The first `BATCH_BYTES` or so of the events that follow `after`, up to `until`."""
         with self._lock:
             last = self.seq if until is None else until
             events = list(islice(reversed(self._ring), self.seq - last, self.seq - min(after, last)))[::-1]
         if (missed := last - after - len(events)) > 0:
             events.insert(0, LaggedEvent(seq=after + missed, missed=missed))
-        return events
+        return events[: _count_within(events, BATCH_BYTES)]

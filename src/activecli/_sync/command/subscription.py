@@ -9,10 +9,9 @@ from time import monotonic
 from typing import Self
 
 from activecli import _checks
+from activecli._command import sse
 from activecli._sync.command.engine import Engine
 from activecli.events import Event
-
-_COMMENT = ":\n\n"
 
 
 class Subscription:
@@ -23,7 +22,7 @@ class Subscription:
 
     def __init__(self, engine: Engine, after: int | None) -> None:
         self._engine = engine
-        latest = engine.core.replay.seq
+        latest = engine.state.feed.replay.seq
         self._place = latest if after is None else min(after, latest)
         self._until: int | None = None
         self._ready: deque[Event] = deque()
@@ -39,10 +38,14 @@ class Subscription:
     def next_event(self, timeout: float | None = None) -> Event | None:
         """The next event, or `None` if `timeout` seconds pass first. After the last, it raises as iteration does."""
         seconds = _checks.seconds("timeout", timeout, zero=True)
-        engine, replay = self._engine, self._engine.core.replay
+        engine, replay = self._engine, self._engine.state.feed.replay
 
         def more() -> bool:
-            return replay.seq > self._place or self._until is not None or (engine.core.closing and not engine.driver)
+            return (
+                replay.seq > self._place
+                or self._until is not None
+                or (engine.state.inbox.closing and not engine.driver)
+            )
 
         if not self._ready:
             if not engine.watch(more, None if seconds is None else monotonic() + seconds):
@@ -58,21 +61,22 @@ class Subscription:
         return self._sse(_checks.seconds("keepalive", keepalive))
 
     def _sse(self, keepalive: float | None) -> Iterator[str]:
-        text = _COMMENT  # some servers hold the headers back until there is a body
+        pieces = iter([sse.COMMENT])  # some servers hold the headers back until there is a body
         while True:
-            yield text
+            while piece := next(pieces, None):
+                yield piece
             try:
                 event = self.next_event(keepalive)
             except StopIteration:
                 return
-            text = _COMMENT if event is None else "".join([each.to_sse() for each in (event, *self._ready)])
+            pieces = iter([sse.COMMENT]) if event is None else sse.pieces([event, *self._ready])
             self._ready.clear()
 
     def close(self) -> None:
         """Take no further events. Those that came before can still be read."""
         if self._until is None:
-            self._until = self._engine.core.replay.seq
-            self._engine.core.changed.notify()
+            self._until = self._engine.state.feed.replay.seq
+            self._engine.state.changed.notify()
 
     def __enter__(self) -> Self:
         return self

@@ -54,7 +54,10 @@ def _weaken_outputs(shell: Any) -> None:
     automatic = {*_RECENT, *(f"_{number}" for number in outputs)}
     named = {id(value) for name, value in names.items() if name not in automatic}
     commands = [value for value in names.values() if issubclass(type(value), AsyncCommand | Command)]
-    named |= {id(command.turn) for command in commands if id(command) in named}
+    for command in commands:
+        if id(command) in named and (turn := command.turn) in held.values():
+            named.add(id(turn))
+            vars(command)["_shown_turn"] = turn  # A command refers to its turn weakly, and so will `Out`.
     for number, value in held.items():
         if id(value) in named:
             proxy = outputs[number] = weakref.proxy(value)
