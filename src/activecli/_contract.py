@@ -76,6 +76,8 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     """Python functions, by name. They run unasked in every mode, and go by these names in events."""
     session_has_tools: bool = True
     """False if the session may have begun with other tools than these."""
+    sought: str | None = None
+    """A `Prompt.mark` that the resumed session may or may not have stored: see `Adapter.has_stored`."""
     learned: Any = None
     """What the process before this one found out: see `StartAgain`."""
 
@@ -99,12 +101,15 @@ class Prompt(msgspec.Struct, frozen=True, kw_only=True):
     typed: bool = False
     """Whether a typed answer is wanted, by the CLI's own means or by the text."""
     missed: tuple[Exchange, ...] = ()
+    mark: str = ""
+    """A word to store with the missed turns, by which a later process can tell that its session has them."""
 
     def text_with_missed(self) -> str:
         """The text, with the missed turns, for a CLI that takes history in no other way."""
         if not self.missed:
             return self.text
         turns = "\n".join(f"<user>\n{t.message}\n</user>\n<assistant>\n{t.answer}\n</assistant>" for t in self.missed)
+        turns += f"\n<!-- {self.mark} -->" if self.mark else ""
         history = f"These turns of this conversation took place without you:\n<history>\n{turns}\n</history>"
         # A slash command counts only at the very start.
         return f"{self.text}\n\n{history}" if self.expand else f"{history}\n\n{self.text}"
@@ -140,6 +145,8 @@ class Launch(msgspec.Struct, frozen=True):
     """What the provider read from the disk, for its adapter."""
     own_mode: Permissions | None = None
     """The mode that the user's own settings amount to. With no mode given, it is checked against `left_out`."""
+    has_stored: bool | None = None
+    """What `Adapter.has_stored` says, for a provider that reads it from the session's file."""
 
 
 class Spent(msgspec.Struct, kw_only=True):
@@ -209,6 +216,12 @@ class Alarm(msgspec.Struct):
     action: Callable[[], object]
 
 
+class EndSandboxes(msgspec.Struct):
+    """End the commands that run in a sandbox of Codex's, so that it leaves no folder behind. Then call `then`."""
+
+    then: Callable[[], object]
+
+
 class Invoke(msgspec.Struct):
     """Run one of the user's functions, apart from the reader. `then` gets its value and its error, exactly once unless
     the process ends. The error is an `InterruptedError` if the call was given up.
@@ -233,4 +246,6 @@ class StartAgain(ActiveCliError):
     learned: Any = None
 
 
-Output: TypeAlias = Event | Spent | TurnEnded | AgentTurnStarted | Withdrawn | Abort | Broken | Alarm | Invoke | Fetch
+Output: TypeAlias = (
+    Event | Spent | TurnEnded | AgentTurnStarted | Withdrawn | Abort | Broken | Alarm | EndSandboxes | Invoke | Fetch
+)

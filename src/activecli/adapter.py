@@ -192,6 +192,16 @@ class Adapter(ABC):
         """Whether `setup` is beyond the live process. Changes nothing."""
         return (setup.model, setup.permissions) != (self.setup.model, self.setup.permissions)
 
+    def has_stored(self) -> bool | None:
+        """Whether the stored session holds `setup.sought`, or `None` if that cannot be told. It is asked once `ready`.
+
+        No frame proves that: a CLI that is killed can lose a prompt which its model has begun to answer.
+        """
+        return self.launch.has_stored
+
+    def receive_stderr(self, chunk: bytes) -> None:  # noqa: B027
+        """Take a piece of stderr, for a CLI that tells something only in its log."""
+
     def explain_exit(self, exit_code: int, stderr: str) -> ActiveCliError | None:
         """A better error than `CliExitedError` for an unexpected exit, if there is one."""
         return None

@@ -34,6 +34,8 @@ class SessionLayer(ContentLayer):
         self._model_option: str | None = None  # The id of the config option that chooses it, if there is one.
         self._steps: deque[Callable[[], object]] = deque()  # What is to be done, one after another, before `ready`.
         self._heard = False  # Whether a line has come since the last wait for silence began.
+        self._sought = setup.sought if setup.resume else None
+        self._replayed: list[str] | None = None  # What the user said in a session that is loaded to find that mark.
 
     def start(self) -> None:
         params = {"protocolVersion": _PROTOCOL_VERSION, "clientCapabilities": {}}
@@ -42,6 +44,17 @@ class SessionLayer(ContentLayer):
     def receive(self, lines: list[Line]) -> None:
         self._heard = True
         super().receive(lines)
+
+    def on_notification(self, method: str, params: Json, line: Line) -> bool:
+        if self._replayed is not None and not self.prompted:
+            update = as_object(params.get("update"))
+            if update.get("sessionUpdate") == "user_message_chunk":
+                self._replayed.append(as_text(as_object(update.get("content")).get("text")))
+        return super().on_notification(method, params, line)
+
+    def has_stored(self) -> bool | None:
+        replayed, self._replayed = self._replayed, None
+        return None if replayed is None or not self._sought else self._sought in "".join(replayed)
 
     def settle(self, then: Callable[[], object], waits: int = _MOST_WAITS) -> None:
         """Call `then` once the updates that a reply has overtaken have had time to arrive."""
@@ -92,6 +105,8 @@ class SessionLayer(ContentLayer):
         params: Json = {"cwd": self.setup.working_dir, "mcpServers": servers}
         if not self.setup.resume:
             method = "session/new"
+        elif self._sought and self.offers.get("loadSession"):
+            method, self._replayed = "session/load", []
         elif as_object(self.offers.get("sessionCapabilities")).get("resume") is not None:
             method = "session/resume"  # It skips the replay.
         elif self.offers.get("loadSession"):

@@ -123,6 +123,7 @@ class Claude(Provider):
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
         from activecli._providers.claude.trust import Loading, Project, is_set
+        from activecli._providers.transcripts import has_stored
 
         if is_set(environ, "CLAUDE_CODE_SIMPLE"):
             self._check_without_hooks(setup, "CLAUDE_CODE_SIMPLE")
@@ -164,6 +165,7 @@ class Claude(Provider):
             notices=tuple(loading.notices),
             findings=loading.findings,
             own_mode=loading.own_mode,
+            has_stored=has_stored(setup, project.config.folder, "projects/*/{}.jsonl", "user"),
         )
 
     def payload(self, setup: Setup, prompt: Prompt) -> dict[str, Any]:

@@ -69,6 +69,9 @@ class CodexAdapter(ProgressLayer):
             self._thread_model = self.introduction.model
             self.introduction = None
         items = frames.history(prompt.missed)
+        if prompt.mark:
+            note = f"The last {len(prompt.missed)} of the turns above took place without you. <!-- {prompt.mark} -->"
+            items.append(frames.message("developer", note))
         if not self._instructed:  # A resumed thread ignores new `developerInstructions`.
             items.insert(0, frames.message("developer", self.setup.instructions or ""))
         if self.findings.notes and not self._noted:

@@ -98,6 +98,14 @@ def outlasting(limit: TurnFailedError) -> TurnFailedError:
     return error
 
 
+def retried(status: int | None, delay: float) -> TurnFailedError:
+    """The error of a request of which only the status is known, and the seconds until Codex repeats it."""
+    words = f"the API answered with status {status}" if status else "the API could not be reached"
+    words += f", and the next try is in {delay:,.0f} s." if delay >= 1 else "."
+    cause: Cause | None = None if status else "outage"
+    return failures.failure("Codex", words, status=status, cause=cause, retry_after=delay, login_advice=_LOGIN_ADVICE)
+
+
 def words_of(error: Json) -> str:
     explanation = as_object(error.get("misalignment")).get("detailedExplanation")
     return " ".join(filter(None, map(as_text, (error.get("message"), error.get("additionalDetails"), explanation))))

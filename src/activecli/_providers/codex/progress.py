@@ -9,10 +9,11 @@ from operator import sub
 from typing import Any
 
 from activecli._providers.codex import endings, frames
+from activecli._providers.codex.retry_log import RetryLog
 from activecli._providers.codex.session import SessionLayer
 from activecli._providers.codex.turn import Turn
 from activecli.adapter import Abort, Alarm, Json, Line, Setup, Spent, as_int, as_object, as_objects, as_text
-from activecli.errors import AuthError, RateLimitError, TurnFailedError
+from activecli.errors import _SHORT_WAIT, AuthError, RateLimitError, TurnFailedError
 from activecli.events import BlockDiscardedEvent, RetryEvent, TextDeltaEvent, TextEvent
 
 _LONGEST_WAIT = 65.0  # Seconds. A limit on requests or tokens by the minute is over by then.
@@ -30,6 +31,7 @@ class ProgressLayer(SessionLayer):
         self._answered: dict[str, bool] = {}  # Whether each thread's model call has only answered, so far.
         self._compactions: set[str] = set()  # The threads that are being summarised.
         self._limited: dict[str, RateLimitError] = {}  # Those that wait out a rate limit of unknown length.
+        self._retry_log = RetryLog()
         self._shares_time_zone = environ.get("TZ") == os.environ.get("TZ")
 
     def main_turn(self, thread: str) -> Turn | None:
@@ -157,8 +159,22 @@ class ProgressLayer(SessionLayer):
                 self._limited[thread] = error
                 self.output.append(Alarm(_LONGEST_WAIT, partial(self._stop_waiting, thread, error)))
 
+    def receive_stderr(self, chunk: bytes) -> None:
+        for retry in self._retry_log.feed(chunk):
+            # The log can overtake `turn/started`.
+            if (turn := self.turn) is None or not (retry.thread in self.running or retry.thread == self.session_id):
+                continue
+            error = endings.retried(retry.status, retry.delay)
+            if retry.delay > _SHORT_WAIT:
+                self.output.append(Abort(error))
+            elif not retry.is_reported:
+                turn.retries += 1
+                reason = str(error.args[0]).partition(": ")[2]
+                about: Json = {"agent_id": self.agent(retry.thread), "_cause": error}
+                self.output.append(RetryEvent(attempt=turn.retries, reason=reason, delay=retry.delay, **about))
+
     def _stop_waiting(self, thread: str, error: RateLimitError) -> None:
-        """Codex sleeps for as long as `Retry-After` says, even for hours, and does not report how long that is."""
+        """Codex sleeps for as long as `Retry-After` says, even for hours, and may not have logged how long."""
         if self._limited.get(thread) is error:
             self.output.append(Abort(endings.outlasting(error)))
 

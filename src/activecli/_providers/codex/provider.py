@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias, Unpack
 
+from msgspec.structs import replace
+
 from activecli import _checks, _wire
 from activecli._providers.codex import commands
 from activecli._providers.codex.modes import PLAN_ARGS, POLICIES, stock
@@ -105,7 +107,9 @@ class Codex(Provider):
         return strict(schema)
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
+        from activecli._providers.codex import retry_log
         from activecli._providers.codex.project import KEY_VARIABLE, NO_LOGIN, Project, trust_setting
+        from activecli._providers.transcripts import has_stored
 
         project = Project(setup, environ, dict(self.options.get("config", {})))
         # Codex's terminal uses a stored login and ignores the variable. Only Codex can look into a keyring.
@@ -127,7 +131,8 @@ class Codex(Provider):
             args += PLAN_ARGS
         launch = project.launch(args)
         launch.findings.uses_key = uses_key
-        return launch
+        stored = has_stored(setup, project.home, "sessions/*/*/*/rollout-*{}*.jsonl", "response_item")
+        return replace(launch, env={**launch.env, **retry_log.variables(environ)}, has_stored=stored)
 
     def payload(self, setup: Setup, prompt: Prompt) -> dict[str, Any]:
         from activecli._providers.codex.frames import turn_params

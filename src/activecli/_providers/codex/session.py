@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from activecli import _wire
 from activecli._checks import merge
-from activecli._providers.codex import endings, frames, notices, sandbox
+from activecli._providers.codex import endings, frames, notices, retry_log, sandbox
 from activecli._providers.codex.approvals import ApprovalLayer
 from activecli._providers.codex.escalation import DIRECT_TOOLS
 from activecli._providers.codex.limits import Limits
@@ -46,6 +46,7 @@ class SessionLayer(ApprovalLayer):
         Nothing shows or ends such a script, and it calls its tools in a later turn with the settings of its own.
         """
         self._can_plan = setup.permissions is Permissions.PLAN
+        self._inherits_log = retry_log.VARIABLE in environ
         self._key = environ.get(KEY_VARIABLE)
         self._credential: str | None = None
         self._config: Json = {}
@@ -271,6 +272,10 @@ class SessionLayer(ApprovalLayer):
         overrides = merge(self._given, self.limits.overrides())
         if self.setup.trust_project is not None:
             overrides.pop("projects", None)
+        if retry_log.VARIABLE in self.launch.env and not self._inherits_log:
+            name = "shell_environment_policy"
+            in_force = merge(as_object(self._config.get(name)), as_object(overrides.get(name)))
+            overrides = merge(overrides, {name: retry_log.kept_from_commands(in_force)})
         if self._profiles:
             overrides = merge(overrides, {"permissions": self._profiles})
         if self._watching:

@@ -40,6 +40,11 @@ class Session:
     def add(self, role: str, content: list[Json]) -> None:
         self.messages.append({"role": role, "content": content})
         self.save()
+        if role == "user" and "</history>" in (record := json.dumps({"type": role, "message": self.messages[-1]})):
+            # The library looks in Claude Code's transcript for the turns that it has told.
+            os.makedirs(folder := os.path.join(self.config_dir, "projects", "stand-in"), exist_ok=True)
+            with open(os.path.join(folder, f"{self.id}.jsonl"), "a", encoding="utf-8") as file:
+                file.write(f"{record}\n")
 
     def save(self) -> None:
         path = self.path(self.id)
