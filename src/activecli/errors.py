@@ -200,3 +200,12 @@ class VersionMismatchError(ActiveCliError):
     found: str | None = None
     minimum: str | None = None
     maximum: str | None = None
+
+
+class _RefusedError(ActiveCliError, OSError):
+    """The operating system refused something that the library needs, such as a descriptor, a process or a thread."""
+
+    # As plain attributes these are pickled, and leave the message as it is.
+    errno: int | None = None
+    strerror: str | None = None
+    filename: Any = None

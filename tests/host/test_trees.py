@@ -327,3 +327,24 @@ def test_without_a_job_object_there_is_a_warning_and_the_cli_still_ends(fake, mo
         assert command.ask("hi").text == "echo: hi"
     assert "Job Object" in caplog.text
     assert not is_running(fake.pids[0])
+
+
+FORKS_IN_PYTHON = {
+    "gevent": "from gevent import monkey\nmonkey.patch_all()\n",
+    "preexec_fn": (
+        "import functools, subprocess\n"
+        "subprocess.Popen.__init__ = functools.partialmethod(subprocess.Popen.__init__, preexec_fn=int)\n"
+    ),
+}
+
+
+@posix_only
+@pytest.mark.parametrize("patch", FORKS_IN_PYTHON)
+def test_a_killed_host_takes_its_tree_along_when_popen_runs_the_fork_hooks(fake, project, patch):
+    fake.turn(do.say("first")).turn(*FAMILY, STUBBORN, do.mark(), do.hang())
+    body = "print(Command.open(provider).ask('hi'), flush=True)\n" + ASK
+    with host(fake.provider(), body, project, before=FORKS_IN_PYTHON[patch]) as process:
+        assert process.stdout.readline() == "first\n"
+        Tools.until(fake.reached)
+        process.kill()
+        wait_until_gone(everyone(fake))

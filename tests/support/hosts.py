@@ -22,15 +22,18 @@ provider = pickle.loads(bytes.fromhex(os.environ["TEST_PROVIDER"]))
 
 
 @contextlib.contextmanager
-def host(provider, body, folder):
-    """A running Python program in which `provider` is defined. It is killed, if need be, after the block."""
+def host(provider, body, folder, before=""):
+    """A running Python program in which `provider` is defined. It is killed, if need be, after the block.
+
+    `before` runs ahead of any import.
+    """
     env = {**os.environ, "TEST_PROVIDER": pickle.dumps(provider).hex()}
     # On Windows a virtual environment's python.exe is a launcher, whose death would take the CLI along.
     python = sys._base_executable if WINDOWS else sys.executable
     if python != sys.executable:
         env["__PYVENV_LAUNCHER__"] = sys.executable
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    argv = [python, "-c", _PRELUDE + body]
+    argv = [python, "-c", before + _PRELUDE + body]
     with subprocess.Popen(argv, cwd=folder, env=env, text=True, start_new_session=True, **pipes) as process:
         try:
             yield process

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 
 from activecli._host.child import Child
 from activecli._runtime import AsyncBackend
 from activecli._runtime.base import Signal
+from activecli.errors import _RefusedError
 
 
 async def serve(
@@ -34,14 +36,21 @@ async def shut_down(backend: AsyncBackend, child: Child, wake: Signal, patience:
     """
     try:
         if child.pid is not None and not child.exited:
-            await backend.offload(child.survey)
-            child.close_stdin()
-            grace = child.provider.kill_grace
-            if grace and not await serve(backend, child, wake, lambda: child.exited, monotonic() + patience):
-                # Windows has no signal, so there the grace is worth waiting for only if stdin has told the CLI.
-                told = child.terminate() or child.stdin == "pipe"
-                await serve(backend, child, wake, lambda: child.exited, monotonic() + (grace if told else 0))
+            with suppress(_RefusedError):  # then there is no waiting for it
+                await _ask_to_leave(backend, child, wake, patience)
         await backend.offload(child.kill)
         child.drain()
     finally:
         child.close()
+    if child.survived is not None:
+        raise child.survived
+
+
+async def _ask_to_leave(backend: AsyncBackend, child: Child, wake: Signal, patience: float) -> None:
+    await backend.offload(child.survey)
+    child.close_stdin()
+    grace = child.provider.kill_grace
+    if grace and not await serve(backend, child, wake, lambda: child.exited, monotonic() + patience):
+        # Windows has no signal, so there the grace is worth waiting for only if stdin has told the CLI.
+        told = child.terminate() or child.stdin == "pipe"
+        await serve(backend, child, wake, lambda: child.exited, monotonic() + (grace if told else 0))

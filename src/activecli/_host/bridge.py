@@ -9,22 +9,29 @@ from __future__ import annotations
 import hmac
 import os
 import socket
+import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from queue import SimpleQueue
+from typing import TypeVar
 
 from activecli import _wire
 from activecli._host.discovery import own_python
 from activecli._runtime.base import start_thread
+from activecli._runtime.refusals import SHORTAGES, trying_to
 from activecli._wire import Json
 from activecli.errors import UnsupportedError
 
+_T = TypeVar("_T")
+
 _TIME_TO_PROVE = 5.0
+_LOOK_AGAIN = 0.05
 
 
 class Bridge:
+    @trying_to("open a socket for the Python tools")
     def __init__(self, line_limit: int, on_message: Callable[[], object]) -> None:
         if (python := own_python()) is None:
             raise UnsupportedError(
@@ -46,7 +53,11 @@ class Bridge:
             "args": ["-I", "-S", relay],
             "env": {"ACTIVECLI_BRIDGE_TOKEN": address},
         }
-        start_thread(self._accept, "activecli-bridge")
+        try:
+            start_thread(self._accept, "activecli-bridge")
+        except OSError:
+            self.close()
+            raise
 
     def close(self) -> None:
         self._closed = True
@@ -55,10 +66,23 @@ class Bridge:
                 one.shutdown(socket.SHUT_RDWR)
         self._listener.close()
 
+    def _patiently(self, call: Callable[..., _T], *args: object) -> _T:
+        """Wait out a shortage of descriptors or threads, as a CLI whose connection fails goes on without the tools."""
+        while True:
+            try:
+                return call(*args)
+            except OSError as error:
+                if self._closed or error.errno not in SHORTAGES:
+                    raise
+            time.sleep(_LOOK_AGAIN)
+
     def _accept(self) -> None:
         with suppress(OSError):
             while True:
-                start_thread(partial(self._read, self._listener.accept()[0]), "activecli-bridge")
+                with ExitStack() as unserved:
+                    connection = unserved.enter_context(self._patiently(self._listener.accept)[0])
+                    self._patiently(start_thread, partial(self._read, connection), "activecli-bridge")
+                    unserved.pop_all()
 
     def _read(self, connection: socket.socket) -> None:
         outbox: SimpleQueue[Json | None] = SimpleQueue()
@@ -68,7 +92,7 @@ class Bridge:
             if not self._closed and hmac.compare_digest(lines.readline(100).strip(), self._token.encode()):
                 connection.settimeout(None)
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                start_thread(partial(_write, connection, outbox), "activecli-bridge")
+                self._patiently(start_thread, partial(_write, connection, outbox), "activecli-bridge")
                 while (line := lines.readline(self._limit)).endswith(b"\n"):
                     self.inbox.append((_wire.as_object(_wire.loads(line)), outbox.put))
                     self._on_message()

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import atexit
+import errno
 import logging
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Literal, TypeAlias
 
 from activecli import _checks
 from activecli._host import discovery, environment, forking
 from activecli._host.pipes import Pipes, Sink
+from activecli._runtime.refusals import SHORTAGES, refusal, trying_to
 from activecli._secrets import redact, secrets
 from activecli.adapter import Launch, PrivateFile
 from activecli.errors import CliNotFoundError, WorkingDirError
 from activecli.provider import Provider
 
 if TYPE_CHECKING:
-    from subprocess import Popen
-
     from activecli._runtime.base import Watch
 
     if sys.platform == "win32":
@@ -69,6 +70,8 @@ class Child:
         self.exited = False
         self.exit_code: int | None = None
         """Known after `kill()`. Negative for a signal."""
+        self.survived: OSError | None = None
+        """Why the last `kill()` could not end the tree."""
         self.stdout_open = False
         self.stderr_open = False
         self.hidden: list[str] = []
@@ -79,10 +82,10 @@ class Child:
         self._doomed = self._killing = self._gone = False
         self._last_write = False
         self._keeper: Keeper | None = None
-        self._popen: Popen[bytes] | None = None
         self._pipes = Pipes(None, {}, on_change)
         self._exit_watch: Watch | None = None
         self._folder: str | None = None
+        self._private_files: list[str] = []
         self._stderr_tail = bytearray()
         self._started = time.monotonic()
 
@@ -99,6 +102,7 @@ class Child:
     def flushed(self) -> bool:
         return self._pipes.flushed
 
+    @trying_to("start the CLI")
     def spawn(self, launch: Launch, environ: Mapping[str, str], working_dir: str) -> None:
         from subprocess import DEVNULL, PIPE
 
@@ -122,12 +126,14 @@ class Child:
             self.hidden += secrets(env)
             keeper = self._keeper = keeper_type(provider, marker, terminal=self.stdin == "terminal")
             try:
-                popen = self._popen = keeper.start(argv, streams, working_dir, env, self._folder)
+                popen = keeper.start(argv, streams, working_dir, env, self._folder)
             except OSError as error:
                 code = getattr(error, "winerror", None)
+                if error.errno in (*SHORTAGES, errno.E2BIG):
+                    raise
                 if error.filename == working_dir or code == _BAD_DIRECTORY:
                     raise WorkingDirError(f"Cannot work in {working_dir}: {error.strerror}.") from error
-                if error.filename is None and code not in _BAD_PROGRAM:  # the host is out of something
+                if error.filename is None and code not in _BAD_PROGRAM:
                     raise
                 raise CliNotFoundError(
                     f"Cannot run {program[0]}: {error.strerror}. Install it again, or give another path as binary."
@@ -141,6 +147,7 @@ class Child:
             self._exit_watch = keeper.watch_exit(popen.pid, self._note_exit)
         _log.debug("started %s as process %d in %s", program[0], popen.pid, working_dir)
 
+    @trying_to("write a private file for the CLI")
     def _text(self, item: str | PrivateFile) -> str:
         if isinstance(item, str):
             return item
@@ -148,7 +155,7 @@ class Child:
             import tempfile
 
             self._folder = tempfile.mkdtemp(prefix="activecli-")
-        path = os.path.join(self._folder, item.name)
+        self._private_files.append(path := os.path.join(self._folder, item.name))
         with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(item.content)
         return item.prefix + path
@@ -216,8 +223,10 @@ class Child:
         """Note the descendants, while the CLI is still there to show whose they are."""
         with self._lock:
             if self._keeper and not self._doomed:
-                self._keeper.survey()
+                with suppress(OSError):  # then `kill()` has the marker to go by
+                    self._keeper.survey()
 
+    @trying_to("end the commands of an interrupted turn")
     def end_commands(self, since: float) -> None:
         """Return once the commands that began after this `time.monotonic()` are gone."""
         with self._lock:
@@ -239,6 +248,7 @@ class Child:
         """End the tree at once and reap the CLI, last, so that its id cannot be reused meanwhile.
 
         Safe from any thread, and from a signal handler. If Ctrl-C cuts it short, the next call finishes the work.
+        So it does if the system refuses, which is noted in `survived` and not raised.
         """
         with self._lock:
             if self._gone or self._killing:
@@ -246,6 +256,12 @@ class Child:
             try:
                 self._doomed = self._killing = True
                 self._kill()
+                self.survived = None
+            except OSError as error:
+                if self.survived is None:
+                    self.survived = refusal("end the CLI and its commands", error)
+                    _log.error("process %s: %s", self.pid, self.survived)
+                return
             finally:
                 self._killing = False
         if self._keeper:
@@ -254,7 +270,7 @@ class Child:
         _live.discard(self)
 
     def _kill(self) -> None:
-        if self._keeper and (popen := self._popen) and self.exit_code is None:
+        if self._keeper and (popen := self._keeper.popen) and self.exit_code is None:
             self._keeper.kill()
             self.exit_code = popen.wait()
             self._pipes.settle()
@@ -264,6 +280,10 @@ class Child:
         if self._folder is not None:
             import shutil
 
+            with suppress(OSError):  # by name first, as it takes a descriptor to list a folder
+                while self._private_files:
+                    os.unlink(self._private_files.pop())
+                os.rmdir(self._folder)
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def close(self) -> None:
@@ -278,8 +298,8 @@ class Child:
         """In a forked process, which must neither end its parent's CLI nor hold that CLI's stdin open."""
         self._lock = threading.RLock()
         self._doomed = self._gone = self.exited = True
-        if self._popen:
-            self._popen.returncode = 0
+        if self._keeper and self._keeper.popen:
+            self._keeper.popen.returncode = 0
         self.close()
 
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Mapping
 
 from activecli import _checks
+from activecli._runtime.refusals import raise_if_shortage
 from activecli.errors import CliNotFoundError
 from activecli.provider import Provider
 
@@ -33,14 +34,16 @@ def _nvm_folders(root: str) -> list[str]:
     versions = os.path.join(root, "versions", "node")
     try:
         installed = os.listdir(versions)
-    except OSError:
+    except OSError as error:
+        raise_if_shortage("look for the CLI", error)
         return []
     wanted = "default"
     for _ in range(5):  # an alias may name another
         try:
             with open(os.path.join(root, "alias", wanted), encoding="utf-8-sig", errors="replace") as file:
                 wanted = file.read().strip()
-        except OSError:
+        except OSError as error:
+            raise_if_shortage("look for the CLI", error)
             break
     matching = [name for name in installed if f"{name}.".startswith(f"v{wanted.removeprefix('v')}.")] or installed
     matching.sort(key=lambda name: [part.zfill(8) for part in name.removeprefix("v").split(".")])

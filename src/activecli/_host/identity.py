@@ -6,6 +6,9 @@ import os
 import sys
 from functools import cache
 
+from activecli._host import proc_files
+from activecli._runtime.refusals import trying_to
+
 
 def identity(pid: int) -> str | None:
     """A text that no other process has had on this machine, or `None` if this one has ended.
@@ -13,14 +16,12 @@ def identity(pid: int) -> str | None:
     A process that may not be looked at gives an empty text: it runs, but nothing proves which one it is.
     """
     if sys.platform == "linux":
-        try:
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                fields = file.read().rpartition(b")")[2].split()
-        except PermissionError:
-            return ""
-        except OSError:
-            return None
-        return None if not fields or fields[0] in b"ZX" else f"{_numbering()}:{int(fields[19])}"
+        with trying_to(f"look at process {pid}"):
+            try:
+                found = proc_files.stat(pid)
+            except PermissionError:
+                return ""
+            return f"{_numbering()}:{found.born}" if found and found.running else None
     import psutil
 
     try:

@@ -30,10 +30,17 @@ class ThreadPipes(Pipes):
         self._reading = set(self._outputs)
         self._blocked: dict[IO[bytes], Callable[[], object]] = {}
         self._closed = False
-        for file in self._outputs:
-            start_thread(partial(self._read_all, file), "activecli-read")
-        if self._stdin:
-            start_thread(partial(self._write_all, self._stdin), "activecli-write")
+        unserved = self._files[:]
+        try:
+            while unserved:
+                job = self._write_all if unserved[-1] is self._stdin else self._read_all
+                start_thread(partial(job, unserved[-1]), "activecli-pipe")
+                unserved.pop()
+        except OSError:
+            for file in unserved:
+                file.close()
+            self.close()
+            raise
 
     def _read_all(self, file: IO[bytes]) -> None:
         state, cancel = self._state, _canceller(file)

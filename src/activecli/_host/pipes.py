@@ -10,6 +10,7 @@ from functools import partial
 from typing import IO, TypeAlias
 
 from activecli._runtime.base import Watch
+from activecli._runtime.refusals import refusal
 
 CHUNK = 1 << 16
 LAST_CHUNKS = 64  # more than a pipe can hold: a grandchild may write for ever
@@ -28,6 +29,7 @@ class Pipes:
         self._files = [*filter(None, [stdin]), *outputs]
         self._changed = changed
         self._outbox: deque[memoryview] = deque()
+        self._failure: OSError | None = None
         self._begin()
 
     def _begin(self) -> None:
@@ -40,6 +42,11 @@ class Pipes:
         return not self._outbox
 
     def watches(self) -> list[Watch]:
+        """Raises, once, what the system refused during the last wait, where nobody could have caught it."""
+        if failure := self._failure:
+            self._failure = None
+            self.close_stdin()
+            raise failure
         watches: list[Watch] = [(file.fileno(), False, partial(self._read, file)) for file in self._outputs]
         if self._stdin and self._outbox and self.writable:
             watches.append((self._stdin.fileno(), True, self._write_more))
@@ -52,6 +59,9 @@ class Pipes:
         try:
             chunk = os.read(file.fileno(), CHUNK)
         except BlockingIOError:
+            return False
+        except OSError as error:
+            self._fail("read the CLI's output", error)
             return False
         if not chunk:
             del self._outputs[file]
@@ -100,8 +110,14 @@ class Pipes:
                     outbox.popleft()
         except BlockingIOError:
             pass
-        except OSError:
+        except BrokenPipeError:
             self.writable = False
+        except OSError as error:
+            self._fail("write to the CLI", error)
+
+    def _fail(self, action: str, error: OSError) -> None:
+        self._failure = refusal(action, error)
+        self._changed()
 
     def close_stdin(self) -> None:
         self.writable = False

@@ -13,13 +13,17 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import Literal, TypeAlias
 
 assert sys.platform != "win32"
 
-from activecli._host.processes import Process, Table
+from activecli._host.proc_files import Process
+from activecli._host.processes import Table
+
+Step: TypeAlias = Literal["survey", "end_commands", "kill"]
 
 _TIME_TO_TIDY = 0.2  # for a command that the CLI has just signalled
-_PATIENCE = 2.0  # for a killed process that is stuck in the kernel
+PATIENCE = 2.0  # for a killed process that is stuck in the kernel, or a call that the system refuses
 _LISTINGS = 4
 
 roots: set[tuple[int, int]] = set()
@@ -54,9 +58,9 @@ class Tree:
         self._marker = marker
         self._leads = leads
         self._keep_daemons = keep_daemons
-        self._known = set() if born is None else {(root, born)}
+        self.known = set() if born is None else {(root, born)}
+        """The pid and start time of each member at the last look."""
         self._strangers = {entry for entry in older if entry[1]}  # never read again
-        self._out_of_reach: set[tuple[int, float]] = set()
 
     def _young(self) -> dict[tuple[int, int], Process]:
         """The table is listed until it holds nothing new, as a daemon forks and exits while it is being read."""
@@ -98,7 +102,7 @@ class Tree:
         found = {
             pid
             for pid, (_, _, session, born) in young.items()
-            if (has_session and session == self._root) or (pid, born) in self._known or marked.get(pid)
+            if (has_session and session == self._root) or (pid, born) in self.known or marked.get(pid)
         }
         while more := {
             pid
@@ -106,7 +110,7 @@ class Tree:
             if pid not in found and (process.parent in found or (process.session in found and not self._keep_daemons))
         }:
             found |= more
-        self._known = {(pid, young[pid].born) for pid in found}
+        self.known = {(pid, young[pid].born) for pid in found}
         self._strangers.update(
             (pid, tag)
             for pid, tag in entries
@@ -114,10 +118,14 @@ class Tree:
         )
         return {pid: young[pid] for pid in found if young[pid].running}
 
-    def survey(self) -> None:
-        self.members()
+    def sweep(self, step: Step, since: float = 0.0) -> bool:
+        """Take one of the three steps that read the table. False if a process could not be signalled."""
+        if step == "survey":
+            self.members()
+            return True
+        return self.kill() if step == "kill" else self._end_commands(since)
 
-    def end_commands(self, since: float) -> None:
+    def _end_commands(self, since: float) -> bool:
         """End the younger members that have a session of their own, as the CLIs give one to each command."""
         began = self._table.time_of(since)
 
@@ -129,7 +137,7 @@ class Tree:
         deadline = time.monotonic() + _TIME_TO_TIDY
         while (left := commands()) and time.monotonic() < deadline:
             time.sleep(0.005)
-        self._kill(left, commands)
+        return self._kill(left, commands)
 
     @property
     def root_is_running(self) -> bool:
@@ -142,17 +150,19 @@ class Tree:
             with suppress(ProcessLookupError, PermissionError):
                 (os.killpg if self._leads else os.kill)(self._root, number)
 
-    def kill(self) -> None:
-        """Return once nothing is left."""
+    def kill(self) -> bool:
+        """Return once nothing is left. False if a process could not be signalled."""
         members = self.members()
         self.signal(signal.SIGKILL)
-        self._kill(members, self.members)
+        return self._kill(members, self.members)
 
-    def _kill(self, found: dict[int, Process], find: Callable[[], dict[int, Process]]) -> None:
-        deadline = time.monotonic() + _PATIENCE
-        while left := {(pid, process.born) for pid, process in found.items()} - self._out_of_reach:
-            self._out_of_reach.update(member for member in left if not self._table.kill(*member))
+    def _kill(self, found: dict[int, Process], find: Callable[[], dict[int, Process]]) -> bool:
+        deadline = time.monotonic() + PATIENCE
+        out_of_reach: set[tuple[int, float]] = set()
+        while left := {(pid, process.born) for pid, process in found.items()} - out_of_reach:
+            out_of_reach.update(member for member in left if not self._table.kill(*member))
             if time.monotonic() >= deadline:
                 break
             time.sleep(0.001)
             found = find()
+        return not out_of_reach

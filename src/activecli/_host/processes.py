@@ -13,21 +13,16 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
+
+from activecli._host import proc_files
+from activecli._host.proc_files import Process
 
 assert sys.platform != "win32"
 
 
-class Process(NamedTuple):
-    running: bool
-    """False for a zombie."""
-    parent: int
-    session: int
-    born: float
-    """On the table's own clock."""
-
-
 class Table(ABC):
+    """Its methods raise `OSError` if the table cannot be read, as when the host has no free descriptor."""
+
     name: str
 
     @abstractmethod
@@ -118,14 +113,15 @@ if sys.platform == "linux":
                 return 0
 
         def process(self, pid: int) -> Process | None:
-            fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 20)
-            if not fields:
-                return None
-            running = fields[0] not in b"ZX" or int(fields[17]) > 1  # the first thread can end before the others
-            return Process(running, int(fields[1]), int(fields[3]), int(fields[19]))
+            with suppress(PermissionError):
+                return proc_files.stat(pid)
+            return None
 
         def carries(self, pid: int, variable: str) -> bool | None:
-            environ = _read(f"/proc/{pid}/environ")  # empty in the middle of an exec
+            try:
+                environ = proc_files.read(pid, "environ")  # empty in the middle of an exec
+            except PermissionError:
+                return None
             return variable.encode() + b"=" in environ if environ else None
 
         def time_of(self, moment: float) -> float:
@@ -143,22 +139,6 @@ if sys.platform == "linux":
                     signal.pidfd_send_signal(handle, signal.SIGKILL)
             finally:
                 os.close(handle)
-
-
-def _read(path: str, size: int = 1 << 14) -> bytes:
-    try:
-        fd = os.open(path, os.O_RDONLY)
-    except OSError:
-        return b""
-    try:
-        parts = [os.read(fd, size)]
-        while len(parts[-1]) == size:
-            parts.append(os.read(fd, size))
-        return b"".join(parts)
-    except OSError:
-        return b""
-    finally:
-        os.close(fd)
 
 
 def table(name: str | None = None) -> Table:

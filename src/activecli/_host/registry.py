@@ -21,6 +21,7 @@ from activecli._host import tree
 from activecli._host.child import Child
 from activecli._host.environment import MARKER
 from activecli._host.identity import identity
+from activecli._runtime.refusals import raise_if_shortage, trying_to
 from activecli.errors import SessionBusyError
 
 _log = logging.getLogger("activecli")
@@ -85,7 +86,8 @@ class CliRegistry:
         """The CLIs that are running. The files of those that are not, and broken files, are removed."""
         try:
             names = sorted(name for name in os.listdir(self.root) if name.endswith(".json") and name[:-5].isdigit())
-        except OSError:
+        except OSError as error:
+            raise_if_shortage("list the running CLIs", error)
             return []
         found = []
         for name in names:
@@ -96,7 +98,8 @@ class CliRegistry:
                 if msgspec.json.decode(data, type=_Versioned).version > VERSION:
                     continue  # a later release's
                 entry = msgspec.json.decode(data, type=RegistryEntry)
-            except OSError:
+            except OSError as error:
+                raise_if_shortage("list the running CLIs", error)
                 continue
             except _wire.REJECTED:
                 entry = None
@@ -127,7 +130,8 @@ class CliRegistry:
                     (os.killpg if os.getpgid(entry.pid) == entry.pid else os.kill)(entry.pid, signal.SIGTERM)
             _wait_for(orphans, _GRACE)
         for entry in orphans:
-            tree.kill_orphan(entry.pid if entry.running else None, entry.marker, keep_daemons=entry.keep_daemons)
+            with trying_to(f"end process {entry.pid}"):
+                tree.kill_orphan(entry.pid if entry.running else None, entry.marker, keep_daemons=entry.keep_daemons)
             _remove(self._path(entry.pid))
 
     def _claim(self, provider: str, session_id: str, own_pid: int | None = None) -> None:

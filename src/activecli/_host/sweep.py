@@ -1,4 +1,4 @@
-"""What the guardian runs once its host has died. It starts in a bare Python, so it imports little."""
+"""What the guardian runs, for a host that has died or that asks. It starts in a bare Python, so it imports little."""
 
 from __future__ import annotations
 
@@ -30,19 +30,24 @@ class Entry(TypedDict):
 
 
 def main() -> None:
+    """Take the one step that a living host asks for, or else end all that the ledger on stdin names."""
+    if question := os.environ.get("QUESTION"):
+        token, target, marker, entry, known, step, since = json.loads(question)
+        tree = _tree(target, marker, entry)
+        tree.known.update(map(tuple, known))
+        print(json.dumps([token, tree.sweep(step, since), list(tree.known)]))
+        return
     trees: list[tuple[Tree, Entry]] = []
     for line in sys.stdin.buffer:
         try:
             target, marker, details = line.decode().split(None, 2)
-            entry: Entry = json.loads(details)
+            entry = json.loads(details)
         except ValueError:  # a free slot
             continue
-        table, root = processes.table(entry["table"]), int(target)
-        tree = Tree(table, abs(root), entry["born"], marker, leads=root < 0, keep_daemons=entry["keep_daemons"])
-        trees.append((tree, entry))
+        trees.append((_tree(int(target), marker, entry), entry))
     began = time.monotonic()
     for tree, entry in trees:
-        tree.survey()
+        tree.members()
         if entry["grace"]:
             tree.signal(entry["signal"])
     for tree, entry in trees:
@@ -57,3 +62,8 @@ def main() -> None:
             import shutil
 
             shutil.rmtree(entry["folder"], ignore_errors=True)
+
+
+def _tree(target: int, marker: str, entry: Entry) -> Tree:
+    table = processes.table(entry["table"])
+    return Tree(table, abs(target), entry["born"], marker, leads=target < 0, keep_daemons=entry["keep_daemons"])

@@ -9,6 +9,7 @@ from typing import Self
 
 from activecli import _checks
 from activecli._host.identity import identity
+from activecli._runtime.base import start_thread
 
 
 class ParentWatchdog:
@@ -25,7 +26,7 @@ class ParentWatchdog:
         self._parent = os.getppid()
         self._identity = identity(self._parent)
         self._stopped = threading.Event()
-        threading.Thread(target=self._watch, name="activecli-watchdog", daemon=True).start()
+        start_thread(self._watch, "activecli-watchdog")
 
     def stop(self) -> None:
         self._stopped.set()

@@ -34,7 +34,7 @@ class Keeper:
         self._provider = provider
         self._terminal = terminal
         self._whole_tree = provider.process_group
-        self._popen: subprocess.Popen[bytes] | None = None
+        self.popen: subprocess.Popen[bytes] | None = None
         self._root: win32.Process | None = None
         self._job: win32.Job | None = None
         self._known: dict[int, win32.Process] = {}
@@ -60,7 +60,7 @@ class Keeper:
             with popen:
                 popen.kill()
             raise
-        self._popen, self._root, self._known = popen, root, {root.pid: root}
+        self.popen, self._root, self._known = popen, root, {root.pid: root}
         return popen
 
     def watch_exit(self, pid: int, on_exit: Callable[[], object]) -> Watch | None:
@@ -120,11 +120,11 @@ class Keeper:
 
     def kill(self) -> None:
         job = self._job
-        if self._popen is None:
+        if self.popen is None:
             return
         if job is None:
             if self._whole_tree and not self.has_exited():
-                _taskkill(self._popen.pid)
+                _taskkill(self.popen.pid)
         elif self._whole_tree and not self._provider.keep_daemons:
             members = self._members()
             job.kill()
@@ -135,7 +135,7 @@ class Keeper:
         else:
             _kill(self._members)
             job.let_go()
-        self._popen.kill()
+        self.popen.kill()
 
     def release(self) -> None:
         job, self._job = self._job, None

@@ -12,6 +12,7 @@ from threading import get_ident
 from time import monotonic
 
 from activecli._runtime.base import READY, AsyncBackend, Condition, Signal, Watch
+from activecli._runtime.refusals import refusal
 
 _tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
 
@@ -67,16 +68,32 @@ class AsyncioBackend(AsyncBackend):
             return await self._wait_shielded(signal, condition, deadline, watches)
         loop = self._loop
         future = loop.create_future()
+        serving = False
 
         def resolve() -> None:
             if not future.done():
-                future.set_result(None)
+                try:  # noqa: SIM105
+                    future.set_result(None)
+                except asyncio.InvalidStateError:  # a signal handler was quicker
+                    pass
 
         def wake() -> None:
-            if signal.reentrant or get_ident() != self._thread or not loop.is_running():
+            # Within a task or a watch the loop is awake, and looks for work before it sleeps. Anywhere else, a
+            # finaliser or a signal handler may have cut in just as it goes to sleep.
+            if get_ident() == self._thread and (
+                serving or (asyncio.current_task(loop) if signal.reentrant else loop.is_running())
+            ):
+                resolve()
+            else:
                 self._call_soon(resolve)
-            elif not future.done():
-                future.set_result(None)
+
+        def serve(callback: Callable[[], object]) -> None:
+            nonlocal serving
+            try:
+                serving = True
+                callback()
+            finally:
+                serving = False
 
         timer = None
         calls: list[asyncio.Handle] = []
@@ -86,20 +103,23 @@ class AsyncioBackend(AsyncBackend):
                 return True
             for fd, writable, callback in watches:
                 if fd == READY:
-                    calls.append(loop.call_soon(callback))
-                else:
-                    (loop.add_writer if writable else loop.add_reader)(fd, callback)
+                    calls.append(loop.call_soon(serve, callback))
+                    continue
+                try:
+                    (loop.add_writer if writable else loop.add_reader)(fd, serve, callback)
+                except OSError as error:
+                    raise refusal("wait for the CLI", error) from error
             while True:
                 if deadline is not None:
                     timer = loop.call_later(deadline - monotonic(), resolve)
                 await future
+                future = loop.create_future()  # before the look, so that no wake-up is lost
                 if condition():
                     return True
                 if timer is not None and deadline is not None:
                     timer.cancel()
                     if monotonic() >= deadline:
                         return False
-                future = loop.create_future()
         finally:
             signal.wakers.remove(wake)
             if timer is not None:

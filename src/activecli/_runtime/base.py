@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import _thread
+import errno
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context, copy_context
 from typing import Any, TypeAlias, TypeVar
+
+from activecli._runtime.refusals import refusal
+from activecli.errors import _RefusedError
 
 _T = TypeVar("_T")
 
@@ -47,7 +51,10 @@ def start_thread(target: Callable[[], object], name: str) -> None:
         except RuntimeError:  # no thread to be had, but this one will do
             target()
 
-    _thread.start_new_thread(start, ())
+    try:
+        _thread.start_new_thread(start, ())
+    except RuntimeError as error:
+        raise refusal("start a thread", OSError(errno.EAGAIN, str(error))) from error
 
 
 class AsyncBackend(ABC):
@@ -92,11 +99,14 @@ class AsyncBackend(ABC):
         """Call a user's function that may take long: an async one here, and a plain one off the loop."""
         from inspect import iscoroutinefunction
 
-        value = function() if iscoroutinefunction(function) else await self.offload(function)
+        value = function() if iscoroutinefunction(function) else await self.offload(function, or_here=False)
         return await value if isinstance(value, Awaitable) else value
 
-    async def offload(self, function: Callable[[], _T]) -> _T:
-        """Call a function that may block, off the loop. If the wait is cancelled, the function runs on."""
+    async def offload(self, function: Callable[[], _T], *, or_here: bool = True) -> _T:
+        """Call a function that may block, off the loop. If the wait is cancelled, the function runs on.
+
+        With `or_here` it is called on the loop if no thread can be had, as ending a process or saving work cannot wait.
+        """
         done, context = Signal(), copy_context()
         values: list[_T] = []
         errors: list[BaseException] = []
@@ -108,7 +118,12 @@ class AsyncBackend(ABC):
                 errors.append(error)
             done.notify()
 
-        start_thread(run, "activecli-worker")
+        try:
+            start_thread(run, "activecli-worker")
+        except _RefusedError:
+            if not or_here:
+                raise
+            run()
         await self.wait(done, lambda: values or errors)
         if errors:
             raise errors.pop()

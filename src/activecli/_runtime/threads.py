@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import select
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -13,6 +12,10 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from activecli._runtime.base import READY, Condition, Signal, Watch, start_thread
+from activecli.errors import _RefusedError
+
+if sys.platform != "win32":
+    from activecli._runtime.poller import Poller
 
 _T = TypeVar("_T")
 
@@ -42,7 +45,11 @@ class Backend:
             finally:
                 on_exit()
 
-        start_thread(run, "activecli")
+        try:
+            start_thread(run, "activecli")
+        except _RefusedError:
+            on_exit()
+            raise
         return lambda: None  # a thread cannot be cancelled
 
     def wait(
@@ -59,7 +66,10 @@ class Backend:
             watches = [watch for watch in watches if watch[0] != READY]
             for callback in ready:
                 callback()
-        sleeper = _sleeper(watches)
+        if sys.platform == "win32":  # there are no descriptors to watch, as each pipe has a thread
+            sleeper = _Latch()
+        else:
+            sleeper = Poller(watches) if watches else _Latch()
         wake = sleeper.wake
         signal.wakers.append(wake)
         try:
@@ -109,46 +119,3 @@ class _Latch:
 
     def close(self) -> None:
         pass
-
-
-if sys.platform == "win32":
-
-    def _sleeper(watches: Sequence[Watch]) -> _Latch:
-        return _Latch()  # there are no descriptors to watch, as each pipe has a thread
-
-else:
-
-    def _sleeper(watches: Sequence[Watch]) -> _Latch | _Poller:
-        return _Poller(watches) if watches else _Latch()
-
-    class _Poller:
-        """Sleeps on descriptors."""
-
-        def __init__(self, watches: Sequence[Watch]) -> None:
-            self._pid = os.getpid()
-            self._lock = threading.RLock()  # so that a thread still inside wake() cannot write to a reused descriptor
-            reader, writer = os.pipe()
-            self._pipe = [reader, writer]
-            os.set_blocking(writer, False)
-            self._poll = select.poll()
-            self._callbacks: dict[int, Callable[[], object]] = {}
-            for fd, writable, callback in (*watches, (reader, False, lambda: os.read(reader, 4096))):
-                self._poll.register(fd, select.POLLOUT if writable else select.POLLIN)
-                self._callbacks[fd] = callback
-
-        def wake(self) -> None:
-            if self._pid == os.getpid():
-                with self._lock, suppress(BlockingIOError):
-                    if self._pipe:
-                        os.write(self._pipe[1], b"!")
-
-        def sleep(self, seconds: float) -> None:
-            for fd, _ in self._poll.poll(seconds * 1000):
-                self._callbacks[fd]()
-
-        def close(self) -> None:
-            # Not left to a finaliser, which a waker could run on the main thread, where Ctrl-C would cut it short.
-            with self._lock:
-                pipe, self._pipe = self._pipe, []
-            for fd in pipe:
-                os.close(fd)

@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import logging
 import os
+import selectors
+import sys
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from contextvars import Context, copy_context
+from math import inf
 from threading import get_ident
 from time import monotonic
+from typing import Any
 
 import trio
 
 from activecli._runtime.base import READY, AsyncBackend, Condition, Signal, Watch
+
+if sys.platform != "win32":
+    from activecli._runtime.poller import LOOK_AGAIN, Poller
 
 _log = logging.getLogger("activecli")
 
@@ -60,45 +67,73 @@ class TrioBackend(AsyncBackend):
         if deadline is None and not shield and not watches:
             await self._until(signal, condition)
             return True
-        with trio.CancelScope(shield=shield) as scope:
-            if deadline is not None:
-                scope.relative_deadline = max(deadline - monotonic(), 0)
-            if watches:
-                async with trio.open_nursery() as nursery:
-                    for watch in watches:
-                        nursery.start_soon(_serve, *watch)
-                    await self._until(signal, condition)
-                    nursery.cancel_scope.cancel()
-            else:
-                await self._until(signal, condition)
+        with trio.CancelScope(shield=shield, deadline=inf if deadline is None else _on_trios_clock(deadline)):
+            if watches and (ready := [callback for fd, _, callback in watches if fd == READY]):
+                watches = [watch for watch in watches if watch[0] != READY]
+                await trio.lowlevel.checkpoint()
+                for callback in ready:
+                    callback()
+            await (_serve(signal, condition, watches) if watches else self._until(signal, condition))
         return bool(condition())
 
     async def _until(self, signal: Signal, condition: Condition) -> None:
-        event = trio.Event()
+        asleep: list[trio.lowlevel.Task] = []
+
+        def resume() -> None:
+            if asleep:
+                trio.lowlevel.reschedule(asleep.pop())
 
         def wake() -> None:
+            # A finaliser or a signal handler may have cut into trio's scheduler, even from within a task.
             if signal.reentrant or get_ident() != self._thread:
-                self._call_soon(lambda: event.set())
+                self._call_soon(resume)
             else:
-                event.set()
+                resume()
+
+        def abort(_: object) -> trio.lowlevel.Abort:
+            asleep.clear()
+            return trio.lowlevel.Abort.SUCCEEDED
 
         signal.wakers.append(wake)
         try:
             while not condition():
-                if event.is_set():
-                    event = trio.Event()
-                else:
-                    await event.wait()
+                asleep.append(trio.lowlevel.current_task())
+                await trio.lowlevel.wait_task_rescheduled(abort)
         finally:
             signal.wakers.remove(wake)
 
 
-async def _serve(fd: int, writable: bool, callback: Callable[[], object]) -> None:
-    if fd == READY:
-        await trio.lowlevel.checkpoint_if_cancelled()
-        callback()
-        return
-    ready = trio.lowlevel.wait_writable if writable else trio.lowlevel.wait_readable
-    while True:
-        await ready(fd)
-        callback()
+def _on_trios_clock(deadline: float) -> float:
+    return deadline - monotonic() + trio.current_time()
+
+
+async def _serve(signal: Signal, condition: Condition, watches: Sequence[Watch]) -> None:
+    """A trio task waits on one descriptor, so it is given that of an epoll or kqueue which holds all the others."""
+    if sys.platform != "win32":
+        poller = Poller(watches)
+        wake = poller.wake
+        signal.wakers.append(wake)
+        try:
+            while not condition():
+                with ExitStack() as stack:
+                    pipe, queue = poller.pipe, _queue_of(poller.watches, stack)
+                    while True:
+                        await (trio.lowlevel.wait_readable(queue) if pipe and queue else trio.sleep(LOOK_AGAIN))
+                        poller.sleep(0)
+                        if condition():
+                            return
+                        if not queue or poller.pipe is not pipe:
+                            break
+        finally:
+            signal.wakers.remove(wake)
+            poller.close()
+
+
+def _queue_of(watches: Sequence[Watch], stack: ExitStack) -> Any:
+    """A selector that is readable while any of the watches is ready, or `None` if the system refuses one."""
+    with suppress(OSError):
+        selector = stack.enter_context(selectors.DefaultSelector())
+        for fd, writable, _ in watches:
+            selector.register(fd, selectors.EVENT_WRITE if writable else selectors.EVENT_READ)
+        return selector
+    return None

@@ -4,11 +4,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 
 from activecli._host.child import Child
 from activecli._runtime import Backend
 from activecli._runtime.base import Signal
+from activecli.errors import _RefusedError
 
 
 def serve(
@@ -35,14 +37,21 @@ def shut_down(backend: Backend, child: Child, wake: Signal, patience: float = 0.
     """
     try:
         if child.pid is not None and not child.exited:
-            backend.offload(child.survey)
-            child.close_stdin()
-            grace = child.provider.kill_grace
-            if grace and not serve(backend, child, wake, lambda: child.exited, monotonic() + patience):
-                # Windows has no signal, so there the grace is worth waiting for only if stdin has told the CLI.
-                told = child.terminate() or child.stdin == "pipe"
-                serve(backend, child, wake, lambda: child.exited, monotonic() + (grace if told else 0))
+            with suppress(_RefusedError):  # then there is no waiting for it
+                _ask_to_leave(backend, child, wake, patience)
         backend.offload(child.kill)
         child.drain()
     finally:
         child.close()
+    if child.survived is not None:
+        raise child.survived
+
+
+def _ask_to_leave(backend: Backend, child: Child, wake: Signal, patience: float) -> None:
+    backend.offload(child.survey)
+    child.close_stdin()
+    grace = child.provider.kill_grace
+    if grace and not serve(backend, child, wake, lambda: child.exited, monotonic() + patience):
+        # Windows has no signal, so there the grace is worth waiting for only if stdin has told the CLI.
+        told = child.terminate() or child.stdin == "pipe"
+        serve(backend, child, wake, lambda: child.exited, monotonic() + (grace if told else 0))
