@@ -71,6 +71,15 @@ class Agent:
         """Write bytes, given as Latin-1."""
         self._write(text.encode("latin-1") * repeat)
 
+    def at_once(self, *steps):
+        """Take these steps, and write all their output in one piece."""
+        pieces = []
+        self._write = pieces.append
+        for name, args, kwargs in steps:
+            getattr(self, name)(*args, **kwargs)
+        del self._write
+        self._write(b"".join(pieces))
+
     def stderr(self, text, repeat=1):
         sys.stderr.buffer.write(text.encode("latin-1") * repeat)
         sys.stderr.buffer.flush()

@@ -1,0 +1,92 @@
+"""Every turn is finished once, in order, and with its error, whatever goes wrong around its end."""
+
+from dataclasses import dataclass
+
+import pytest
+
+from activecli import AsyncClient, AsyncCommand, BudgetTracker, ResultEvent, RetryPolicy, TextEvent
+from activecli._command.conversation import Transcript
+from activecli.claude import AsyncConversation, AsyncDuplexSession, AsyncSession
+from tests.support.fakes import do, only
+from tests.support.leaks import is_running
+
+OWN_TURN = do.init(), do.say("unasked"), do.result(0.5)
+TYPED = do.say("{}"), do.result(0.25, structured_output={"count": 1})
+
+
+@dataclass
+class Count:
+    count: int
+
+
+def origins(history):
+    return [(result.origin, result.cost_usd) for result in history]
+
+
+@pytest.mark.parametrize("then", [[], [do.exit(0)]], ids=["stays", "exits"])
+async def test_a_typed_turn_comes_before_an_agent_turn_in_the_same_chunk(fake, then):
+    fake.turn(do.at_once(*TYPED, *OWN_TURN), *then)
+    async with AsyncCommand.open(fake.provider(), background=True) as command:
+        observer = command.events()
+        events = [event async for event in await command.send("go", output=Count)]
+        assert await command.wait_idle(20)
+    assert (events[-1].result.output, [event.text for event in only(TextEvent, events)]) == (Count(1), ["{}"])
+    assert origins(command.history) == [("user", 0.25), ("agent", 0.5)]
+    seen = [event async for event in observer]
+    assert [getattr(event, "text", None) or event.result.origin for event in only(TextEvent | ResultEvent, seen)] == [
+        "{}",
+        "user",
+        "unasked",
+        "agent",
+    ]
+
+
+async def test_a_one_shot_turn_comes_before_an_agent_turn_in_the_same_chunk(fake):
+    fake.turn(do.at_once(*TYPED, *OWN_TURN))
+    session = AsyncSession(AsyncClient(fake.provider()))
+    assert (await session.ask("go")).cost_usd == 0.25
+    await session.ask("next")
+    assert origins(session.history)[:2] == [("user", 0.25), ("agent", 0.5)]
+
+
+async def test_an_agent_turn_between_two_attempts_is_no_part_of_the_answer(fake):
+    fake.turn(do.at_once(do.fail(500, "API Error: 500"), *OWN_TURN))
+    async with AsyncCommand.open(fake.provider(), background=True, retry=RetryPolicy(initial_backoff=0)) as command:
+        assert (await command.ask("go")).text == "echo: go"
+    assert origins(command.history) == [("agent", 0.5), ("user", 0.01)]
+
+
+@pytest.mark.parametrize("stop", [StopIteration, StopAsyncIteration])
+@pytest.mark.parametrize("where", ["on_event", "on_permission", "budget"])
+async def test_a_handler_that_raises_the_end_of_an_iteration_fails_the_loop(fake, stop, where):
+    def handler(_):
+        raise stop
+
+    fake.turn(do.ask(), do.say("done"))
+    options = {where: BudgetTracker(warn_at_usd=1e-9, on_warning=handler) if where == "budget" else handler}
+    async with AsyncCommand.open(fake.provider(), **options) as command:
+        with pytest.raises(RuntimeError, match="Stop") as raised:
+            async for _ in await command.send("go"):
+                pass
+    assert isinstance(raised.value.__cause__, stop)
+
+
+async def test_a_fault_in_recording_a_turn_still_ends_it(fake, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    async with AsyncCommand.open(fake.provider()) as command:
+        with monkeypatch.context() as patched:
+            patched.setattr(Transcript, "add", fail)
+            with pytest.raises(MemoryError):
+                await command.ask("go")
+        await command.stop()
+        assert not is_running(fake.pids[0])
+        assert (await command.ask("next")).text == "echo: next"
+
+
+async def test_a_budget_that_is_given_to_a_running_session_is_charged(fake):
+    async with AsyncDuplexSession(AsyncClient(fake.provider())) as session:
+        await session.ask("before")
+        await AsyncConversation(session, budget=(budget := BudgetTracker())).ask("after")
+    assert (budget.total_usd, len(fake.launches)) == (pytest.approx(0.01), 1)
