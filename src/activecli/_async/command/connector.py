@@ -38,6 +38,8 @@ class AsyncConnector:
         if not await self._reconfigure(spec, stop):
             await self.stop_process()
             await self._start(spec, stop)
+            if self.current is not None:
+                self._state.transcript.confirm(spec.provider, self.current.adapter.has_stored())
         connection = self.current
         if connection is not None and connection.registered != connection.session_id:
             await self._backend.offload(connection.register)
@@ -56,6 +58,8 @@ class AsyncConnector:
             return False
         connection.child.poll()
         if not connection.usable or connection.provider != spec.provider:
+            return False
+        if state.transcript.session(spec.provider).unconfirmed:  # Only the stored session shows what it has kept.
             return False
         adapter = connection.adapter
         trust.check_mode(spec.setup.permissions or adapter.launch.own_mode, state.status.missing_guards)
@@ -134,6 +138,7 @@ class AsyncConnector:
         from activecli.toolkit import VersionCommand
 
         client = ClientBase(provider, working_dir=adapter.setup.working_dir, timeout=provider.startup_timeout)
+        client._machine = self._state.policy.machine
         run = AsyncRun(client, VersionCommand())
         try:
             run.start()

@@ -135,6 +135,7 @@ class Connector:
         from activecli.toolkit import VersionCommand
 
         client = ClientBase(provider, working_dir=adapter.setup.working_dir, timeout=provider.startup_timeout)
+        client._machine = self._state.policy.machine
         run = Run(client, VersionCommand())
         try:
             run.start()
