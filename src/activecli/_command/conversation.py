@@ -22,6 +22,17 @@ LEFT_OUT = "[left out]"
 _CALLS_IN_DIGEST = 50
 
 
+class Delivery(msgspec.Struct):
+    """Missed turns that went with a prompt whose turn has not completed, so that the CLI may not have kept them."""
+
+    mark: str
+    known_without: int
+    """How many turns the session knows if it has not kept them."""
+    known_with: int
+    likely: bool = False
+    """Whether the CLI showed signs of having them, which decides only if its adapter cannot tell."""
+
+
 class ProviderSession(msgspec.Struct, kw_only=True):
     """One provider's share of the conversation."""
 
@@ -33,6 +44,8 @@ class ProviderSession(msgspec.Struct, kw_only=True):
     """How many of the conversation's turns the session has taken or been told."""
     tools: str | None = None
     """A digest of the Python tools that the session began with."""
+    unconfirmed: Delivery | None = None
+    """While there is one, no prompt is sent: a new process first looks for its mark in the stored session."""
 
 
 class Entry(msgspec.Struct):
@@ -106,6 +119,7 @@ class Transcript(msgspec.Struct, kw_only=True):
         """Give the provider a new session, which knows none of the turns."""
         session = self.session(provider)
         session.id, session.stage, session.turns_known = provider.new_session_id(), "new", 0
+        session.unconfirmed = None
 
     def forget_sessions(self) -> None:
         self.sessions.clear()
@@ -113,9 +127,11 @@ class Transcript(msgspec.Struct, kw_only=True):
     def note_id(self, provider: Provider, session_id: str) -> None:
         self.session(provider).id = session_id
 
-    def note_prompted(self, provider: Provider, tools: str | None) -> None:
+    def note_prompted(self, provider: Provider, tools: str | None, mark: str) -> None:
         if (session := self.session(provider)).stage == "new":
             session.stage, session.tools = "tried", tools
+        if mark and provider.capabilities.resume:
+            session.unconfirmed = Delivery(mark, session.turns_known, len(self.turns))
 
     def note_written(self, provider: Provider, model: str | None) -> None:
         """A prompt has reached the CLI, and with it the turns that its session had missed."""
@@ -124,7 +140,20 @@ class Transcript(msgspec.Struct, kw_only=True):
 
     def note_unstored(self, provider: Provider, turns_known: int) -> None:
         """The session did not keep the last prompt, so it knows only as many turns as it did before."""
-        self.session(provider).turns_known = turns_known
+        session = self.session(provider)
+        session.turns_known, session.unconfirmed = turns_known, None
+
+    def note_likely_stored(self, provider: Provider) -> None:
+        if delivery := self.session(provider).unconfirmed:
+            delivery.likely = True
+
+    def confirm(self, provider: Provider, stored: bool | None) -> None:
+        """Settle whether the session has kept the turns that it was last told. With `None`, nobody can tell."""
+        session = self.session(provider)
+        if delivery := session.unconfirmed:
+            kept = delivery.likely if stored is None else stored
+            session.turns_known = max(session.turns_known, delivery.known_with) if kept else delivery.known_without
+            session.unconfirmed = None
 
     def note_saved(self, provider: Provider) -> None:
         self.session(provider).stage = "saved"
@@ -154,6 +183,14 @@ class Transcript(msgspec.Struct, kw_only=True):
             kept.append(exchange)
         return tuple(reversed(kept))
 
+    def mark(self, missed: tuple[Exchange, ...]) -> str:
+        """The word that goes with missed turns. It differs for equal turns at another point of the conversation."""
+        if not missed:
+            return ""
+        from binascii import crc32
+
+        return f"history-{len(self.turns)}-{crc32(ascii(missed).encode()):08x}"
+
     def charge(self, cost_usd: float | None) -> None:
         total = self.total_cost_usd
         self.total_cost_usd = None if total is None or cost_usd is None else round(total + cost_usd, 12)
@@ -165,6 +202,9 @@ class Transcript(msgspec.Struct, kw_only=True):
         current = msgspec.structs.replace(self.session(provider), model=model)
         saved = {**msgspec.structs.asdict(self), "provider": provider.name}
         saved["sessions"] = msgspec.to_builtins({**self.sessions, provider.name: current})
+        for session in saved["sessions"].values():
+            if session["unconfirmed"] is None:
+                del session["unconfirmed"]
         saved["turns"] = [entry.to_dict() for entry in self.turns[:]]
         saved["version"] = VERSION if any("error" in turn for turn in saved["turns"]) else 1
         # json, as it can write and read a directory whose name is not valid Unicode

@@ -37,7 +37,8 @@ def build_prompt(state: CommandState, spec: TurnSpec, loaded: Iterable[str | Att
         parts.append(spec.output.request())
     missed = state.transcript.missed(provider) if state.options.carry_context else ()
     text, typed = "\n\n".join(filter(None, parts)), spec.output is not None
-    prompt = Prompt(text=text, attachments=tuple(media), expand=spec.expand, typed=typed, missed=missed)
+    mark = state.transcript.mark(missed)
+    prompt = Prompt(text=text, attachments=tuple(media), expand=spec.expand, typed=typed, missed=missed, mark=mark)
     provider.check_prompt(spec.setup, prompt)
     return prompt
 
@@ -83,7 +84,9 @@ def describe(state: CommandState, spec: TurnSpec) -> str:
     }
     if spec.output is not None:
         rows["schema"] = _shortened(_wire.dumps(spec.output.schema).decode())
-    if (process := state.status.process) and (process[0] != provider or process[1].needs_restart(setup)):
+    if (process := state.status.process) and (
+        process[0] != provider or setup.sought or process[1].needs_restart(setup)
+    ):
         rows["restart"] = "due: the next send() starts a new process"
     return "\n".join(f"{name + ':':13}{printable(value)}" for name, value in rows.items())
 

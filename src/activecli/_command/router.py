@@ -20,7 +20,7 @@ from activecli._command.requests import WITHDRAWN, Request
 from activecli._command.spec import TurnSpec
 from activecli._command.state import CommandState
 from activecli._command.turn import Phase, TurnState
-from activecli._contract import Output
+from activecli._contract import EndSandboxes, Output
 from activecli._host.faults import Faults
 from activecli._providers import failures
 from activecli.adapter import (
@@ -54,7 +54,13 @@ _log = logging.getLogger("activecli")
 
 class Router:
     def __init__(
-        self, state: CommandState, spec: TurnSpec, adapter: Adapter, faults: Faults, fetch: Callable[[Fetch], object]
+        self,
+        state: CommandState,
+        spec: TurnSpec,
+        adapter: Adapter,
+        faults: Faults,
+        fetch: Callable[[Fetch], object],
+        end_sandboxes: Callable[[], object],
     ) -> None:
         self.spec = spec
         """The latest spec that the process was given, which the agent's own turns take after."""
@@ -66,6 +72,7 @@ class Router:
         self.calls = Calls(state, adapter)
         self.limits = Limits(state, adapter)
         self._state, self._adapter, self._faults, self._fetch = state, adapter, faults, fetch
+        self._end_sandboxes = end_sandboxes
         self._batch: list[Event] = []
         self._early: list[Event] | None = []  # The notices that wait for the first turn; then `None`.
 
@@ -84,7 +91,7 @@ class Router:
         self.turn = turn
         turn.move(Phase.RUNNING)
         turn.attempt.start_clocks()
-        self._state.transcript.note_prompted(self.spec.provider, self._state.tools_digest)
+        self._state.transcript.note_prompted(self.spec.provider, self._state.tools_digest, prompt.mark)
         self._release_notices()
         if prompt.missed and prompt.missed[0].answer is LEFT_OUT:
             told = f"is told only the latest {len(prompt.missed) - 1:,} of the turns that it missed"
@@ -157,6 +164,9 @@ class Router:
             self._begin_agent_turn()
         elif isinstance(item, Invoke):
             self.calls.invoke(item, turn)
+        elif isinstance(item, EndSandboxes):  # It belongs to no turn, so that an interrupt does not give it up.
+            end = Invoke(self._adapter.new_id(), self._end_sandboxes, lambda value, error: item.then(), own=True)
+            self.calls.invoke(end, None)
         elif isinstance(item, Fetch):
             self._fetch(item)
         elif isinstance(item, Withdrawn):

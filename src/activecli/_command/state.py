@@ -53,4 +53,7 @@ class CommandState:
         session = self.transcript.session(provider)
         resume = session.stage != "new" and session.id is not None  # a CLI can end before it has named its session
         same_tools = not resume or session.tools == self.tools_digest
-        return msgspec.structs.replace(setup, session_id=session.id, resume=resume, session_has_tools=same_tools)
+        sought = session.unconfirmed.mark if resume and session.unconfirmed else None
+        return msgspec.structs.replace(
+            setup, session_id=session.id, resume=resume, session_has_tools=same_tools, sought=sought
+        )

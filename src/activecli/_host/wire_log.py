@@ -25,7 +25,6 @@ class WireLog:
     def __init__(self, child: Child) -> None:
         self._child = child
         self._stderr = _wire.LineFramer(child.provider.max_line_bytes)
-        child.on_stderr = self._take_stderr
 
     def lines(self, mark: str, lines: Iterable[_wire.Line]) -> None:
         if not (_log.level and _log.isEnabledFor(logging.DEBUG)):
@@ -39,8 +38,8 @@ class WireLog:
                 text = re.sub(_CONTROL, lambda match: f"\\u{ord(match[0]):04x}", text)
                 _log.debug("%s[%s] %s %s", child.provider.name, child.pid, mark, text)
 
-    def _take_stderr(self, chunk: bytes) -> None:
-        """Whole lines only, as a secret may lie across two chunks."""
+    def stderr(self, chunk: bytes) -> None:
+        """Log whole lines only, as a secret may lie across two chunks."""
         if _log.level:
             try:
                 self.lines("!", self._stderr.feed(chunk))

@@ -116,10 +116,19 @@ class AsyncAttempts:
             cause = await self._connector.stop_process()
         elif attempt.cut_short:  # the CLIs end an interrupted turn before its commands are gone, or leave them running
             await self._backend.offload(partial(connection.child.end_commands, attempt.tools_since))
-        # The missed turns went with the prompt, which may not have been stored, or never reached the model.
-        if attempt.ended.withheld if attempt.ended else not (attempt.had_text or attempt.has_side_effects):
-            transcript.note_unstored(connection.provider, known_before)
+        self._note_missed_turns(known_before)
         return None if attempt.ended else cause  # its last words may have been the end of the turn
+
+    def _note_missed_turns(self, known_before: int) -> None:
+        """Record what the end of an attempt shows of the missed turns that went with its prompt."""
+        transcript, attempt = self._state.transcript, self._turn.attempt
+        provider, ended = attempt.spec.provider, attempt.ended
+        if ended and ended.withheld:
+            transcript.note_unstored(provider, known_before)
+        elif ended and not (ended.error or ended.interrupted or attempt.spec.expand):  # A command may call no model.
+            transcript.confirm(provider, True)
+        elif ended or attempt.had_text or attempt.has_side_effects:
+            transcript.note_likely_stored(provider)
 
     def _decode_answer(self) -> BaseException | None:
         """Put the typed answer into the turn's result, or return why there is none."""

@@ -13,9 +13,11 @@ from typing import Any
 
 import msgspec
 
+from activecli._contract import EndSandboxes
 from activecli._providers.codex import commands, frames, notices
 from activecli._providers.codex.answer import FinalAnswer
 from activecli._providers.codex.progress import ProgressLayer
+from activecli._providers.codex.sandbox import READ_ONLY, Sandbox
 from activecli._providers.codex.turn import Turn
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import (
@@ -256,6 +258,7 @@ class CodexAdapter(ProgressLayer):
         if not done:
             return known
         if turn := self.turn:
+            turn.cut_short |= self._stopping and kind == "commandExecution"
             if kind == "plan" and not self.agent(thread):
                 turn.plan = as_text(item.get("text"))
             elif item.get("status") == "declined" and not self._stopping:
@@ -294,7 +297,11 @@ class CodexAdapter(ProgressLayer):
             for thread, running in self.running.items():
                 if running not in self._interrupted:
                     self._interrupted.add(running)
-                    self.request("turn/interrupt", {"threadId": thread, "turnId": running})
+                    interrupt = partial(self.request, "turn/interrupt", {"threadId": thread, "turnId": running})
+                    if any(caller == thread for caller, _ in self.calls):
+                        interrupt()
+                    else:  # The interrupt would kill a command that has only just begun, and has no item yet.
+                        self._end_sandboxes(interrupt)
         working = bool(self.running or self._expected)
         self.busy = self.setup.background and (working or bool(self.calls))
         if self.session_id in self.running or (turn and (turn.starting or turn.plan_request or turn.questions)):
@@ -322,10 +329,21 @@ class CodexAdapter(ProgressLayer):
             self._cleaning -= 1
             self._advance()
 
+        def clean() -> None:
+            for thread in threads:
+                self.request("thread/backgroundTerminals/clean", {"threadId": thread}, on_cleaned)
+
         threads, self._used = self._used, set()
         self._cleaning = len(threads)
-        for thread in threads:
-            self.request("thread/backgroundTerminals/clean", {"threadId": thread}, on_cleaned)
+        self._end_sandboxes(clean)
+
+    def _end_sandboxes(self, then: Callable[[], object]) -> None:
+        """Codex kills a command outright, which leaves the mount points of a sandbox that can write."""
+        sandbox = self.policy.sandbox
+        if sandbox != Sandbox(READ_ONLY) if sandbox else not self.policy.params:
+            self.output.append(EndSandboxes(then))
+        else:
+            then()
 
     def _finish(self, waits: bool) -> None:
         if waits:

@@ -20,6 +20,7 @@ from activecli._host.pacing import Pacer
 from activecli._host.registry import CliRegistry
 from activecli._host.wire_log import WireLog
 from activecli._runtime import Backend
+from activecli._runtime.refusals import naming_shortages
 from activecli._secrets import secrets
 from activecli._sync.command.ports import Ports
 from activecli._sync.process import serve, shut_down
@@ -49,10 +50,11 @@ class Connection:
     ) -> None:
         machine, provider = state.policy.machine, spec.provider
         self.provider = provider
-        self.adapter = provider.adapter(setup, environ)
-        self.child = machine.child(provider, self._receive, state.inbox.poke)
+        with naming_shortages():
+            self.adapter = provider.adapter(setup, environ)
+        self.child = machine.child(provider, self._receive, state.inbox.poke, on_stderr=self._receive_stderr)
         self.faults = Faults(self.child, self.adapter)
-        self.router = Router(state, spec, self.adapter, self.faults, self._fetch)
+        self.router = Router(state, spec, self.adapter, self.faults, self._fetch, self.child.survey)
         self.registered: str | None = None
         """The session under which the registry knows the process."""
         self._state, self._backend, self._dispatch, self._environ = state, backend, dispatch, environ
@@ -85,7 +87,8 @@ class Connection:
         status.missing_guards = trust.missing_guards(launch, setup.trust_project)
         trust.check_mode(setup.permissions or launch.own_mode, status.missing_guards)
         if adapter.wants_bridge:
-            self._ports.open_bridge(adapter, provider.max_line_bytes)
+            with naming_shortages():
+                self._ports.open_bridge(adapter, provider.max_line_bytes)
         child.hidden += secrets(setup.mcp_servers, provider.options, adapter.bridge or {})
         self._backend.offload(partial(self._spawn_as_only_writer, launch))
         if child.pid is None:  # It was killed before it began.
@@ -194,6 +197,13 @@ class Connection:
         for turn in self.router.turns:
             turn.attempt.heard = monotonic()
 
+    def _receive_stderr(self, chunk: bytes) -> None:
+        self._wire.stderr(chunk)
+        if self.faults.broken is None and not self._hung_up:
+            self.adapter.receive_stderr(chunk)
+            if self.adapter.output:  # The next round of `pump` routes it.
+                self._state.inbox.poke()
+
     def _count(self, turn: TurnState, size: int, lines: int) -> None:
         """Raise if the turn has brought more output than the policy allows."""
         policy, attempt = self._state.policy, turn.attempt
@@ -208,8 +218,13 @@ class Connection:
             raise OutputLimitError(message, stream="stdout", option="max_turn_events")
 
     def _fetch(self, fetch: Fetch) -> None:
-        if not self._hung_up:
-            self._ports.fetch(fetch)
+        try:
+            if not self._hung_up:
+                with naming_shortages():
+                    self._ports.fetch(fetch)
+        except OSError as error:  # The adapter would wait for ever for the response.
+            self.faults.note_broken(error)
+            self._state.inbox.poke()
 
     def flush(self) -> None:
         """Route what the adapter has put out, and write what it has for the CLI."""

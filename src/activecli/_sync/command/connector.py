@@ -39,6 +39,8 @@ class Connector:
         if not self._reconfigure(spec, stop):
             self.stop_process()
             self._start(spec, stop)
+            if self.current is not None:
+                self._state.transcript.confirm(spec.provider, self.current.adapter.has_stored())
         connection = self.current
         if connection is not None and connection.registered != connection.session_id:
             self._backend.offload(connection.register)
@@ -57,6 +59,8 @@ class Connector:
             return False
         connection.child.poll()
         if not connection.usable or connection.provider != spec.provider:
+            return False
+        if state.transcript.session(spec.provider).unconfirmed:  # Only the stored session shows what it has kept.
             return False
         adapter = connection.adapter
         trust.check_mode(spec.setup.permissions or adapter.launch.own_mode, state.status.missing_guards)
