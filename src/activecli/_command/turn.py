@@ -23,7 +23,7 @@ from activecli._command.queues import EventQueue
 from activecli._command.spec import TurnSpec
 from activecli._runtime.base import Signal
 from activecli.adapter import Spent
-from activecli.events import UsageEvent
+from activecli.events import RequestEvent, UsageEvent
 from activecli.results import Result, Usage
 
 _READER_AWAY = 1.0
@@ -65,6 +65,8 @@ class Reader:
     def __init__(self) -> None:
         self.present = False
         self.left_at = 0.0
+        self.held: RequestEvent | None = None
+        """The request that was handed over last. It outlives the handle, as `command.turn` may make another."""
 
     def away(self, since: float) -> bool:
         """Whether nobody has been reading for a while, nor for as long after this moment."""

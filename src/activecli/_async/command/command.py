@@ -14,14 +14,14 @@ from activecli._command.base import CommandBase
 from activecli._command.conversation import Transcript
 from activecli._command.inbox import AdapterCall
 from activecli._command.options import Options, Policy, SendOptions, unsupported
+from activecli._command.turn import TurnState
 from activecli.attachments import AttachmentLike
 from activecli.errors import ActiveCliError, CliExitedError, TurnInFlightError
 from activecli.provider import Provider
 from activecli.results import Model, Result, T
 
 if TYPE_CHECKING:
-    from functools import partial
-from typing_extensions import TypeForm
+    from typing_extensions import TypeForm
 
 
 class AsyncCommand(CommandBase):
@@ -32,12 +32,12 @@ class AsyncCommand(CommandBase):
     ) -> None:
         super().__init__(provider, options, policy, transcript)
         self._engine = AsyncEngine(self._state)
-        self._turn: AsyncTurn[Any] | None = None
+        self._latest: TurnState | None = None
 
     @property
     def turn(self) -> AsyncTurn[Any] | None:
         """The running turn, or else the latest."""
-        return self._turn
+        return None if self._latest is None else self._handle(self._latest)
 
     @overload
     async def send(
@@ -65,9 +65,8 @@ class AsyncCommand(CommandBase):
         `@path` and a leading `/` in this message.
         """
         make_spec = partial(self._spec_to_send, message, attachments, timeout, expand, output)
-        state = await self._engine.send(make_spec, partial(self._clear_used, self._draft))
-        turn = self._turn = AsyncTurn(self._engine, state)
-        return turn
+        state = self._latest = await self._engine.send(make_spec, partial(self._clear_used, self._draft))
+        return self._handle(state)
 
     @overload
     async def ask(
@@ -135,3 +134,7 @@ class AsyncCommand(CommandBase):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+    def _handle(self, state: TurnState) -> AsyncTurn[Any]:
+        """The command does not hold a turn's handle, so that the queue can tell when nobody is left to read it."""
+        return state.queue.reader(partial(AsyncTurn, self._engine, state))

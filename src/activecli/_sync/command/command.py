@@ -12,6 +12,7 @@ from activecli._command.base import CommandBase
 from activecli._command.conversation import Transcript
 from activecli._command.inbox import AdapterCall
 from activecli._command.options import Options, Policy, SendOptions, unsupported
+from activecli._command.turn import TurnState
 from activecli._sync.command.engine import Engine
 from activecli._sync.command.subscription import Subscription
 from activecli._sync.command.turn import Turn
@@ -21,8 +22,7 @@ from activecli.provider import Provider
 from activecli.results import Model, Result, T
 
 if TYPE_CHECKING:
-    from functools import partial
-from typing_extensions import TypeForm
+    from typing_extensions import TypeForm
 
 
 class Command(CommandBase):
@@ -33,12 +33,12 @@ class Command(CommandBase):
     ) -> None:
         super().__init__(provider, options, policy, transcript)
         self._engine = Engine(self._state)
-        self._turn: Turn[Any] | None = None
+        self._latest: TurnState | None = None
 
     @property
     def turn(self) -> Turn[Any] | None:
         """The running turn, or else the latest."""
-        return self._turn
+        return None if self._latest is None else self._handle(self._latest)
 
     @overload
     def send(
@@ -66,9 +66,8 @@ class Command(CommandBase):
         `@path` and a leading `/` in this message.
         """
         make_spec = partial(self._spec_to_send, message, attachments, timeout, expand, output)
-        state = self._engine.send(make_spec, partial(self._clear_used, self._draft))
-        turn = self._turn = Turn(self._engine, state)
-        return turn
+        state = self._latest = self._engine.send(make_spec, partial(self._clear_used, self._draft))
+        return self._handle(state)
 
     @overload
     def ask(
@@ -136,3 +135,7 @@ class Command(CommandBase):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _handle(self, state: TurnState) -> Turn[Any]:
+        """The command does not hold a turn's handle, so that the queue can tell when nobody is left to read it."""
+        return state.queue.reader(partial(Turn, self._engine, state))

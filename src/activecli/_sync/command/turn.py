@@ -11,7 +11,6 @@ from activecli import _checks
 from activecli._command.inbox import AdapterCall
 from activecli._command.options import unsupported
 from activecli._command.queues import DELTAS
-from activecli._command.requests import Request
 from activecli._command.turn import TurnState
 from activecli._runtime import Backend
 from activecli._sync.command.engine import Engine
@@ -30,7 +29,6 @@ class Turn(Generic[T]):
         self._engine = engine
         self._state = state
         self._ready = state.queue.ready
-        self._held: Request | None = None  # the request that the consumer was given last
         self._plain = False  # whether a delta can be handed over with no more ado
 
     @property
@@ -64,7 +62,7 @@ class Turn(Generic[T]):
             if not state.queue and not backend.wait(state.signal, lambda: state.queue or state.done, deadline):
                 return None
             if event := self._take(backend):
-                self._plain = self._held is None and not (
+                self._plain = state.reader.held is None and not (
                     backend.runs_handlers_inline and engine.state.options.on_event
                 )
                 return event
@@ -137,9 +135,10 @@ class Turn(Generic[T]):
         return f"<{type(self).__name__} {state.spec.provider.name} {status}>"
 
     def _move_on(self, *, warn: bool) -> None:
-        held, self._held = self._held, None
+        reader = self._state.reader
+        held, reader.held = reader.held, None
         if held is not None:
-            held.deny_if_unanswered(warn=warn)
+            held._request.deny_if_unanswered(warn=warn)
 
     def _take(self, backend: Backend, *, skip: bool = False) -> Event | None:
         """The next event; with `skip`, the next request or else the last event at hand."""
@@ -154,7 +153,7 @@ class Turn(Generic[T]):
             return None
         request = event._request if isinstance(event, RequestEvent) else None
         if request is not None and request.handler is None:
-            self._held, request.claimed = request, True
+            self._state.reader.held, request.claimed = request.event, True
         if backend.runs_handlers_inline:
             handlers.catch_up(backend, event.seq, request)
         return event
