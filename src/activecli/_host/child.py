@@ -220,7 +220,7 @@ class Child:
         self._pipes.close_stdin()
 
     def survey(self) -> None:
-        """Note the descendants, while the CLI is still there to show whose they are."""
+        """Prepare for an ending: note the descendants while the CLI still shows whose they are, and end sandboxes."""
         with self._lock:
             if self._keeper and not self._doomed:
                 with suppress(OSError):  # then `kill()` has the marker to go by

@@ -17,6 +17,7 @@ from typing import Literal, TypeAlias
 
 assert sys.platform != "win32"
 
+from activecli._host import proc_files
 from activecli._host.proc_files import Process
 from activecli._host.processes import Table
 
@@ -25,6 +26,10 @@ Step: TypeAlias = Literal["survey", "end_commands", "kill"]
 _TIME_TO_TIDY = 0.2  # for a command that the CLI has just signalled
 PATIENCE = 2.0  # for a killed process that is stuck in the kernel, or a call that the system refuses
 _LISTINGS = 4
+# Codex's sandbox helper, as Linux shortens the name. On SIGTERM it kills its command and removes the empty folders that
+# it made as mount points. Codex itself ends it with SIGKILL.
+_SANDBOX_HELPER = b"codex-linux-san\n"
+_TIME_TO_UNMOUNT = 1.0
 
 roots: set[tuple[int, int]] = set()
 """The listing's entries for this host's own CLIs. None of them is in another's tree, so a sweep need not read them."""
@@ -121,9 +126,26 @@ class Tree:
     def sweep(self, step: Step, since: float = 0.0) -> bool:
         """Take one of the three steps that read the table. False if a process could not be signalled."""
         if step == "survey":
-            self.members()
+            self._end_sandboxes(self.members())
             return True
         return self.kill() if step == "kill" else self._end_commands(since)
+
+    def _end_sandboxes(self, members: dict[int, Process]) -> None:
+        """Let the members that hold a sandbox take it down, before anything kills them."""
+        if sys.platform != "linux":
+            return
+        helpers = {}
+        for pid, process in members.items():
+            with suppress(ProcessLookupError, PermissionError):
+                if proc_files.read(pid, "comm") == _SANDBOX_HELPER and self._table.is_same(pid, process.born):
+                    os.kill(pid, signal.SIGTERM)
+                    helpers[pid] = process.born
+        deadline = time.monotonic() + _TIME_TO_UNMOUNT
+        for pid, born in helpers.items():
+            while (
+                (now := self._table.process(pid)) and now.running and now.born == born and time.monotonic() < deadline
+            ):
+                time.sleep(0.001)
 
     def _end_commands(self, since: float) -> bool:
         """End the younger members that have a session of their own, as the CLIs give one to each command."""
@@ -154,6 +176,7 @@ class Tree:
         """Return once nothing is left. False if a process could not be signalled."""
         members = self.members()
         self.signal(signal.SIGKILL)
+        self._end_sandboxes(members)
         return self._kill(members, self.members)
 
     def _kill(self, found: dict[int, Process], find: Callable[[], dict[int, Process]]) -> bool:

@@ -47,7 +47,7 @@ def main() -> None:
         trees.append((_tree(int(target), marker, entry), entry))
     began = time.monotonic()
     for tree, entry in trees:
-        tree.members()
+        tree.sweep("survey")
         if entry["grace"]:
             tree.signal(entry["signal"])
     for tree, entry in trees:
