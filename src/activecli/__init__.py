@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from activecli._async.command.command import AsyncCommand as AsyncCommand
     from activecli._async.command.subscription import AsyncSubscription as AsyncSubscription
     from activecli._async.command.turn import AsyncTurn as AsyncTurn
+    from activecli._contract import Capabilities as Capabilities
     from activecli._providers.acp import Acp as Acp
     from activecli._providers.acp import Gemini as Gemini
     from activecli._providers.acp import OpenCode as OpenCode
@@ -78,7 +79,6 @@ if TYPE_CHECKING:
     from activecli.jobs import Outcome as Outcome
     from activecli.jobs import WorktreeError as WorktreeError
     from activecli.permissions import Permissions as Permissions
-    from activecli.provider import Capabilities as Capabilities
     from activecli.provider import Provider as Provider
     from activecli.results import Model as Model
     from activecli.results import Result as Result
@@ -101,6 +101,7 @@ else:
             "_async.client.login": "AsyncLoginSession",
             "_async.command.subscription": "AsyncSubscription",
             "_async.command.turn": "AsyncTurn",
+            "_contract": "Capabilities",
             "_providers.acp": "Acp Gemini OpenCode",
             "_providers.claude": "Claude",
             "_providers.codex": "Codex",
@@ -124,7 +125,7 @@ else:
             "integrations.notebook": "load_ipython_extension",
             "jobs": "BatchStats Job JournalError Outcome WorktreeError",
             "permissions": "Permissions",
-            "provider": "Capabilities Provider",
+            "provider": "Provider",
             "results": "Model Result ToolCall Usage",
             "retry": "RetryPolicy",
             "status": "AuthStatus McpServer Version",

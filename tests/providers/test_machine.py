@@ -35,6 +35,8 @@ def touches_disk(node):
             return any(one.name in MODULES for one in names)
         case ast.ImportFrom(module="os" | "os.path", names=names):
             return any(one.name not in NO_DISK_IN_OS for one in names)
+        case ast.ImportFrom(names=[ast.alias(name="escape" | "StrPath")]):
+            return False
         case ast.ImportFrom(module=module):
             return module in MODULES or module.startswith(("activecli._host", "activecli._files"))
         case ast.Name(id="open"):
