@@ -22,6 +22,7 @@ from activecli import _wire
 from activecli._fetch import Fetch, Fetched
 from activecli._host.pipes import CHUNK
 from activecli._runtime.base import READY, Watch, start_thread
+from activecli._runtime.refusals import raise_if_shortage
 
 _LONGEST_HEAD = 1 << 16
 
@@ -36,9 +37,11 @@ class LoopbackHttp:
         self._due: deque[Callable[[], object]] = deque()
 
     def start(self, fetch: Fetch) -> None:
+        """Raises if this host has no socket to give. Any other failure is the request's, and goes to its callback."""
         try:
             self._connections.append(self._kind(fetch, self._queue, self._changed))
         except OSError as error:
+            raise_if_shortage("connect to the CLI's own server", error)
             self._queue(partial(fetch.then, Fetched(problem=str(error))))
         self._changed()
 

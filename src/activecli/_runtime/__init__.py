@@ -11,19 +11,22 @@ from collections.abc import Callable
 from functools import cache
 
 from activecli._runtime.base import AsyncBackend as AsyncBackend
+from activecli._runtime.refusals import naming_shortages
 from activecli._runtime.threads import Backend as Backend
 
 
 @cache  # every wait asks, and an import statement is slow even for a module that is loaded
 def _asyncio_backend() -> Callable[[], AsyncBackend]:
-    from activecli._runtime.asyncio import AsyncioBackend
+    with naming_shortages():
+        from activecli._runtime.asyncio import AsyncioBackend
 
     return AsyncioBackend
 
 
 @cache
 def _trio_backend() -> Callable[[], AsyncBackend]:
-    from activecli._runtime.trio import TrioBackend
+    with naming_shortages():
+        from activecli._runtime.trio import TrioBackend
 
     return TrioBackend
 

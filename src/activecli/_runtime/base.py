@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context, copy_context
 from typing import Any, TypeAlias, TypeVar
 
-from activecli._runtime.refusals import refusal
+from activecli._runtime.refusals import naming_shortages, refusal
 from activecli.errors import _RefusedError
 
 _T = TypeVar("_T")
@@ -99,14 +99,18 @@ class AsyncBackend(ABC):
         """Call a user's function that may take long: an async one here, and a plain one off the loop."""
         from inspect import iscoroutinefunction
 
-        value = function() if iscoroutinefunction(function) else await self.offload(function, or_here=False)
+        value = function() if iscoroutinefunction(function) else await self._on_thread(function, or_here=False)
         return await value if isinstance(value, Awaitable) else value
 
-    async def offload(self, function: Callable[[], _T], *, or_here: bool = True) -> _T:
-        """Call a function that may block, off the loop. If the wait is cancelled, the function runs on.
+    async def offload(self, function: Callable[[], _T]) -> _T:
+        """Call a function of the library's that may block, off the loop. If the wait is cancelled, it runs on.
 
-        With `or_here` it is called on the loop if no thread can be had, as ending a process or saving work cannot wait.
+        It is called on the loop if no thread can be had, as ending a process or saving work cannot be put off.
         """
+        with naming_shortages():
+            return await self._on_thread(function, or_here=True)
+
+    async def _on_thread(self, function: Callable[[], _T], *, or_here: bool) -> _T:
         done, context = Signal(), copy_context()
         values: list[_T] = []
         errors: list[BaseException] = []

@@ -43,7 +43,8 @@ class Poller:
                     except BlockingIOError:  # it is full of wake-ups
                         pass
                     except OSError:  # closing it wakes the sleeper too, who goes on without it
-                        self.pipe, writer = self.pipe[:1], self.pipe[1]
+                        reader, writer = self.pipe
+                        self.pipe = (reader,)
                         os.close(writer)
 
     def sleep(self, seconds: float) -> None:

@@ -40,4 +40,14 @@ def trying_to(action: str) -> Iterator[None]:
 def raise_if_shortage(action: str, error: OSError) -> None:
     """For code that takes an `OSError` to mean that a file or a process is not there."""
     if error.errno in SHORTAGES:
-        raise refusal(action, error)
+        raise error if isinstance(error, ActiveCliError) else refusal(action, error)
+
+
+@contextmanager
+def naming_shortages() -> Iterator[None]:
+    """Like `trying_to`, for a block in which any other `OSError` has a meaning of its own. An import can fail so."""
+    try:
+        yield
+    except OSError as error:
+        raise_if_shortage(f"open {error.filename}" if error.filename else "go on", error)
+        raise

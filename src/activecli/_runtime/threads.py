@@ -12,7 +12,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from activecli._runtime.base import READY, Condition, Signal, Watch, start_thread
-from activecli.errors import _RefusedError
+from activecli._runtime.refusals import naming_shortages
 
 if sys.platform != "win32":
     from activecli._runtime.poller import Poller
@@ -45,11 +45,7 @@ class Backend:
             finally:
                 on_exit()
 
-        try:
-            start_thread(run, "activecli")
-        except _RefusedError:
-            on_exit()
-            raise
+        start_thread(run, "activecli")
         return lambda: None  # a thread cannot be cancelled
 
     def wait(
@@ -101,7 +97,8 @@ class Backend:
         return asyncio.run(value)
 
     def offload(self, function: Callable[[], _T]) -> _T:
-        return function()
+        with naming_shortages():
+            return function()
 
 
 class _Latch:

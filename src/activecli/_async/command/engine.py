@@ -151,6 +151,8 @@ class AsyncEngine:
             await backend.wait(state.changed, lambda: driver.retired or state.status.stops_done >= wanted, shield=True)
         if final and backend.runs_handlers_inline and not self.handlers.observing:
             await self.handlers.observe(backend, state.feed.replay.seq)
+        if driver is not None and (error := driver.failed_kill):
+            raise error
 
     async def call_adapter(self, call: AdapterCall, what: str, seconds: float) -> object:
         """The adapter's reply, or `None` if there is no process to give one."""

@@ -56,6 +56,12 @@ class Driver:
             self._other_loops.add(backend.loop)
             backend.spawn(watch, partial(self._other_loops.discard, backend.loop))
 
+    @property
+    def failed_kill(self) -> OSError | None:
+        """Why the CLI or its commands may still be running, if the system would not let them be ended."""
+        connection = self._connector.current
+        return None if connection is None else connection.child.survived
+
     def kill_process(self) -> None:
         """Kill the CLI and change nothing else, which is safe in a finaliser."""
         if (connection := self._connector.current) is not None:

@@ -152,6 +152,8 @@ class Engine:
             backend.wait(state.changed, lambda: driver.retired or state.status.stops_done >= wanted, shield=True)
         if final and backend.runs_handlers_inline and not self.handlers.observing:
             self.handlers.observe(backend, state.feed.replay.seq)
+        if driver is not None and (error := driver.failed_kill):
+            raise error
 
     def call_adapter(self, call: AdapterCall, what: str, seconds: float) -> object:
         """The adapter's reply, or `None` if there is no process to give one."""

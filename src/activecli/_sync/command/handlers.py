@@ -20,6 +20,7 @@ from activecli._command.state import CommandState
 from activecli._command.status import ToolInvocation
 from activecli._command.turn import TurnState
 from activecli._runtime import Backend, Runtime
+from activecli.errors import _RefusedError
 from activecli.events import Answer
 
 _log = logging.getLogger("activecli")
@@ -61,7 +62,7 @@ class Handlers:
             raise RuntimeError(f"{what} inside a handler of the same command would wait for ever: call it afterwards")
 
     def dispatch(self, backend: Backend) -> None:
-        """Start the jobs that are due."""
+        """Start the jobs that are due. A handler that can be given no thread has failed."""
         state = self._state
         inline = backend.runs_handlers_inline
         if (
@@ -69,19 +70,28 @@ class Handlers:
             and not self.observing
             and not (inline and state.feed.replay.seq <= state.feed.awaited_seq)
         ):
-            self._observe_in_job(backend)
+            try:
+                self._observe_in_job(backend)
+            except _RefusedError as error:  # The events wait for the next call.
+                _log.warning("on_event is held up. %s", error)
         if state.status.invocations:
             with state.lock:
                 for one in list(state.status.invocations.values()):
                     if one.cancel is None and one.outcome is None:
-                        one.cancel = backend.spawn(partial(self._invoke, one), lambda: None, _context(one.turn))
+                        try:
+                            one.cancel = backend.spawn(partial(self._invoke, one), lambda: None, _context(one.turn))
+                        except _RefusedError as error:
+                            one.outcome = None, error
+                            state.inbox.poke()
         if state.requests.pending:
             for request in list(state.requests.pending.values()):
                 turn = request.turn
                 if not (inline and turn is not None and turn is state.inbox.turn) and request.claim():
-                    request.cancel = backend.spawn(
-                        partial(self._answer, request), request.deny_if_unanswered, _context(turn)
-                    )
+                    answer = partial(self._answer, request)
+                    try:
+                        request.cancel = backend.spawn(answer, request.deny_if_unanswered, _context(turn))
+                    except _RefusedError as error:
+                        self._fail(turn, error, request)
 
     def _observe_in_job(self, backend: Backend) -> None:
         finished = False
