@@ -21,8 +21,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only the Linux 
 @pytest.mark.parametrize(
     "how",
     [
-        *("interrupt", "interrupt at once", "end of turn", "close"),
-        *(pytest.param(how, marks=thorough) for how in ("close at once", "background", "crash")),
+        *("interrupt at once", "end of turn", "close"),
+        *(pytest.param(how, marks=thorough) for how in ("interrupt", "close at once", "background", "crash")),
     ],
 )
 def test_a_stopped_command_leaves_no_mount_points_and_takes_no_folder_of_the_users(user, how):

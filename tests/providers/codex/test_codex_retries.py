@@ -16,7 +16,7 @@ from tests.support.codex import Peer
 
 user = codex.user
 thorough = pytest.mark.thorough
-SHOW = run('echo "log=${RUST_LOG-unset} hidden=${HIDDEN-unset}"')
+SHOW = run('echo "log=${RUST_LOG-unset} hidden=${HIDDEN-unset} given=$GIVEN"')
 
 
 def test_a_5xx_is_reported_and_no_long_wait_is_sat_out(user):
@@ -45,8 +45,9 @@ def test_a_5xx_is_reported_and_no_long_wait_is_sat_out(user):
 )
 def test_the_agents_commands_inherit_neither_the_log_setting_nor_what_the_user_hides(user, policy):
     user.configure(tables=f"[shell_environment_policy]\n{policy}")
+    user.provider = user.provider.replace(args=["-c", 'shell_environment_policy.set.GIVEN="yes"'])
     user.ask(SHOW, permissions="bypass", env={"HIDDEN": "1"})
-    assert "log=unset hidden=unset" in user.script.requests[-1].tool_results[0]
+    assert "log=unset hidden=unset given=yes" in user.script.requests[-1].tool_results[0]
 
 
 @thorough

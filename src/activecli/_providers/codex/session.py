@@ -25,6 +25,7 @@ from activecli.results import Model
 
 _HELLO = {"clientInfo": {"name": "activecli", "version": "1"}, "capabilities": {"experimentalApi": True}}
 _ENDLESS_RETRIES = "unbounded_connection_retries"
+_VARIABLES = "shell_environment_policy"
 _TOOLS = "Tools of the program that runs this conversation."
 
 
@@ -272,10 +273,12 @@ class SessionLayer(ApprovalLayer):
         overrides = merge(self._given, self.limits.overrides())
         if self.setup.trust_project is not None:
             overrides.pop("projects", None)
-        if retry_log.VARIABLE in self.launch.env and not self._inherits_log:
-            name = "shell_environment_policy"
-            in_force = merge(as_object(self._config.get(name)), as_object(overrides.get(name)))
-            overrides = merge(overrides, {name: retry_log.kept_from_commands(in_force)})
+        hides_log = retry_log.VARIABLE in self.launch.env and not self._inherits_log
+        if hides_log or _VARIABLES in overrides:
+            # This table replaces what `-c` has set in it, so it has to be whole.
+            whole = merge(as_object(self._config.get(_VARIABLES)), as_object(overrides.get(_VARIABLES)))
+            whole = {name: value for name, value in whole.items() if value is not None}
+            overrides[_VARIABLES] = merge(whole, retry_log.kept_from_commands(whole)) if hides_log else whole
         if self._profiles:
             overrides = merge(overrides, {"permissions": self._profiles})
         if self._watching:
