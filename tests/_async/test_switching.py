@@ -139,6 +139,20 @@ async def test_missed_turns_are_told_once_on_the_stand_in_too(agent_script, proj
         assert (agent_script.requests[-1].transcript.count("the question"), command.pid) == (1, pid)
 
 
+@every_cli
+@pytest.mark.runtimes("asyncio")
+@pytest.mark.parametrize(("name", "text"), [("gemini", "/memory show"), ("claude", "/context")])
+async def test_a_slash_command_after_a_switch_does_not_lose_the_missed_turns(
+    scripted, agent_script, project, name, text
+):
+    async with AsyncCommand.open(scripted["codex"], working_dir=project) as command:
+        await command.ask("the question")
+        await command.set_provider(scripted[name]).ask(text, expand=True)
+        await command.stop()
+        await command.ask("go on")
+    assert agent_script.requests[-1].transcript.count("the question") == 1
+
+
 async def test_context_can_be_left_behind(fake, project):
     class Other(Claude):
         name = "other"

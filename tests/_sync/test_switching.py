@@ -140,6 +140,20 @@ def test_missed_turns_are_told_once_on_the_stand_in_too(agent_script, project, h
         assert (agent_script.requests[-1].transcript.count("the question"), command.pid) == (1, pid)
 
 
+@every_cli
+@pytest.mark.runtimes("asyncio")
+@pytest.mark.parametrize(("name", "text"), [("gemini", "/memory show"), ("claude", "/context")])
+def test_a_slash_command_after_a_switch_does_not_lose_the_missed_turns(
+    scripted, agent_script, project, name, text
+):
+    with Command.open(scripted["codex"], working_dir=project) as command:
+        command.ask("the question")
+        command.set_provider(scripted[name]).ask(text, expand=True)
+        command.stop()
+        command.ask("go on")
+    assert agent_script.requests[-1].transcript.count("the question") == 1
+
+
 def test_context_can_be_left_behind(fake, project):
     class Other(Claude):
         name = "other"

@@ -291,7 +291,7 @@ class Router:
         self._note_session()
         if ended.error is not None:
             self._faults.add_context(ended.error)
-        elif not ended.interrupted:
+        elif not (ended.interrupted or turn.attempt.spec.is_command):
             state.transcript.note_saved(self.spec.provider)
         state.status.busy |= adapter.busy  # before anyone hears that the turn is over
         turn.attempt.ended, turn.attempt.model = ended, adapter.model

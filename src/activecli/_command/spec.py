@@ -25,3 +25,8 @@ class TurnSpec(msgspec.Struct, frozen=True, kw_only=True):
     output: Output | None = None
     timeout: float | None = None
     idle_timeout: float | None = None
+
+    @property
+    def is_command(self) -> bool:
+        """Whether the CLI may carry out the message by itself, and so store nothing and tell its model nothing."""
+        return self.expand and self.message.replace("\ufeff", "").lstrip().startswith(("/", "$"))

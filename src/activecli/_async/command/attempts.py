@@ -125,7 +125,7 @@ class AsyncAttempts:
         provider, ended = attempt.spec.provider, attempt.ended
         if ended and ended.withheld:
             transcript.note_unstored(provider, known_before)
-        elif ended and not (ended.error or ended.interrupted or attempt.spec.expand):  # A command may call no model.
+        elif ended and not (ended.error or ended.interrupted or attempt.spec.is_command):
             transcript.confirm(provider, True)
         elif ended or attempt.had_text or attempt.has_side_effects:
             transcript.note_likely_stored(provider)
