@@ -30,9 +30,9 @@ class _Draft(NamedTuple):
 
 class CommandBase:
     def __init__(
-        self, provider: Provider, options: Options, policy: Policy | None = None, transcript: Transcript | None = None
+        self, provider: Provider, options: Options, conversation: Transcript | None = None, policy: Policy | None = None
     ) -> None:
-        transcript = transcript or Transcript(working_dir=options.working_dir, provider=provider.name)
+        transcript = conversation or Transcript(working_dir=options.working_dir, provider=provider.name)
         self._state = CommandState(options, policy or Policy(), transcript)
         self._provider = provider
         self._draft = _Draft()  # What has been assigned.
@@ -60,7 +60,7 @@ class CommandBase:
             raise ValueError(f"the state was saved with the provider {transcript.provider!r}: pass it as provider")
         chosen = _providers.resolve(provider or transcript.provider)
         checked = Options.checked({**options, "working_dir": options.get("working_dir") or transcript.working_dir})
-        command = cls(chosen, checked, None, replace(transcript, working_dir=checked.working_dir))
+        command = cls(chosen, checked, replace(transcript, working_dir=checked.working_dir))
         return command if options.get("model") is None else command.set_model(checked.model)
 
     def save(self) -> str:

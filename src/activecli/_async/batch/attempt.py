@@ -58,7 +58,7 @@ class AsyncJobAttempt:
                 items = tuple(tree.counterpart(item) if isinstance(item, str) else item for item in items)
                 if inherited := [name for name in LOCATORS if name in os.environ]:
                     provider = provider.replace(env={**dict.fromkeys(inherited), **provider.env})
-            command = self._command = AsyncCommand(provider, Options.checked(options), self._policy)
+            command = self._command = AsyncCommand(provider, Options.checked(options), policy=self._policy)
             command.attachments = items
             if not self._aborted:
                 await command.start()

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
 from time import monotonic
-from typing import Any, Self
+from typing import Self
 
 from activecli import _checks
+from activecli._async.client.runs import AsyncRunningClient
 from activecli._async.run import AsyncRun
-from activecli._client.base import ClientBase
 from activecli.errors import ClosedError, DeadlineError, UnsupportedError
 from activecli.subcommand import CommandOutput
 from activecli.toolkit import Login
@@ -21,8 +20,7 @@ class AsyncLoginSession:
     It never opens a browser, because the CLI may already have.
     """
 
-    def __init__(self, client: ClientBase, command: Login, require_known: Callable[[Login, None], Any]) -> None:
-        self._require_known = require_known
+    def __init__(self, client: AsyncRunningClient, command: Login) -> None:
         self._client = client
         self._command = command
         self._run: AsyncRun[CommandOutput] | None = None
@@ -74,7 +72,7 @@ class AsyncLoginSession:
     async def __aenter__(self) -> Self:
         if self._run is not None:
             raise RuntimeError("a login session is entered once; call login() for another")
-        await self._require_known(self._command, None)
+        await self._client._require_known(self._command, None)
         run = self._run = AsyncRun(self._client, self._command, converse=True)
         weakref.finalize(self, run.stop)
         seconds = self._client.provider.startup_timeout

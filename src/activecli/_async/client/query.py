@@ -35,7 +35,7 @@ def open_command(
     """A command with the client's settings and a query's checked options. `more` are options of `open()`."""
     provider, turn = divided(client, options)
     checked = Options.checked(turn | more | ({"permissions": Permissions.BYPASS} if bypass else {}))
-    command = AsyncCommand(provider, checked, Policy(output=typed_answer(options), **policy), transcript)
+    command = AsyncCommand(provider, checked, transcript, Policy(output=typed_answer(options), **policy))
     return command.set_model(checked.model)
 
 

@@ -28,9 +28,9 @@ class AsyncCommand(CommandBase):
     """One conversation, made by `open()` or `load()`. No process exists before the first `send()`."""
 
     def __init__(
-        self, provider: Provider, options: Options, policy: Policy | None = None, transcript: Transcript | None = None
+        self, provider: Provider, options: Options, conversation: Transcript | None = None, policy: Policy | None = None
     ) -> None:
-        super().__init__(provider, options, policy, transcript)
+        super().__init__(provider, options, conversation, policy)
         self._engine = AsyncEngine(self._state)
         self._latest: TurnState | None = None
 

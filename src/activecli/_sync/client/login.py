@@ -4,12 +4,12 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
 from time import monotonic
-from typing import Any, Self
+from typing import Self
+
+from activecli._sync.client.runs import RunningClient
 
 from activecli import _checks
-from activecli._client.base import ClientBase
 from activecli._sync.run import Run
 from activecli.errors import ClosedError, DeadlineError, UnsupportedError
 from activecli.subcommand import CommandOutput
@@ -22,8 +22,7 @@ class LoginSession:
     It never opens a browser, because the CLI may already have.
     """
 
-    def __init__(self, client: ClientBase, command: Login, require_known: Callable[[Login, None], Any]) -> None:
-        self._require_known = require_known
+    def __init__(self, client: RunningClient, command: Login) -> None:
         self._client = client
         self._command = command
         self._run: Run[CommandOutput] | None = None
@@ -75,7 +74,7 @@ class LoginSession:
     def __enter__(self) -> Self:
         if self._run is not None:
             raise RuntimeError("a login session is entered once; call login() for another")
-        self._require_known(self._command, None)
+        self._client._require_known(self._command, None)
         run = self._run = Run(self._client, self._command, converse=True)
         weakref.finalize(self, run.stop)
         seconds = self._client.provider.startup_timeout
