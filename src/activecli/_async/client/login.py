@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import weakref
 from time import monotonic
-from typing import Self
+from typing import Any, Self
 
 from activecli import _checks
-from activecli._async.client.runs import AsyncRunningClient
 from activecli._async.run import AsyncRun
 from activecli.errors import ClosedError, DeadlineError, UnsupportedError
 from activecli.subcommand import CommandOutput
@@ -20,7 +19,7 @@ class AsyncLoginSession:
     It never opens a browser, because the CLI may already have.
     """
 
-    def __init__(self, client: AsyncRunningClient, command: Login) -> None:
+    def __init__(self, client: Any, command: Login) -> None:
         self._client = client
         self._command = command
         self._run: AsyncRun[CommandOutput] | None = None

@@ -5,9 +5,7 @@ from __future__ import annotations
 
 import weakref
 from time import monotonic
-from typing import Self
-
-from activecli._sync.client.runs import RunningClient
+from typing import Any, Self
 
 from activecli import _checks
 from activecli._sync.run import Run
@@ -22,7 +20,7 @@ class LoginSession:
     It never opens a browser, because the CLI may already have.
     """
 
-    def __init__(self, client: RunningClient, command: Login) -> None:
+    def __init__(self, client: Any, command: Login) -> None:
         self._client = client
         self._command = command
         self._run: Run[CommandOutput] | None = None
