@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from activecli import AsyncClient, AsyncCommand, BudgetTracker, ResultEvent, RetryPolicy, TextEvent
+from activecli._async.command import attempts
 from activecli._command.conversation import Transcript
 from activecli.claude import AsyncConversation, AsyncDuplexSession, AsyncSession
 from tests.support.fakes import do, only
@@ -83,6 +84,13 @@ async def test_a_fault_in_recording_a_turn_still_ends_it(fake, monkeypatch):
         await command.stop()
         assert not is_running(fake.pids[0])
         assert (await command.ask("next")).text == "echo: next"
+
+
+async def test_a_driver_that_fails_after_the_end_of_a_turn_keeps_its_typed_answer(fake, monkeypatch):
+    monkeypatch.setattr(attempts, "read_answer", lambda turn: 1 / 0)
+    fake.turn(*TYPED)
+    async with AsyncCommand.open(fake.provider()) as command:
+        assert (await command.ask("go", output=Count)).output == Count(1)
 
 
 async def test_a_budget_that_is_given_to_a_running_session_is_charged(fake):

@@ -7,6 +7,7 @@ import pytest
 
 from activecli import BudgetTracker, Client, Command, ResultEvent, RetryPolicy, TextEvent
 from activecli._command.conversation import Transcript
+from activecli._sync.command import attempts
 from activecli.claude import Conversation, DuplexSession, Session
 from tests.support.fakes import do, only
 from tests.support.leaks import is_running
@@ -84,6 +85,13 @@ def test_a_fault_in_recording_a_turn_still_ends_it(fake, monkeypatch):
         command.stop()
         assert not is_running(fake.pids[0])
         assert (command.ask("next")).text == "echo: next"
+
+
+def test_a_driver_that_fails_after_the_end_of_a_turn_keeps_its_typed_answer(fake, monkeypatch):
+    monkeypatch.setattr(attempts, "read_answer", lambda turn: 1 / 0)
+    fake.turn(*TYPED)
+    with Command.open(fake.provider()) as command:
+        assert (command.ask("go", output=Count)).output == Count(1)
 
 
 def test_a_budget_that_is_given_to_a_running_session_is_charged(fake):

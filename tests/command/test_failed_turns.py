@@ -38,6 +38,11 @@ def test_a_conversation_of_version_2_opens_whole():
     assert all(words in told for words in ("Make a file", "Edit it", "a.txt (done)", "failed with RateLimitError"))
 
 
+def test_missed_turns_that_a_cli_may_not_have_stored_stay_in_doubt_when_saved():
+    saved = SAVED.with_name("conversation-2-unconfirmed.json").read_bytes()
+    assert json.loads(Command.load(saved).save()) == json.loads(saved)
+
+
 @pytest.mark.thorough
 def test_a_prompt_that_a_hook_blocks_is_told_to_nobody_and_loses_no_other_turn(claude, real_cli, agent_script, project):
     def guard(call):

@@ -13,7 +13,7 @@ from activecli.results import Result, ToolCall
 
 FORMAT = "activecli.conversation"
 VERSION = 2
-"""It adds failed turns. A conversation that has none is saved as version 1, which earlier releases read too."""
+"""It adds failed turns and `unconfirmed`. A conversation with neither is saved as version 1."""
 
 MISSED_LIMIT = 100_000
 """The most characters of missed turns that an incoming provider is told. The latest turns are kept."""
@@ -205,8 +205,9 @@ class Transcript(msgspec.Struct, kw_only=True):
         for session in saved["sessions"].values():
             if session["unconfirmed"] is None:
                 del session["unconfirmed"]
+        unconfirmed = any("unconfirmed" in session for session in saved["sessions"].values())
         saved["turns"] = [entry.to_dict() for entry in self.turns[:]]
-        saved["version"] = VERSION if any("error" in turn for turn in saved["turns"]) else 1
+        saved["version"] = VERSION if unconfirmed or any("error" in turn for turn in saved["turns"]) else 1
         # json, as it can write and read a directory whose name is not valid Unicode
         return json.dumps(saved, separators=(",", ":"))
 

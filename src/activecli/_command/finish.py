@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import logging
 
+from msgspec.structs import replace
+
 from activecli._command.conversation import Entry
 from activecli._command.state import CommandState
 from activecli._command.turn import Phase, TurnState
-from activecli.errors import ActiveCliError, ClosedError
+from activecli.errors import ActiveCliError, ClosedError, StructuredOutputError
 from activecli.events import ResultEvent, TurnFailedEvent
 
 _log = logging.getLogger("activecli")
@@ -25,6 +27,19 @@ def settle(state: CommandState, turn: TurnState) -> None:
         priced = budget is not None and budget.price is not None
         unused = priced and turn.result.status == "interrupted" and ended.usage.total_tokens is None
         state.transcript.charge((ended.cost_usd or 0.0) if unused else ended.cost_usd)
+
+
+def read_answer(turn: TurnState) -> BaseException | None:
+    """Put the typed answer into the result of a settled turn, or return why there is none."""
+    output, ended, result = turn.attempt.spec.output, turn.attempt.end(), turn.result
+    if output is not None and result is not None and not ended.interrupted:
+        try:
+            turn.result = replace(result, output=output.decode(result.text, ended.output))
+        except Exception as error:  # a mismatch, or from a validator of the user's
+            if isinstance(error, StructuredOutputError):
+                turn.result = replace(result, output=None)
+            return error
+    return None
 
 
 def finish(state: CommandState, turn: TurnState, error: BaseException | None) -> None:

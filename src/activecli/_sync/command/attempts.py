@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from activecli import attachments
 from activecli._command.attempt import Attempt
-from activecli._command.finish import finish, settle
+from activecli._command.finish import finish, read_answer, settle
 from activecli._command.preview import build_prompt
 from activecli._command.state import CommandState
 from activecli._command.turn import Phase, TurnState
@@ -43,7 +43,7 @@ class Attempts:
         turn = self._turn
         while not turn.done:
             connection, error = self._attempt()
-            error = turn.attempt.end().error or error or self._decode_answer()
+            error = turn.attempt.end().error or error or read_answer(turn)
             if again := self._next_attempt(error):
                 turn.attempt, announcement = again
                 turn.move(Phase.QUEUED)
@@ -130,19 +130,6 @@ class Attempts:
             transcript.confirm(provider, True)
         elif ended or attempt.had_text or attempt.has_side_effects:
             transcript.note_likely_stored(provider)
-
-    def _decode_answer(self) -> BaseException | None:
-        """Put the typed answer into the turn's result, or return why there is none."""
-        turn = self._turn
-        output, ended, result = turn.attempt.spec.output, turn.attempt.end(), turn.result
-        if output is not None and result is not None and not ended.interrupted:
-            try:
-                turn.result = replace(result, output=output.decode(result.text, ended.output))
-            except Exception as error:  # a mismatch, or from a validator of the user's
-                if isinstance(error, StructuredOutputError):
-                    turn.result = replace(result, output=None)
-                return error
-        return None
 
     def _next_attempt(self, error: BaseException | None) -> tuple[Attempt, RetryEvent] | None:
         """The attempt that follows one which failed like this, and the event that announces it."""

@@ -13,7 +13,7 @@ from functools import partial
 from threading import get_ident
 from time import monotonic
 
-from activecli._command.finish import finish
+from activecli._command.finish import finish, read_answer
 from activecli._command.inbox import StartRequest
 from activecli._command.state import CommandState
 from activecli._runtime import Backend
@@ -80,10 +80,16 @@ class Driver:
             steps.callback(self._retire, error)
             if connection is not None:
                 steps.callback(connection.resume)
-            if (turn := state.inbox.turn) is not None:
-                steps.callback(finish, state, turn, error)
+            steps.callback(self._finish_turn, error)
             if connection is not None:
                 connection.kill(error)
+
+    def _finish_turn(self, error: BaseException | None) -> None:
+        """Finish the user's turn with this error, or if the CLI had already ended it, as the CLI did."""
+        if (turn := self._state.inbox.turn) is not None:
+            if (ended := turn.attempt.ended) is not None:
+                error = ended.error or read_answer(turn)
+            finish(self._state, turn, error)
 
     def _retire(self, error: BaseException | None = None) -> None:
         """Answer the callers who still wait. Call it with the lock held."""
