@@ -7,7 +7,7 @@ import os
 import selectors
 import sys
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from contextvars import Context, copy_context
 from math import inf
 from threading import get_ident
@@ -15,6 +15,7 @@ from time import monotonic
 from typing import Any
 
 import trio
+from trio.lowlevel import Abort, Task, current_task, reschedule, wait_task_rescheduled
 
 from activecli._runtime.base import READY, AsyncBackend, Condition, Signal, Watch
 
@@ -22,6 +23,8 @@ if sys.platform != "win32":
     from activecli._runtime.poller import LOOK_AGAIN, Poller
 
 _log = logging.getLogger("activecli")
+
+_NO_SCOPE = nullcontext()
 
 
 class TrioBackend(AsyncBackend):
@@ -64,24 +67,13 @@ class TrioBackend(AsyncBackend):
         shield: bool = False,
         watches: Sequence[Watch] = (),
     ) -> bool:
-        if deadline is None and not shield and not watches:
-            await self._until(signal, condition)
-            return True
-        with trio.CancelScope(shield=shield, deadline=inf if deadline is None else _on_trios_clock(deadline)):
-            if watches and (ready := [callback for fd, _, callback in watches if fd == READY]):
-                watches = [watch for watch in watches if watch[0] != READY]
-                await trio.lowlevel.checkpoint()
-                for callback in ready:
-                    callback()
-            await (_serve(signal, condition, watches) if watches else self._until(signal, condition))
-        return bool(condition())
-
-    async def _until(self, signal: Signal, condition: Condition) -> None:
-        asleep: list[trio.lowlevel.Task] = []
+        left = inf if deadline is None else deadline - monotonic()
+        asleep: list[Task] = []
+        timed_out = False
 
         def resume() -> None:
             if asleep:
-                trio.lowlevel.reschedule(asleep.pop())
+                reschedule(asleep.pop())
 
         def wake() -> None:
             # A finaliser or a signal handler may have cut into trio's scheduler, even from within a task.
@@ -90,21 +82,36 @@ class TrioBackend(AsyncBackend):
             else:
                 resume()
 
-        def abort(_: object) -> trio.lowlevel.Abort:
+        def abort(_: object) -> Abort:
+            nonlocal timed_out
+            # The wait's own deadline ends it without a `Cancelled`, which would slow down each paced read.
+            if timed_out := left > 0 and scope is not None and scope.cancel_called:
+                resume()
+                return Abort.FAILED
             asleep.clear()
-            return trio.lowlevel.Abort.SUCCEEDED
+            return Abort.SUCCEEDED
 
-        signal.wakers.append(wake)
-        try:
-            while not condition():
-                asleep.append(trio.lowlevel.current_task())
-                await trio.lowlevel.wait_task_rescheduled(abort)
-        finally:
-            signal.wakers.remove(wake)
-
-
-def _on_trios_clock(deadline: float) -> float:
-    return deadline - monotonic() + trio.current_time()
+        scope = trio.CancelScope(shield=shield, relative_deadline=max(left, 0)) if shield or left < inf else None
+        with scope or _NO_SCOPE:
+            if watches and (ready := [callback for fd, _, callback in watches if fd == READY]):
+                watches = [watch for watch in watches if watch[0] != READY]
+                await trio.lowlevel.checkpoint()
+                for callback in ready:
+                    callback()
+            if watches:
+                await _serve(signal, condition, watches)
+                return True
+            signal.wakers.append(wake)
+            try:
+                while not condition():
+                    if timed_out:
+                        return False
+                    asleep.append(current_task())
+                    await wait_task_rescheduled(abort)
+                return True
+            finally:
+                signal.wakers.remove(wake)
+        return bool(condition())
 
 
 async def _serve(signal: Signal, condition: Condition, watches: Sequence[Watch]) -> None:
