@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from activecli._async.command.subscription import AsyncSubscription as AsyncSubscription
     from activecli._async.command.turn import AsyncTurn as AsyncTurn
     from activecli._contract import Capabilities as Capabilities
-    from activecli._providers.acp import Acp as Acp
-    from activecli._providers.acp import Gemini as Gemini
-    from activecli._providers.acp import OpenCode as OpenCode
-    from activecli._providers.claude import Claude as Claude
-    from activecli._providers.codex import Codex as Codex
+    from activecli._providers.acp.gemini.provider import Gemini as Gemini
+    from activecli._providers.acp.opencode.provider import OpenCode as OpenCode
+    from activecli._providers.acp.provider import Acp as Acp
+    from activecli._providers.claude.provider import Claude as Claude
+    from activecli._providers.codex.provider import Codex as Codex
     from activecli._sync.batch.batch import Batch as Batch
     from activecli._sync.batch.batch import Outcomes as Outcomes
     from activecli._sync.client.client import Client as Client
@@ -102,9 +102,11 @@ else:
             "_async.command.subscription": "AsyncSubscription",
             "_async.command.turn": "AsyncTurn",
             "_contract": "Capabilities",
-            "_providers.acp": "Acp Gemini OpenCode",
-            "_providers.claude": "Claude",
-            "_providers.codex": "Codex",
+            "_providers.acp.gemini.provider": "Gemini",
+            "_providers.acp.opencode.provider": "OpenCode",
+            "_providers.acp.provider": "Acp",
+            "_providers.claude.provider": "Claude",
+            "_providers.codex.provider": "Codex",
             "_sync.batch.batch": "Batch Outcomes",
             "_sync.client.client": "Client",
             "_sync.command.command": "Command",

@@ -12,25 +12,25 @@ if TYPE_CHECKING:
     from activecli._claude.ledger import ExitStatus as ExitStatus
     from activecli._claude.query import QueryCommand as QueryCommand
     from activecli._claude.query import QueryOptions as QueryOptions
-    from activecli._providers.claude.home import AgentDefinition as AgentDefinition
-    from activecli._providers.claude.home import BackgroundJob as BackgroundJob
-    from activecli._providers.claude.home import ClaudeHome as ClaudeHome
-    from activecli._providers.claude.home import CommandDefinition as CommandDefinition
-    from activecli._providers.claude.home import JobEvent as JobEvent
-    from activecli._providers.claude.home import Note as Note
-    from activecli._providers.claude.home import NotStoredError as NotStoredError
-    from activecli._providers.claude.home import RunningSession as RunningSession
-    from activecli._providers.claude.home import SessionTotals as SessionTotals
-    from activecli._providers.claude.home import SettingsLayer as SettingsLayer
-    from activecli._providers.claude.home import SkillDefinition as SkillDefinition
-    from activecli._providers.claude.home import StoredFileError as StoredFileError
-    from activecli._providers.claude.home import StoredProject as StoredProject
-    from activecli._providers.claude.home import StoredSession as StoredSession
-    from activecli._providers.claude.home import StoredSubagent as StoredSubagent
-    from activecli._providers.claude.home import StoredTask as StoredTask
-    from activecli._providers.claude.home import TranscriptEntry as TranscriptEntry
-    from activecli._providers.claude.home import TypedPrompt as TypedPrompt
-    from activecli._providers.claude.home import Worktree as Worktree
+    from activecli._providers.claude.home.activity import BackgroundJob as BackgroundJob
+    from activecli._providers.claude.home.activity import JobEvent as JobEvent
+    from activecli._providers.claude.home.activity import RunningSession as RunningSession
+    from activecli._providers.claude.home.activity import StoredTask as StoredTask
+    from activecli._providers.claude.home.activity import TypedPrompt as TypedPrompt
+    from activecli._providers.claude.home.definitions import AgentDefinition as AgentDefinition
+    from activecli._providers.claude.home.definitions import CommandDefinition as CommandDefinition
+    from activecli._providers.claude.home.definitions import Note as Note
+    from activecli._providers.claude.home.definitions import SkillDefinition as SkillDefinition
+    from activecli._providers.claude.home.files import NotStoredError as NotStoredError
+    from activecli._providers.claude.home.files import StoredFileError as StoredFileError
+    from activecli._providers.claude.home.home import ClaudeHome as ClaudeHome
+    from activecli._providers.claude.home.projects import StoredProject as StoredProject
+    from activecli._providers.claude.home.sessions import StoredSession as StoredSession
+    from activecli._providers.claude.home.sessions import StoredSubagent as StoredSubagent
+    from activecli._providers.claude.home.settings import SettingsLayer as SettingsLayer
+    from activecli._providers.claude.home.transcript import SessionTotals as SessionTotals
+    from activecli._providers.claude.home.transcript import TranscriptEntry as TranscriptEntry
+    from activecli._providers.claude.home.worktrees import Worktree as Worktree
     from activecli._providers.claude.hooks import Hook as Hook
     from activecli._providers.claude.mcp_config import McpConfigBuilder as McpConfigBuilder
     from activecli._providers.claude.mcp_config import TempMcpConfig as TempMcpConfig
@@ -105,9 +105,15 @@ else:
             "_async.claude.duplex": "AsyncConversation AsyncDuplexSession",
             "_async.claude.dangerous": "AsyncDangerousClient",
             "_async.claude.session": "AsyncSession",
-            "_providers.claude.home": """AgentDefinition BackgroundJob ClaudeHome CommandDefinition JobEvent
-                NotStoredError Note RunningSession SessionTotals SettingsLayer SkillDefinition StoredFileError
-                StoredProject StoredSession StoredSubagent StoredTask TranscriptEntry TypedPrompt Worktree""",
+            "_providers.claude.home.activity": "BackgroundJob JobEvent RunningSession StoredTask TypedPrompt",
+            "_providers.claude.home.definitions": "AgentDefinition CommandDefinition Note SkillDefinition",
+            "_providers.claude.home.files": "NotStoredError StoredFileError",
+            "_providers.claude.home.home": "ClaudeHome",
+            "_providers.claude.home.projects": "StoredProject",
+            "_providers.claude.home.sessions": "StoredSession StoredSubagent",
+            "_providers.claude.home.settings": "SettingsLayer",
+            "_providers.claude.home.transcript": "SessionTotals TranscriptEntry",
+            "_providers.claude.home.worktrees": "Worktree",
             "_providers.claude.hooks": "Hook",
             "_claude.ledger": "ExitStatus",
             "_providers.claude.mcp_config": "McpConfigBuilder TempMcpConfig",

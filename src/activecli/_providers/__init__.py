@@ -1,7 +1,5 @@
 """The providers that come with the library, one package for each protocol."""
 
-from __future__ import annotations
-
 from importlib import import_module
 
 from activecli import _checks
@@ -10,8 +8,8 @@ from activecli.provider import Provider, ProviderLike
 BUILT_IN = {
     "claude": ("claude", "Claude"),
     "codex": ("codex", "Codex"),
-    "gemini": ("acp", "Gemini"),
-    "opencode": ("acp", "OpenCode"),
+    "gemini": ("acp.gemini", "Gemini"),
+    "opencode": ("acp.opencode", "OpenCode"),
 }
 
 
@@ -21,8 +19,8 @@ def resolve(provider: ProviderLike) -> Provider:
         name = provider.strip().lower()
         if name not in BUILT_IN:
             raise ValueError(f"unknown provider {provider!r}: use one of {', '.join(BUILT_IN)}, or a Provider")
-        module, class_name = BUILT_IN[name]
-        provider = getattr(import_module(f"{__name__}.{module}"), class_name)
+        package, class_name = BUILT_IN[name]
+        provider = getattr(import_module(f"{__name__}.{package}.provider"), class_name)
     if isinstance(provider, type) and issubclass(provider, Provider):
         provider = provider()
     if not isinstance(provider, Provider):

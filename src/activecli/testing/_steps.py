@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from activecli._wire import dumps
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -135,8 +137,6 @@ def tool(name: str, /, **arguments: Any) -> Step:
 
 def answer(value: Any) -> Step:
     """Give a typed answer, in the way that the CLI asks for one: plain data, a dataclass, a Struct or a model."""
-    from activecli._wire import dumps  # Not for every run of pytest, which imports this module.
-
     plain = json.loads(dumps(value))
     text, given = json.dumps(plain), plain if isinstance(plain, dict) else {"value": plain}
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from activecli import _wire
 from activecli._providers.claude.config import config_folder
-from activecli._providers.claude.home import ClaudeHome
+from activecli._providers.claude.home.home import ClaudeHome
 from activecli.adapter import Setup
 from activecli.errors import ResumeError
 
