@@ -32,30 +32,20 @@ class LaunchOptions(TypedDict, total=False):
     on_spawn: Callable[[int, int | None], object] | None
 
 
-_DEFAULTS: dict[str, Any] = {
-    "env": {},
-    "clear_env": False,
-    "args": (),
-    "kill_grace": 3.0,
-    "termination_signal": signal.SIGTERM,
-    "process_group": True,
-    "keep_daemons": False,
-    "startup_timeout": 60.0,
-    "max_line_bytes": 256 << 20,
-    "on_spawn": None,
+# The default and the check of each of `LaunchOptions`.
+_LAUNCH: dict[str, tuple[Any, _checks.Check]] = {
+    "env": ({}, _checks.environment),
+    "clear_env": (False, _checks.boolean),
+    "args": ((), _checks.arguments),
+    "kill_grace": (3.0, lambda name, value: _checks.number(name, value, zero=True)),
+    "termination_signal": (signal.SIGTERM, lambda name, value: signal.Signals(_checks.instance(name, value, int))),
+    "process_group": (True, _checks.boolean),
+    "keep_daemons": (False, _checks.boolean),
+    "startup_timeout": (60.0, _checks.number),
+    "max_line_bytes": (256 << 20, _checks.count),
+    "on_spawn": (None, _checks.plain_callback),
 }
-_CHECKS: dict[str, _checks.Check] = {
-    "env": _checks.environment,
-    "clear_env": _checks.boolean,
-    "args": _checks.arguments,
-    "kill_grace": lambda name, value: _checks.number(name, value, zero=True),
-    "termination_signal": lambda name, value: signal.Signals(_checks.instance(name, value, int)),
-    "process_group": _checks.boolean,
-    "keep_daemons": _checks.boolean,
-    "startup_timeout": _checks.number,
-    "max_line_bytes": _checks.count,
-    "on_spawn": _checks.plain_callback,
-}
+_DEFAULTS = {name: default for name, (default, _) in _LAUNCH.items()}
 _OF_A_COMMAND = "working_dir", "model", "permissions", "instructions", "resume", "mcp_servers", "max_turns", "timeout"
 
 
@@ -76,6 +66,8 @@ class Provider(_checks.Frozen):
     attachment_limit: ClassVar[int | None] = None
     """The most bytes of attachments that fit in one request to its model."""
     capabilities: ClassVar[Capabilities] = Capabilities()
+    _option_checks: ClassVar[Mapping[str, _checks.Check]] = {}
+    """The check of each of the CLI's own options, which `check_option` applies."""
     _install_folders: ClassVar[tuple[str, ...]] = ()
     """Folders under the user's home, beyond the usual ones, in which its installer may have put it."""
     _not_inherited: tuple[str, ...] = ()
@@ -112,9 +104,9 @@ class Provider(_checks.Frozen):
             fields["binary"] = _checks.arguments("binary", binary)
         if fields["binary"] is not None and not (fields["binary"] and fields["binary"][0]):
             raise ValueError("binary must not be empty")
-        for name, check in _CHECKS.items():
+        for name, (default, check) in _LAUNCH.items():
             value = options.pop(name, None)
-            fields[name] = check(name, _DEFAULTS[name] if value is None else value)
+            fields[name] = check(name, default if value is None else value)
         own = {name: self.check_option(name, value) for name, value in options.items()}
         fields["options"] = _checks.freeze({name: value for name, value in own.items() if value is not None})
 
@@ -127,6 +119,8 @@ class Provider(_checks.Frozen):
 
     def check_option(self, name: str, value: Any) -> Any:
         """Check one of the CLI's own options, and return what `options` should hold."""
+        if name in self._option_checks:
+            return None if value is None else self._option_checks[name](name, value)
         hint = ": give it to Command.open()" if name in _OF_A_COMMAND else ""
         raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument {name!r}{hint}")
 

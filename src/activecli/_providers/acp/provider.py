@@ -56,6 +56,7 @@ class Acp(AcpProvider):
         tools=True,
         models=True,
     )
+    _option_checks: ClassVar = {"name": _checks.word}
 
     def __init__(self, binary: Binary, *, name: str | None = None, **options: Unpack[LaunchOptions]) -> None:
         super().__init__(binary, name=name, **options)
@@ -69,11 +70,6 @@ class Acp(AcpProvider):
         from activecli._providers.acp.toolkits import AcpToolkit
 
         return AcpToolkit()
-
-    def check_option(self, name: str, value: Any) -> Any:
-        if name != "name":
-            return super().check_option(name, value)
-        return None if value is None else _checks.word(name, value)
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
         return Launch([])

@@ -67,6 +67,7 @@ class Claude(Provider):
         usage=True,
         cost=True,
     )
+    _option_checks = _CHECKS
     _install_folders = (".claude/local",)
     # With these, the CLI takes itself for a part of the agent session that started this program.
     _not_inherited = "CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT"
@@ -84,11 +85,6 @@ class Claude(Provider):
         from activecli._providers.claude.subcommands.toolkit import ClaudeToolkit
 
         return ClaudeToolkit()
-
-    def check_option(self, name: str, value: Any) -> Any:
-        if name not in _CHECKS:
-            return super().check_option(name, value)
-        return None if value is None else _CHECKS[name](name, value)
 
     def check_setup(self, setup: Setup) -> None:
         if setup.resume:

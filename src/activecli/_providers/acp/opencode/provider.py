@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any, TypedDict, Unpack
+from typing import Any, ClassVar, TypedDict, Unpack
 
 from activecli import _checks, _wire
 from activecli._providers.acp.profile import Profile
@@ -50,6 +50,12 @@ class OpenCodeOptions(LaunchOptions, _Options, total=False):
     """The keyword arguments of `OpenCode`."""
 
 
+def _config(name: str, value: object) -> object:
+    if not isinstance(value, Mapping):
+        raise _checks.wrong_type(name, "a mapping", value)
+    return _wire.loads(_wire.dumps(value))
+
+
 class OpenCode(AcpProvider):
     """OpenCode, as `opencode acp`. `config` holds settings of `opencode.json` for this provider's processes alone."""
 
@@ -73,6 +79,7 @@ class OpenCode(AcpProvider):
         usage=True,
         cost=True,
     )
+    _option_checks: ClassVar = {"config": _config}
 
     def __init__(self, binary: Binary | None = None, **options: Unpack[OpenCodeOptions]) -> None:
         super().__init__(binary, **options)
@@ -82,13 +89,6 @@ class OpenCode(AcpProvider):
         from activecli._providers.acp.opencode.toolkit import OpenCodeToolkit
 
         return OpenCodeToolkit()
-
-    def check_option(self, name: str, value: Any) -> Any:
-        if name != "config":
-            return super().check_option(name, value)
-        if value is not None and not isinstance(value, Mapping):
-            raise _checks.wrong_type(name, "a mapping", value)
-        return _wire.loads(_wire.dumps(value))
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
         from activecli._providers.acp.opencode import config, server
