@@ -13,7 +13,6 @@ from activecli.adapter import Adapter, Json, Line, Setup, as_int, as_object, as_
 
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
-INTERNAL_ERROR = -32603
 
 RpcId: TypeAlias = int | str
 

@@ -1,7 +1,5 @@
 """A typed answer: how it is asked for, found in what the agent said, and asked for again."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any

@@ -21,7 +21,6 @@ _CLOSE_TIMEOUT = 5.0
 
 @dataclass(frozen=True)
 class HttpRequest:
-    method: str
     path: str  # without the query
     headers: Mapping[str, str]  # names in lower case
     body: Any  # decoded JSON, else None
@@ -47,7 +46,6 @@ class EventStream:
     """Server-sent events. A dict is JSON, named by its "type" if it has one; a str is data; bytes go out unframed."""
 
     events: Iterable[dict[str, Any] | str | bytes | Pause]
-    headers: Mapping[str, str] = field(default_factory=dict)
     dropped: bool = False
     """Whether the client is to see the connection break after the last event, and not an orderly end."""
 
@@ -153,7 +151,7 @@ class _Handler(BaseHTTPRequestHandler):
         except ValueError:
             body = None
         headers = {name.lower(): value for name, value in self.headers.items()}
-        self._send(self._owner.respond(HttpRequest(self.command, self.path.partition("?")[0], headers, body)))
+        self._send(self._owner.respond(HttpRequest(self.path.partition("?")[0], headers, body)))
 
     do_CONNECT = do_DELETE = do_GET = do_HEAD = do_PATCH = do_POST = do_PUT = _handle
 
@@ -168,7 +166,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self.wfile.write(data)
             return
         promised = {"content-length": str(1 << 30)} if response.dropped else {}
-        self._begin(200, {"content-type": "text/event-stream", **promised, **response.headers})
+        self._begin(200, {"content-type": "text/event-stream", **promised})
         for event in response.events:
             if isinstance(event, Pause):
                 self.wfile.flush()

@@ -39,7 +39,6 @@ from activecli.permissions import Permissions
 from activecli.results import Usage
 
 _CANCEL_AGAIN = 0.5  # Seconds. A cancel that overtakes the start of its turn is lost.
-_CANCELLED = {"outcome": {"outcome": "cancelled"}}
 
 
 class _Asked(NamedTuple):
@@ -108,7 +107,7 @@ class AcpAdapter(SessionLayer):
         if method != "session/request_permission":
             return False
         if self._cancelling or not self._turn:
-            self.reply(rpc_id, _CANCELLED)
+            self.reply(rpc_id, frames.CANCELLED)
             return True
         about = as_object(params.get("toolCall"))
         call = self.call(about, begins=True)
@@ -170,7 +169,7 @@ class AcpAdapter(SessionLayer):
 
     def _cancel_requests(self) -> None:
         for asked in self._asked.values():
-            self.reply(asked.rpc_id, _CANCELLED)
+            self.reply(asked.rpc_id, frames.CANCELLED)
         self._asked.clear()
 
     def _on_reply(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:

@@ -18,7 +18,7 @@ from activecli._providers.jsonrpc import JsonRpcAdapter
 from activecli.adapter import TOOL_SERVER, Json, Line, Setup, as_float, as_int, as_object, as_text
 from activecli.events import BlockDiscardedEvent, RetryEvent, TextDeltaEvent, ToolCallEvent, ToolResultEvent
 
-_TEXT, _THINKING = "agent_message_chunk", "agent_thought_chunk"
+TEXT, THINKING = "agent_message_chunk", "agent_thought_chunk"
 _SILENT = {"available_commands_update", "user_message_chunk", "session_info_update", "config_option_update"}
 _TEXT_KEY, _CLOSING = b'"text":', b"}}}}\n"
 
@@ -71,7 +71,7 @@ class ContentLayer(JsonRpcAdapter):
         blocks, emit, notice = self.blocks, self.output.append, self.profile.mode_notice or "\0"
         opening = self._opening
         for line in lines:
-            if opening and line.startswith(opening) and (block := blocks.get(_TEXT)) is not None:
+            if opening and line.startswith(opening) and (block := blocks.get(TEXT)) is not None:
                 try:
                     text = _decode_text(line[len(opening) : -5])
                 except _wire.REJECTED:
@@ -98,7 +98,7 @@ class ContentLayer(JsonRpcAdapter):
             self.mode = as_text(update.get("currentModeId"))
         elif not self.in_turn:
             return not self.prompted or kind in _SILENT or self._on_late(kind, update, line)
-        elif kind in (_TEXT, _THINKING):
+        elif kind in (TEXT, THINKING):
             return self._on_chunk(kind, update, line)
         elif kind in ("tool_call", "tool_call_update"):
             return self._on_call(update, line)
@@ -125,7 +125,7 @@ class ContentLayer(JsonRpcAdapter):
         return call
 
     def finish_blocks(self) -> None:
-        if (block := self.blocks.get(_TEXT)) is not None:
+        if (block := self.blocks.get(TEXT)) is not None:
             if not self.said:
                 self._said_blocks.clear()
             self.said.append(block.text())
@@ -134,7 +134,7 @@ class ContentLayer(JsonRpcAdapter):
 
     def final_answer(self) -> str:
         """The last message after the last tool call. Reasoning in the middle of it leaves no gap."""
-        block = self.blocks.get(_TEXT)
+        block = self.blocks.get(TEXT)
         return "".join(self.said if block is None else [*self.said, block.text()])
 
     def withdraw(self) -> None:
@@ -176,7 +176,7 @@ class ContentLayer(JsonRpcAdapter):
         text, profile = as_object(update.get("content")).get("text"), self.profile
         if not isinstance(text, str):
             return False
-        if kind == _THINKING:
+        if kind == THINKING:
             text = profile.thought(text, update, line)
             if isinstance(text, RetryEvent):
                 self.on_retry(text)
@@ -192,17 +192,17 @@ class ContentLayer(JsonRpcAdapter):
             if kind not in self.blocks or message_id != self._message_id:
                 self.finish_blocks()
             self._message_id = message_id
-            if kind == _TEXT and message_id != self._said_id:
+            if kind == TEXT and message_id != self._said_id:
                 self._said_id, self.said = message_id, []
-            self._opening = _opening(line, text) if kind == _TEXT else b""
-            self.delta(kind, text, line, thinking=kind == _THINKING)
-            if kind == _THINKING and profile.whole_thoughts:
+            self._opening = _opening(line, text) if kind == TEXT else b""
+            self.delta(kind, text, line, thinking=kind == THINKING)
+            if kind == THINKING and profile.whole_thoughts:
                 self.finish_blocks()
         return True
 
     def _on_late(self, kind: str, update: Json, line: Line) -> bool:
         """Between turns a chunk is a block by itself, so that the next turn has no part of it."""
-        known = kind in (_TEXT, _THINKING) and self._on_chunk(kind, update, line)
+        known = kind in (TEXT, THINKING) and self._on_chunk(kind, update, line)
         self.finish_blocks()
         return known
 

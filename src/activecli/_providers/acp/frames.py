@@ -13,6 +13,7 @@ from activecli._providers.jsonrpc import RpcError
 from activecli.adapter import Json, Prompt, as_object, as_objects, as_text
 from activecli.results import Model, ToolKind
 
+CANCELLED = {"outcome": {"outcome": "cancelled"}}
 _WORD_JOINER = "\u2060"  # Agents trim spaces before they look for a command, but not this.
 _KINDS: dict[str, ToolKind] = {
     "read": "read",

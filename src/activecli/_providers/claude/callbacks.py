@@ -15,6 +15,12 @@ from activecli.adapter import Invoke, Json, Setup, as_object
 _log = logging.getLogger("activecli")
 
 
+def hook_entry(hook: str, matcher: str | None = None, timeout: float | None = None, *, blocks: bool = False) -> Json:
+    """The declaration of a hook for the CLI. Without `blocks`, a hook that fails lets the tool run."""
+    fields = {"matcher": matcher, "timeout": timeout, "onFailure": "block" if blocks else None}
+    return {"hookCallbackIds": [hook], **{name: value for name, value in fields.items() if value}}
+
+
 class CallbackLayer(ContentLayer):
     def __init__(self, setup: Setup, hooks: Mapping[str, tuple[Hook, ...]]) -> None:
         super().__init__(setup)
@@ -35,10 +41,8 @@ class CallbackLayer(ContentLayer):
         for event, hooks in self.hooks.items():
             for hook in hooks:
                 self._callbacks[callback_id := self.new_id()] = event, hook
-                entry = {"hookCallbackIds": [callback_id], "matcher": hook.matcher, "timeout": hook.timeout}
-                if event == "PreToolUse":  # Without this, a hook that fails lets the tool run.
-                    entry["onFailure"] = "block"
-                declared.setdefault(event, []).append({key: value for key, value in entry.items() if value})
+                entry = hook_entry(callback_id, hook.matcher, hook.timeout, blocks=event == "PreToolUse")
+                declared.setdefault(event, []).append(entry)
         return declared
 
     def on_callback(self, request_id: str, request: Json) -> bool:

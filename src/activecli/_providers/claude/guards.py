@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from activecli._providers.claude import plan, watch
-from activecli._providers.claude.callbacks import CallbackLayer
+from activecli._providers.claude.callbacks import CallbackLayer, hook_entry
 from activecli._providers.claude.hooks import Hook
 from activecli._providers.claude.trust import Findings
 from activecli.adapter import Invoke, Json, Setup, as_object, as_text
@@ -22,12 +22,6 @@ _PLAN, _MONITOR, _ALLOW = "activecli-plan", "activecli-monitor", "activecli-allo
 _WATCH, _CHANGE, _NOTES = "activecli-watch", "activecli-change", "activecli-notes"
 _NO_MONITOR = "Nothing may outlive the turn in this session. Run the command with Bash, and wait for it."
 _UNTRUSTED = "Pass trust_project=True if you trust this project."
-
-
-def _entry(hook: str, matcher: str | None = None, *, blocks: bool = False) -> Json:
-    # Without `onFailure`, a hook that fails lets the tool run.
-    fields = {"matcher": matcher, "onFailure": "block" if blocks else None}
-    return {"hookCallbackIds": [hook], **{name: value for name, value in fields.items() if value}}
 
 
 def _verdict(**fields: str) -> Json:
@@ -55,17 +49,17 @@ class GuardLayer(CallbackLayer):
         """The library's hooks, by event."""
         watching = self.findings.watch
         wanted = [
-            (self.has_plan_hook, _entry(_PLAN, blocks=True)),
+            (self.has_plan_hook, hook_entry(_PLAN, blocks=True)),
             # The one tool that still starts background work when the CLI is told to start none.
-            (not self.setup.background, _entry(_MONITOR, "Monitor")),
-            (self.setup.allow, _entry(_ALLOW, "Bash")),
-            (watching, _entry(_WATCH, watch.TOOLS, blocks=True)),
+            (not self.setup.background, hook_entry(_MONITOR, "Monitor")),
+            (self.setup.allow, hook_entry(_ALLOW, "Bash")),
+            (watching, hook_entry(_WATCH, watch.TOOLS, blocks=True)),
         ]
         return {
             "PreToolUse": [entry for needed, entry in wanted if needed],
             # The CLI loads settings that appear while it runs, as after a `git checkout` of another branch.
-            "ConfigChange": [_entry(_CHANGE, watch.CHANGES)] if watching and watching.cli_loads else [],
-            "SubagentStart": [_entry(_NOTES)] if self.findings.notes else [],
+            "ConfigChange": [hook_entry(_CHANGE, watch.CHANGES)] if watching and watching.cli_loads else [],
+            "SubagentStart": [hook_entry(_NOTES)] if self.findings.notes else [],
         }
 
     def on_own_hook(self, request_id: str, hook: object, call: Json) -> bool:

@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from activecli._wire import as_objects
+
 _PAIRS = ("old_string", "new_string"), ("oldString", "newString"), ("oldText", "newText")
 _WHOLE = "content", "new_source"
 _PATCHES = "diff", "patchText"
@@ -20,19 +22,15 @@ def diff_lines(arguments: Mapping[str, Any]) -> Iterator[str]:
         if isinstance(text := arguments.get(name), str):
             yield from _compare("", text) if name in _WHOLE else _lines(text)
             return
-    for edit in _objects(arguments.get("edits")):
+    for edit in as_objects(arguments.get("edits")):
         yield "@@"
         yield from diff_lines(edit)
-    for change in _objects(arguments.get("changes")):
+    for change in as_objects(arguments.get("changes")):
         # Codex gives the plain text of a file that is added or deleted, and a patch for any other.
         kind, text = change.get("kind"), str(change.get("diff") or "")
         action = str(kind.get("type") if isinstance(kind, dict) else kind)
         yield f"@@ {action} {change.get('path')}"
         yield from ({"add": "+", "delete": "-"}.get(action, "") + line for line in _lines(text))
-
-
-def _objects(value: object) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def _lines(text: str) -> list[str]:

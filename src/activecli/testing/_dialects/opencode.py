@@ -6,13 +6,11 @@ import json
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
+from activecli._wire import Json
 from activecli.testing._dialects.base import DUMMY_KEY, INPUT_TOKENS, OUTPUT_TOKENS, Block, Compaction, chunks, new_id
 from activecli.testing._server import EventStream, HttpRequest, JsonResponse, Pause, Response
 from activecli.testing._steps import Call, Ending, Fail, Malformed, Request, Run, Say, Think, Write
-
-Json = dict[str, Any]
 
 MARKS_COMMENTARY = False
 REPEATED = 404, 408, 409, 429, *range(500, 600)

@@ -50,7 +50,7 @@ class OpenCodeAdapter(RequestLayer):
         if self.server is None or self.version or "ServeError" not in stderr:
             return super().explain_exit(exit_code, stderr)
         words = f"OpenCode could not listen on port {self.server.port} of 127.0.0.1, which another program may hold."
-        return self._start_again(words, self.setup.learned) if self.server.port_is_ours else UnsupportedError(words)
+        return StartAgain(words, learned=self.setup.learned) if self.server.port_is_ours else UnsupportedError(words)
 
     def on_notification(self, method: str, params: Json, line: Line) -> bool:
         if method == "activecli/guarded":
@@ -110,7 +110,7 @@ class OpenCodeAdapter(RequestLayer):
         elif not launched.fits(users):
             # Remote configuration, plugins and agents in Markdown show only in a running process.
             words = "OpenCode's permission rules differ at each start, so the library cannot make them hold."
-            self._give_up(self._start_again(words, users))
+            self._give_up(StartAgain(words, learned=users))
         elif self.setup.resume:
             # A session's tools run in the folder that it is filed under, whatever `cwd` it is resumed with.
             body = {
@@ -149,11 +149,6 @@ class OpenCodeAdapter(RequestLayer):
             without_variant = self.model.rpartition("/")[0]
             self.has_prices = self.priced_models.get(self.model, self.priced_models.get(without_variant, False))
         super()._next()
-
-    def _start_again(self, words: str, learned: object) -> StartAgain:
-        error = StartAgain(words)
-        error.learned = learned
-        return error
 
     # Prompts that never reach the model
 

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 from activecli import _wire
 from activecli._providers import failures
+from activecli._providers.acp.content import TEXT, THINKING
 from activecli._providers.acp.opencode import endings
 from activecli._providers.acp.opencode.stream import StreamLayer
 from activecli._providers.acp.profile import Profile
@@ -19,7 +20,6 @@ from activecli.errors import _SHORT_WAIT, ActiveCliError, RateLimitError
 from activecli.events import BlockDiscardedEvent, RetryEvent
 from activecli.results import Usage
 
-_TEXT, _THINKING = "agent_message_chunk", "agent_thought_chunk"
 _MOST_REPEATS = 5  # Of a reply without a finish reason, for which OpenCode would ask again without end.
 _MOST_SUMMARIES = 2  # With no model call between them. OpenCode would go on compacting, and paying, without end.
 
@@ -201,7 +201,7 @@ class MessageLayer(StreamLayer):
         message = self._messages.get(as_text(about.get("messageID")))
         if message is not None and message.replacement is not None:
             part_id = as_text(about.get("partID"))
-            kind, source = (_THINKING, part_id) if part_id in self._messages else (_TEXT, message.id)
+            kind, source = (THINKING, part_id) if part_id in self._messages else (TEXT, message.id)
             update = {"messageId": source, "content": {"text": as_text(about.get("delta"))}}
             message.replacement.append((kind, update, _wire.dumps(about)))
             self._replace(message)
@@ -212,7 +212,7 @@ class MessageLayer(StreamLayer):
         if self.is_last(frame):
             return self.status != "idle"
         update = as_object(as_object(frame.get("params")).get("update"))
-        return update.get("sessionUpdate") in (_TEXT, _THINKING) and update.get("messageId") not in self._messages
+        return update.get("sessionUpdate") in (TEXT, THINKING) and update.get("messageId") not in self._messages
 
     def _on_chunk(self, kind: str, update: Json, line: Line) -> bool:
         message = self._messages.get(as_text(update.get("messageId")))
@@ -231,7 +231,7 @@ class MessageLayer(StreamLayer):
                 self._put_out(message, *chunk)
 
     def _put_out(self, message: Message, kind: str, update: Json, line: Line) -> bool:
-        kind = _THINKING if message.is_summary else kind
+        kind = THINKING if message.is_summary else kind
         known = super()._on_chunk(kind, update, line)
         if block := self.blocks.get(kind):
             message.blocks[block.id] = kind
@@ -254,7 +254,7 @@ class MessageLayer(StreamLayer):
             return ""
         if message.finish:
             return "".join(message.texts.values())
-        return super().final_answer() if _TEXT in message.blocks.values() else ""
+        return super().final_answer() if TEXT in message.blocks.values() else ""
 
     def turn_error(self, reply: Reply) -> ActiveCliError | None:
         message = self.latest.get(self.session_id or "")

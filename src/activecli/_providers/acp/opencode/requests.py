@@ -25,7 +25,6 @@ from activecli._providers.jsonrpc import RpcId
 from activecli.adapter import Alarm, Answer, Json, Line, Setup, Withdrawn, as_object, as_objects, as_text
 
 _OPTIONS = [{"kind": "allow_once", "optionId": "once"}, {"kind": "reject_once", "optionId": "reject"}]
-_CANCELLED = {"outcome": {"outcome": "cancelled"}}
 _MENTION = r"(?<![A-Za-z0-9_`])@(\.?[^{0}`,.]*(?:\.[^{0}`,.]+)*)".format(
     r"\t-\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff"  # White space, as JavaScript has it.
 )
@@ -196,7 +195,7 @@ class RequestLayer(ToolLayer):
             super().reply(rpc_id, result)
         elif result["outcome"].get("optionId") == "once":
             self._send_answer([request], {"reply": "once"})
-        elif result == _CANCELLED:
+        elif result == frames.CANCELLED:
             if not self._turn:  # Until then a rejection could overtake the cancel, and the model would be called again.
                 self._send_answer([request], {"reply": "reject"})
         else:
@@ -233,5 +232,5 @@ class RequestLayer(ToolLayer):
         if self._turn:
             return
         for rpc_id in [*self._requests, *self._over_acp]:
-            self.reply(rpc_id, _CANCELLED)
+            self.reply(rpc_id, frames.CANCELLED)
         self._over_acp.clear()

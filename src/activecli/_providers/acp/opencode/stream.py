@@ -19,7 +19,7 @@ from activecli._fetch import Fetched
 from activecli._providers.acp.adapter import AcpAdapter
 from activecli._providers.acp.opencode.server import Server
 from activecli._providers.acp.profile import Profile
-from activecli.adapter import Alarm, Fetch, Json, Line, Setup, as_object, as_text
+from activecli.adapter import Alarm, Fetch, Json, Line, Setup, as_object, as_objects, as_text
 from activecli.errors import UnsupportedError
 
 # The stream repeats each delta, which is dropped undecoded. Within a string a quote is escaped, so no text matches.
@@ -152,9 +152,8 @@ class StreamLayer(AcpAdapter):
 def complaint(error: object) -> str:
     """What one of OpenCode's errors says, after a space."""
     data = as_object(as_object(error).get("data"))
-    issues = data.get("issues")
     parts = [as_object(error).get("name"), data.get("path"), data.get("message")]
-    parts += (as_object(issue).get("message") for issue in (issues if isinstance(issues, list) else ()))
+    parts += (issue.get("message") for issue in as_objects(data.get("issues")))
     words = ": ".join(filter(None, map(as_text, parts)))
     # OpenCode quotes the whole of a configuration file that it cannot parse, keys and all.
     return words and " " + re.sub(r"(?s)\s*--- JSONC Input ---.*", " it is not valid JSON", words)[:1000]
