@@ -171,8 +171,9 @@ def environment(name: str, value: object) -> FrozenMap[Any]:
 
 
 def raisable(error: BaseException) -> BaseException:
-    """An error from a user's function, in a form that an iterator can raise without seeming to have ended."""
-    if not isinstance(error, StopIteration | StopAsyncIteration):
+    """An error from a user's function, in a form that does not pass for a cancellation or the end of an iteration."""
+    ordinary = isinstance(error, Exception | SystemExit | KeyboardInterrupt)
+    if ordinary and not isinstance(error, StopIteration | StopAsyncIteration):
         return error
     wrapped = RuntimeError(f"a handler or another function that was given to activecli raised {type(error).__name__}")
     wrapped.__cause__ = error

@@ -5,11 +5,13 @@ The abstract methods are few, and take and give plain data, so that a process el
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -26,6 +28,8 @@ class RefusedFile(OSError):
 
 class Files(ABC):
     """The files of a machine. A method that has the name of one in `os.path` means the same."""
+
+    _shortage: OSError | None = None
 
     @abstractmethod
     def read(self, path: StrPath, limit: int = 1 << 20, *, cut: bool = False) -> bytes:
@@ -63,6 +67,20 @@ class Files(ABC):
     @abstractmethod
     def free_port(self) -> int:
         """A port of 127.0.0.1 on which nothing listens."""
+
+    @contextmanager
+    def reliably(self) -> Iterator[None]:
+        """Raise after the block if the host was short of descriptors or memory, which can hide a file from a search."""
+        before = self._shortage
+        try:
+            yield
+        finally:
+            if (error := self._shortage) is not None and error is not before:
+                raise error
+
+    def _note(self, error: Exception) -> None:
+        if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+            self._shortage = OSError(error.errno, error.strerror, error.filename)
 
     def home(self, environ: Mapping[str, str]) -> str:
         """The home folder of a CLI that has this environment."""
@@ -103,8 +121,12 @@ class LocalFiles(Files):
             return b""
         if not stat.S_ISREG(status.st_mode) or (status.st_size > limit and not cut):
             raise RefusedFile(f"{os.fspath(path)} is not a regular file of at most {limit:,} bytes")
-        with open(path, "rb") as file:
-            return file.read(min(status.st_size, limit))  # Files in /proc say that they are empty, and some never end.
+        try:
+            with open(path, "rb") as file:  # Files in /proc say that they are empty, and some never end.
+                return file.read(min(status.st_size, limit))
+        except OSError as error:
+            self._note(error)
+            raise
 
     def stat(self, path: StrPath, *, follow: bool = True) -> os.stat_result | None:
         try:
@@ -122,13 +144,14 @@ class LocalFiles(Files):
         try:
             with os.scandir(folder) as entries:
                 return {entry.name: _kind(entry) for entry in entries}
-        except (OSError, ValueError):
+        except (OSError, ValueError) as error:
+            self._note(error)
             if strict:
                 raise
             return {}
 
     def walk(self, top: StrPath, skip: str = "") -> Iterator[tuple[str, list[str]]]:
-        for folder, inner, files in os.walk(top):
+        for folder, inner, files in os.walk(top, onerror=self._note):
             inner[:] = [name for name in inner if name != skip]
             yield folder, files
 

@@ -115,6 +115,16 @@ class Provider(_checks.Frozen):
         fields = {name: getattr(self, name) for name in ("binary", *_DEFAULTS)}
         return type(self)(**{**fields, **self.options, **changes})
 
+    def _announce(self, pid: int, pgid: int | None) -> None:
+        """Call `on_spawn`. It runs in one of the library's jobs, which its `sys.exit()` must fail and not end."""
+        try:
+            if self.on_spawn is not None:
+                self.on_spawn(pid, pgid)
+        except BaseException as error:
+            if isinstance(error, Exception | KeyboardInterrupt):
+                raise
+            raise RuntimeError(f"on_spawn raised {type(error).__name__}") from error
+
     # What a subclass defines. None of it may start a process.
 
     def check_option(self, name: str, value: Any) -> Any:

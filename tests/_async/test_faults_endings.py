@@ -1,5 +1,8 @@
 """Every turn is finished once, in order, and with its error, whatever goes wrong around its end."""
 
+import asyncio
+import threading
+import time
 from dataclasses import dataclass
 
 import pytest
@@ -10,6 +13,7 @@ from activecli._command.conversation import Transcript
 from activecli.claude import AsyncConversation, AsyncDuplexSession, AsyncSession
 from tests.support.fakes import do, only
 from tests.support.leaks import is_running
+from tests.support.twins import AsyncTools
 
 OWN_TURN = do.init(), do.say("unasked"), do.result(0.5)
 TYPED = do.say("{}"), do.result(0.25, structured_output={"count": 1})
@@ -70,6 +74,43 @@ async def test_a_handler_that_raises_the_end_of_an_iteration_fails_the_loop(fake
             async for _ in await command.send("go"):
                 pass
     assert isinstance(raised.value.__cause__, stop)
+
+
+@pytest.mark.parametrize(("raised", "seen"), [(SystemExit, SystemExit), (asyncio.CancelledError, RuntimeError)])
+@pytest.mark.parametrize("where", ["validator", "budget", "on_spawn"])
+async def test_a_callback_that_exits_or_is_cancelled_fails_its_turn(fake, raised, seen, where):
+    def callback(*_):
+        raise raised
+
+    @dataclass
+    class Checked(Count):
+        __post_init__ = callback
+
+    fake.turn(*TYPED)
+    provider = fake.provider(on_spawn=callback if where == "on_spawn" else None)
+    budget = BudgetTracker(warn_at_usd=1e-9, on_warning=callback) if where == "budget" else None
+    async with AsyncCommand.open(provider, budget=budget) as command:
+        with pytest.raises(RuntimeError if where == "on_spawn" else seen):
+            await command.ask("go", output=Checked if where == "validator" else Count)
+        assert await command.wait_idle(0)
+
+
+@pytest.mark.runtimes("blocking")
+async def test_a_command_is_not_idle_before_its_turn_is_done(fake, monkeypatch):
+    recording, add = threading.Event(), Transcript.add
+
+    def add_slowly(*args):
+        recording.set()
+        time.sleep(0.1)
+        add(*args)
+
+    monkeypatch.setattr(Transcript, "add", add_slowly)
+    fake.turn(do.gate(), do.say("done"))
+    async with AsyncCommand.open(fake.provider()) as command:
+        turn = await command.send("go")
+        fake.release()
+        await AsyncTools.until(recording.is_set)
+        assert (await command.wait_idle(20), turn.done, len(command.history)) == (True, True, 1)
 
 
 async def test_a_fault_in_recording_a_turn_still_ends_it(fake, monkeypatch):

@@ -274,3 +274,33 @@ async def test_a_request_between_turns_is_answered_when_no_thread_can_be_had(fak
         fake.release()
         assert await AsyncTools.until(lambda: fake.behaviors) == ["deny" if runtime == "blocking" else "allow"]
         assert ((await command.ask("two")).text, len(fake.launches)) == ("echo: two", 1)
+
+
+@posix_only
+async def test_a_process_that_could_not_be_killed_is_not_forgotten(fake, monkeypatch):
+    def refuse(self):
+        raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
+
+    fake.launch(do.ignore("signals", "eof", "interrupt")).turn(do.hang())
+    async with AsyncCommand.open(fake.provider()) as command:
+        with monkeypatch.context() as patched:
+            patched.setattr("activecli._host.posix.Keeper.kill", refuse)
+            with pytest.raises(ActiveCliError):
+                await command.ask("one", timeout=0.01)
+            for call in command.stop, command.start, partial(command.ask, "two"):
+                with pytest.raises(OSError, match="end the CLI"):
+                    await call()
+        assert (await command.ask("three")).text == "echo: three"
+        assert survivors(fake) == fake.pids[1:]
+
+
+async def test_a_shortage_cannot_hide_a_projects_settings(fake, project, monkeypatch):
+    def refuse(path, *_):
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE), path)
+
+    (project / ".claude").mkdir()
+    (project / ".claude" / "settings.json").write_text('{"permissions": {"deny": ["Bash"]}}')
+    monkeypatch.setattr("activecli._files.open", refuse, raising=False)
+    async with AsyncCommand.open(fake.provider(), working_dir=project) as command:
+        assert await outcome(partial(command.ask, "go"), errno.EMFILE) is None
+    assert fake.launches == []

@@ -1,6 +1,9 @@
 # Generated from tests/_async/test_faults_endings.py by build_sync.py. Do not edit.
 """Every turn is finished once, in order, and with its error, whatever goes wrong around its end."""
 
+import asyncio
+import threading
+import time
 from dataclasses import dataclass
 
 import pytest
@@ -11,6 +14,7 @@ from activecli._sync.command import attempts
 from activecli.claude import Conversation, DuplexSession, Session
 from tests.support.fakes import do, only
 from tests.support.leaks import is_running
+from tests.support.twins import Tools
 
 OWN_TURN = do.init(), do.say("unasked"), do.result(0.5)
 TYPED = do.say("{}"), do.result(0.25, structured_output={"count": 1})
@@ -71,6 +75,43 @@ def test_a_handler_that_raises_the_end_of_an_iteration_fails_the_loop(fake, stop
             for _ in command.send("go"):
                 pass
     assert isinstance(raised.value.__cause__, stop)
+
+
+@pytest.mark.parametrize(("raised", "seen"), [(SystemExit, SystemExit), (asyncio.CancelledError, RuntimeError)])
+@pytest.mark.parametrize("where", ["validator", "budget", "on_spawn"])
+def test_a_callback_that_exits_or_is_cancelled_fails_its_turn(fake, raised, seen, where):
+    def callback(*_):
+        raise raised
+
+    @dataclass
+    class Checked(Count):
+        __post_init__ = callback
+
+    fake.turn(*TYPED)
+    provider = fake.provider(on_spawn=callback if where == "on_spawn" else None)
+    budget = BudgetTracker(warn_at_usd=1e-9, on_warning=callback) if where == "budget" else None
+    with Command.open(provider, budget=budget) as command:
+        with pytest.raises(RuntimeError if where == "on_spawn" else seen):
+            command.ask("go", output=Checked if where == "validator" else Count)
+        assert command.wait_idle(0)
+
+
+@pytest.mark.runtimes("blocking")
+def test_a_command_is_not_idle_before_its_turn_is_done(fake, monkeypatch):
+    recording, add = threading.Event(), Transcript.add
+
+    def add_slowly(*args):
+        recording.set()
+        time.sleep(0.1)
+        add(*args)
+
+    monkeypatch.setattr(Transcript, "add", add_slowly)
+    fake.turn(do.gate(), do.say("done"))
+    with Command.open(fake.provider()) as command:
+        turn = command.send("go")
+        fake.release()
+        Tools.until(recording.is_set)
+        assert (command.wait_idle(20), turn.done, len(command.history)) == (True, True, 1)
 
 
 def test_a_fault_in_recording_a_turn_still_ends_it(fake, monkeypatch):

@@ -275,3 +275,33 @@ def test_a_request_between_turns_is_answered_when_no_thread_can_be_had(fake, mon
         fake.release()
         assert Tools.until(lambda: fake.behaviors) == ["deny" if runtime == "blocking" else "allow"]
         assert ((command.ask("two")).text, len(fake.launches)) == ("echo: two", 1)
+
+
+@posix_only
+def test_a_process_that_could_not_be_killed_is_not_forgotten(fake, monkeypatch):
+    def refuse(self):
+        raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
+
+    fake.launch(do.ignore("signals", "eof", "interrupt")).turn(do.hang())
+    with Command.open(fake.provider()) as command:
+        with monkeypatch.context() as patched:
+            patched.setattr("activecli._host.posix.Keeper.kill", refuse)
+            with pytest.raises(ActiveCliError):
+                command.ask("one", timeout=0.01)
+            for call in command.stop, command.start, partial(command.ask, "two"):
+                with pytest.raises(OSError, match="end the CLI"):
+                    call()
+        assert (command.ask("three")).text == "echo: three"
+        assert survivors(fake) == fake.pids[1:]
+
+
+def test_a_shortage_cannot_hide_a_projects_settings(fake, project, monkeypatch):
+    def refuse(path, *_):
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE), path)
+
+    (project / ".claude").mkdir()
+    (project / ".claude" / "settings.json").write_text('{"permissions": {"deny": ["Bash"]}}')
+    monkeypatch.setattr("activecli._files.open", refuse, raising=False)
+    with Command.open(fake.provider(), working_dir=project) as command:
+        assert outcome(partial(command.ask, "go"), errno.EMFILE) is None
+    assert fake.launches == []

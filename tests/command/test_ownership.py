@@ -13,7 +13,7 @@ from activecli.adapter import Setup
 from tests.support import ROOT
 
 SOURCE = ROOT / "src" / "activecli"
-DRIVER = {"driver", "attempts", "connection", "router", "interrupts", "limits", "calls", "finish", "feed"}
+DRIVER = {"driver", "attempts", "connection", "router", "interrupts", "limits", "calls", "finish", "feed", "turn"}
 CALLERS = {"engine", "base", "duplex", "requests"}
 TAKEN_BY_THE_DRIVER = {"turn", "interrupt_background", "poked"}
 
@@ -27,12 +27,12 @@ def writers(owner):
                 if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
                     name = ast.unparse(node.value).rpartition(".")[2].lstrip("_")
                     if name == owner:
-                        found[node.attr].add(path.stem)
+                        found[node.attr].add("turn handle" if path.match("command/turn.py") else path.stem)
     assert found
     return found
 
 
-@pytest.mark.parametrize("owner", ["status", "turn"])
+@pytest.mark.parametrize("owner", ["status", "turn", "attempt"])
 def test_only_the_driver_writes(owner):
     assert {name: files - DRIVER for name, files in writers(owner).items() if files - DRIVER} == {}
     assert "phase" not in writers(owner)

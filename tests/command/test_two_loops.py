@@ -78,3 +78,46 @@ def test_on_event_goes_on_when_the_loop_that_was_calling_it_stops(fake):
         run(begin)
         assert trio.run(finish).text == "echo: go"
     assert seen[-1] == "result"
+
+
+def test_a_loop_may_pause_while_nobody_on_another_waits(fake):
+    async def look_and_stay():
+        await command.wait_idle(0)
+        looked.set()
+        await AsyncTools.sleep(0.6)  # More than twice the time between two looks at the other loop.
+
+    async def begin():
+        await command.send("go")
+        staying = pool.submit(trio.run, look_and_stay)
+        await AsyncTools.until(looked.is_set)
+        return staying
+
+    fake.turn(do.gate(), do.say("done"))
+    command, looked = AsyncCommand.open(fake.provider()), threading.Event()
+    with ThreadPoolExecutor() as pool, runner("paused") as run:
+        run(begin).result(30)
+        fake.release()
+        assert run(command.turn.result).text == "done"
+        run(command.aclose)
+
+
+def test_an_observer_that_came_first_notices_the_end_of_the_other_loop(fake):
+    async def observe():
+        async for event in events:
+            seen.append(event.type)
+            if event.type == "turn_failed":
+                return event.error
+
+    async def begin():
+        await AsyncTools.until(lambda: command._state.changed.wakers)
+        await command.send("go")
+        await AsyncTools.until(lambda: "text" in seen)
+
+    fake.turn(do.say("so far"), do.hang())
+    command, seen = AsyncCommand.open(fake.provider()), []
+    events = command.events()
+    with ThreadPoolExecutor() as pool, runner("paused") as run:
+        outcome = pool.submit(trio.run, observe)
+        run(begin)
+        assert isinstance(outcome.result(30), CliExitedError)
+        assert not is_running(fake.pids[0])

@@ -30,7 +30,7 @@ def test_unicode_line_breaks_in_a_prompt_do_not_break_its_line(fake):
     with Command.open(fake.provider()).set_message(message) as command:
         [line] = command.to_payload().splitlines()
         assert json.loads(line)["message"]["content"] == message
-        adapter = command.provider.adapter(command._order().setup, {})
+        adapter = command.provider.adapter(command._spec().setup, {})
         adapter.send({"text": message})
         assert len(b"".join(adapter.outgoing).decode().splitlines()) == 1
         command.ask()

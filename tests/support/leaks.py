@@ -22,6 +22,13 @@ def is_running(pid):
         return False
 
 
+def _target(fd):
+    try:
+        return os.path.realpath(f"/dev/fd/{fd}")
+    except OSError:
+        return "closed by now"
+
+
 def _descriptors():
     found = set()
     for name in range(256) if sys.platform == "win32" else os.listdir("/dev/fd"):
@@ -57,7 +64,7 @@ class _Snapshot:
         return [
             *map(repr, self.new_processes()),
             *map(repr, _threads() - self.threads),
-            *(f"descriptor {fd} ({os.path.realpath(f'/dev/fd/{fd}')})" for fd, _ in _descriptors() - self.descriptors),
+            *(f"descriptor {fd} ({_target(fd)})" for fd, _ in _descriptors() - self.descriptors),
         ]
 
 

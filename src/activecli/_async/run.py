@@ -133,8 +133,8 @@ class AsyncRun(Generic[_T]):
         await self._backend.offload(self._spawn)
         if child.pid is None:
             self.stop()
-        elif provider.on_spawn is not None:
-            provider.on_spawn(child.pid, child.pgid)
+        else:
+            provider._announce(child.pid, child.pgid)
         while not child.exited and self._error is None:
             while self._outbox:
                 child.write(self._outbox.pop(0))

@@ -120,7 +120,8 @@ class ClientBase:
         env = {name: value for name, value in toolkit.env if name not in provider.env}
         launch = Launch([*self._global_args, *command.to_argv()], {**env, **command.to_env()})
         setup = Setup(machine=self._machine, working_dir=self._working_dir, trust_project=self._trust_project)
-        return toolkit.launch(provider, launch, setup, environ)
+        with self._machine.reliably():
+            return toolkit.launch(provider, launch, setup, environ)
 
     def _log_notices(self, launch: Launch) -> None:
         for notice in trust.launch_notices(launch, self._provider.name, self._working_dir, self._trust_project):

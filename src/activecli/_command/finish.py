@@ -35,7 +35,7 @@ def read_answer(turn: TurnState) -> BaseException | None:
     if output is not None and result is not None and not ended.interrupted:
         try:
             turn.result = replace(result, output=output.decode(result.text, ended.output))
-        except Exception as error:  # a mismatch, or from a validator of the user's
+        except BaseException as error:  # a mismatch, or whatever a validator of the user's raises
             if isinstance(error, StructuredOutputError):
                 turn.result = replace(result, output=None)
             return error

@@ -57,10 +57,13 @@ class AdapterCall(_Awaited[object]):
 
 
 class Inbox:
+    """The work and the settings that callers have asked for."""
+
     def __init__(self, options: Options) -> None:
         self.permissions = options.permissions
         """The mode for the next turn. The answer to a plan can set it too."""
         self.budget = options.budget
+        """The `Conversation` of `activecli.claude` can set it later."""
         self.turn: TurnState | None = None
         """The user's turn, from `send()` until it is done."""
         self.starts: list[StartRequest] = []
@@ -70,6 +73,8 @@ class Inbox:
         self.interrupt_background = False
         """Whether to interrupt work that outlived its turn."""
         self.closing = False
+        self.shared_by_loops = False
+        """Whether a caller has come from another event loop than the present driver's."""
         self.poked = False
         self.wake = Signal(reentrant=True)
         self._cancelled: BaseException | None = None

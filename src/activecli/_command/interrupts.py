@@ -15,7 +15,7 @@ _SHORTEST_PATIENCE = 1.0
 
 
 class Interrupter:
-    """It belongs to one process, and only the driver uses it."""
+    """Watches the turns and the background work of one process. Only the driver uses an interrupter."""
 
     def __init__(self, state: CommandState, router: Router, adapter: Adapter, faults: Faults) -> None:
         self.ignored = False

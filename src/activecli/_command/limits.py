@@ -18,7 +18,10 @@ _log = logging.getLogger("activecli")
 
 
 class Limits:
-    """A part of the router. `turn` is `None` for work between turns."""
+    """Charges what one process spends, and asks for the end of a turn that is over a limit.
+
+    `turn` is `None` for work between turns.
+    """
 
     def __init__(self, state: CommandState, adapter: Adapter) -> None:
         self.background_overspent = False
@@ -60,7 +63,7 @@ class Limits:
     def _charge(self, charge: Callable[[], object], turn: TurnState | None) -> None:
         try:
             charge()
-        except Exception as error:  # from one of the user's callbacks
+        except BaseException as error:  # from one of the user's callbacks
             if turn is None:
                 _log.error("a callback of the budget raised", exc_info=error)
             else:

@@ -35,7 +35,7 @@ _NO_EFFECT = {*_LABELS, "timeout"}
 
 
 class Request:
-    """The live side of a request event."""
+    """The live side of a request event. Only its methods write it, but for `cancel`, which the handlers set."""
 
     def __init__(self, desk: Requests, event: RequestEvent, turn: TurnState | None) -> None:
         self.event = event
@@ -63,6 +63,12 @@ class Request:
         if self.answer is None:
             trust.check_mode(answer.permissions, self._desk.status.missing_guards)
         return self._desk.settle(self, answer)
+
+    def hand_to_reader(self) -> bool:
+        """Whether there is no handler, so that the request is the reader's to answer."""
+        if self.handler is None:
+            self.claimed = True
+        return self.handler is None
 
     def claim(self) -> bool:
         """Whether it falls to the caller to call the handler."""

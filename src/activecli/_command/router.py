@@ -53,6 +53,8 @@ _log = logging.getLogger("activecli")
 
 
 class Router:
+    """Routes the output of one process."""
+
     def __init__(
         self,
         state: CommandState,
@@ -104,6 +106,15 @@ class Router:
         self._state.transcript.note_written(self.spec.provider, turn.attempt.spec.setup.model)
         turn.written = True
         turn.signal.notify()
+
+    def ring_alarms(self, now: float) -> None:
+        due = [action for when, action in self.alarms if when <= now]
+        self.alarms = [alarm for alarm in self.alarms if alarm[0] > now]
+        for action in due:
+            action()
+
+    def delay_alarms(self, seconds: float) -> None:
+        self.alarms = [(when + seconds, action) for when, action in self.alarms]
 
     def route(self) -> None:
         """Act on all that the adapter has put out. Events are handed over a batch at a time."""

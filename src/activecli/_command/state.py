@@ -46,7 +46,8 @@ class CommandState:
 
     @property
     def idle(self) -> bool:
-        return self.inbox.turn is None and not self.has_background_work
+        with self.lock:  # A turn leaves the inbox a moment before it is done.
+            return self.inbox.turn is None and not self.has_background_work
 
     def in_session(self, provider: Provider, setup: Setup) -> Setup:
         """The setup, with the provider's session as it stands."""

@@ -10,7 +10,10 @@ from activecli.provider import Provider
 
 
 class ToolInvocation:
-    """A call of one of the user's tools or hooks. The handlers run it; its first `outcome` stands."""
+    """A call of one of the user's tools or hooks.
+
+    The handlers set `cancel` as they start it. The first `outcome` stands: the function's, or the driver's `give_up`.
+    """
 
     def __init__(self, invoke: Invoke, turn: TurnState | None) -> None:
         self.invoke = invoke
@@ -28,6 +31,8 @@ class ToolInvocation:
 
 
 class Status:
+    """The state of a command's process and of its background work."""
+
     def __init__(self) -> None:
         # Written by the driver's loop.
         self.stops_done = 0
@@ -45,7 +50,7 @@ class Status:
         self.missing_guards: tuple[LeftOut, ...] = ()
         """The project's hooks that the latest process lacks, and that forbid the modes which act unasked."""
 
-        # Written by the router and its parts.
+        # Written by the router and its parts, and cleared when a turn or the driver ends.
         self.agent_turn: TurnState | None = None
         """The latest turn that the agent took by itself, until it is done."""
         self.busy = False

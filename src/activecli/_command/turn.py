@@ -116,6 +116,10 @@ class TurnState:
             raise RuntimeError(f"a turn cannot go from {self.phase.name} to {phase.name}")
         self.phase = phase
 
+    def note_steered(self, message: str) -> None:
+        self.steered.append(message)
+        self.attempt.has_side_effects = True
+
     def usage_event(self, spent: Spent) -> UsageEvent:
         """The turn so far: its earlier attempts, and this much of the present one."""
         usage, cost = self._plus(spent.usage, spent.cost_usd)

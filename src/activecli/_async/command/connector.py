@@ -27,7 +27,7 @@ _LOOK_AGAIN = 0.1
 
 
 class AsyncConnector:
-    """Only the driver uses it."""
+    """Holds a command's one connection, and replaces it when it will not do. Only the driver uses a connector."""
 
     def __init__(self, state: CommandState, backend: AsyncBackend, dispatch: Callable[[], object]) -> None:
         self.current: AsyncConnection | None = None
@@ -125,8 +125,10 @@ class AsyncConnector:
 
     def _plan_launch(self, provider: Provider, setup: Setup) -> tuple[dict[str, str], Launch]:
         """This blocks: it looks for install folders, and a provider may read its CLI's configuration."""
-        environ = self._state.policy.machine.environment(provider)
-        return environ, provider.launch(setup, environ)
+        machine = self._state.policy.machine
+        with machine.reliably():
+            environ = machine.environment(provider)
+            return environ, provider.launch(setup, environ)
 
     async def _check_version(self, connection: AsyncConnection, stop: StopRequest) -> bool:
         """Run `--version` for a CLI that seems old and named none, and raise if it is. False after a stop."""

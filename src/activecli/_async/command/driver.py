@@ -8,9 +8,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from threading import get_ident
-from time import monotonic
 
 from activecli._async.command.attempts import AsyncAttempts
 from activecli._async.command.connector import AsyncConnector
@@ -22,18 +20,15 @@ from activecli.errors import ActiveCliError, CliExitedError
 
 _log = logging.getLogger("activecli")
 
-_LOOK_AGAIN = 0.25
-
 
 class AsyncDriver:
-    """It lives for as long as there is a process or work to do. `retired` is set, under the lock, when that is over."""
+    """A driver lives while there is a process or work to do. `retired` is set, under the lock, when that is over."""
 
     def __init__(self, state: CommandState, backend: AsyncBackend, dispatch: Callable[[], object]) -> None:
         self.backend = backend
         self.retired = False
         self._state, self._dispatch = state, dispatch
         self._connector = AsyncConnector(state, backend, dispatch)
-        self._other_loops: set[object] = set()
         self._cancel: Callable[[], object] = lambda: None
 
     def start(self) -> None:
@@ -43,40 +38,24 @@ class AsyncDriver:
             self.abandon(error if isinstance(error, Exception) else None)
             raise
 
-    def watch_from(self, backend: AsyncBackend) -> None:
-        """Have a caller's loop notice if the driver's loop stops, which nothing would announce."""
-
-        async def watch() -> None:
-            while not await backend.wait(self._state.changed, lambda: self.retired, monotonic() + _LOOK_AGAIN):
-                if not self.backend.running:
-                    self.abandon()
-
-        if backend.loop is not self.backend.loop and backend.loop not in self._other_loops:
-            self._other_loops.add(backend.loop)
-            backend.spawn(watch, partial(self._other_loops.discard, backend.loop))
-
-    @property
-    def failed_kill(self) -> OSError | None:
-        """Why the CLI or its commands may still be running, if the system would not let them be ended."""
-        connection = self._connector.current
-        return None if connection is None else connection.child.survived
-
-    def kill_process(self) -> None:
-        """Kill the CLI and change nothing else, which is safe in a finaliser."""
-        if (connection := self._connector.current) is not None:
-            connection.child.kill()
+    def kill_process(self) -> OSError | None:
+        """Kill the CLI and change nothing else, which is safe in a finaliser. Return why, if the system refuses."""
+        if (connection := self._connector.current) is None:
+            return None
+        connection.child.kill()
+        return connection.child.survived
 
     def abandon(self, error: BaseException | None = None) -> None:
         """End everything without waiting. Once the driver's job has stopped, any thread may do this in its place."""
         state, connection = self._state, self._connector.current
-        if error is None and self._other_loops and not state.stopping:
+        if error is None and state.inbox.shared_by_loops and not state.stopping:
             message = "The CLI was ended, as the event loop that started it has stopped. The next send() resumes."
             error = CliExitedError(message)
         with state.lock, ExitStack() as steps:  # Each step is taken, last first, whatever the others raise.
             if self.retired:
                 return
             steps.callback(self._cancel)
-            steps.callback(self._retire, error)
+            steps.callback(self._leave, error)
             if connection is not None:
                 steps.callback(connection.resume)
             steps.callback(self._finish_turn, error)
@@ -90,7 +69,7 @@ class AsyncDriver:
                 error = ended.error or read_answer(turn)
             finish(self._state, turn, error)
 
-    def _retire(self, error: BaseException | None = None) -> None:
+    def _leave(self, error: BaseException | None = None) -> None:
         """Answer the callers who still wait. Call it with the lock held."""
         inbox, status = self._state.inbox, self._state.status
         self.retired, status.thread, status.busy = True, None, False
@@ -107,7 +86,9 @@ class AsyncDriver:
                 connection.child.close()
 
     async def _run(self) -> None:
-        self._state.status.thread = get_ident() if self.backend.runs_handlers_inline else None
+        with self._state.lock:
+            if self.backend.runs_handlers_inline and not self.retired:
+                self._state.status.thread = get_ident()
         try:
             while self._has_work():
                 await self._step()
@@ -122,7 +103,7 @@ class AsyncDriver:
         inbox = self._state.inbox
         with self._state.lock:
             if not (self.retired or self._connector.current or inbox.turn or inbox.starts):
-                self._retire()
+                self._leave()
             return not self.retired
 
     async def _step(self) -> None:

@@ -24,7 +24,7 @@ _LOOK_AGAIN = 0.25
 
 
 class AsyncEngine:
-    """Only a command, its turns and its subscriptions refer to this. With the last of them, the process goes."""
+    """The part that a command, its turns and its subscriptions share. With the last of them, the process goes."""
 
     def __init__(self, state: CommandState) -> None:
         self.state = state
@@ -43,28 +43,66 @@ class AsyncEngine:
             driver.kill_process()
 
     def backend(self) -> AsyncBackend:
-        """The caller's backend. A driver whose loop stops is given up, so that nobody waits for it."""
+        """The caller's backend. A driver whose loop has stopped is given up, so that nobody waits for it."""
         backend = AsyncRuntime.current()
-        if (driver := self.driver) is not None:
-            if driver.backend.running:
-                driver.watch_from(backend)
-            else:
-                driver.abandon()
+        self._check_driver(backend)
         return backend
+
+    def _check_driver(self, backend: AsyncBackend) -> None:
+        if (driver := self.driver) is not None:
+            if not driver.backend.running:
+                driver.abandon()
+            elif driver.backend.loop is not backend.loop:
+                self.state.inbox.shared_by_loops = True
 
     def _post(self, backend: AsyncBackend) -> None:
         """Have a driver read the inbox. Call it with the lock held."""
-        if (driver := self.driver) is None:
+        if self.driver is None:
+            self.state.inbox.shared_by_loops = False
             self._driver = AsyncDriver(self.state, backend, partial(self.handlers.dispatch, backend))
             self._driver.start()
-        else:
-            driver.watch_from(backend)
+            self.state.changed.notify()
         self.state.inbox.poke()
+
+    def _end_survivor(self) -> None:
+        """Kill a process that the system did not let the last driver end, or raise."""
+        if (driver := self._driver) is not None and driver.retired and (error := driver.kill_process()):
+            raise error
+
+    async def wait(
+        self,
+        backend: AsyncBackend,
+        signal: Signal,
+        until: Callable[[], object],
+        deadline: float | None = None,
+        *,
+        shield: bool = False,
+    ) -> bool:
+        """Wait for the driver. Nothing announces that another event loop has stopped, so one is watched meanwhile."""
+
+        def elsewhere() -> bool:
+            return (driver := self.driver) is not None and driver.backend.loop is not backend.loop
+
+        async def watch() -> None:
+            while True:
+                self._check_driver(backend)
+                await backend.wait(Signal(), bool, monotonic() + _LOOK_AGAIN)
+
+        while not elsewhere():
+            met = await backend.wait(signal, lambda: until() or elsewhere(), deadline, shield=shield)
+            if not met or until():
+                return met
+        cancel = backend.spawn(watch, bool)
+        try:
+            return await backend.wait(signal, until, deadline, shield=shield)
+        finally:
+            cancel()
 
     async def send(self, make_spec: Callable[[], TurnSpec], on_written: Callable[[TurnSpec], object]) -> TurnState:
         """Return once the prompt is written, or the turn has been interrupted before that."""
         inbox, backend = self.state.inbox, self.backend()
         self.handlers.refuse_inside("send()")
+        self._end_survivor()
         turn = None
         try:
             with self.state.lock:
@@ -95,6 +133,7 @@ class AsyncEngine:
     async def start(self, spec: TurnSpec) -> None:
         inbox, backend = self.state.inbox, self.backend()
         self.handlers.refuse_inside("start()")
+        self._end_survivor()
         request = StartRequest(spec)
         try:
             with self.state.lock:
@@ -103,11 +142,13 @@ class AsyncEngine:
                     return
                 inbox.starts.append(request)
                 self._post(backend)
-            await backend.wait(request.signal, lambda: request.done)
+            await self.wait(backend, request.signal, lambda: request.done)
         except BaseException:
             request.stop.ask()
             inbox.poke()
-            await backend.wait(request.signal, lambda: request not in inbox.starts or not self.driver, shield=True)
+            await self.wait(
+                backend, request.signal, lambda: request not in inbox.starts or not self.driver, shield=True
+            )
             raise
         if request.value is not None:
             raise request.value
@@ -131,7 +172,7 @@ class AsyncEngine:
             return (turn is None or turn.done) and not (background and state.has_background_work)
 
         if not self.handlers.inside:
-            await backend.wait(state.changed, over, shield=True)
+            await self.wait(backend, state.changed, over, shield=True)
 
     async def stop(self, *, final: bool = False) -> None:
         state, inbox, backend = self.state, self.state.inbox, self.backend()
@@ -148,11 +189,12 @@ class AsyncEngine:
         if self.handlers.inside:
             return
         if driver is not None:
-            await backend.wait(state.changed, lambda: driver.retired or state.status.stops_done >= wanted, shield=True)
+            await self.wait(
+                backend, state.changed, lambda: driver.retired or state.status.stops_done >= wanted, shield=True
+            )
         if final and backend.runs_handlers_inline and not self.handlers.observing:
             await self.handlers.observe(backend, state.feed.replay.seq)
-        if driver is not None and (error := driver.failed_kill):
-            raise error
+        self._end_survivor()
 
     async def call_adapter(self, call: AdapterCall, what: str, seconds: float) -> object:
         """The adapter's reply, or `None` if there is no process to give one."""
@@ -163,7 +205,7 @@ class AsyncEngine:
             state.inbox.calls.append(call)
             state.inbox.poke()
         try:
-            if not await backend.wait(call.signal, lambda: call.done, monotonic() + seconds):
+            if not await self.wait(backend, call.signal, lambda: call.done, monotonic() + seconds):
                 message = f"The CLI did not answer {what} within {seconds:g} s. Raise the provider's startup_timeout."
                 raise DeadlineError(message, seconds=seconds, option="startup_timeout")
         finally:
@@ -203,7 +245,7 @@ class AsyncEngine:
             return [one for one in state.requests.unread(state.inbox.turn) if (inline if one.handler else deny)]
 
         while inline or deny:
-            if not await backend.wait(signal, lambda: until() or waiting(), deadline):
+            if not await self.wait(backend, signal, lambda: until() or waiting(), deadline):
                 return False
             if until():
                 return True
@@ -218,5 +260,5 @@ class AsyncEngine:
             if not served:
                 if deadline is not None and monotonic() >= deadline:
                     return False
-                await backend.wait(signal, until, min(deadline or inf, monotonic() + _LOOK_AGAIN))
-        return await backend.wait(signal, until, deadline)
+                await self.wait(backend, signal, until, min(deadline or inf, monotonic() + _LOOK_AGAIN))
+        return await self.wait(backend, signal, until, deadline)

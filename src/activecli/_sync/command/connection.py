@@ -37,7 +37,7 @@ _TIME_TO_LEAVE = 0.5
 
 
 class Connection:
-    """`dispatch` is called when there may be something for the user's handlers."""
+    """A process with its adapter and router. `dispatch` is called when there may be work for the user's handlers."""
 
     def __init__(
         self,
@@ -97,8 +97,7 @@ class Connection:
         status.spawned.add(provider.name)
         for notice in trust.launch_notices(launch, provider.name, setup.working_dir, setup.trust_project):
             self.router.notice(notice)
-        if provider.on_spawn is not None:
-            provider.on_spawn(child.pid, child.pgid)
+        provider._announce(child.pid, child.pgid)
         adapter.start()
 
     def _spawn_as_only_writer(self, launch: Launch) -> None:
@@ -137,7 +136,7 @@ class Connection:
                 self.child.read()  # before any limit is judged
                 if late > _SUSPENDED:
                     self._interrupter.excuse(late)
-                    self.router.alarms = [(when + late, action) for when, action in self.router.alarms]
+                    self.router.delay_alarms(late)
                     deadline = deadline and deadline + late
 
     def _pace(self, limit: float) -> None:
@@ -153,10 +152,7 @@ class Connection:
     def _service(self) -> list[float]:
         """Do what callers have asked for and what is due. Return the times at which to be called again."""
         router, now = self.router, monotonic()
-        due = [action for when, action in router.alarms if when <= now]
-        router.alarms = [alarm for alarm in router.alarms if alarm[0] > now]
-        for action in due:
-            action()
+        router.ring_alarms(now)
         router.pass_answers()
         self._ports.deliver()
         router.calls.service(router.turn)

@@ -28,7 +28,7 @@ _LOOK_AGAIN = 0.1
 
 
 class Connector:
-    """Only the driver uses it."""
+    """Holds a command's one connection, and replaces it when it will not do. Only the driver uses a connector."""
 
     def __init__(self, state: CommandState, backend: Backend, dispatch: Callable[[], object]) -> None:
         self.current: Connection | None = None
@@ -126,8 +126,10 @@ class Connector:
 
     def _plan_launch(self, provider: Provider, setup: Setup) -> tuple[dict[str, str], Launch]:
         """This blocks: it looks for install folders, and a provider may read its CLI's configuration."""
-        environ = self._state.policy.machine.environment(provider)
-        return environ, provider.launch(setup, environ)
+        machine = self._state.policy.machine
+        with machine.reliably():
+            environ = machine.environment(provider)
+            return environ, provider.launch(setup, environ)
 
     def _check_version(self, connection: Connection, stop: StopRequest) -> bool:
         """Run `--version` for a CLI that seems old and named none, and raise if it is. False after a stop."""

@@ -9,9 +9,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from threading import get_ident
-from time import monotonic
 
 from activecli._command.finish import finish, read_answer
 from activecli._command.inbox import StartRequest
@@ -23,18 +21,15 @@ from activecli.errors import ActiveCliError, CliExitedError
 
 _log = logging.getLogger("activecli")
 
-_LOOK_AGAIN = 0.25
-
 
 class Driver:
-    """It lives for as long as there is a process or work to do. `retired` is set, under the lock, when that is over."""
+    """A driver lives while there is a process or work to do. `retired` is set, under the lock, when that is over."""
 
     def __init__(self, state: CommandState, backend: Backend, dispatch: Callable[[], object]) -> None:
         self.backend = backend
         self.retired = False
         self._state, self._dispatch = state, dispatch
         self._connector = Connector(state, backend, dispatch)
-        self._other_loops: set[object] = set()
         self._cancel: Callable[[], object] = lambda: None
 
     def start(self) -> None:
@@ -44,40 +39,24 @@ class Driver:
             self.abandon(error if isinstance(error, Exception) else None)
             raise
 
-    def watch_from(self, backend: Backend) -> None:
-        """Have a caller's loop notice if the driver's loop stops, which nothing would announce."""
-
-        def watch() -> None:
-            while not backend.wait(self._state.changed, lambda: self.retired, monotonic() + _LOOK_AGAIN):
-                if not self.backend.running:
-                    self.abandon()
-
-        if backend.loop is not self.backend.loop and backend.loop not in self._other_loops:
-            self._other_loops.add(backend.loop)
-            backend.spawn(watch, partial(self._other_loops.discard, backend.loop))
-
-    @property
-    def failed_kill(self) -> OSError | None:
-        """Why the CLI or its commands may still be running, if the system would not let them be ended."""
-        connection = self._connector.current
-        return None if connection is None else connection.child.survived
-
-    def kill_process(self) -> None:
-        """Kill the CLI and change nothing else, which is safe in a finaliser."""
-        if (connection := self._connector.current) is not None:
-            connection.child.kill()
+    def kill_process(self) -> OSError | None:
+        """Kill the CLI and change nothing else, which is safe in a finaliser. Return why, if the system refuses."""
+        if (connection := self._connector.current) is None:
+            return None
+        connection.child.kill()
+        return connection.child.survived
 
     def abandon(self, error: BaseException | None = None) -> None:
         """End everything without waiting. Once the driver's job has stopped, any thread may do this in its place."""
         state, connection = self._state, self._connector.current
-        if error is None and self._other_loops and not state.stopping:
+        if error is None and state.inbox.shared_by_loops and not state.stopping:
             message = "The CLI was ended, as the event loop that started it has stopped. The next send() resumes."
             error = CliExitedError(message)
         with state.lock, ExitStack() as steps:  # Each step is taken, last first, whatever the others raise.
             if self.retired:
                 return
             steps.callback(self._cancel)
-            steps.callback(self._retire, error)
+            steps.callback(self._leave, error)
             if connection is not None:
                 steps.callback(connection.resume)
             steps.callback(self._finish_turn, error)
@@ -91,7 +70,7 @@ class Driver:
                 error = ended.error or read_answer(turn)
             finish(self._state, turn, error)
 
-    def _retire(self, error: BaseException | None = None) -> None:
+    def _leave(self, error: BaseException | None = None) -> None:
         """Answer the callers who still wait. Call it with the lock held."""
         inbox, status = self._state.inbox, self._state.status
         self.retired, status.thread, status.busy = True, None, False
@@ -108,7 +87,9 @@ class Driver:
                 connection.child.close()
 
     def _run(self) -> None:
-        self._state.status.thread = get_ident() if self.backend.runs_handlers_inline else None
+        with self._state.lock:
+            if self.backend.runs_handlers_inline and not self.retired:
+                self._state.status.thread = get_ident()
         try:
             while self._has_work():
                 self._step()
@@ -123,7 +104,7 @@ class Driver:
         inbox = self._state.inbox
         with self._state.lock:
             if not (self.retired or self._connector.current or inbox.turn or inbox.starts):
-                self._retire()
+                self._leave()
             return not self.retired
 
     def _step(self) -> None:

@@ -25,7 +25,7 @@ _LOOK_AGAIN = 0.25
 
 
 class Engine:
-    """Only a command, its turns and its subscriptions refer to this. With the last of them, the process goes."""
+    """The part that a command, its turns and its subscriptions share. With the last of them, the process goes."""
 
     def __init__(self, state: CommandState) -> None:
         self.state = state
@@ -44,28 +44,66 @@ class Engine:
             driver.kill_process()
 
     def backend(self) -> Backend:
-        """The caller's backend. A driver whose loop stops is given up, so that nobody waits for it."""
+        """The caller's backend. A driver whose loop has stopped is given up, so that nobody waits for it."""
         backend = Runtime.current()
-        if (driver := self.driver) is not None:
-            if driver.backend.running:
-                driver.watch_from(backend)
-            else:
-                driver.abandon()
+        self._check_driver(backend)
         return backend
+
+    def _check_driver(self, backend: Backend) -> None:
+        if (driver := self.driver) is not None:
+            if not driver.backend.running:
+                driver.abandon()
+            elif driver.backend.loop is not backend.loop:
+                self.state.inbox.shared_by_loops = True
 
     def _post(self, backend: Backend) -> None:
         """Have a driver read the inbox. Call it with the lock held."""
-        if (driver := self.driver) is None:
+        if self.driver is None:
+            self.state.inbox.shared_by_loops = False
             self._driver = Driver(self.state, backend, partial(self.handlers.dispatch, backend))
             self._driver.start()
-        else:
-            driver.watch_from(backend)
+            self.state.changed.notify()
         self.state.inbox.poke()
+
+    def _end_survivor(self) -> None:
+        """Kill a process that the system did not let the last driver end, or raise."""
+        if (driver := self._driver) is not None and driver.retired and (error := driver.kill_process()):
+            raise error
+
+    def wait(
+        self,
+        backend: Backend,
+        signal: Signal,
+        until: Callable[[], object],
+        deadline: float | None = None,
+        *,
+        shield: bool = False,
+    ) -> bool:
+        """Wait for the driver. Nothing announces that another event loop has stopped, so one is watched meanwhile."""
+
+        def elsewhere() -> bool:
+            return (driver := self.driver) is not None and driver.backend.loop is not backend.loop
+
+        def watch() -> None:
+            while True:
+                self._check_driver(backend)
+                backend.wait(Signal(), bool, monotonic() + _LOOK_AGAIN)
+
+        while not elsewhere():
+            met = backend.wait(signal, lambda: until() or elsewhere(), deadline, shield=shield)
+            if not met or until():
+                return met
+        cancel = backend.spawn(watch, bool)
+        try:
+            return backend.wait(signal, until, deadline, shield=shield)
+        finally:
+            cancel()
 
     def send(self, make_spec: Callable[[], TurnSpec], on_written: Callable[[TurnSpec], object]) -> TurnState:
         """Return once the prompt is written, or the turn has been interrupted before that."""
         inbox, backend = self.state.inbox, self.backend()
         self.handlers.refuse_inside("send()")
+        self._end_survivor()
         turn = None
         try:
             with self.state.lock:
@@ -96,6 +134,7 @@ class Engine:
     def start(self, spec: TurnSpec) -> None:
         inbox, backend = self.state.inbox, self.backend()
         self.handlers.refuse_inside("start()")
+        self._end_survivor()
         request = StartRequest(spec)
         try:
             with self.state.lock:
@@ -104,11 +143,13 @@ class Engine:
                     return
                 inbox.starts.append(request)
                 self._post(backend)
-            backend.wait(request.signal, lambda: request.done)
+            self.wait(backend, request.signal, lambda: request.done)
         except BaseException:
             request.stop.ask()
             inbox.poke()
-            backend.wait(request.signal, lambda: request not in inbox.starts or not self.driver, shield=True)
+            self.wait(
+                backend, request.signal, lambda: request not in inbox.starts or not self.driver, shield=True
+            )
             raise
         if request.value is not None:
             raise request.value
@@ -132,7 +173,7 @@ class Engine:
             return (turn is None or turn.done) and not (background and state.has_background_work)
 
         if not self.handlers.inside:
-            backend.wait(state.changed, over, shield=True)
+            self.wait(backend, state.changed, over, shield=True)
 
     def stop(self, *, final: bool = False) -> None:
         state, inbox, backend = self.state, self.state.inbox, self.backend()
@@ -149,11 +190,12 @@ class Engine:
         if self.handlers.inside:
             return
         if driver is not None:
-            backend.wait(state.changed, lambda: driver.retired or state.status.stops_done >= wanted, shield=True)
+            self.wait(
+                backend, state.changed, lambda: driver.retired or state.status.stops_done >= wanted, shield=True
+            )
         if final and backend.runs_handlers_inline and not self.handlers.observing:
             self.handlers.observe(backend, state.feed.replay.seq)
-        if driver is not None and (error := driver.failed_kill):
-            raise error
+        self._end_survivor()
 
     def call_adapter(self, call: AdapterCall, what: str, seconds: float) -> object:
         """The adapter's reply, or `None` if there is no process to give one."""
@@ -164,7 +206,7 @@ class Engine:
             state.inbox.calls.append(call)
             state.inbox.poke()
         try:
-            if not backend.wait(call.signal, lambda: call.done, monotonic() + seconds):
+            if not self.wait(backend, call.signal, lambda: call.done, monotonic() + seconds):
                 message = f"The CLI did not answer {what} within {seconds:g} s. Raise the provider's startup_timeout."
                 raise DeadlineError(message, seconds=seconds, option="startup_timeout")
         finally:
@@ -204,7 +246,7 @@ class Engine:
             return [one for one in state.requests.unread(state.inbox.turn) if (inline if one.handler else deny)]
 
         while inline or deny:
-            if not backend.wait(signal, lambda: until() or waiting(), deadline):
+            if not self.wait(backend, signal, lambda: until() or waiting(), deadline):
                 return False
             if until():
                 return True
@@ -219,5 +261,5 @@ class Engine:
             if not served:
                 if deadline is not None and monotonic() >= deadline:
                     return False
-                backend.wait(signal, until, min(deadline or inf, monotonic() + _LOOK_AGAIN))
-        return backend.wait(signal, until, deadline)
+                self.wait(backend, signal, until, min(deadline or inf, monotonic() + _LOOK_AGAIN))
+        return self.wait(backend, signal, until, deadline)

@@ -59,7 +59,9 @@ class Turn(Generic[T]):
             backend = engine.backend()
             self._move_on(warn=False)
             deadline = None if seconds is None else monotonic() + seconds
-            if not state.queue and not backend.wait(state.signal, lambda: state.queue or state.done, deadline):
+            if not state.queue and not engine.wait(
+                backend, state.signal, lambda: state.queue or state.done, deadline
+            ):
                 return None
             if event := self._take(backend):
                 self._plain = state.reader.held is None and not (
@@ -89,7 +91,7 @@ class Turn(Generic[T]):
                     if not self._take(backend, skip=True):
                         if done:
                             break
-                        backend.wait(state.signal, lambda: state.queue or state.done)
+                        engine.wait(backend, state.signal, lambda: state.queue or state.done)
             engine.raise_if_failed(backend, state)
         except KeyboardInterrupt:
             self.interrupt()
@@ -108,8 +110,7 @@ class Turn(Generic[T]):
         def steer(adapter: Adapter, finish: Callable[[object], None]) -> None:
             def then(taken: bool) -> None:  # The driver calls it.
                 if taken:
-                    state.steered.append(message)
-                    state.attempt.has_side_effects = True
+                    state.note_steered(message)
                 finish(taken)
 
             adapter.steer(message, then)
@@ -152,8 +153,8 @@ class Turn(Generic[T]):
         except IndexError:  # result() on another thread was quicker
             return None
         request = event._request if isinstance(event, RequestEvent) else None
-        if request is not None and request.handler is None:
-            self._state.reader.held, request.claimed = request.event, True
+        if request is not None and request.hand_to_reader():
+            self._state.reader.held = request.event
         if backend.runs_handlers_inline:
             handlers.catch_up(backend, event.seq, request)
         return event
