@@ -1,7 +1,5 @@
 """The commands of Codex's terminal. Its app-server knows none, and would pass them to the model as text."""
 
-from __future__ import annotations
-
 import re
 
 from activecli.adapter import Prompt

@@ -1,7 +1,5 @@
 """Codex's warnings: their text, their level, and which of them mean that a restriction is lost."""
 
-from __future__ import annotations
-
 import re
 
 from activecli.adapter import Json, as_text

@@ -72,6 +72,7 @@ class Codex(Provider):
         models=True,
         usage=True,
     )
+    _option_checks = _OPTIONS
 
     def __init__(self, binary: Binary | None = None, **options: Unpack[CodexOptions]) -> None:
         super().__init__(binary, **options)
@@ -81,11 +82,6 @@ class Codex(Provider):
         from activecli._providers.codex.toolkit import CodexToolkit
 
         return CodexToolkit()
-
-    def check_option(self, name: str, value: Any) -> Any:
-        if name not in _OPTIONS:
-            return super().check_option(name, value)
-        return None if value is None else _OPTIONS[name](name, value)
 
     def check_setup(self, setup: Setup) -> None:
         for name, server in setup.mcp_servers.items():

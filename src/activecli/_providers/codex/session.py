@@ -174,8 +174,7 @@ class SessionLayer(ApprovalLayer):
             # Codex would take a turn all the same, and fail it after its retries.
             error: ActiveCliError = endings.auth_error("it is not logged in.", "not-logged-in")
             if self._key and not self.findings.uses_key:  # This process would store the key.
-                error = StartAgain("Codex has no stored login")
-                error.learned = NO_LOGIN
+                error = StartAgain("Codex has no stored login", learned=NO_LOGIN)
             self.output.append(Broken(error))
             return
         self._credential = KEY_VARIABLE if self.findings.uses_key else as_text(account.get("type")) or None

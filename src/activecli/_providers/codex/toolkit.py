@@ -25,11 +25,9 @@ class _AuthStatus(Fixed[AuthStatus]):
         text = plain(f"{output.stdout}\n{output.stderr}")
         if re.search(r"(?m)^Not logged in", text):
             return AuthStatus(logged_in=False)
-        if not output.success:
-            raise ValueError("it does not say whether anyone is logged in")
         # A part of the key follows the dash.
         said = re.search(r"(?m)^(?:Logged in using (?:an? )?(.+?)|(.+?) configured)(?: - .*)?$", text)
-        if said is None:
+        if said is None or not output.success:
             raise ValueError("it does not say whether anyone is logged in")
         return AuthStatus(logged_in=True, auth_method=(said[1] or said[2]).lower().replace(" ", "_"))
 
