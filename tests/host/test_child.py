@@ -50,10 +50,9 @@ class Run:
         assert exited
 
     def finish_blocking(self, seconds=30):
-        exited = blocking.serve(
-            Runtime.current(), self.child, self.wake, lambda: self.child.exited, monotonic() + seconds
-        )
-        blocking.shut_down(Runtime.current(), self.child, self.wake)
+        backend = Runtime.current()
+        exited = blocking.serve(backend, self.child, self.wake, lambda: self.child.exited, monotonic() + seconds)
+        blocking.shut_down(backend, self.child, self.wake)
         return exited
 
     def feed(self):
@@ -116,7 +115,7 @@ wake = Signal()
 child = Child(provider, print, wake.notify, stdin="terminal")
 child.spawn(Launch([]), os.environ, os.getcwd())
 serve(Runtime.current(), child, wake, lambda: child.exited, None)
-shut_down(Runtime.current(), child, wake)
+shut_down(backend, child, wake)
 print("status", child.exit_code)
 """
 

@@ -63,7 +63,7 @@ class Driver:
             self._poked = False
             self.http.deliver()
             if until():
-                return
+                return backend.release()
             assert monotonic() < deadline
             yield backend.wait(self._signal, lambda: self._poked, deadline, watches=self.http.watches())
 

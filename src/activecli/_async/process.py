@@ -41,6 +41,7 @@ async def shut_down(backend: AsyncBackend, child: Child, wake: Signal, patience:
         await backend.offload(child.kill)
         child.drain()
     finally:
+        backend.release()
         child.close()
     if child.survived is not None:
         raise child.survived

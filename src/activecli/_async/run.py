@@ -158,6 +158,7 @@ class AsyncRun(Generic[_T]):
     def _exited(self) -> None:
         self.stop()  # It counts only if the loop was torn down under the job.
         try:
+            self._backend.release()
             self.child.close()
         finally:
             self.done = True

@@ -75,6 +75,7 @@ class Router:
         self.limits = Limits(state, adapter)
         self._state, self._adapter, self._faults, self._fetch = state, adapter, faults, fetch
         self._end_sandboxes = end_sandboxes
+        self._session_id = adapter.setup.session_id
         self._batch: list[Event] = []
         self._early: list[Event] | None = []  # The notices that wait for the first turn; then `None`.
 
@@ -134,7 +135,6 @@ class Router:
         """Go on after the pause at a turn's end."""
         held, self.held = self.held, None
         self._route_all(held or [])
-        self.route()
 
     def _route_all(self, output: list[Output]) -> None:
         batch, items = self._batch, iter(output)
@@ -199,9 +199,9 @@ class Router:
             self._state.feed.publish(events, self.owner)
 
     def _note_session(self) -> None:
-        named, transcript = self._adapter.session_id, self._state.transcript
-        if named and named != transcript.session(self.spec.provider).id:
-            transcript.note_id(self.spec.provider, named)
+        if (named := self._adapter.session_id) and named != self._session_id:
+            self._session_id = named
+            self._state.transcript.note_id(self.spec.provider, named)
             self._state.inbox.poke()
 
     def _note_busy(self) -> None:
@@ -295,6 +295,7 @@ class Router:
         if turn is None:
             _log.debug("the CLI ended a turn that was not running")
             return
+        state.inbox.poke()  # The driver then runs before the turn's reader, who gets the result with the last events.
         self.limits.on_ended(ended, turn)
         # While the CLI is busy, a request may have come from the work that goes on.
         self.withdraw(state.requests.of(turn) if turn.stop.wanted or not adapter.busy else [])

@@ -73,7 +73,6 @@ class Child:
         self.survived: OSError | None = None
         """Why the last `kill()` could not end the tree."""
         self.stdout_open = False
-        self.stderr_open = False
         self.hidden: list[str] = []
         """What to mask in `stderr`."""
         self.changes = 0
@@ -141,7 +140,7 @@ class Child:
             self.pid = popen.pid
             self.pgid = popen.pid if keeper.leads_group else None
             if popen.stdout and popen.stderr:
-                self.stdout_open = self.stderr_open = True
+                self.stdout_open = True
                 outputs: dict[IO[bytes], Sink] = {popen.stdout: self._take_stdout, popen.stderr: self._take_stderr}
                 self._pipes = pipes_type(popen.stdin, outputs, self._changed)
             self._exit_watch = keeper.watch_exit(popen.pid, self._note_exit)
@@ -193,8 +192,6 @@ class Child:
     def _take_stderr(self, chunk: bytes) -> None:
         self._stderr_tail += chunk
         del self._stderr_tail[:-_STDERR_KEPT]
-        if not chunk:
-            self.stderr_open = False
         if self.on_stderr is not None:
             self.on_stderr(chunk)
 
@@ -289,7 +286,7 @@ class Child:
     def close(self) -> None:
         """`kill()`, and free the descriptors. Not while `watches()` are being waited on."""
         self.kill()
-        self.stdout_open = self.stderr_open = False
+        self.stdout_open = False
         self._pipes.close()
         if self._keeper:
             self._keeper.close()

@@ -87,8 +87,11 @@ class AsyncBackend(ABC):
     ) -> bool:
         """Wait until `condition` holds (true) or `time.monotonic()` passes `deadline` (false).
 
-        With `shield`, a cancellation takes effect only afterwards.
+        With `shield`, a cancellation takes effect only afterwards. One job at a time may give a backend `watches`.
         """
+
+    def release(self) -> None:  # noqa: B027
+        """Close the descriptors that waits with `watches` keep for the next. The job that waited calls it."""
 
     async def call(self, function: Callable[..., Any], *args: object) -> Any:
         """Call a user's function, plain or async."""

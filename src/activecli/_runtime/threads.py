@@ -12,10 +12,8 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from activecli._runtime.base import READY, Condition, Signal, Watch, start_thread
+from activecli._runtime.poller import Poller
 from activecli._runtime.refusals import naming_shortages
-
-if sys.platform != "win32":
-    from activecli._runtime.poller import Poller
 
 _T = TypeVar("_T")
 
@@ -29,6 +27,7 @@ class Backend:
 
     def __init__(self) -> None:
         self._pid = os.getpid()
+        self._poller: Poller | None = None
 
     @property
     def running(self) -> bool:
@@ -62,22 +61,25 @@ class Backend:
             watches = [watch for watch in watches if watch[0] != READY]
             for callback in ready:
                 callback()
-        if sys.platform == "win32":  # there are no descriptors to watch, as each pipe has a thread
-            sleeper = _Latch()
-        else:
-            sleeper = Poller(watches) if watches else _Latch()
+        sleeper: _Latch | Poller = _Latch()  # On Windows there are no descriptors to watch, as each pipe has a thread.
+        if watches:
+            sleeper = self._poller = self._poller or Poller()
         wake = sleeper.wake
         signal.wakers.append(wake)
         try:
             while not condition():
                 left = _LONGEST_SLEEP if deadline is None else min(deadline - monotonic(), _LONGEST_SLEEP)
-                sleeper.sleep(max(left, 0))
+                sleeper.sleep(watches, max(left, 0))
                 if left <= 0:
                     return bool(condition())
             return True
         finally:
             signal.wakers.remove(wake)
-            sleeper.close()
+
+    def release(self) -> None:
+        poller, self._poller = self._poller, None
+        if poller is not None:
+            poller.close()
 
     def call(self, function: Callable[..., Any], *args: object) -> Any:
         value = function(*args)
@@ -111,8 +113,5 @@ class _Latch:
             with suppress(RuntimeError):  # another thread was quicker
                 self._lock.release()
 
-    def sleep(self, seconds: float) -> None:
+    def sleep(self, watches: Sequence[Watch], seconds: float) -> None:
         self._lock.acquire(timeout=seconds)
-
-    def close(self) -> None:
-        pass

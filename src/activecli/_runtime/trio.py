@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import logging
 import os
-import selectors
-import sys
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from contextvars import Context, copy_context
 from math import inf
 from threading import get_ident
 from time import monotonic
-from typing import Any
 
 import trio
 from trio.lowlevel import Abort, Task, current_task, reschedule, wait_task_rescheduled
 
 from activecli._runtime.base import READY, AsyncBackend, Condition, Signal, Watch
-
-if sys.platform != "win32":
-    from activecli._runtime.poller import LOOK_AGAIN, Poller
+from activecli._runtime.poller import LOOK_AGAIN, Poller
 
 _log = logging.getLogger("activecli")
 
@@ -32,6 +27,7 @@ class TrioBackend(AsyncBackend):
         self.loop = self._token = trio.lowlevel.current_trio_token()
         self._thread = get_ident()
         self._pid = os.getpid()
+        self._poller: Poller | None = None
 
     @property
     def running(self) -> bool:
@@ -99,7 +95,7 @@ class TrioBackend(AsyncBackend):
                 for callback in ready:
                     callback()
             if watches:
-                await _serve(signal, condition, watches)
+                await self._serve(signal, condition, watches)
                 return True
             signal.wakers.append(wake)
             try:
@@ -113,34 +109,22 @@ class TrioBackend(AsyncBackend):
                 signal.wakers.remove(wake)
         return bool(condition())
 
-
-async def _serve(signal: Signal, condition: Condition, watches: Sequence[Watch]) -> None:
-    """A trio task waits on one descriptor, so it is given that of an epoll or kqueue which holds all the others."""
-    if sys.platform != "win32":
-        poller = Poller(watches)
+    async def _serve(self, signal: Signal, condition: Condition, watches: Sequence[Watch]) -> None:
+        """A trio task waits on one descriptor, so it is given that of an epoll or kqueue which holds all the others."""
+        poller = self._poller = self._poller or Poller()
         wake = poller.wake
         signal.wakers.append(wake)
         try:
+            pipe = queue = None
             while not condition():
-                with ExitStack() as stack:
-                    pipe, queue = poller.pipe, _queue_of(poller.watches, stack)
-                    while True:
-                        await (trio.lowlevel.wait_readable(queue) if pipe and queue else trio.sleep(LOOK_AGAIN))
-                        poller.sleep(0)
-                        if condition():
-                            return
-                        if not queue or poller.pipe is not pipe:
-                            break
+                if queue is None or poller.pipe is not pipe:
+                    pipe, queue = poller.pipe, poller.enlist(watches)
+                await (trio.sleep(LOOK_AGAIN) if queue is None else trio.lowlevel.wait_readable(queue))
+                poller.sleep(watches, 0)
         finally:
             signal.wakers.remove(wake)
+
+    def release(self) -> None:
+        poller, self._poller = self._poller, None
+        if poller is not None:
             poller.close()
-
-
-def _queue_of(watches: Sequence[Watch], stack: ExitStack) -> Any:
-    """A selector that is readable while any of the watches is ready, or `None` if the system refuses one."""
-    with suppress(OSError):
-        selector = stack.enter_context(selectors.DefaultSelector())
-        for fd, writable, _ in watches:
-            selector.register(fd, selectors.EVENT_WRITE if writable else selectors.EVENT_READ)
-        return selector
-    return None

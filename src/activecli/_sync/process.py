@@ -42,6 +42,7 @@ def shut_down(backend: Backend, child: Child, wake: Signal, patience: float = 0.
         backend.offload(child.kill)
         child.drain()
     finally:
+        backend.release()
         child.close()
     if child.survived is not None:
         raise child.survived

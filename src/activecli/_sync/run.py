@@ -159,6 +159,7 @@ class Run(Generic[_T]):
     def _exited(self) -> None:
         self.stop()  # It counts only if the loop was torn down under the job.
         try:
+            self._backend.release()
             self.child.close()
         finally:
             self.done = True

@@ -79,7 +79,8 @@ class AsyncAttempts:
             load = partial(attachments._load, pdfs=spec.provider.capabilities.pdfs)
             items = await self._backend.offload(lambda: tuple(map(load, spec.attachments)))
         attachments._check_total(items, spec.provider.attachment_limit)
-        await self._outwait_agent_turn(spec.timeout)
+        if state.status.agent_turn is not None:
+            await self._outwait_agent_turn(spec.timeout)
         connection = None if self._unwanted() else await self._connector.connect(spec, turn.stop)
         if connection is None or self._unwanted():
             return None
@@ -89,7 +90,6 @@ class AsyncAttempts:
             budget._admit(spec.provider)
             budget._check_countable(spec.provider, connection.adapter.has_prices)
         connection.router.prompt(turn, build_prompt(state, spec, items))
-        connection.flush()
         return connection
 
     async def _outwait_agent_turn(self, seconds: float | None) -> None:

@@ -82,6 +82,7 @@ class AsyncDriver:
         try:
             self.abandon()
         finally:
+            self.backend.release()
             if (connection := self._connector.current) is not None:
                 connection.child.close()
 

@@ -80,7 +80,8 @@ class Attempts:
             load = partial(attachments._load, pdfs=spec.provider.capabilities.pdfs)
             items = self._backend.offload(lambda: tuple(map(load, spec.attachments)))
         attachments._check_total(items, spec.provider.attachment_limit)
-        self._outwait_agent_turn(spec.timeout)
+        if state.status.agent_turn is not None:
+            self._outwait_agent_turn(spec.timeout)
         connection = None if self._unwanted() else self._connector.connect(spec, turn.stop)
         if connection is None or self._unwanted():
             return None
@@ -90,7 +91,6 @@ class Attempts:
             budget._admit(spec.provider)
             budget._check_countable(spec.provider, connection.adapter.has_prices)
         connection.router.prompt(turn, build_prompt(state, spec, items))
-        connection.flush()
         return connection
 
     def _outwait_agent_turn(self, seconds: float | None) -> None:

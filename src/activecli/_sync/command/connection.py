@@ -152,12 +152,13 @@ class Connection:
     def _service(self) -> list[float]:
         """Do what callers have asked for and what is due. Return the times at which to be called again."""
         router, now = self.router, monotonic()
-        router.ring_alarms(now)
+        if router.alarms:
+            router.ring_alarms(now)
         router.pass_answers()
         self._ports.deliver()
         router.calls.service(router.turn)
         times = self._interrupter.service(now)
-        self.flush()
+        self._flush()
         if router.turn is not None and not router.turn.written and self.child.flushed:
             router.note_written(router.turn)
         return times + [when for when, _ in router.alarms]
@@ -178,7 +179,7 @@ class Connection:
             adapter.receive(lines)
             if not faults.started and (too_old := faults.too_old()):
                 raise too_old  # before its handshake goes any further
-            self.flush()
+            self._flush()
             if turn is not None and turn.stop.errors and turn.phase is Phase.RUNNING:
                 self._service()  # at once, as the CLI may be on its way to the next model call
         except LineTooLong as overflow:
@@ -222,7 +223,7 @@ class Connection:
             self.faults.note_broken(error)
             self._state.inbox.poke()
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         """Route what the adapter has put out, and write what it has for the CLI."""
         outgoing = self.adapter.outgoing
         self.router.route()
@@ -235,14 +236,16 @@ class Connection:
 
     def resume(self) -> None:
         """Route what followed the end of the user's turn, now that the turn's fate is decided."""
-        if self.router.held is None:
-            return
+        held = self.router.held
         self.router.resume()
+        if not held:
+            return
         if self._hung_up:
+            self.router.route()
             self.router.close()
             self._finish_agent_turn()
         else:
-            self.flush()
+            self._flush()
 
     def stop(self) -> BaseException | None:
         """End the process. If it was lost, and not told to stop, return why."""
@@ -275,7 +278,7 @@ class Connection:
             self.adapter.busy = False
             if self.faults.broken is not None and not self.faults.started:
                 self.adapter.outgoing.clear()
-            self.flush()
+            self._flush()
         finally:
             self._ports.close()
             self.router.close()

@@ -83,6 +83,7 @@ class Driver:
         try:
             self.abandon()
         finally:
+            self.backend.release()
             if (connection := self._connector.current) is not None:
                 connection.child.close()
 

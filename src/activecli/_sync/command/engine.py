@@ -80,6 +80,8 @@ class Engine:
         shield: bool = False,
     ) -> bool:
         """Wait for the driver. Nothing announces that another event loop has stopped, so one is watched meanwhile."""
+        if backend.loop is None:
+            return backend.wait(signal, until, deadline, shield=shield)
 
         def elsewhere() -> bool:
             return (driver := self.driver) is not None and driver.backend.loop is not backend.loop
