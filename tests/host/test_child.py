@@ -114,7 +114,7 @@ from activecli.adapter import Launch
 wake = Signal()
 child = Child(provider, print, wake.notify, stdin="terminal")
 child.spawn(Launch([]), os.environ, os.getcwd())
-serve(Runtime.current(), child, wake, lambda: child.exited, None)
+serve(backend := Runtime.current(), child, wake, lambda: child.exited, None)
 shut_down(backend, child, wake)
 print("status", child.exit_code)
 """
