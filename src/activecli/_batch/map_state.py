@@ -29,9 +29,10 @@ _MOST_HELD = 1000
 class Slot(Ticket):
     """A job from when it is read until it has ended."""
 
-    def __init__(self, index: int, task: Task, key: str | None) -> None:
+    def __init__(self, index: int, task: Task) -> None:
         super().__init__()
-        self.index, self.task, self.key = index, task, key
+        self.index, self.task = index, task
+        self.key: str | None = None
         self.begun = self.running = False
         self.cost_usd: float | None = None
         self.tokens = 0
@@ -41,7 +42,7 @@ class Slot(Ticket):
 
 
 class MapState:
-    """What the iterator of one `map()` and the runners of its jobs share."""
+    """What the iterator of one `map()`, its feeder and the runners of its jobs share."""
 
     def __init__(self, batch: BatchState, open_maps: set[MapState], window: int, ordered: bool) -> None:
         self.batch = batch
@@ -54,6 +55,9 @@ class MapState:
         """No further job may begin."""
         self.aborted = False
         """Running jobs are being interrupted, and no more outcomes are wanted."""
+        self.loop_lost = False
+        self.stop_reading: Callable[[], object] = bool
+        """Cancels the feeder."""
         self.underway = False
         """Whether any CLI has started. Warm starts wait for that, so as not to slow the first jobs."""
         self.error: BaseException | None = None
@@ -66,14 +70,18 @@ class MapState:
 
     @property
     def wants_input(self) -> bool:
-        return not (self.exhausted or self.halted) and len(self.slots) < self._window and len(self._ready) < _MOST_HELD
+        """Whether to read a job. Outcomes that the consumer could take count against the window too."""
+        with self._lock:
+            if len(self.slots) + len(self._ready) < self._window:
+                return True
+            return len(self.slots) < self._window and len(self._ready) < _MOST_HELD and self.due() is None
 
     @property
     def over(self) -> bool:
         return (self.exhausted or self.halted) and not self.slots
 
-    def needs_consumer(self) -> bool:
-        return self.wants_input or self.over or (self.due() is not None and not self.aborted)
+    def has_news(self) -> bool:
+        return self.over or (self.due() is not None and not self.aborted)
 
     def due(self) -> int | None:
         """The index of the outcome to hand over next, if it is there."""
@@ -86,12 +94,17 @@ class MapState:
     def take(self) -> Outcome[Any] | None:
         with self._lock:
             index = None if self.aborted else self.due()
-            return None if index is None else self._ready.pop(index)
+            outcome = None if index is None else self._ready.pop(index)
+        if outcome is not None:
+            self.changed.notify()
+        return outcome
 
     def add(self, slot: Slot) -> bool:
+        """Count a job as read. False if it is not to run, as it was replayed or the map has halted."""
         with self._lock:
             self.slots[slot.index] = slot
-        if self.halted:  # looked at afterwards, as `halt` takes no lock
+            self.jobs_read += 1
+        if self.halted or slot.outcome is not None:  # looked at afterwards, as `halt` takes no lock
             self.end(slot)
             return False
         self.batch.gate.join(slot)
@@ -106,6 +119,7 @@ class MapState:
     def halt(self, error: BaseException | None = None) -> None:
         self.error = self.error or error
         self.halted = True
+        self.stop_reading()
         for slot in self.slots.copy().values():
             slot.signal.notify()
         self.changed.notify()
@@ -116,6 +130,12 @@ class MapState:
         self.halt()
         for slot in self.slots.copy().values():
             slot.abort()
+
+    def abort_for_lost_loop(self) -> None:
+        """The event loop has ended under a job. Whoever goes on iterating must not take that for the end."""
+        self.loop_lost = True
+        self.error = self.error or ClosedError("The event loop on which the batch's jobs ran has ended.")
+        self.abort()
 
     def set_running(self, slot: Slot, running: bool) -> None:
         if slot.running != running:
@@ -147,6 +167,11 @@ class MapState:
             fields = outcome.to_dict()
             del fields["replayed"]
             self.batch.journal.add(slot.key, {**fields, "tokens": slot.tokens})
+
+    def look_up(self, slot: Slot) -> None:
+        """Give a job its key in the journal, and the stored outcome if that still holds. This blocks."""
+        slot.key = self.batch.key(slot.task)
+        slot.outcome = self.replay(slot)
 
     def replay(self, slot: Slot) -> Outcome[Any] | None:
         """Read the job's outcome from the journal; `None` if that lacks what is asked for now."""

@@ -3,25 +3,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sized
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, overload
 
 from activecli import _checks
 from activecli._batch.base import BatchBase
-from activecli._batch.map_state import MapState, Slot
+from activecli._batch.map_state import MapState
 from activecli._runtime import Backend, Runtime
-from activecli._sync.batch.runner import JobRunner
+from activecli._sync.batch.feeder import Feeder
 from activecli._sync.command.command import Command
-from activecli.jobs import Job, Outcome
+from activecli.jobs import Outcome
 from activecli.results import T
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
 
 Jobs = Iterable[str | Job] | Iterable[str | Job]
-
-_END: Any = object()
 
 
 class Batch(BatchBase):
@@ -96,13 +94,11 @@ class Outcomes(Generic[T]):
     def __init__(self, batch: Batch, jobs: Jobs, output: Any, ordered: bool) -> None:
         batch_state = batch._state
         self._map = MapState(batch_state, batch._open_maps, batch.concurrency + batch.warm, ordered)
-        self._batch, self._output = batch, output
+        self._batch = batch
         # What no job could honour is raised here, once, and not as the outcome of each.
         self._map.output = Command.open(batch_state.provider, **batch_state.options)._spec(output=output).output
         self._total = len(jobs) if isinstance(jobs, Sized) else None
-        self._awaited: Iterator[str | Job] | None = iter(jobs) if isinstance(jobs, Iterable) else None
-        self._plain: Iterator[str | Job] = iter(jobs if self._awaited is None and isinstance(jobs, Iterable) else ())
-        self._ids: set[str] = set()
+        self._feeder = Feeder(self._map, jobs, output, batch._worktree, batch._executor)
         self._begun = self._reading = self._finished = False
 
     def __del__(self) -> None:
@@ -131,7 +127,7 @@ class Outcomes(Generic[T]):
         map_state.close()
         if map_state.aborted:
             map_state.batch.check_open()
-        elif map_state.error is not None:
+        if map_state.error is not None and (map_state.loop_lost or not map_state.aborted):
             raise _checks.raisable(map_state.error)
         raise StopIteration
 
@@ -141,19 +137,21 @@ class Outcomes(Generic[T]):
         _wind_up([self._map])
 
     def _next(self, backend: Backend) -> Outcome[T] | None:
-        map_state = self._map
+        map_state, source = self._map, self._feeder.source
         if not self._begun:
-            self._begin()
+            self._begin(backend)
+        here = source if source is not None and source.by_consumer else None
         while True:
-            # One job goes in for each outcome that comes out, and more only while there is nothing to hand over.
-            if map_state.wants_input:
-                self._read(backend)
+            if here is not None and here.wanted and not map_state.halted:
+                here.read()
             over = map_state.over
             if (outcome := map_state.take()) is not None or over:
                 return outcome
-            backend.wait(map_state.changed, map_state.needs_consumer)
+            backend.wait(
+                map_state.changed, lambda: map_state.has_news() or (here and here.wanted and not map_state.halted)
+            )
 
-    def _begin(self) -> None:
+    def _begin(self, backend: Backend) -> None:
         batch, map_state = self._batch, self._map
         batch._open()
         self._begun = True
@@ -163,48 +161,7 @@ class Outcomes(Generic[T]):
             from activecli._batch.progress import Progress
 
             map_state.progress = Progress(batch._bar, self._total)
-
-    def _read(self, backend: Backend) -> None:
-        map_state = self._map
-        try:
-            item = next(self._plain, _END) if self._awaited is None else next(self._awaited, _END)
-            slot = None if item is _END else self._slot(item)
-        except Exception as error:  # the jobs that came before it still run
-            map_state.error, slot = map_state.error or error, None
-        if slot is None:
-            map_state.exhausted = True
-            return
-        journal = map_state.batch.journal
-        if journal is not None and slot.key is not None and slot.key in journal:
-            # Not off the loop: it is one short read, and a wait here could be cancelled with the job in hand.
-            slot.outcome = map_state.replay(slot)
-        if slot.outcome is not None:
-            map_state.end(slot)
-            backend.wait(map_state.changed, bool, 0)  # a long replay must let other tasks run
-            return
-        try:
-            if not map_state.add(slot):
-                return
-            JobRunner(map_state, slot, backend, self._batch._executor).start()
-        except BaseException:  # Ctrl-C must not leave a job that nothing will end
-            map_state.abort()
-            if not slot.begun:
-                map_state.end(slot)
-            raise
-        backend.wait(map_state.changed, lambda: slot.begun)  # one start for each pass of the loop
-
-    def _slot(self, item: object) -> Slot:
-        batch_state, index = self._map.batch, self._map.jobs_read
-        job = Job(item) if isinstance(item, str) else item
-        if not isinstance(job, Job):
-            raise _checks.wrong_type(f"the job at index {index}", "a str or a Job", job)
-        if batch_state.journal is not None and job.id is not None:
-            if job.id in self._ids:
-                raise ValueError(f"the job at index {index} repeats the id {job.id!r}, which keys the journal")
-            self._ids.add(job.id)
-        task = batch_state.task(job, self._output, self._batch._worktree)
-        self._map.jobs_read += 1
-        return Slot(index, task, None if batch_state.journal is None else batch_state.key(task))
+        self._feeder.start(backend)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._map.jobs_read} jobs read, {len(self._map.slots)} not ended>"

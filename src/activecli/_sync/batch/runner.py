@@ -41,7 +41,7 @@ class JobRunner:
 
     def _exited(self) -> None:
         if self._slot.outcome is None and not self._map.halted:  # the loop was torn down under the job
-            self._map.abort()
+            self._map.abort_for_lost_loop()
         self._slot.begun = True
         self._map.end(self._slot)
 
