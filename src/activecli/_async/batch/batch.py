@@ -12,7 +12,7 @@ from activecli._async.command.command import AsyncCommand
 from activecli._batch.base import BatchBase
 from activecli._batch.map_state import MapState
 from activecli._runtime import AsyncBackend, AsyncRuntime
-from activecli.jobs import Outcome
+from activecli.jobs import Job, Outcome
 from activecli.results import T
 
 if TYPE_CHECKING:

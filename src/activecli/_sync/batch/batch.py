@@ -13,7 +13,7 @@ from activecli._batch.map_state import MapState
 from activecli._runtime import Backend, Runtime
 from activecli._sync.batch.feeder import Feeder
 from activecli._sync.command.command import Command
-from activecli.jobs import Outcome
+from activecli.jobs import Job, Outcome
 from activecli.results import T
 
 if TYPE_CHECKING:
