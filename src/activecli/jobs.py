@@ -9,7 +9,7 @@ from typing import Any, Generic
 
 import msgspec
 
-from activecli import _checks, _display, _providers
+from activecli import _checks, _display, _providers, _wire
 from activecli.attachments import Attachment, AttachmentLike
 from activecli.errors import ActiveCliError
 from activecli.provider import ProviderLike
@@ -97,6 +97,39 @@ class Outcome(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
         rest = {name: _plain(getattr(self, name)) for name in self.__struct_fields__[2:]}
         return {"index": self.index, "id": self.job.id, "message": self.job.message, "ok": self.ok, **rest}
 
+    def to_row(self) -> dict[str, Any]:
+        """The outcome as one row of a table, in which each value is text, a number, a bool or `None`.
+
+        Each field of a typed answer is a column `output.<field>`, and an answer that has no fields is the column
+        `output`. A list or an object in such a column is JSON text.
+        """
+        error, result = self.error, self.result
+        ours = error if isinstance(error, ActiveCliError) else None
+        turn = result or (ours.result if ours else None)
+        asked = None if self.job.provider is None else _providers.resolve(self.job.provider).name
+        reason = None if self.ok else "interrupted" if error is None else f"{type(error).__name__}: {error}"
+        row = {
+            "index": self.index,
+            "id": self.job.id,
+            "ok": self.ok,
+            "error": reason,
+            "provider": (turn and turn.provider) or (ours and ours.provider) or asked,
+            "model": (turn and turn.model) or self.job.model,
+            "text": None if result is None else result.text,
+            "cost_usd": self.cost_usd,
+            "tokens": None if turn is None else turn.usage.total_tokens,
+            "diff": self.diff,
+            "replayed": self.replayed,
+        }
+        if result is not None and result.output is not None:
+            # Through JSON even if it is a str or an int, so that a member of an enum becomes its value.
+            [answer] = _plain([result.output])
+            fields = answer.items() if isinstance(answer, dict) else [(None, answer)]
+            for name, value in fields:
+                cell = _wire.dumps(value).decode() if isinstance(value, dict | list) else value
+                row["output" if name is None else f"output.{name}"] = cell
+        return row
+
     def _repr_html_(self) -> str:
         return _display.html(self)
 
@@ -113,6 +146,10 @@ class BatchStats(msgspec.Struct, frozen=True, kw_only=True):
     failed: int = 0
     running: int = 0
     replayed: int = 0
+    changed: int = 0
+    """Jobs that ran again although the journal held a success, as they had changed since."""
+    changes: dict[str, int] = {}
+    """For each part that had changed, such as `message` or `permissions`, in how many of those jobs."""
     cost_usd: float | None = None
     """All that is known to be spent, earlier runs of the journal included. `None` until something is priced."""
     tokens: int = 0
@@ -120,5 +157,7 @@ class BatchStats(msgspec.Struct, frozen=True, kw_only=True):
     def __str__(self) -> str:
         replayed = f" ({self.replayed:,} from the journal)" if self.replayed else ""
         running = f", {self.running:,} running" if self.running else ""
+        reasons = ", ".join(f"{part}: {jobs:,}" for part, jobs in sorted(self.changes.items()))
+        changed = f", {self.changed:,} changed and ran again ({reasons})" if self.changed else ""
         spent = f"{self.tokens:,} tokens" if self.cost_usd is None else f"${self.cost_usd:.4f}"
-        return f"{self.done:,} done{replayed}, {self.failed:,} failed{running}, {spent} spent"
+        return f"{self.done:,} done{replayed}, {self.failed:,} failed{running}, {spent} spent{changed}"

@@ -103,7 +103,7 @@ def test_another_model_or_type_is_another_job_and_an_id_is_used_once(open_batch,
         (b"my only prompt", "not a journal"),
         (b'{"message": "a prompt"}\n', "not a journal"),
         (b'{"format":"activecli.journal","version":1}\r{"key":"a","ok":false}\r', "not a journal"),
-        (b'{"format":"activecli.journal","version":2}\n', "version 2"),
+        (b'{"format":"activecli.journal","version":3}\n', "version 3"),
         (b'{"format":"activecli.journal","version":1}\n{"key"\n{"key":"a","ok":false}\n', "Line 2"),
     ],
 )

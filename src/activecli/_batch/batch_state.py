@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import threading
-from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from activecli import _providers
 from activecli._batch.gate import Gate
+from activecli._batch.handover import Handover
 from activecli._batch.task import Task
 from activecli._command.notices import NoticeLog
 from activecli._command.options import Options
@@ -22,6 +22,7 @@ from activecli.retry import RetryPolicy
 
 if TYPE_CHECKING:
     from activecli._batch.journal import Journal
+    from activecli._batch.recorder import Recorder
 
 
 def absolute(path: str) -> str:
@@ -45,9 +46,11 @@ class BatchState:
         self.backoff = backoff
         self.gate = Gate(concurrency, backoff)
         self.journal: Journal | None = None
+        self.recorder: Recorder | None = None
+        self.handover = Handover()
         self.stats = BatchStats()
         self.closed = False
-        self._seen: Counter[str] = Counter()
+        self._checked = checked
         self._lock = threading.Lock()
         self._opening = threading.Lock()
 
@@ -67,23 +70,14 @@ class BatchState:
         items = tuple(absolute(x) if x and isinstance(x, str) else x for x in given)
         return Task(job=job, provider=provider, options=options, attachments=items, output=output, worktree=worktree)
 
-    def key(self, task: Task) -> str:
-        """The task's key in the journal. Equal jobs are told apart by how many came before."""
-        from activecli._batch.journal import fingerprint
-
-        if task.job.id is not None:
-            return f"id:{task.job.id}"
-        digest = fingerprint(task)
-        with self._lock:
-            self._seen[digest] += 1
-            return f"{digest}:{self._seen[digest]}"
-
     def open_journal(self, path: str) -> None:
         from activecli._batch.journal import Journal
+        from activecli._batch.recorder import Recorder
 
         with self._opening:
             if self.journal is None and not self.closed:
-                journal = self.journal = Journal(path)
+                journal = Journal(path)
+                self.recorder, self.journal = Recorder(journal, self._checked), journal
                 self.count(journal.cost_usd, tokens=journal.tokens)
                 if self.budget is not None:
                     self.budget._catch_up(journal.id, journal.cost_usd or 0.0, journal.tokens)
@@ -94,6 +88,8 @@ class BatchState:
                 self.journal.close()
 
     def charge(self, usd: float | None, tokens: int) -> None:
+        if self.journal is not None:
+            self.journal.spend(usd, tokens)
         self.count(usd, tokens=tokens)
         if self.budget is not None:
             self.budget._record_for(None if self.journal is None else self.journal.id, usd or 0.0, tokens)
@@ -103,6 +99,13 @@ class BatchState:
             stats = self.stats
             cost = stats.cost_usd if usd is None else round((stats.cost_usd or 0.0) + usd, 12)
             self.stats = replace(stats, cost_usd=cost, **{name: getattr(stats, name) + n for name, n in added.items()})
+
+    def count_changed(self, parts: tuple[str, ...]) -> None:
+        """Count a job that ran again, as these parts of it had changed."""
+        with self._lock:
+            stats = self.stats
+            changes = stats.changes | {part: stats.changes.get(part, 0) + 1 for part in parts}
+            self.stats = replace(stats, changed=stats.changed + 1, changes=changes)
 
     def check_open(self) -> None:
         if self.closed:

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
-
-from msgspec.structs import replace
 
 from activecli._batch.batch_state import BatchState
 from activecli._batch.gate import Ticket
@@ -18,9 +15,8 @@ from activecli.jobs import Outcome
 
 if TYPE_CHECKING:
     from activecli._batch.progress import Progress
+    from activecli._batch.recorder import Entry
     from activecli._typed.output import Output
-
-_log = logging.getLogger("activecli")
 
 _MOST_HELD = 1000
 """How many outcomes may wait behind a slow job, in input order, before no more jobs are read."""
@@ -32,7 +28,7 @@ class Slot(Ticket):
     def __init__(self, index: int, task: Task) -> None:
         super().__init__()
         self.index, self.task = index, task
-        self.key: str | None = None
+        self.entry: Entry | None = None
         self.begun = self.running = False
         self.cost_usd: float | None = None
         self.tokens = 0
@@ -55,6 +51,8 @@ class MapState:
         """No further job may begin."""
         self.aborted = False
         """Running jobs are being interrupted, and no more outcomes are wanted."""
+        self.stopped = 0
+        """How many jobs that interruption cut short. They are neither done nor failed."""
         self.loop_lost = False
         self.stop_reading: Callable[[], object] = bool
         """Cancels the feeder."""
@@ -163,38 +161,31 @@ class MapState:
             diff=report.diff,
             kept=report.kept,
         )
-        if self.batch.journal is not None and slot.key is not None:
-            fields = outcome.to_dict()
-            del fields["replayed"]
-            self.batch.journal.add(slot.key, {**fields, "tokens": slot.tokens})
+        self.batch.handover.hold(self, slot.index, report.note)
+        if self.batch.recorder is not None and slot.entry is not None:
+            self.batch.recorder.record(slot.entry, slot.task, outcome, report, slot.tokens)
+            if outcome.ok:
+                self.batch.handover.release(self, slot.index)
 
     def look_up(self, slot: Slot) -> None:
-        """Give a job its key in the journal, and the stored outcome if that still holds. This blocks."""
-        slot.key = self.batch.key(slot.task)
-        slot.outcome = self.replay(slot)
-
-    def replay(self, slot: Slot) -> Outcome[Any] | None:
-        """Read the job's outcome from the journal; `None` if that lacks what is asked for now."""
-        assert self.batch.journal is not None and slot.key is not None
-        record = self.batch.journal.find(slot.key)
-        if record is None or record.result is None or (slot.task.worktree and record.diff is None):
-            return None
-        result = record.result
-        if self.output is not None:
-            try:
-                result = replace(result, output=self.output._shape.convert(result.output))
-            except Exception:  # a mismatch, or a validator of the user's
-                _log.warning("job %d runs again, as its answer in the journal does not fit the output type", slot.index)
-                return None
-        stored: dict[str, Any] = {name: getattr(record, name) for name in ("cost_usd", "diff", "kept")}
-        return Outcome(index=slot.index, job=slot.task.job, result=result, replayed=True, **stored)
+        """Give a job its stored outcome if that still holds, or else its entry for the journal. This blocks."""
+        assert self.batch.recorder is not None
+        slot.entry, slot.outcome = self.batch.recorder.look_up(slot.index, slot.task, self.output, lambda: self.halted)
 
     def end(self, slot: Slot) -> None:
         """Free the job's place, and queue its outcome for the consumer. A job that never began has none."""
         try:
             self.batch.gate.leave(slot)
             self.set_running(slot, False)
-            if (outcome := slot.outcome) is not None:
+            if self.batch.recorder is not None and (entry := slot.entry) is not None:
+                self.batch.recorder.release(slot.index, entry, ran=slot.outcome is not None)
+                if entry.changes and slot.outcome is not None:
+                    self.batch.count_changed(entry.changes)
+            outcome = slot.outcome
+            if outcome and self.aborted and not outcome.ok and isinstance(outcome.error, ClosedError | None):
+                with self._lock:
+                    self.stopped += 1
+            elif outcome is not None:
                 self.batch.count(done=outcome.ok, failed=not outcome.ok, replayed=outcome.replayed)
                 with self._lock:
                     self._ended += 1
@@ -216,9 +207,7 @@ class MapState:
             progress, self.progress = self.progress, None
             if progress is not None:
                 progress.close()
-            for outcome in unread.values():
-                if not outcome.replayed:
-                    _rescue(outcome)
+            self.batch.handover.end_map(self, unread.values(), read_to_the_end=not self.aborted)
             self._open_maps.discard(self)
 
     def _show(self, *, now: bool = True) -> None:
@@ -227,12 +216,3 @@ class MapState:
                 progress.show(self._ended, self.batch.stats, now=now)
             except OSError:  # the terminal is gone, which is no reason to lose a job
                 self.progress = None
-
-
-def _rescue(outcome: Outcome[Any]) -> None:
-    if outcome.diff:
-        from activecli._batch.worktree import rescue
-
-        _log.warning("job %d was never read: its changes are in %s", outcome.index, rescue(outcome.diff))
-    if outcome.kept:
-        _log.warning("job %d was never read: it left files in %s", outcome.index, outcome.kept)

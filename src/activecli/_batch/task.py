@@ -31,6 +31,8 @@ class Report(msgspec.Struct, kw_only=True):
     result: Result[Any] | None = None
     """Also that of a turn that failed, which has to be paid for."""
     error: BaseException | None = None
+    answer: Any = None
+    """A typed answer before validation, if the CLI gave it apart from the result's text."""
     prompted: bool = False
     has_side_effects: bool = False
     """Whether the agent did anything that a second attempt would do twice."""
@@ -40,3 +42,5 @@ class Report(msgspec.Struct, kw_only=True):
     """From a worker, for the caller's log."""
     diff: str | None = None
     kept: str | None = None
+    note: Any = None
+    """The `leftovers.Note` of a worktree job's files, which are on disk until the user has its outcome."""
