@@ -15,6 +15,12 @@ def fit_into_ipython() -> None:
         import_module(f"{_NOTEBOOK}._history").watch()
 
 
+def shorten_stop(error: BaseException | None, stats: object) -> None:
+    """If `error` is the stop button's, have IPython show a batch's totals in place of the traceback."""
+    if error is not None and "IPython" in sys.modules:
+        import_module(f"{_NOTEBOOK}._stop").shorten(error, stats)
+
+
 def html(value: object) -> str:
     """A result, a job's outcome or a command, as HTML."""
     fit_into_ipython()

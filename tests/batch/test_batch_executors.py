@@ -115,3 +115,25 @@ def test_leaving_the_block_interrupts_a_job_on_a_worker(host, agent_script, proj
     last = json.loads((project / "run.jsonl").read_bytes().splitlines()[-1])
     assert (last["message"], last["error"]["type"]) == ("endless", "ClosedError")
     assert not list(tmp_path.glob("activecli-stop-*"))
+
+
+def test_ctrl_c_that_also_reaches_a_pools_workers_is_a_clean_stop(host, agent_script, capfd):
+    agent_script.add(hang())
+    main = """
+    import signal
+    os.setpgid(0, 0)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    print(os.getpid(), flush=True)
+    with ProcessPoolExecutor(1) as pool:
+        try:
+            with Batch("claude", executor=pool, concurrency=1) as batch:
+                list(batch.map(["a", "b"]))
+        except KeyboardInterrupt:
+            print(json.dumps([batch.stats.done, batch.stats.failed, batch.stats.running]), flush=True)
+"""
+    with host(main) as read:
+        group = read()
+        Tools.until(lambda: agent_script.requests)
+        os.killpg(group, signal.SIGINT)
+        assert read() == [0, 0, 0]
+    assert "Traceback" not in capfd.readouterr().err

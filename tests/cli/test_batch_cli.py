@@ -1,5 +1,6 @@
 """`activecli batch`, and the files that it reads."""
 
+import csv
 import json
 
 import pytest
@@ -42,8 +43,63 @@ def test_ctrl_c_on_a_terminal_ends_the_jobs_and_sums_up(shell, agent_script, pro
         Tools.until(lambda: len(agent_script.requests) == 2)
         terminal.type("\x03")
         assert terminal.exit_code() == 130
-    assert "1 done, 1 failed" in terminal.shown
-    assert "1 not run" in terminal.shown
+    assert "1 done, 0 failed" in terminal.shown
+    assert "1 stopped, 1 not run" in terminal.shown
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_table_goes_in_and_a_table_comes_out(tmp_path, claude, agent_script, project):
+    table = "ID;Path;model;line;text\r\n007;broken.py;T;3;=1+1\r\n;;;;\r\n008;é {model}.py;S;-4;b\r\n"
+    (project / "JOBS.CSV").write_bytes(table.encode("utf-8-sig"))
+    agent_script.route("broken.py", fail(400))
+    agent_script.default = answer({"risk": -2, "why": "=cmd()"})
+    schema = {"type": "object", "properties": {"risk": {"type": "integer"}, "why": {"type": "string"}}}
+    options = "--template=Review {path} of {id}", f"--schema={json.dumps(schema)}", "--concurrency=1", "--warm=0"
+    code, out, _ = Shell(tmp_path / "bin", claude, project).run("batch", "JOBS.CSV", "--output=out.csv", *options)
+    bad, good = map(json.loads, out.splitlines())
+    assert (code, bad["line"], bad["input.line"], bad["text"], good["line"]) == (1, 2, "3", "=1+1", 4)
+    assert any("Review é {model}.py of 008" in request.text for request in agent_script.requests)
+    bad, good = rows_of(project / "out.csv")
+    names = "id", "ok", "provider", "output.risk", "output.why", "input.model", "line", "input.text"
+    assert [bad[name] for name in names] == ["007", "False", "claude", "", "", "T", "3", "'=1+1"]
+    assert [good[name] for name in names] == ["008", "True", "claude", "-2", "'=cmd()", "S", "-4", "b"]
+    assert bad["error"].startswith("TurnFailedError: ")
+    assert good["model"] == agent_script.requests[-1].model
+    assert int(good["tokens"]) > 0
+
+
+def test_a_killed_batch_leaves_the_rows_that_it_had(shell, agent_script, project):
+    (project / "jobs.json").write_text('[{"message": "a", "owner": {"name": "Ada"}}, "b"]')
+    agent_script.add(say("first answer"), hang())
+    with shell.terminal("batch", "jobs.json", "--concurrency=1", "--warm=0", "--output=out.csv") as terminal:
+        terminal.expect('"owner": {"name": "Ada"}')
+        terminal.process.kill()
+    assert "not given to the agent: owner" in terminal.shown
+    assert [(row["text"], row["owner"]) for row in rows_of(project / "out.csv")] == [
+        ("first answer", '{"name": "Ada"}')
+    ]
+
+
+def test_no_file_is_written_over_before_a_job_has_run(shell, project):
+    (project / "jobs.csv").write_text("message\na\n")
+    (project / "link.csv").hardlink_to(project / "jobs.csv")
+    (project / "earlier.csv").write_text("earlier")
+    shell.launcher.write_text("#!/no/such/interpreter\n")
+    for options, cause in [
+        (["--output=link.csv"], "over the input"),
+        (["--output=run.csv", "--journal=./run.csv"], "over the journal"),
+        (["--output=earlier.csv", "--journal=."], "Cannot open the journal"),
+        (["--output=earlier.csv"], "earlier.csv is as it was before"),
+    ]:
+        code, _, err = shell.run("batch", "jobs.csv", *options)
+        assert code != 0
+        assert cause in err
+    files = {path.name: path.read_text() for path in project.iterdir()}
+    assert files == {"jobs.csv": "message\na\n", "link.csv": "message\na\n", "earlier.csv": "earlier"}
 
 
 def test_a_spent_budget_says_how_many_jobs_are_left(shell):
@@ -57,7 +113,10 @@ def test_a_spent_budget_says_how_many_jobs_are_left(shell):
     ("piped", "option", "cause"),
     [
         (b'{"message": "fine"}\n{"message": \n', "--ordered", "line 2: it is not JSON"),
-        (b'[\n  {"message": "fine"}\n]', "--ordered", "is a JSON array"),
+        (b'[\n  {"message": "fine"},\n]', "--ordered", "it is not one JSON array"),
+        (b"path,concern\na,b", "--template={pth}", "not one of the columns: 'path', 'concern'"),
+        (b"fine", "--output=results.xlsx", "a .csv or a .tsv file"),
+        (b"fine", "--output=nowhere/results.csv", "cannot write nowhere/results.csv"),
         (b"fine", "--mode=plan", "unrecognized arguments"),
         (b"fine", '--schema={"type": 3}', "not a valid JSON Schema"),
         (b"fine", "--worktree", "needs a git repository"),
@@ -75,7 +134,7 @@ def test_nothing_runs_after_a_mistake(shell, agent_script, piped, option, cause)
 @pytest.mark.parametrize("lines", [[" é\u2028a ", "", "{b}"], ['{"message": "é\u2028a"}', " ", '"{b}"']])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, end, lines):
     (path := tmp_path / "jobs").write_bytes(end.join(lines).encode(encoding))
-    assert read_jobs(str(path), None, tmp_path) == {1: Job("é\u2028a"), 3: Job("{b}")}
+    assert read_jobs(str(path), None, tmp_path) == [(1, Job("é\u2028a"), {}), (3, Job("{b}"), {})]
 
 
 @pytest.mark.parametrize(

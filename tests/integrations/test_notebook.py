@@ -20,6 +20,7 @@ from activecli.testing import answer, fail, hang, say, write
 from tests.cli.test_cli import PATIENCE, installed
 from tests.support import ROOT
 from tests.support.leaks import is_running
+from tests.support.twins import Tools
 
 HOSTILE = (
     '</pre></div><script>alert(1)</script><img src=x onerror="alert(1)"> ![a](https://example.invalid/a.png) '
@@ -36,13 +37,17 @@ class Kernel:
         self.client = self.manager.client()
         self.client.start_channels()
         self.client.wait_for_ready(PATIENCE)
+        self.traceback = None
 
-    def run(self, code, *, stop_at=None, replies=None, error=None):
+    def run(self, code, *, stop_at=None, stop_when=None, replies=None, error=None):
         """Run a cell, and return all that it displayed. A reply of `None` is the stop button."""
         cell, shown = self.client.execute(code, allow_stdin=replies is not None, stop_on_error=False), []
         deadline = time.monotonic() + PATIENCE
         while True:
             assert time.monotonic() < deadline, shown
+            if stop_when and stop_when():
+                stop_when = None
+                self.manager.interrupt_kernel()
             if self.client.stdin_channel.msg_ready():
                 self.client.get_stdin_msg()
                 reply = replies.pop(0)
@@ -56,6 +61,8 @@ class Kernel:
                 continue
             if content.get("execution_state") == "idle":
                 break
+            if "traceback" in content:
+                self.traceback = content["traceback"]
             data = content.get("data", {})
             if output := data.get("text/html") or data.get("text/plain") or content.get("text"):
                 shown.append(output)
@@ -183,6 +190,41 @@ def check_progress(kernel):
     assert "Warning" not in "".join(shown)
 
 
+def check_stopped_batch(kernel, script, kind, prefix, stopped):
+    """One job is done, one has failed, two hang and one waits when the button is pressed."""
+    script.route(f"broken {kind}", fail(500))
+    script.route(f"hangs {kind}", hang("So far"), hang("So far"))
+    kernel.run(f"jobs = ['fine', 'broken {kind}', 'hangs {kind}', 'hangs {kind}', 'waits']")
+    loop = f"{prefix}for outcome in batch.map(jobs): pass"
+    opening = f"{kind}('claude', concurrency=2, warm=0, progress=True)"
+    hanging = lambda: sum(f"hangs {kind}" in request.text for request in script.requests) == 2  # noqa: E731
+    shown = kernel.run(f"{prefix}with {opening} as batch:\n {loop}", stop_when=hanging, error=stopped)
+    assert kernel.value("[batch.stats.done, batch.stats.failed, batch.stats.running]") == [1, 1, 0]
+    [line] = kernel.traceback
+    assert line.startswith("Stopped. The batch has 1 done, 1 failed, $")
+    assert re.search(r"2/5 .*1 done, 1 failed, \$", "".join(shown).rstrip().rpartition("\r")[2])
+    assert "Traceback" not in "".join(shown)
+
+
+def test_the_stop_button_ends_a_batch_cleanly(kernel, agent_script):
+    kernel.run("from activecli import *")
+    for kind, prefix, stopped in ("Batch", "", "KeyboardInterrupt"), ("AsyncBatch", "async ", "CancelledError"):
+        check_stopped_batch(kernel, agent_script, kind, prefix, stopped)
+
+        # With no block, the jobs end with the iterator, which the traceback must not keep.
+        agent_script.route(f"alone {kind}", hang())
+        cell = f"batch = {kind}('claude')\n{prefix}for outcome in batch.map(['alone {kind}']): pass"
+        asked = lambda kind=kind: f"alone {kind}" in agent_script.requests[-1].text  # noqa: E731
+        kernel.run(cell, stop_when=asked, error=stopped)
+        [line] = kernel.traceback
+        assert line.startswith("Stopped. The batch has 0 done, 0 failed")
+        Tools.until(lambda: kernel.value("batch.stats.running") == 0)
+        assert kernel.value("batch.stats.failed") == 0
+
+    kernel.run("with Batch('claude'):\n 1 / 0", error="ZeroDivisionError")
+    assert len(kernel.traceback) > 1
+
+
 def test_a_session_in_a_kernel(kernel, agent_script, project):
     kernel.run("import time\nfrom activecli import *\nfrom activecli.integrations.notebook import show")
     check_twin(kernel, agent_script, "Command", "", "KeyboardInterrupt")
@@ -194,6 +236,11 @@ def test_a_session_in_a_kernel(kernel, agent_script, project):
     cells = ["".join(cell["source"]) for cell in example["cells"] if cell["cell_type"] == "code"]
     shown = "".join(output for cell in cells for output in kernel.run(cell, replies=["y"]))
     assert re.search(r"(?s)<table>.*\+    if not values.*Job 0", shown)
+    assert kernel.value("results[['id', 'owner', 'ok', 'output.risk']].values.tolist()") == [
+        ["007", "Ada", True, 4],
+        ["008", "Grace", True, 1],
+    ]
+    assert "<th>output.risk</th>" in shown
 
     for now in False, True:
         kernel.run("from activecli import *\na, b = Command.open('claude'), AsyncCommand.open('claude')")

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import os
 import pickle
+import signal
 import sys
 import tempfile
 import threading
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Literal, get_args
 
 import msgspec
@@ -147,6 +149,21 @@ def restore_type(report: Report, output: Output | None) -> Report:
     return report
 
 
+@contextmanager
+def _leave_ctrl_c_to_the_batch() -> Iterator[None]:
+    """Ctrl-C and a notebook's stop button reach a process pool's workers too, but the batch stops their jobs."""
+    pools = sys.modules.get("multiprocessing")
+    in_pool = pools is not None and pools.parent_process() and threading.current_thread() is threading.main_thread()
+    if not in_pool or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *_: None)  # not SIG_IGN, which the agent would inherit
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 def run_job(task: Task, mailbox: Mailbox, allowance: Allowance) -> Report:
     """Make one attempt at a task, on a worker. Failures are returned, so that an executor does not try them again."""
     from activecli._sync.batch.attempt import JobAttempt
@@ -166,14 +183,15 @@ def run_job(task: Task, mailbox: Mailbox, allowance: Allowance) -> Report:
 
     watcher = threading.Thread(target=watch, name="activecli-stop", daemon=True)
     watcher.start()
-    try:
-        if attempt.prepare():
-            attempt.ask(on_usage=on_usage)
-    finally:
-        over.set()
-        watcher.join()
-        mailbox.clear("usage")
-        attempt.finish()
+    with _leave_ctrl_c_to_the_batch():
+        try:
+            if attempt.prepare():
+                attempt.ask(on_usage=on_usage)
+        finally:
+            over.set()
+            watcher.join()
+            mailbox.clear("usage")
+            attempt.finish()
     report = attempt.report
     report.notices = list(notices.kept.values())
     try:

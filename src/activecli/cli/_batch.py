@@ -1,6 +1,8 @@
-"""Run each prompt of a file as a job of its own, and print the outcomes as JSON Lines."""
+"""Run each prompt or row of a file as a job of its own, and print the outcomes as JSON Lines."""
 
 import argparse
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +13,7 @@ from activecli.cli._screen import Screen, literal
 from activecli.errors import ActiveCliError
 
 if TYPE_CHECKING:
+    from activecli.cli._jobs_file import Entry
     from activecli.jobs import Outcome
 
 _FAILURES_SHOWN = 10
@@ -19,8 +22,14 @@ _FAILURES_SHOWN = 10
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Nobody is asked for permission: what would be asked is denied."
     add = parser.add_argument
-    add("file", metavar="FILE", help="one prompt a line, or JSON Lines; - reads stdin")
-    add("--format", choices=["text", "jsonl"], help="how to read FILE (default: by its suffix, then its first line)")
+    add("file", metavar="FILE", help="one prompt a line, CSV, TSV, JSON Lines or a JSON array; - reads stdin")
+    add(
+        "--format",
+        choices=["text", "csv", "tsv", "json", "jsonl"],
+        help="how to read FILE (default: by its suffix, then its first line)",
+    )
+    add("--template", metavar="TEXT", help="build each message from the columns, as in 'Review {path} for {concern}'")
+    add("--output", metavar="PATH", help="also write the outcomes to this .csv or .tsv file, as jobs end")
     add_agent_options(parser)
     add("--concurrency", type=int, default=4, metavar="N", help="jobs at once (default: %(default)s)")
     add("--warm", type=int, metavar="N", help="more processes, started ahead of their turn (default: as many again)")
@@ -37,12 +46,17 @@ def run(args: argparse.Namespace, screen: Screen) -> None:
     from activecli._batch.worktree import locate
     from activecli._sync.batch.batch import Batch
     from activecli.cli._jobs_file import read_jobs
-    from activecli.jobs import JournalError, WorktreeError
+    from activecli.cli._results_file import LONGEST_EXCEL_CELL, ResultsFile, output_names
+    from activecli.jobs import JournalError, Outcome, WorktreeError
 
     folder = Path(args.dir or ".").expanduser().absolute()
     if not folder.is_dir():
         raise UsageError(f"the working directory {folder} does not exist")
-    jobs = read_jobs(args.file, args.format, folder)
+    entries = read_jobs(args.file, args.format, folder, args.template)
+    jobs, schema = [entry.job for entry in entries], read_schema(args.schema)
+    own = dict.fromkeys(column for entry in entries for column in entry.own)
+    table = None if args.output is None else ResultsFile(args.output, schema, own, _files_in_use(args, entries))
+    keys = output_names(own, {"line", *Outcome(index=0, job=jobs[0]).to_dict()}.__contains__)
     limited = args.max_usd is not None or args.max_tokens is not None
     passed = (
         *("model", "permissions", "allow", "trust_project", "timeout"),
@@ -51,30 +65,53 @@ def run(args: argparse.Namespace, screen: Screen) -> None:
     try:
         budget = BudgetTracker(max_usd=args.max_usd, max_tokens=args.max_tokens) if limited else None
         batch = Batch(args.provider, working_dir=folder, budget=budget, **{key: getattr(args, key) for key in passed})
-        outcomes = batch.map(list(jobs.values()), output=read_schema(args.schema), ordered=args.ordered)
-        for each in {folder / (job.working_dir or "") for job in jobs.values()} if args.worktree else ():
+        outcomes = batch.map(jobs, output=schema, ordered=args.ordered)
+        for each in {folder / (job.working_dir or "") for job in jobs} if args.worktree else ():
             locate(str(each.expanduser()))
         batch.__enter__()
     except (ValueError, ImportError, JournalError, WorktreeError) as error:
         raise UsageError(error) from None
-    lines, failures, denied = list(jobs), [], 0
+    failures, denied = [], 0
     try:
         with batch:
+            if own and args.template is None:
+                screen.warn(literal(f"copied to the output, and not given to the agent: {', '.join(own)[:400]}"))
+            if table is not None:
+                table.start()
             for outcome in outcomes:
-                screen.json({"line": lines[outcome.index], **outcome.to_dict()})
+                line, _, values = entries[outcome.index]
+                try:
+                    if table is not None:
+                        table.add(outcome, values)
+                finally:  # a full disk or a closed pipe leaves the outcome in the other output
+                    screen.json({"line": line, **outcome.to_dict(), **{keys[key]: values[key] for key in values}})
                 denied += bool(outcome.result and outcome.result.denials)
                 if not outcome.ok:
-                    failures.append((lines[outcome.index], _reason(outcome)))
+                    failures.append((line, _reason(outcome)))
     finally:
         stats = batch.stats
         for line, reason in sorted(failures)[:_FAILURES_SHOWN]:
             screen.warn(f"line {line}: {reason}")
         if denied:
             screen.warn(f"{denied:,} of the jobs had a tool call denied: see --permissions and --allow")
-        left = len(jobs) - stats.done - stats.failed
-        screen.warn(f"{stats}{f', {left:,} not run' if left else ''}")
+        if table is not None and not table.begun:
+            screen.warn(f"{args.output} is as it was before, since no job ran to its end")
+        if table is not None and table.long_cells:
+            screen.warn(f"{args.output} has cells of over {LONGEST_EXCEL_CELL:,} characters, which Excel cannot hold")
+        stopped = outcomes._map.stopped
+        rest = {"stopped": stopped, "not run": len(jobs) - stats.done - stats.failed - stopped}
+        screen.warn(", ".join([str(stats), *(f"{count:,} {what}" for what, count in rest.items() if count)]))
     if failures:
         raise ActiveCliError(f"{len(failures):,} of {len(jobs):,} jobs failed")
+
+
+def _files_in_use(args: argparse.Namespace, entries: "list[Entry]") -> Iterator[tuple[str, str | int]]:
+    """What each file of this run is, and its path or descriptor."""
+    yield "the input", 0 if args.file == "-" else args.file
+    yield from (("stdout", 1), ("stderr", 2))
+    paths = [("the journal", args.journal), ("the schema", args.schema)]
+    paths += [("an attachment", item) for entry in entries for item in entry.job.attachments]
+    yield from ((what, os.path.expanduser(path)) for what, path in paths if path is not None)
 
 
 def _reason(outcome: "Outcome[Any]") -> str:
