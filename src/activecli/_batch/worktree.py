@@ -1,71 +1,93 @@
-"""A git worktree for one job. It is removed only once all that the job left is in the diff or has been moved out."""
+"""A copy of the user's checkout for one job. It is removed only once all that the job left is safe elsewhere."""
 
 from __future__ import annotations
 
 import os
-import re
 import shutil
-import tempfile
-import threading
-import time
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from activecli._host import git
+from activecli._batch import filter_trust, git_view
+from activecli._batch.leftovers import Note, remove_tree, save_patch
+from activecli._batch.task import Report
+from activecli._runtime.refusals import raise_if_shortage
+from activecli._snapshot.conversion import Conversion
+from activecli._snapshot.git import Git, SnapshotError, read_plain
+from activecli._snapshot.listing import Listing, Rules
+from activecli._snapshot.repository import NoRepositoryError, Repository
+from activecli._snapshot.store import Store, stamp
 from activecli.errors import WorkingDirError
-from activecli.jobs import WorktreeError
-
-_SETTINGS = f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "core.quotePath=true", "core.safecrlf=false"
-_TRIES = 4
-_registering = threading.Lock()
+from activecli.jobs import Job, WorktreeError
 
 
-def _git(folder: Path | str, *args: str) -> bytes:
+@contextmanager
+def _failing_as(problem: str) -> Iterator[None]:
+    """Raise what goes wrong in the block as a `WorktreeError`. A shortage keeps its own error, which has the errno."""
     try:
-        done = git.run(folder, *(part for setting in _SETTINGS for part in ("-c", setting)), *args)
-    except OSError as error:
-        raise WorktreeError(f"worktree=True needs git, which could not be run: {error.strerror}.") from error
-    if done.returncode:
-        raise WorktreeError(f"git failed in {folder}: {done.stderr.decode(errors='replace').strip()}")
-    return done.stdout
+        yield
+    except (SnapshotError, OSError) as error:
+        if isinstance(error, OSError):
+            raise_if_shortage("work on a job's worktree", error)
+        raise WorktreeError(f"{problem} {error}") from error
 
 
-def _line(output: bytes) -> str:
-    return os.fsdecode(output).removesuffix("\n")
-
-
-def _names(output: bytes) -> list[str]:
-    return os.fsdecode(output).split("\0")[:-1]
-
-
-def locate(working_dir: str) -> tuple[Path, str]:
-    """The root of the checkout that holds a folder, and its commit."""
+def locate(working_dir: str, give_up: Callable[[], bool] = bool) -> Repository:
+    """The repository that holds a folder."""
     if not os.path.isdir(working_dir):
         raise WorkingDirError(f"The working directory {working_dir} does not exist.")
-    try:
-        root = _line(_git(working_dir, "rev-parse", "--show-toplevel"))
-        return Path(root).resolve(), _line(_git(working_dir, "rev-parse", "--verify", "HEAD"))
-    except WorktreeError as error:
-        raise WorktreeError(f"A worktree needs a git repository that has a commit. {error}") from None
+    with _failing_as("A worktree could not be made."):
+        try:
+            return Repository.find(Git(give_up=give_up), Path(working_dir))
+        except NoRepositoryError as error:
+            raise WorktreeError(f"A worktree needs a git repository. {error}") from None
 
 
 class Worktree:
-    def __init__(self, working_dir: str) -> None:
-        self._root, self._base = locate(working_dir)
-        self._home = Path(tempfile.mkdtemp(prefix="activecli-job-")).resolve()
-        self.path = self._home / self._home.name  # git names its record after the folder
-        try:
-            self._register("add", "--detach", "--no-checkout", str(self.path), self._base)
-        except BaseException:
-            shutil.rmtree(self._home, ignore_errors=True)
-            raise
-        try:
-            self._git_dir = _line(_git(self.path, "rev-parse", "--absolute-git-dir"))
-            self._git("reset", "--hard", "--quiet", "--no-recurse-submodules")
-            self.working_dir = self.path / Path(working_dir).resolve().relative_to(self._root)
-            self.working_dir.mkdir(parents=True, exist_ok=True)
-        except BaseException:
-            self._remove()
-            raise
+    """Making one blocks, as `collect` does. Both end early, with an error, once `give_up()` is true."""
+
+    def __init__(self, working_dir: str, job: Job, give_up: Callable[[], bool] = bool) -> None:
+        repository = locate(working_dir, give_up)
+        self._root = repository.root
+        with _failing_as(f"A worktree of {self._root} could not be made."):
+            if not (folder := Path(working_dir).resolve()).is_relative_to(self._root):
+                raise SnapshotError(f"The setting core.worktree puts {folder} outside its repository's checkout.")
+            note = self._note = Note.begin(repository, job)
+            self.path = note.home / note.name
+            self.working_dir = self.path / folder.relative_to(self._root)
+            try:
+                self._fill(repository, give_up)
+            except BaseException:
+                note.remove_worktree()
+                filter_trust.cancel(Path(note.folder), note.name)
+                note.forget()
+                raise
+
+    def _fill(self, repository: Repository, give_up: Callable[[], bool]) -> None:
+        note, objects = self._note, repository.common_dir / "objects"
+        self._store = Store(note.store, object_format=repository.object_format, borrowed=objects, give_up=give_up)
+        note.unprompted.touch()
+        git = self._store.git
+        self._conversion = Conversion(repository, filter_trust.begin(Path(note.folder), note.name, repository))
+        listing = Listing(git, self._root)
+        note.home.mkdir(0o700)
+        self.path.mkdir()
+        with_ignored = {name.rstrip("/").rpartition("/")[0] + "/" for name in listing.ignored}
+        for folder in {*listing.folders} - with_ignored:  # An empty `.venv` would pass for a broken one.
+            (self.path / folder).mkdir(parents=True, exist_ok=True)
+        included = _included(git, self._root, listing)
+        _copy_files(git, self._root, self.path, [*listing.files, *included])
+        self._included = {
+            name: stamp(os.lstat(self.path / name)) for name in included if os.path.lexists(self.path / name)
+        }
+        self.working_dir.mkdir(parents=True, exist_ok=True)
+        for top, nested in listing.repositories.items():
+            if top:
+                git_view.imitate(git, nested, self.path / top)
+        git_view.link(git, repository, self.path, note.record)
+        # The copy is read and not the original, which the user may be editing.
+        self._base = self._store.take_listed(self.path, Listing(git, self.path, listing.scope, listing.files))
 
     def counterpart(self, path: str) -> str:
         """The worktree's copy of a path in the checkout, so that the agent is not sent to the original."""
@@ -73,70 +95,101 @@ class Worktree:
         copy = self.path / real.relative_to(self._root) if real.is_relative_to(self._root) else None
         return str(copy) if copy is not None and copy.exists() else path
 
-    def collect(self) -> tuple[str, str | None]:
-        """The diff, and the folder that holds whatever else there was. If this raises, the worktree stays."""
-        listed = _names(self._git("ls-files", "-z", "--others", "--exclude-standard"))
-        repositories = [f":(exclude,literal){name}" for name in listed if name.endswith("/")]
-        self._git("add", "--all", "--", ".", *repositories)
-        diff = self._diff()
-        links = [entry for entry in _names(self._git("ls-files", "-z", "--stage")) if entry.startswith("160000")]
-        if any(any((self.path / entry.partition("\t")[2]).glob("*")) for entry in links):
-            return diff, str(self.path)  # a submodule's commits are stored with the worktree's record
-        kept = self._home / "kept"
-        for name in _names(self._git("ls-files", "-z", "--others", "--directory", "--no-empty-directory")):
-            (kept / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.path / name).rename(kept / name)
-        self._remove()
-        return diff, str(kept) if kept.exists() else None
+    def mark_prompted(self) -> None:
+        """From here on, a later run does not clear the worktree away if this program is killed."""
+        self._note.unprompted.unlink(missing_ok=True)
 
-    def _diff(self) -> str:
-        command = "diff-index", "--cached", "--patch", "--binary", self._base, "--"
-        patch = self._git(*command)
-        if _is_utf8(patch):
-            return patch.decode()
-        # Text in another encoding goes as a binary patch, which is ASCII.
-        attributes = self._home / "attributes"
-        attributes.write_text("* -diff\n")
-        binary = self._git("-c", f"core.attributesFile={attributes}", *command)
-        attributes.unlink()
-        pairs = zip(*(re.split(rb"(?m)^(?=diff --git )", each) for each in (patch, binary)), strict=True)
-        return b"".join(text if _is_utf8(text) else other for text, other in pairs).decode()
-
-    def _git(self, *args: str) -> bytes:
-        return _git(self.path, f"--git-dir={self._git_dir}", f"--work-tree={self.path}", *args)
-
-    def _register(self, *args: str) -> None:
-        """`git worktree` fails when it reads a record that another is writing, so take turns, and try again."""
-        for left in reversed(range(_TRIES)):
-            try:
-                with _registering:
-                    _git(self._root, "worktree", *args)
-                return
-            except WorktreeError:
-                if not left:
-                    raise
-                time.sleep(0.1)
-
-    def _remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)  # first, as git refuses one whose `.git` file is gone
+    def collect(self, report: Report) -> None:
+        """Fill in the report's `diff`, `kept` and `note`, and remove the worktree. If this raises, it stays."""
+        note = report.note = self._note
+        report.kept = str(self.path)
         try:
-            self._register("remove", "--force", "--force", str(self.path))
-            self._home.rmdir()
-        except (WorktreeError, OSError):  # it holds kept files, or something that cannot be deleted
-            pass
+            with _failing_as(f"The job's changes could not be made into a diff, so {self.path} is kept."):
+                if self.path.resolve() != self.path:
+                    raise SnapshotError("It has been replaced by a link.")
+                after = self._store.take(self.path, self._base)
+                changes = self._store.diff(self._base, after, self._conversion)
+            report.diff = "".join(change.diff for change in changes)
+            if (note.record / "index.lock").exists():
+                raise WorktreeError(
+                    f"The job's git was cut off, and may have left files half written. {self.path} is kept."
+                )
+            with suppress(OSError):  # With no room for the patch, the worktree is what keeps the changes safe.
+                if report.diff:
+                    note.patch = save_patch(report.diff, note)
+                if not (note.record / "modules").exists():  # It has the commits of submodules that the job cloned.
+                    self._clear(report, [*after.left_out, *(change.path for change in changes if not change.exact)])
+        finally:
+            filter_trust.settle(self._store.git, Path(note.folder), note.name, self._root)
+            remove_tree(note.store)
+        if not (report.diff or report.kept):
+            note.forget()
+            report.note = None
+
+    def _clear(self, report: Report, outside_diff: list[str]) -> None:
+        """Move out what the diff does not hold, and remove the rest."""
+        for name, copied in self._included.items():
+            with suppress(OSError):
+                path = self.path / name
+                if path.parent.resolve() == path.parent and stamp(path.lstat()) == copied:
+                    path.unlink()
+        kept, moved = self._note.home / "kept", []
+        names = [name for name in outside_diff if _holds_a_file(self.path / name)]
+        try:
+            if names:
+                kept.mkdir()
+            for name in names:
+                (kept / name).parent.mkdir(parents=True, exist_ok=True)
+                (self.path / name).rename(kept / name)
+                moved.append(name)
+        except OSError:
+            for name in moved:
+                (kept / name).rename(self.path / name)
+            raise
+        report.kept = str(kept) if names else None
+        self._note.remove_worktree()
 
 
-def _is_utf8(data: bytes) -> bool:
+def _included(git: Git, root: Path, listing: Listing) -> list[str]:
+    """The ignored files that `.worktreeinclude` lists."""
+    if not (patterns := read_plain(root / ".worktreeinclude")):
+        return []
+    ignored = [name for name in listing.ignored if not name.endswith("/")]
+    for folder in (name for name in listing.ignored if name.endswith("/")):
+        for parent, folders, files in os.walk(root / folder):
+            git.check()
+            folders[:] = [name for name in folders if name != ".git"]
+            links = (name for name in folders if os.path.islink(os.path.join(parent, name)))
+            start = Path(parent).relative_to(root).as_posix()
+            ignored += (f"{start}/{name}" for name in (*files, *links) if name != ".git")
+    return sorted(Rules(excludes=patterns, ignore_case=listing.scope[""].ignore_case).matches(git, ignored))
+
+
+def _copy_files(git: Git, source: Path, target: Path, names: list[str]) -> None:
+    """Copy files and links with their modes and times. One that the user has deleted meanwhile is passed over."""
+    for folder in {name.rpartition("/")[0] for name in names}:
+        (target / folder).mkdir(parents=True, exist_ok=True)
+    for name in names:
+        git.check()
+        original, copy = f"{source}/{name}", f"{target}/{name}"
+        with suppress(FileNotFoundError):
+            status = os.lstat(original)
+            if stat.S_ISLNK(status.st_mode):
+                os.symlink(os.readlink(original), copy)
+            elif stat.S_ISREG(status.st_mode):
+                shutil.copyfile(original, copy)
+                os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+                os.chmod(copy, status.st_mode & 0o777)
+
+
+def _holds_a_file(path: Path) -> bool:
+    """Whether there is anything to keep at a path. A FIFO, a socket and an empty folder have no content."""
     try:
-        data.decode()
-    except UnicodeDecodeError:
+        mode = path.lstat().st_mode
+        return (
+            any(map(_holds_a_file, path.iterdir())) if stat.S_ISDIR(mode) else stat.S_ISREG(mode) or stat.S_ISLNK(mode)
+        )
+    except FileNotFoundError:
         return False
-    return True
-
-
-def rescue(diff: str) -> str:
-    """Save a diff that nobody will be handed, and return where."""
-    handle, path = tempfile.mkstemp(prefix="activecli-job-", suffix=".patch")
-    with open(handle, "wb") as file:
-        file.write(diff.encode())
-    return path
+    except PermissionError:
+        return True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from activecli._async.command.command import AsyncCommand
@@ -13,12 +14,15 @@ from activecli._command.notices import NoticeLog
 from activecli._command.options import Options, Policy
 from activecli._runtime import AsyncRuntime
 from activecli.budget import BudgetTracker
-from activecli.errors import ClosedError, RateLimitError
+from activecli.errors import ActiveCliError, ClosedError, RateLimitError
 from activecli.events import RetryEvent, UsageEvent
-from activecli.jobs import WorktreeError, _current
+from activecli.jobs import _current
 
 if TYPE_CHECKING:
     from activecli._batch.worktree import Worktree
+
+_DIFF_PATIENCE = 10.0
+"""Seconds that a closing batch waits for a job's diff. After that the worktree is kept instead."""
 
 
 class AsyncJobAttempt:
@@ -32,9 +36,11 @@ class AsyncJobAttempt:
         self._command: AsyncCommand | None = None
         self._worktree: Worktree | None = None
         self._aborted = False
+        self._aborted_at = self._finishing_since = 0.0
 
     def abort(self) -> None:
-        """It only asks, and is safe from any thread."""
+        """Ask the attempt to end. This does not wait, and is safe from any thread."""
+        self._aborted_at = self._aborted_at or monotonic()
         self._aborted = True
         if (command := self._command) is not None:
             inbox = command._state.inbox
@@ -53,7 +59,8 @@ class AsyncJobAttempt:
                 from activecli._batch.worktree import Worktree
                 from activecli._host.git import LOCATORS
 
-                tree = self._worktree = await AsyncRuntime.current().offload(partial(Worktree, options["working_dir"]))
+                make = partial(Worktree, options["working_dir"], task.job, self._gives_up_on_git)
+                tree = self._worktree = await AsyncRuntime.current().offload(make)
                 options = {**options, "working_dir": tree.working_dir}
                 items = tuple(tree.counterpart(item) if isinstance(item, str) else item for item in items)
                 if inherited := [name for name in LOCATORS if name in os.environ]:
@@ -78,6 +85,8 @@ class AsyncJobAttempt:
         assert command is not None
         token, turn = _current.set(task.job), None
         try:
+            if self._worktree is not None:
+                self._worktree.mark_prompted()
             turn = await command.send(task.job.message)
             async for event in turn:
                 if type(event) is RetryEvent and isinstance(event._cause, RateLimitError):
@@ -95,6 +104,7 @@ class AsyncJobAttempt:
             _current.reset(token)
         if turn is not None:
             state = turn._state
+            report.answer = state.result and state.attempt.end().output
             report.result, report.prompted, report.has_side_effects = (
                 state.result,
                 state.written,
@@ -108,11 +118,17 @@ class AsyncJobAttempt:
         if command is not None:
             await command.aclose()
         if tree is not None:
+            self._finishing_since = monotonic()
             try:
-                report.diff, report.kept = await AsyncRuntime.current().offload(tree.collect)
-            except (WorktreeError, OSError, ValueError) as error:
+                await AsyncRuntime.current().offload(partial(tree.collect, report))
+            except Exception as error:
                 report.kept = str(tree.path)
-                report.error = report.error or WorktreeError(
-                    f"The job's changes could not be made into a diff, so {tree.path} is kept. {error}",
-                    result=report.result,
-                )
+                if isinstance(error, ActiveCliError):
+                    error._fill(result=report.result)
+                report.error = report.error or error
+
+    def _gives_up_on_git(self) -> bool:
+        """A closing batch does not wait for a worktree to be made, and waits only so long for its changes."""
+        if not self._aborted or self._worktree is None:
+            return self._aborted
+        return monotonic() > max(self._aborted_at, self._finishing_since) + _DIFF_PATIENCE

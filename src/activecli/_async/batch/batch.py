@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import AsyncIterable, Iterable, Mapping, Sized
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, overload
 
-from activecli import _checks
+from activecli import _checks, _display
 from activecli._async.batch.feeder import AsyncFeeder
 from activecli._async.command.command import AsyncCommand
 from activecli._batch.base import BatchBase
@@ -54,6 +55,7 @@ class AsyncBatch(BatchBase):
             await _wind_up(list(maps))
         finally:
             state.close_journal()
+            state.handover.end_batch(failing=sys.exception() is not None)
 
     async def __aenter__(self) -> Self:
         try:
@@ -63,14 +65,17 @@ class AsyncBatch(BatchBase):
             raise
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         await self.aclose()
+        _display.shorten_stop(error, self.stats)
 
     async def _open(self) -> None:
         state = self._state
         state.check_open()
         if self._journal is not None and state.journal is None:
             await AsyncRuntime.current().offload(partial(state.open_journal, self._journal))
+        if self._worktree and not state.handover.leftovers_reported:
+            await AsyncRuntime.current().offload(state.handover.report_leftovers)
 
 
 async def _wind_up(maps: list[MapState]) -> None:
@@ -114,8 +119,10 @@ class AsyncOutcomes(Generic[T]):
         self._reading = True
         try:
             outcome = await self._next(AsyncRuntime.current())
-        except KeyboardInterrupt:
-            await self.aclose()
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):
+                await self.aclose()
+            _display.shorten_stop(error, self._batch.stats)
             raise
         finally:
             self._reading = False

@@ -3,11 +3,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping, Sized
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, overload
 
-from activecli import _checks
+from activecli import _checks, _display
 from activecli._batch.base import BatchBase
 from activecli._batch.map_state import MapState
 from activecli._runtime import Backend, Runtime
@@ -55,6 +56,7 @@ class Batch(BatchBase):
             _wind_up(list(maps))
         finally:
             state.close_journal()
+            state.handover.end_batch(failing=sys.exception() is not None)
 
     def __enter__(self) -> Self:
         try:
@@ -64,14 +66,17 @@ class Batch(BatchBase):
             raise
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.close()
+        _display.shorten_stop(error, self.stats)
 
     def _open(self) -> None:
         state = self._state
         state.check_open()
         if self._journal is not None and state.journal is None:
             Runtime.current().offload(partial(state.open_journal, self._journal))
+        if self._worktree and not state.handover.leftovers_reported:
+            Runtime.current().offload(state.handover.report_leftovers)
 
 
 def _wind_up(maps: list[MapState]) -> None:
@@ -115,8 +120,10 @@ class Outcomes(Generic[T]):
         self._reading = True
         try:
             outcome = self._next(Runtime.current())
-        except KeyboardInterrupt:
-            self.close()
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):
+                self.close()
+            _display.shorten_stop(error, self._batch.stats)
             raise
         finally:
             self._reading = False

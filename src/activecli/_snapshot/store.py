@@ -1,0 +1,248 @@
+"""The store of snapshots: a folder of git objects, with no index, refs or settings."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+import sys
+import uuid
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from activecli._snapshot.conversion import Conversion, is_utf8
+from activecli._snapshot.git import Git, Scratch, SnapshotError, lines, quoted, split
+from activecli._snapshot.listing import Listing, Scope
+
+Stamp = tuple[int, ...]
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """A file or a symbolic link in a snapshot."""
+
+    mode: int
+    blob: str
+
+    @property
+    def git_mode(self) -> str:
+        """All that a patch can say of the mode."""
+        if stat.S_ISLNK(self.mode):
+            return "120000"
+        return "100755" if self.mode & stat.S_IXUSR and sys.platform != "win32" else "100644"
+
+
+class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
+    """A folder at one moment."""
+
+    files: dict[str, Entry]
+    scope: Scope
+    left_out: list[str]
+    """What was there too, but is ignored or cannot be held. A folder's name ends with a slash."""
+    stamps: dict[str, Stamp]
+    """While a file has its stamp, it need not be read again."""
+
+
+class Change(msgspec.Struct, frozen=True, kw_only=True):
+    """What happened to one file between two snapshots."""
+
+    path: str
+    kind: Literal["added", "modified", "deleted"]
+    diff: str
+    exact: bool = True
+    """False if the user's filter would make `git apply` write other bytes, whatever the patch held."""
+
+
+class RestoreConflictError(SnapshotError):
+    """Files have changed since the snapshot that was to be undone."""
+
+    paths: tuple[str, ...] = ()
+
+
+class Store:
+    """Keeps the content of snapshots in `folder`.
+
+    Content that is in `borrowed`, a repository's folder of objects, is not stored again. That is for snapshots that
+    are soon done with, as the repository may prune it. `give_up` is asked during long work.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        object_format: str = "sha1",
+        borrowed: Path | None = None,
+        give_up: Callable[[], bool] = bool,
+    ) -> None:
+        self._objects, self._format = folder / "objects", object_format
+        self.git = Git(folder, give_up)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self._objects / "info").mkdir(parents=True, exist_ok=True)
+        if borrowed is not None:
+            (self._objects / "info/alternates").write_bytes(lines([quoted(borrowed)]))
+
+    def take(self, folder: Path, since: Snapshot | None = None) -> Snapshot:
+        """Snapshot a folder. With `since`, what is ignored is what was then, and only changed files are read."""
+        if since is None:
+            return self.take_listed(folder, Listing(self.git, folder))
+        return self.take_listed(folder, Listing(self.git, folder, since.scope, since.files), since)
+
+    def take_listed(self, folder: Path, listing: Listing, since: Snapshot | None = None) -> Snapshot:
+        stamps = {name: stamp(status) for name, status in listing.files.items()}
+        files = {name: since.files[name] for name in stamps if since and since.stamps.get(name) == stamps[name]}
+        unread = {name: status.st_mode for name, status in listing.files.items() if name not in files}
+        with self._scratch() as scratch:
+            now = scratch.folder.stat().st_mtime_ns
+            files |= _store(scratch, folder, unread)
+        # A file that was written in this tick of the file system's clock could change again and keep its stamp.
+        settled = {name: stamps[name] for name, status in listing.files.items() if _is_older(status, now)}
+        return Snapshot(files=files, scope=listing.scope, left_out=listing.ignored + listing.unfit, stamps=settled)
+
+    def diff(self, old: Snapshot, new: Snapshot, conversion: Conversion | None = None) -> list[Change]:
+        """The changes by path. Joined, their diffs are a patch for `git apply`, in a checkout that has `conversion`."""
+        sides = [{name: (x.git_mode, x.blob) for name, x in each.files.items()} for each in (old, new)]
+        names = sorted(name for name in {*old.files, *new.files} if sides[0].get(name) != sides[1].get(name))
+        if not names:
+            return []
+        before, after = ({name: side[name] for name in names if name in side} for side in sides)
+        inexact: set[str] = set()
+        if conversion is not None:
+            with self._scratch() as scratch:
+                inexact = conversion.rewrite(scratch, before, after)
+        with self._scratch() as scratch:
+            patches = _patches(scratch, before, after)
+        return [
+            Change(
+                path=name,
+                kind="added" if name not in before else "modified" if name in after else "deleted",
+                diff=patches.get(name, "") if conversion is None else conversion.with_mode(patches.get(name, "")),
+                exact=name not in inexact,
+            )
+            for name in names
+        ]
+
+    def restore(self, folder: Path, old: Snapshot, new: Snapshot) -> list[str]:
+        """Turn the files that differ between two snapshots from `new` into `old`, and return their names.
+
+        If one of them is no longer as in `new`, or something else is in its way, nothing is changed.
+        """
+        names = sorted(name for name in {*old.files, *new.files} if old.files.get(name) != new.files.get(name))
+        leaving = {name for name in names if name in new.files}
+        with self._scratch() as scratch:
+            blocked = {name for name in names if _is_blocked(folder, name, leaving)}
+            modes = {name: mode for name in leaving - blocked if (mode := _mode(folder / name))}
+            present = _store(scratch, folder, modes)
+            if conflicts := sorted(blocked | {name for name in leaving if present.get(name) != new.files[name]}):
+                message = f"Nothing was restored, as these have changed since: {', '.join(conflicts[:10])}."
+                raise RestoreConflictError(message, paths=tuple(conflicts))
+            coming = {name: old.files[name] for name in names if name in old.files}
+            contents = dict(zip(coming, scratch.read_blobs(entry.blob for entry in coming.values()), strict=True))
+        staged = {name: folder / f".activecli-{uuid.uuid4().hex}" for name in coming}
+        try:
+            for name, path in staged.items():  # All are written first, so that a full disk changes nothing.
+                _write(path, coming[name].mode, contents[name])
+            for name in leaving - coming.keys():
+                (folder / name).unlink()
+                with suppress(OSError):
+                    for parent in Path(name).parents[:-1]:
+                        (folder / parent).rmdir()
+            for name, path in staged.items():
+                if stat.S_ISDIR(_mode(folder / name)):
+                    for empty, _, _ in os.walk(folder / name, topdown=False):
+                        os.rmdir(empty)
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                path.replace(folder / name)
+        finally:
+            for path in staged.values():
+                path.unlink(missing_ok=True)
+        return names
+
+    def _scratch(self) -> AbstractContextManager[Scratch]:
+        return self.git.scratch(self._objects, self._format)
+
+
+def stamp(status: os.stat_result) -> Stamp:
+    return status.st_mode, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _is_older(status: os.stat_result, now: int) -> bool:
+    """Whether a later write is sure to change the stamp. Windows has no time of change that a program cannot set."""
+    coarse = status.st_ctime_ns % 10**9 == 0  # The folder's clock may count whole seconds, or pairs of them.
+    return sys.platform != "win32" and status.st_ctime_ns + coarse * 2 * 10**9 < now
+
+
+def _store(scratch: Scratch, folder: Path, modes: dict[str, int]) -> dict[str, Entry]:
+    """Put files into the store, byte for byte."""
+    paths = []
+    for number, (name, mode) in enumerate(modes.items()):
+        path = os.path.join(folder, name)
+        if stat.S_ISLNK(mode):
+            target, path = os.readlink(path), str(scratch.folder / f"link-{number}")
+            Path(path).write_bytes(os.fsencode(target))
+        paths.append(quoted(path))
+    command = "hash-object", "-w", "--no-filters", "--stdin-paths"
+    blobs = split(scratch.run(*command, data=lines(paths)), "\n") if paths else []
+    return {name: Entry(mode, blob) for (name, mode), blob in zip(modes.items(), blobs, strict=True)}
+
+
+def _patches(scratch: Scratch, *sides: dict[str, tuple[str, str]]) -> dict[str, str]:
+    """The patch of each file that differs between two sets of modes and blobs."""
+    trees = []
+    for side in sides:
+        (scratch.folder / "index").unlink(missing_ok=True)
+        entries = lines((f"{mode} {blob}\t{name}" for name, (mode, blob) in side.items()), "\0")
+        scratch.run("update-index", "-z", "--index-info", data=entries)
+        trees.append(scratch.run("write-tree").decode().strip())
+    (scratch.folder / "index").unlink(missing_ok=True)  # Git would read a `.gitattributes` from it.
+
+    def by_file(settings: dict[str, str]) -> list[bytes]:
+        patch = scratch.run("diff-tree", "-r", "--patch", "--binary", "--no-renames", *trees, settings=settings)
+        found: dict[bytes, bytes] = {}
+        for part in re.split(rb"(?m)^(?=diff --git )", patch)[1:]:  # A file that became a link has two parts.
+            header = part[: part.index(b"\n")]
+            found[header] = found.get(header, b"") + part
+        return list(found.values())
+
+    patches = by_file({})
+    if not all(map(is_utf8, patches)):  # Text in another encoding goes as a binary patch, which is ASCII.
+        pairs = zip(patches, by_file({"diff.default.binary": "true"}), strict=True)
+        patches = [text if is_utf8(text) else binary for text, binary in pairs]
+    before, after = sides
+    names = sorted((name for name in {*before, *after} if before.get(name) != after.get(name)), key=os.fsencode)
+    if len(names) != len(patches):
+        raise SnapshotError("git refuses the name of a changed file.")
+    return {name: patch.decode() for name, patch in zip(names, patches, strict=True)}
+
+
+def _mode(path: Path) -> int:
+    """The mode of what is at a path, or 0 if nothing is."""
+    try:
+        return path.lstat().st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
+
+
+def _is_blocked(folder: Path, name: str, leaving: Collection[str]) -> bool:
+    """Whether something that is not `leaving` is at this path, or where one of its folders has to be."""
+    for parent in reversed(Path(name).parents[:-1]):
+        if (mode := _mode(folder / parent)) and not stat.S_ISDIR(mode):
+            return parent.as_posix() not in leaving
+    mode = _mode(folder / name)
+    if name in leaving:
+        return not (stat.S_ISREG(mode) or stat.S_ISLNK(mode))
+    if not stat.S_ISDIR(mode):
+        return bool(mode)
+    inside = (path for path in (folder / name).rglob("*") if not stat.S_ISDIR(_mode(path)))
+    return any(path.relative_to(folder).as_posix() not in leaving for path in inside)
+
+
+def _write(path: Path, mode: int, content: bytes) -> None:
+    if stat.S_ISLNK(mode):
+        path.symlink_to(os.fsdecode(content))
+    else:
+        path.touch(0o600)
+        path.write_bytes(content)
+        path.chmod(stat.S_IMODE(mode))
