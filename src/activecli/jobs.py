@@ -29,7 +29,7 @@ class Job(msgspec.Struct, frozen=True, repr_omit_defaults=True):
 
     message: str
     id: str | None = None
-    """Its key in the journal."""
+    """The name under which the journal knows the job, even after its message has changed."""
     working_dir: str | os.PathLike[str] | None = None
     """A relative path starts from the batch's."""
     provider: ProviderLike | None = None
@@ -79,6 +79,8 @@ class Outcome(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
     """A folder with what the job left in its worktree and `diff` does not hold, such as ignored files."""
     replayed: bool = False
     """Whether it was read from the journal, and not run."""
+    _tokens: int = 0
+    """What the job used, failed attempts included."""
 
     @property
     def ok(self) -> bool:
@@ -94,7 +96,7 @@ class Outcome(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
 
     def to_dict(self) -> dict[str, Any]:
         """JSON-able values. Of the job, only its id and message."""
-        rest = {name: _plain(getattr(self, name)) for name in self.__struct_fields__[2:]}
+        rest = {name: _plain(getattr(self, name)) for name in self.__struct_fields__[2:] if name[0] != "_"}
         return {"index": self.index, "id": self.job.id, "message": self.job.message, "ok": self.ok, **rest}
 
     def to_row(self) -> dict[str, Any]:
@@ -117,7 +119,7 @@ class Outcome(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
             "model": (turn and turn.model) or self.job.model,
             "text": None if result is None else result.text,
             "cost_usd": self.cost_usd,
-            "tokens": None if turn is None else turn.usage.total_tokens,
+            "tokens": self._tokens or (None if turn is None else turn.usage.total_tokens),
             "diff": self.diff,
             "replayed": self.replayed,
         }

@@ -162,7 +162,7 @@ class Review(msgspec.Struct):
     kind: enum.Enum("Kind", {word: word for word in words})
     tags: frozenset[str] = frozenset(words)
 provider = Claude(allowed_tools=list(words), hooks={"Stop": lambda _: None})
-print(json.dumps(parts("go", provider, Review, allow=words, tools={lookup, count}, on_plan=lambda _: 0), sort_keys=True))
+print(sorted(parts("go", provider, Review, allow=words, tools={lookup, count}, on_plan=lambda _: 0).items()))
 """
 
 

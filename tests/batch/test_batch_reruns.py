@@ -17,7 +17,7 @@ import pydantic
 import pytest
 from typing_extensions import TypedDict
 
-from activecli import Attachment, Batch, BudgetExceededError, BudgetTracker, Job
+from activecli import Attachment, Batch, BudgetExceededError, BudgetTracker, Job, RetryPolicy
 from activecli._batch.journal import Journal
 from activecli._batch.stored_answers import from_validated
 from activecli._typed.output import Output
@@ -25,6 +25,7 @@ from activecli.results import Result, _plain
 from activecli.testing import answer, hang, run, say, write
 from tests.cli.test_cli import installed
 from tests.support import FIXTURES
+from tests.support.fakes import do
 from tests.support.twins import Tools
 
 VERSION_1 = FIXTURES / "formats/journal-1.jsonl"
@@ -100,6 +101,22 @@ def test_jobs_that_edit_the_attachment_that_they_share_have_not_changed(rerun, a
     assert replayed(rerun(jobs, **options)) == [True] * 3
     notes.write_text("the user's")
     assert replayed(rerun(jobs, **options)) == [False, False, True]
+
+
+def test_a_job_that_only_reads_runs_again_if_a_later_job_edits_its_attachment(rerun, agent_script, project):
+    (notes := project / "notes.md").write_text("A")
+    agent_script.route("edit it", write("notes.md", "B"), say("ok"))
+    jobs = [Job(message, attachments=[notes]) for message in ("read before", "edit it", "read after")]
+    runs = [replayed(rerun(jobs, permissions="auto-edit", warm=2)) for _ in range(3)]
+    assert runs[1:] == [[False, True, True], [True, True, True]]
+
+
+@pytest.mark.parametrize("saved", [lambda data: b"\xef\xbb\xbf" + data, lambda data: data.replace(b"\n", b"\r\n\r\n")])
+def test_a_journal_that_an_editor_has_saved_is_upgraded_and_replayed(rerun, path, saved):
+    path.write_bytes(saved(VERSION_1.read_bytes()))
+    for _ in range(2):
+        assert replayed(rerun(["Review a.py", Job("Review b.py", id="b")], {"type": "object"})) == [True, True]
+    assert json.loads(path.read_bytes().splitlines()[0])["version"] == 2
 
 
 def test_an_edit_by_someone_else_during_a_job_is_a_change(rerun, agent_script, project):
@@ -230,6 +247,13 @@ def test_an_answer_of_version_1_gets_its_type_back_even_if_its_text_is_prose(kin
         assert (type(again), again) == (type(first), first)
         with pytest.raises((KeyError, ValueError)):
             from_validated(output, kind, Result(text=text, output={"other": 1}))
+
+
+def test_a_row_has_the_tokens_of_all_attempts_also_on_replay(rerun, fake):
+    fake.turn(do.result(is_error=True, api_error_status=429, result="API Error: 429"))
+    options = {"provider": fake.provider(), "rate_limit": RetryPolicy(initial_backoff=0.001)}
+    [first], [again] = (rerun(["go"], **options) for _ in range(2))
+    assert (first.result.usage.total_tokens, first.to_row()["tokens"], again.to_row()["tokens"]) == (110, 220, 220)
 
 
 def test_what_a_running_job_had_spent_at_a_kill_counts(rerun, agent_script, project, path):

@@ -52,7 +52,7 @@ class Contents:
                 while left and not stopped() and (chunk := file.read(min(left, _CHUNK))):
                     content.update(chunk)
                     left -= len(chunk)
-        except (PermissionError, FileNotFoundError):
+        except OSError:
             return b"unreadable"
         if settled and not left and status.st_size >= _CHUNK:
             self._large[path] = signature, content.digest()

@@ -230,9 +230,11 @@ class Journal:
         elif line.strip():
             try:
                 record = msgspec.convert(value, Record)
-            except msgspec.ValidationError:
+            except msgspec.ValidationError as error:
+                cause = "it is no JSON object" if value is None else error
                 raise JournalError(
-                    f"Line {number} of the journal {self.path} is damaged. Delete that line to run its job again."
+                    f"Line {number} of the journal {self.path} is damaged: {cause}. "
+                    "Delete that line to run its job again."
                 ) from None
             if record.cost_usd is not None:
                 self.cost_usd = round((self.cost_usd or 0.0) + record.cost_usd, 12)
@@ -242,8 +244,11 @@ class Journal:
 
     def _take_header(self, header: object, line: bytes) -> None:
         if not isinstance(header, dict) or header.get("format") != FORMAT:
-            raise JournalError(f"{self.path} is not a journal, and was left as it is. Name a new file.")
-        if old := re.search(rb'"version"\s*:\s*(1)\s*[,}]', line):
+            cause = "its lines end in CR alone" if b"\r{" in line else "its first line is not the header of one"
+            raise JournalError(f"{self.path} is not a journal, as {cause}. It was left as it is. Name a new file.")
+        if not isinstance(header.get("version"), int | float):
+            raise JournalError(f"Line 1 of the journal {self.path} is damaged: its version is not a number.")
+        if old := re.search(rb'"version"\s*:\s*(1)(\.0)?\s*[,}]', line):
             self._old_digit = old.start(1)
         elif header.get("version") != VERSION:
             raise JournalError(

@@ -160,10 +160,11 @@ class MapState:
             cost_usd=slot.cost_usd,
             diff=report.diff,
             kept=report.kept,
+            _tokens=slot.tokens,
         )
         self.batch.handover.hold(self, slot.index, report.note)
         if self.batch.recorder is not None and slot.entry is not None:
-            self.batch.recorder.record(slot.entry, slot.task, outcome, report, slot.tokens)
+            self.batch.recorder.record(slot.entry, slot.task, outcome, report)
             if outcome.ok:
                 self.batch.handover.release(self, slot.index)
 

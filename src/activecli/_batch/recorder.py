@@ -88,20 +88,23 @@ class Recorder:
                 if record.key == old_key and record.fingerprint is None and old_key not in self._journal.adopted:
                     self._journal.adopt(entry.key, old_key, entry.fields())
                 stored: dict[str, Any] = {name: getattr(record, name) for name in ("cost_usd", "diff", "kept")}
-                return None, Outcome(index=index, job=job, result=result, replayed=True, **stored)
+                return None, Outcome(
+                    index=index, job=job, result=result, replayed=True, _tokens=record.tokens, **stored
+                )
         with self._lock:
             entry.holds = [self._in_use.setdefault(path, _InUse(one.origin)) for path, one in entry.attached.items()]
         return entry, None
 
-    def record(self, entry: Entry, task: Task, outcome: Outcome[Any], report: Report, tokens: int) -> None:
+    def begin(self, entry: Entry, stopped: Callable[[], bool]) -> None:
+        """Read a job's attachments again as its turn begins, since it may have waited behind a job that edits them."""
+        for path, attached in entry.attached.items():
+            content = self._contents.digest(path, stopped)
+            attached.before = attached.before if stopped() else content
+
+    def record(self, entry: Entry, task: Task, outcome: Outcome[Any], report: Report) -> None:
         """Write the outcome of a job that ran."""
         for path, attached in entry.attached.items():
-            try:
-                now = self._contents.digest(path)
-            except OSError:  # which is no reason to lose the outcome
-                attached.before = None
-                continue
-            if now != attached.before:
+            if (now := self._contents.digest(path)) != attached.before:
                 if _may_have_edited(path, task, report.result):
                     attached.after = now
                 else:
@@ -111,7 +114,7 @@ class Recorder:
         except (TypeError, ValueError):  # a validator made what JSON cannot hold, and can make it again
             fields = replace(outcome, result=outcome.result and replace(outcome.result, output=None)).to_dict()
         del fields["replayed"]
-        self._journal.add(entry.key, {**fields, "tokens": tokens, "answer": report.answer, **entry.fields()})
+        self._journal.add(entry.key, {**fields, "tokens": outcome._tokens, "answer": report.answer, **entry.fields()})
 
     def release(self, index: int, entry: Entry, ran: bool) -> None:
         """Note that a job has ended, and log why it ran again. Each reason is a warning once."""

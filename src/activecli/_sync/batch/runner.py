@@ -138,6 +138,9 @@ class JobRunner:
         """Wait for a place and for the end of any pause. Then the budget decides."""
         map_state, slot, gate = self._map, self._slot, self._gate
         self._backend.wait(slot.signal, lambda: slot.granted or map_state.halted)
+        recorder, entry = map_state.batch.recorder, slot.entry
+        if recorder and entry and entry.attached and not slot.task.worktree:  # A worktree may have its copies already.
+            self._backend.offload(partial(recorder.begin, entry, lambda: map_state.halted))
         while not map_state.halted and monotonic() < gate.resume_at:
             self._backend.wait(slot.signal, lambda: map_state.halted, gate.resume_at)
         if map_state.halted or not self._affordable(report):
