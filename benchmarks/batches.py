@@ -18,7 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from activecli import AsyncBatch, AsyncCommand, Batch, Claude, Command, Outcome, Provider, TextDeltaEvent
+from activecli import Acp, AsyncBatch, AsyncCommand, Batch, Claude, Command, Job, Outcome, Provider, TextDeltaEvent
 from activecli._providers import resolve
 from activecli.testing import Script, say
 from benchmarks.harness import Figures
@@ -27,6 +27,23 @@ from tests.support.network import keep_to_loopback
 
 _ROOT = Path(__file__).resolve().parents[1]
 _CROWD, _EACH = 200, Workload(deltas=1000)
+
+# An ACP agent that starts in a millisecond, so that the time is the host's.
+_INSTANT_AGENT = r"""
+chunk='{"sessionUpdate":"agent_message_chunk","content":{"type":"text","text":"ok"}}'
+while read -r line; do
+    case $line in
+    *'"initialize"'*) result='{"protocolVersion":1,"agentCapabilities":{}}' ;;
+    *'"session/new"'*) result='{"sessionId":"s"}' ;;
+    *'"session/prompt"'*)
+        printf '{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"s","update":%s}}\n' "$chunk"
+        result='{"stopReason":"end_turn"}' ;;
+    *) continue ;;
+    esac
+    id=${line#*'"id":'}
+    printf '{"jsonrpc":"2.0","id":%s,"result":%s}\n' "${id%%[,\}]*}" "$result"
+done
+"""
 
 
 def _real(name: str, script: Script) -> Provider:
@@ -79,6 +96,38 @@ def thousand_host(contender: str) -> Figures:
         "At job 1,000": sizes[999],
         "Descriptors, processes and threads left": held() - before,
     }
+
+
+def scale(contender: str) -> Figures:
+    """The first run and the replay each have a process of their own, so that its peak memory is theirs."""
+    jobs, env, figures = int(contender.split()[0].replace(",", "")), {**os.environ, "PYTHONPATH": str(_ROOT)}, {}
+    for phase in "First run", "Replay":
+        argv = [sys.executable, "-m", "benchmarks.batches", "scale_host", json.dumps([phase, jobs, os.getcwd()])]
+        figures |= json.loads(subprocess.run(argv, env=env, stdout=-1, text=True, check=True).stdout)
+    return figures
+
+
+def scale_host(argument: str) -> Figures:
+    phase, jobs, folder = json.loads(argument)
+    (shared := Path(folder, "notes.md")).write_text("notes\n" * 1000)
+    agent = Acp(["/bin/sh", "-c", _INSTANT_AGENT], name="instant")
+    with Batch(agent, working_dir=folder, journal=Path(folder, "warm-up.jsonl")) as batch:  # imports
+        next(batch.map(["go"])).unwrap()
+    before, began, cpu = _peak_megabytes(), time.perf_counter(), time.process_time()
+    with Batch(agent, working_dir=folder, journal=Path(folder, "run.jsonl"), concurrency=16) as batch:
+        for outcome in batch.map((Job(f"job {number}", attachments=[shared]) for number in range(jobs)), ordered=True):
+            if outcome.unwrap().text != "ok" or outcome.replayed != (phase == "Replay"):
+                raise RuntimeError(f"{phase} gave {outcome}")
+    return {
+        f"{phase}, ms a job": (time.perf_counter() - began) / jobs * 1e3,
+        f"{phase}, ms of host CPU a job": (time.process_time() - cpu) / jobs * 1e3,
+        f"{phase}, growth in MB": _peak_megabytes() - before,
+    }
+
+
+def _peak_megabytes() -> float:
+    """From /proc, as `getrusage` counts the peak of the parent too."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1e3
 
 
 def _run(contender: str, main: Callable) -> None:

@@ -20,6 +20,7 @@ from typing_extensions import TypedDict
 from activecli import Attachment, Batch, BudgetExceededError, BudgetTracker, Job, RetryPolicy
 from activecli._batch.journal import Journal
 from activecli._batch.stored_answers import from_validated
+from activecli._providers import resolve
 from activecli._typed.output import Output
 from activecli.results import Result, _plain
 from activecli.testing import answer, hang, run, say, write
@@ -146,7 +147,9 @@ def test_a_replayed_answer_equals_the_first(rerun, agent_script, elsewhere):
 
 
 @pytest.mark.thorough
-def test_each_cli_replays_its_answer_and_its_own_edit(rerun, provider, agent_script, project):
+@pytest.mark.parametrize("name", ["claude", "codex", "gemini", "opencode"])
+def test_each_cli_replays_its_answer_and_its_own_edit(rerun, name, real_cli, agent_script, project):
+    provider = agent_script.provider(resolve(name).replace(binary=real_cli(name)))
     (notes := project / "notes.md").write_text("A")
     agent_script.add(run("echo B > notes.md"), answer({"risk": 2.5}))
     options = {"provider": provider, "on_permission": lambda event: event.approve()}
