@@ -151,7 +151,7 @@ def test_a_replayed_answer_equals_the_first(rerun, agent_script, elsewhere):
 def test_each_cli_replays_its_answer_and_its_own_edit(rerun, name, real_cli, agent_script, project):
     provider = agent_script.provider(resolve(name).replace(binary=real_cli(name)))
     (notes := project / "notes.md").write_text("A")
-    agent_script.add(run("echo B > notes.md"), answer({"risk": 2.5}))
+    agent_script.add(write("notes.md", "B\n"), answer({"risk": 2.5}))
     options = {"provider": provider, "on_permission": lambda event: event.approve()}
     outcomes = [rerun([Job("rate", attachments=[notes])], Percent, **options)[0] for _ in range(2)]
     assert [(one.replayed, one.result.output.risk) for one in outcomes] == [(False, 250), (True, 250)]
