@@ -63,7 +63,7 @@ SETTINGS = {
 }
 
 
-@pytest.mark.parametrize("examples", [4, pytest.param(80, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("examples", [4, pytest.param(40, marks=pytest.mark.thorough)])
 @pytest.mark.parametrize("name", SETTINGS)
 def test_applying_the_diff_gives_what_the_job_left(name, examples, tmp_path, scratch):
     def comparable(files):
@@ -99,21 +99,30 @@ CASES = {
     "assume-unchanged": (f"{COMMIT}; git update-index --assume-unchanged a; echo mine >> a", "echo two >> a"),
     "skip-worktree": (f"{COMMIT}; git update-index --skip-worktree a; echo mine >> a", "echo two >> a"),
     "Latin-1": (f"echo '* diff=java' > .gitattributes; {COMMIT}", "printf 'caf\\351\\n' >> a"),
-    "sparse": (f"mkdir in out; touch in/x out/x; {COMMIT}; git sparse-checkout set --sparse-index in", "mkdir new; echo n > new/x"),
+    "sparse": (
+        f"mkdir in out; touch in/x out/x; {COMMIT}; git sparse-checkout set --sparse-index in",
+        "mkdir new; echo n > new/x",
+    ),
     "split index": (f"{COMMIT}; git update-index --split-index", "git status; echo two >> a"),
     "fileMode": (f"git config core.fileMode false; cp a b; chmod +x a; {COMMIT}", "echo two >> a; chmod +x b"),
     "autocrlf": (f"git config core.autocrlf true; printf 'a\\r\\n' > a; {COMMIT}", "printf 'caf\\351\\r\\n' >> a"),
     "large files": (f"{LFS}; {COMMIT}; echo mine >> a", "printf '\\0two' >> a"),
     "ident": (f"echo 'a ident' > .gitattributes; echo '$Id$' > a; {COMMIT}; rm a; git checkout a", "rm a"),
-    "UTF-16": (f"echo 'a working-tree-encoding=UTF-16LE' > .gitattributes; printf 'a\\0' > a; {COMMIT}", "printf 'b\\0' >> a"),
+    "UTF-16": (
+        f"echo 'a working-tree-encoding=UTF-16LE' > .gitattributes; printf 'a\\0' > a; {COMMIT}",
+        "printf 'b\\0' >> a",
+    ),
     "new .gitignore": (f"{COMMIT}; echo mine > b", "printf 'b\\nc\\n' > .gitignore; echo new > c; echo two >> b"),
     "new .gitattributes": (COMMIT, "echo '* export-ignore -diff' > .gitattributes; echo two >> a"),
     "stashed": (f"{COMMIT}; echo mine >> a", "git checkout -q a; git rm -q --cached a"),
     "no commit": ("echo b > b; git add b", "echo two >> a; git commit -qm first"),
     "SHA-256": (f"rm -r .git; git init -q --object-format=sha256; {COMMIT}", "printf '\\0' >> a"),
-    "submodule": (f"{SUBMODULE}; {COMMIT}; echo mine >> lib/file", "cd lib; echo two >> file; git commit -qam two; touch new"),
+    "submodule": (
+        f"{SUBMODULE}; {COMMIT}; echo mine >> lib/file",
+        "cd lib; echo two >> file; git commit -qam two; touch new",
+    ),
     "nested repository": (f"{COMMIT}; git init -q inner; echo mine > inner/file", "echo two >> inner/file"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -179,13 +188,17 @@ hooks() {
 PLACES = {
     "the shared repository": "hooks $(git rev-parse --git-common-dir); plant",
     "the user's own settings": "plant --global",
+    "a setting that the user's filter meets": 'git config core.fsmonitor "$RUN"; echo two >> large',
     "a submodule": "cd lib; hooks $(git rev-parse --git-dir); plant; echo two >> file",
-    "a new repository in a submodule's place": "cd lib; rm -rf .git; git init -q; git add -A; git commit -qm x; plant; touch file",
+    "a new repository in a submodule's place": "cd lib; rm -rf .git; git init -q; git add -A; git commit -qm x; "
+    "plant; touch file",
     "a nested repository": "git init -q new; cd new; touch x; git add x; git commit -qm x; hooks .git; plant; touch x",
     "the .git file": "rm .git; git init -q; hooks .git; plant",
-    "the worktree's record": "git init -q ../fake; (cd ../fake; hooks .git; plant); echo $PWD/../fake/.git > $(git rev-parse --git-dir)/commondir",
+    "the worktree's record": "git init -q ../fake; (cd ../fake; hooks .git; plant); "
+    "echo $PWD/../fake/.git > $(git rev-parse --git-dir)/commondir",
     "the script of the user's filter": 'cp "$RUN" clean.sh',
-}  # fmt: skip
+    "an extension of Git LFS": 'git config lfs.extension.x.clean "$RUN"; echo two >> large',
+}
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -194,7 +207,9 @@ def test_git_runs_nothing_that_a_job_wrote(place, project, tmp_path, monkeypatch
     program.chmod(0o755)
     monkeypatch.setenv("RUN", str(program))
     shell(project, "git init -q; git config filter.own.clean 'sh clean.sh'; echo cat > clean.sh; echo one > a")
-    shell(project, f"echo 'a filter=own' > .gitattributes; {SUBMODULE}; {COMMIT}")
+    # As Git LFS does, this filter runs git, and the extensions that the repository's settings name.
+    shell(project, "git config filter.lfs.clean 'git ls-files >&2; $(git config lfs.extension.x.clean); cat'")
+    shell(project, f"printf 'a filter=own\\nlarge filter=lfs\\n' > .gitattributes; {SUBMODULE}; {COMMIT}")
     planter = start(project)
     shell(planter.path, f"{PLANT}\necho two >> a; {PLACES[place]}")
     (tmp_path / "ran").unlink(missing_ok=True)

@@ -69,13 +69,14 @@ def _is_reftable(repository: Repository) -> bool:
 
 
 def _write_head(git: Git, repository: Repository, store: Path, unborn: str) -> None:
-    head, branch = repository.head, f"refs/heads/{unborn}"
+    head = repository.head
     if not _is_reftable(repository):
-        (store / "HEAD").write_bytes(lines([head or f"ref: {branch}"]))
+        (store / "HEAD").write_bytes(lines([head or f"ref: refs/heads/{unborn}"]))
         return
     (store / "HEAD").write_bytes(b"ref: refs/heads/.invalid\n")
     (store / "reftable").mkdir(exist_ok=True)
-    command = ("update-ref", "--no-deref", "HEAD", head) if head else ("symbolic-ref", "HEAD", branch)
+    # A branch could not be deleted as a file is, so a first commit goes to a ref that only this worktree has.
+    command = ("update-ref", "--no-deref", "HEAD", head) if head else ("symbolic-ref", "HEAD", "refs/worktree/job")
     # These commands are the only ones here that have a hook, and newer versions of git also take hooks from settings.
     hooks = [key.removesuffix("command") for key in repository.settings if key.startswith("hook.")]
     off = [word for hook in hooks if hook.endswith(".") for word in ("-c", f"{hook}event=")]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import shutil
 import stat
@@ -20,6 +21,8 @@ from activecli._snapshot.repository import NoRepositoryError, Repository
 from activecli._snapshot.store import Store, stamp
 from activecli.errors import WorkingDirError
 from activecli.jobs import Job, WorktreeError
+
+_log = logging.getLogger("activecli")
 
 
 @contextmanager
@@ -71,6 +74,8 @@ class Worktree:
         git = self._store.git
         self._conversion = Conversion(repository, filter_trust.begin(Path(note.folder), note.name, repository))
         listing = Listing(git, self._root)
+        if unread := [name for name in listing.unfit if name.endswith("/")]:
+            _log.warning("a worktree of %s lacks folders that cannot be read: %s", self._root, ", ".join(unread[:10]))
         note.home.mkdir(0o700)
         self.path.mkdir()
         with_ignored = {name.rstrip("/").rpartition("/")[0] + "/" for name in listing.ignored}

@@ -10,14 +10,19 @@ import re
 from collections.abc import Mapping
 
 from activecli._snapshot.git import Scratch, SnapshotError, lines, read_plain, split
-from activecli._snapshot.repository import Repository
+from activecli._snapshot.repository import Repository, read_settings
 
 _REWRITING = "filter", "ident", "working-tree-encoding"
 _LINE_ENDS = "text", "eol", "crlf"
 _SETTINGS = "core.autocrlf", "core.eol", "core.ignorecase"
 _PROGRAMS = re.compile(r"filter\..+\.(?:clean|smudge|process)|lfs\.extension\..+")
-# A filter is to find the user's repository, where it keeps its keys or its large files, and not the scratch one.
-_LEAVE_SCRATCH = "unset GIT_DIR GIT_WORK_TREE GIT_OBJECT_DIRECTORY GIT_CONFIG_COUNT GIT_CONFIG_GLOBAL; "
+# A filter is to find the user's repository, where it keeps its keys or its large files, and not the scratch one. If it
+# runs git there, that git must start no program either.
+_LEAVE_SCRATCH = (
+    "unset GIT_DIR GIT_WORK_TREE GIT_OBJECT_DIRECTORY GIT_CONFIG_GLOBAL; export GIT_CONFIG_COUNT=2 "
+    "GIT_CONFIG_KEY_0=core.fsmonitor GIT_CONFIG_VALUE_0=false GIT_CONFIG_KEY_1=core.hooksPath "
+    "GIT_CONFIG_VALUE_1=/dev/null GIT_ALLOW_PROTOCOL=; "
+)
 
 Side = dict[str, tuple[str, str]]
 """The mode and the blob of each file on one side of a patch."""
@@ -42,11 +47,8 @@ class Conversion:
         self._user_attributes = repository.user_file("core.attributesfile", "attributes")
         self._settings = {key: repository.settings[key] for key in _SETTINGS if key in repository.settings}
         self._settings["core.safecrlf"] = "false"
-        # Git LFS would run its extensions.
-        lfs_is_safe = all(key in trusted for key in programs(repository.settings) if key.startswith("lfs."))
-        for key, command in trusted.items():
-            if key.startswith("filter.") and (lfs_is_safe or not key.startswith("filter.lfs.")):
-                self._settings[key] = _LEAVE_SCRATCH + command
+        self._settings |= {key: _LEAVE_SCRATCH + value for key, value in trusted.items() if key.startswith("filter.")}
+        self._trusted = trusted
 
     def rewrite(self, scratch: Scratch, before: Side, after: Side) -> set[str]:
         """Replace blobs by those that a patch needs. Returns the files for which no blob gives the wanted bytes."""
@@ -61,6 +63,8 @@ class Conversion:
                 converted.add(name)
                 if attribute in _REWRITING:
                     rewritten.add(name)
+        if rewritten:
+            self._check_extensions(scratch)
         files = [{n: x[n][1] for n in converted if n in x and x[n][0] != "120000"} for x in (before, after)]
         old, new = (dict(zip(side, scratch.read_blobs(side.values()), strict=True)) for side in files)
         for name, content in old.items():
@@ -84,6 +88,12 @@ class Conversion:
         if self._trusts_modes:
             return patch
         return re.sub(r"\A(.*\n)(index \S+) 100755\n", r"\1old mode 100755\nnew mode 100755\n\2\n", patch)
+
+    def _check_extensions(self, scratch: Scratch) -> None:
+        """Git LFS reads the repository's settings as they are now, and runs the extensions that they name."""
+        now = programs(read_settings(scratch.git, self._root))
+        if any(key.startswith("lfs.") and self._trusted.get(key) != value for key, value in now.items()):
+            self._settings = {key: value for key, value in self._settings.items() if not key.startswith("filter.lfs.")}
 
     def _stored(self, scratch: Scratch, name: str, content: bytes) -> str:
         return self._run(scratch, "hash-object", "-w", "--stdin", f"--path={name}", data=content).decode().strip()

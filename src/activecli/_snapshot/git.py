@@ -66,7 +66,7 @@ class Scratch:
     """A repository with an empty checkout, `tree`, that knows nothing of the user's or the system's settings."""
 
     def __init__(self, runner: Git, folder: Path, objects: Path | None, object_format: str) -> None:
-        self.folder, self.tree, self._git = folder, folder / "tree", runner
+        self.folder, self.tree, self.git = folder, folder / "tree", runner
         for name in "refs", "objects", "info", "tree":
             (folder / name).mkdir()
         (folder / "HEAD").write_bytes(b"ref: refs/heads/none\n")
@@ -94,7 +94,7 @@ class Scratch:
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         (source := self.folder / "input").write_bytes(data)
         with source.open("rb") as stdin:
-            return self._git.run(tree, *args, ok=ok, env=env, stdin=stdin, timeout=_WORK_SECONDS)
+            return self.git.run(tree, *args, ok=ok, env=env, stdin=stdin, timeout=_WORK_SECONDS)
 
     def read_blobs(self, ids: Iterable[str]) -> Iterator[bytes]:
         wanted = list(ids)
