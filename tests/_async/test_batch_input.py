@@ -3,6 +3,7 @@
 import queue
 import sqlite3
 import threading
+import time
 from contextlib import closing
 
 import pytest
@@ -55,7 +56,7 @@ async def test_one_thread_reads_a_source_no_further_ahead_than_the_window(fake, 
         assert (len(threads), len(set(threads))) == (4, 1)
 
 
-@pytest.mark.parametrize("shape", ["expression", "function", "map"])
+@pytest.mark.parametrize("shape", ["expression", "function", "map", "method", "helper"])
 async def test_a_sqlite_query_can_be_the_source(fake, project, shape):
     query = "select 'a' union all select 'b' union all select 'c'"
 
@@ -63,8 +64,18 @@ async def test_a_sqlite_query_can_be_the_source(fake, project, shape):
         for (text,) in database.execute(query):
             yield text
 
+    class Store:
+        def rows(self):
+            yield from map("".join, self.database.execute(query))
+
+    def row(number):
+        return database.execute(query).fetchall()[number][0]
+
     with closing(sqlite3.connect(":memory:")) as database:
+        (store := Store()).database = database
         jobs = {
+            "method": store.rows(),
+            "helper": (row(number) for number in range(3)),
             "expression": (text for (text,) in database.execute(query)),
             "function": rows(),
             "map": map("".join, database.execute(query)),
@@ -72,3 +83,31 @@ async def test_a_sqlite_query_can_be_the_source(fake, project, shape):
         async with AsyncBatch(fake.provider(), working_dir=project, concurrency=1) as batch:
             texts = [outcome.unwrap().text async for outcome in batch.map(jobs, ordered=True)]
     assert texts == ["echo: a", "echo: b", "echo: c"]
+
+
+async def test_a_waiting_source_may_use_a_connection_that_allows_other_threads(fake, project):
+    jobs = queue.SimpleQueue()
+    jobs.put("a")
+    with closing(sqlite3.connect(":memory:", check_same_thread=False)) as database:
+        source = (database.execute("select ?", [text]).fetchone()[0] for text in iter(jobs.get, None))
+        async with AsyncBatch(fake.provider(), working_dir=project) as batch:
+            async for _ in batch.map(source):
+                jobs.put(None)
+    assert fake.prompts == ["a"]
+
+
+async def test_a_generator_can_be_closed_after_its_batch(fake, project):
+    reading = threading.Event()
+
+    def source():
+        yield "first"
+        reading.set()
+        time.sleep(0.2)
+        yield "second"
+
+    with closing(source()) as jobs:
+        async with AsyncBatch(fake.provider(), working_dir=project, concurrency=1, warm=0) as batch:
+            await anext(outcomes := batch.map(jobs))
+            await AsyncTools.until(reading.is_set)
+            await outcomes.aclose()
+    assert jobs.gi_frame is None

@@ -4,6 +4,7 @@
 import queue
 import sqlite3
 import threading
+import time
 from contextlib import closing
 
 import pytest
@@ -56,7 +57,7 @@ def test_one_thread_reads_a_source_no_further_ahead_than_the_window(fake, projec
         assert (len(threads), len(set(threads))) == (4, 1)
 
 
-@pytest.mark.parametrize("shape", ["expression", "function", "map"])
+@pytest.mark.parametrize("shape", ["expression", "function", "map", "method", "helper"])
 def test_a_sqlite_query_can_be_the_source(fake, project, shape):
     query = "select 'a' union all select 'b' union all select 'c'"
 
@@ -64,8 +65,18 @@ def test_a_sqlite_query_can_be_the_source(fake, project, shape):
         for (text,) in database.execute(query):
             yield text
 
+    class Store:
+        def rows(self):
+            yield from map("".join, self.database.execute(query))
+
+    def row(number):
+        return database.execute(query).fetchall()[number][0]
+
     with closing(sqlite3.connect(":memory:")) as database:
+        (store := Store()).database = database
         jobs = {
+            "method": store.rows(),
+            "helper": (row(number) for number in range(3)),
             "expression": (text for (text,) in database.execute(query)),
             "function": rows(),
             "map": map("".join, database.execute(query)),
@@ -73,3 +84,31 @@ def test_a_sqlite_query_can_be_the_source(fake, project, shape):
         with Batch(fake.provider(), working_dir=project, concurrency=1) as batch:
             texts = [outcome.unwrap().text for outcome in batch.map(jobs, ordered=True)]
     assert texts == ["echo: a", "echo: b", "echo: c"]
+
+
+def test_a_waiting_source_may_use_a_connection_that_allows_other_threads(fake, project):
+    jobs = queue.SimpleQueue()
+    jobs.put("a")
+    with closing(sqlite3.connect(":memory:", check_same_thread=False)) as database:
+        source = (database.execute("select ?", [text]).fetchone()[0] for text in iter(jobs.get, None))
+        with Batch(fake.provider(), working_dir=project) as batch:
+            for _ in batch.map(source):
+                jobs.put(None)
+    assert fake.prompts == ["a"]
+
+
+def test_a_generator_can_be_closed_after_its_batch(fake, project):
+    reading = threading.Event()
+
+    def source():
+        yield "first"
+        reading.set()
+        time.sleep(0.2)
+        yield "second"
+
+    with closing(source()) as jobs:
+        with Batch(fake.provider(), working_dir=project, concurrency=1, warm=0) as batch:
+            next(outcomes := batch.map(jobs))
+            Tools.until(reading.is_set)
+            outcomes.close()
+    assert jobs.gi_frame is None

@@ -42,7 +42,21 @@ async def test_a_waiting_source_holds_back_no_outcome_and_is_cancelled_at_close(
     async with AsyncBatch(fake.provider(), working_dir=project) as batch:
         outcomes = batch.map(source())
         assert (await anext(outcomes)).unwrap().text == "echo: only"
-    await AsyncTools.until(lambda: ended)
+    assert ended
+
+
+@pytest.mark.runtimes("asyncio")
+async def test_a_source_that_awaits_a_cancelled_future_fails_after_its_jobs(fake, project):
+    async def source():
+        yield "only"
+        (future := asyncio.Future()).cancel()
+        await future
+
+    async with AsyncBatch(fake.provider(), working_dir=project) as batch:
+        outcomes = batch.map(source())
+        assert (await anext(outcomes)).ok
+        with pytest.raises(RuntimeError, match="CancelledError"):
+            await anext(outcomes)
 
 
 def test_outcomes_whose_loop_has_ended_do_not_pass_for_complete(fake, project):

@@ -54,6 +54,8 @@ class MapState:
         self.stopped = 0
         """How many jobs that interruption cut short. They are neither done nor failed."""
         self.loop_lost = False
+        self.read_began: float | None = None
+        """While the input is being read, since when. Infinity for a read that can be cancelled."""
         self.stop_reading: Callable[[], object] = bool
         """Cancels the feeder."""
         self.underway = False

@@ -5,51 +5,58 @@ from __future__ import annotations
 import gc
 import logging
 import sys
-from collections.abc import Callable, Iterator
-from types import CellType, GeneratorType
+from collections import deque
+from collections.abc import Iterator
+from time import monotonic
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
+from activecli._batch.map_state import MapState
 from activecli._runtime import Runtime
-from activecli._runtime.base import Signal
 
 _log = logging.getLogger("activecli")
 
 END: Any = object()
 """In place of an item, once there are no more."""
 
-_DEEPEST, _WIDEST = 5, 32  # Of the search for a connection among what an iterator refers to.
+_MOST_SEARCHED = 500  # objects, in the search for the SQLite connections that an iterator uses
 
 
 class Source:
     """An iterator that is read on request: by one thread of its own, or with `by_consumer`, by whoever iterates."""
 
-    def __init__(self, items: Iterator[object], changed: Signal, closed: Callable[[], bool]) -> None:
-        self.by_consumer = _holds_sqlite(items)
+    def __init__(self, items: Iterator[object], map_state: MapState) -> None:
+        self.by_consumer = False
+        """Whether the iterator uses a SQLite connection that refuses other threads."""
         self.wanted = False
         """True from `request()` until the item has been read."""
-        self._items, self._changed, self._closed = items, changed, closed
+        self._items, self._map = items, map_state
         self._item: object = None
         self._error: BaseException | None = None
 
     def start(self) -> None:
-        if not self.by_consumer:
-            Runtime.current().spawn(self._serve, bool)
+        Runtime.current().spawn(self._serve, bool)
 
     def request(self) -> None:
         self.wanted = True
-        self._changed.notify()
+        self._map.changed.notify()
 
     def read(self) -> None:
         """Read the item that was requested. This blocks for as long as the iterator does."""
+        map_state = self._map
+        map_state.read_began = monotonic()
         try:
-            self._item = next(self._items, END)
+            self._item = END if map_state.halted else next(self._items, END)
         except BaseException as error:
             if self.by_consumer and isinstance(error, KeyboardInterrupt):
                 raise
+            if isinstance(error, getattr(sys.modules.get("sqlite3"), "ProgrammingError", ())):
+                error.add_note("A batch reads its jobs on another thread: pass a list, or use check_same_thread=False.")
             self._item, self._error = END, error
-        self.wanted = False
-        self._changed.notify()
-        if self._item is not END and self._closed():
+        finally:
+            map_state.read_began, self.wanted = None, False
+            map_state.changed.notify()
+        if self._item is not END and map_state.halted:
             _log.warning("a job came from the input after its batch had stopped, and is not run")
 
     def take(self) -> object:
@@ -59,17 +66,33 @@ class Source:
         return self._item
 
     def _serve(self) -> None:
-        while Runtime.current().wait(self._changed, lambda: self.wanted or self._closed()) and not self._closed():
-            self.read()
+        map_state = self._map
+        self.by_consumer = any(map(_refuses_this_thread, _sqlite_connections(self._items)))
+        map_state.changed.notify()
+        while not (self.by_consumer or map_state.halted or map_state.exhausted):
+            Runtime.current().wait(map_state.changed, lambda: self.wanted or map_state.halted or map_state.exhausted)
+            if self.wanted:
+                self.read()
 
 
-def _holds_sqlite(items: object, depth: int = _DEEPEST) -> bool:
-    """Whether an iterator draws on a SQLite connection, which only the thread that opened it may use."""
-    if (sqlite := sys.modules.get("sqlite3")) is None or not depth:
-        return False
-    if isinstance(items, sqlite.Cursor | sqlite.Connection):
+def _refuses_this_thread(connection: Any) -> bool:
+    try:
+        connection.cursor().close()
+    except connection.ProgrammingError:
         return True
-    inner = gc.get_referents(items)[:_WIDEST] if isinstance(items, Iterator | CellType | tuple) else []
-    if isinstance(items, GeneratorType):
-        inner += (items.gi_frame.f_globals.get(name) for name in items.gi_code.co_names if items.gi_frame)
-    return any(_holds_sqlite(one, depth - 1) for one in inner)
+    return False
+
+
+def _sqlite_connections(items: object) -> Iterator[Any]:
+    """The connections that an iterator refers to, through its variables, their attributes and its functions."""
+    sqlite, nearest_first = sys.modules.get("sqlite3"), deque([items])
+    for _ in range(_MOST_SEARCHED):
+        if sqlite is None or not nearest_first:
+            return
+        one = nearest_first.popleft()
+        if isinstance(one, sqlite.Connection):
+            yield one
+        elif isinstance(one, FunctionType):
+            nearest_first += *(one.__closure__ or ()), *map(one.__globals__.get, one.__code__.co_names)
+        elif not isinstance(one, type | ModuleType | list | set | frozenset | FrameType):
+            nearest_first += gc.get_referents(one)[:_MOST_SEARCHED]

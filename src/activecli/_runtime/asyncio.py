@@ -51,6 +51,11 @@ class AsyncioBackend(AsyncBackend):
             with suppress(RuntimeError):
                 task.cancel()
 
+    def ends_this_job(self, error: BaseException) -> bool:
+        if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()):
+            return task.cancelling() > 0
+        return super().ends_this_job(error)
+
     def _call_soon(self, function: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # the loop is closed, and its waiters are gone
             self._loop.call_soon_threadsafe(function)

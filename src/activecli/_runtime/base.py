@@ -90,6 +90,10 @@ class AsyncBackend(ABC):
         With `shield`, a cancellation takes effect only afterwards. One job at a time may give a backend `watches`.
         """
 
+    def ends_this_job(self, error: BaseException) -> bool:
+        """Whether an exception is the calling job's own cancellation, and not the failure of something it awaited."""
+        return not isinstance(error, Exception | SystemExit | KeyboardInterrupt)
+
     def release(self) -> None:  # noqa: B027
         """Close the descriptors that waits with `watches` keep for the next. The job that waited calls it."""
 

@@ -76,6 +76,9 @@ class Backend:
         finally:
             signal.wakers.remove(wake)
 
+    def ends_this_job(self, error: BaseException) -> bool:
+        return False  # a thread cannot be cancelled
+
     def release(self) -> None:
         poller, self._poller = self._poller, None
         if poller is not None:

@@ -6,6 +6,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Mapping, Sized
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, Self, overload
 
 from activecli import _checks, _display
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from typing_extensions import TypeForm
 
 Jobs = Iterable[str | Job] | Iterable[str | Job]
+
+_READ_GRACE = 2.0
 
 
 class Batch(BatchBase):
@@ -86,11 +89,21 @@ def _wind_up(maps: list[MapState]) -> None:
         try:
             if not map_state.over:
                 Runtime.current().wait(map_state.changed, partial(getattr, map_state, "over"), shield=True)
+            _let_read_end(map_state)
         except BaseException:
             if map_state.over:  # a cancellation arrives only after the wait, and must not spare the rest
                 _wind_up([*maps, map_state])
             raise
         map_state.close()
+
+
+def _let_read_end(map_state: MapState) -> None:
+    """Give a read of the input a moment, since the caller cannot close a generator while it runs."""
+    if (began := map_state.read_began) is not None:
+        deadline = min(began, monotonic()) + _READ_GRACE
+        Runtime.current().wait(
+            map_state.changed, lambda: map_state.read_began is None, deadline, shield=True
+        )
 
 
 class Outcomes(Generic[T]):
@@ -147,16 +160,17 @@ class Outcomes(Generic[T]):
         map_state, source = self._map, self._feeder.source
         if not self._begun:
             self._begin(backend)
-        here = source if source is not None and source.by_consumer else None
+
+        def must_read() -> bool:
+            return source is not None and source.by_consumer and source.wanted and map_state.due() is None
+
         while True:
-            if here is not None and here.wanted and not map_state.halted:
-                here.read()
+            if source is not None and must_read():
+                source.read()
             over = map_state.over
             if (outcome := map_state.take()) is not None or over:
                 return outcome
-            backend.wait(
-                map_state.changed, lambda: map_state.has_news() or (here and here.wanted and not map_state.halted)
-            )
+            backend.wait(map_state.changed, lambda: map_state.has_news() or must_read())
 
     def _begin(self, backend: Backend) -> None:
         batch, map_state = self._batch, self._map

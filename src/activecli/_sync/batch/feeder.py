@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import partial
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from activecli import _checks
@@ -32,7 +33,7 @@ class Feeder:
         self.source: Source | None = None
         """How the jobs are read, unless they are awaited or all at hand."""
         if not (self._awaited or type(jobs) in (list, tuple)):
-            self.source = Source(self._items, map_state.changed, lambda: map_state.halted or map_state.exhausted)
+            self.source = Source(self._items, map_state)
 
     def start(self, backend: Backend) -> None:
         try:
@@ -55,14 +56,23 @@ class Feeder:
                 if map_state.halted or (item := self._read(backend)) is END or map_state.halted:
                     break
                 self._submit(backend, item)
-        except (Exception, SystemExit, KeyboardInterrupt) as error:  # the jobs that came before it still run
-            map_state.error = map_state.error or error
+        except BaseException as error:
+            if backend.ends_this_job(error):
+                raise
+            map_state.error = map_state.error or error  # The jobs that came before it still run.
         map_state.exhausted = True
         map_state.changed.notify()
 
     def _read(self, backend: Backend) -> object:
+        if self._awaited:
+            self._map.read_began = inf
+            try:
+                return next(self._items, END)
+            finally:
+                self._map.read_began = None
+                self._map.changed.notify()
         if (source := self.source) is None:
-            return next(self._items, END) if self._awaited else next(self._items, END)
+            return next(self._items, END)
         source.request()
         backend.wait(self._map.changed, lambda: not source.wanted or self._map.halted)
         return source.take()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from activecli._runtime.refusals import raise_if_shortage
 from activecli.errors import CliNotFoundError, CommandFailedError, DeadlineError
 
 _SECONDS = 30
@@ -49,6 +50,7 @@ def _git(folder: str, *flags: str) -> str:
     except subprocess.TimeoutExpired:
         raise DeadlineError(f"git did not list the worktrees of {folder} in {_SECONDS} s.", seconds=_SECONDS) from None
     except OSError as error:
+        raise_if_shortage("run git", error)
         raise CliNotFoundError(f"Cannot run git: {error.strerror}. Install it to list worktrees.") from error
     if done.returncode:
         raise CommandFailedError(
