@@ -56,6 +56,14 @@ def test_a_table_reads_the_same_however_it_was_saved(read, how, name):
     assert read(SAVED[how], name) == JOBS
 
 
+def test_odd_names_and_quoted_code_are_read_as_they_were_saved(read):
+    assert read("message,Urgent?\nhi,x", "a") == read("Urgent?;message\nx;hi", "a") == [(Job("hi"), {"Urgent?": "x"})]
+    cells = ["def f():\n\treturn 1", ' "a', "one\ntwo, three"]
+    for separator in ",\t":
+        table = saved([["message", "code"], *(["a", cell] for cell in cells)], delimiter=separator)
+        assert read(table) == [(Job("a"), {"code": cell}) for cell in cells]
+
+
 def test_json_is_a_table_too(read, tmp_path):
     objects = [
         {"ID": "007", "Message": ROWS[1][1], "timeout": 1.5, "owner": "Ada"},
@@ -89,6 +97,8 @@ def test_one_column_long_cells_and_the_other_fields(read, tmp_path):
         ['"Unclosed, quote', ",,,", "message"],
         ["[urgent] fix it", "sep=;"],
         ["model", "id"],
+        ["Fix the bug", "Check the subject, message, and footer", "Log time, message, and level"],
+        ["Message, then call, the owner", "Model, view, controller: explain"],
     ],
 )
 def test_prompts_that_look_a_little_like_a_table_stay_prompts(read, lines):
@@ -109,6 +119,13 @@ def test_prompts_that_look_a_little_like_a_table_stay_prompts(read, lines):
         ("message\na\nmessage\nb", "a.csv", "line 3: it repeats the header"),
         ("My jobs,\nid,message\n1,a", "a.csv", 'line 1: the header, which must be the first row, has no "message"'),
         ("id,path\n1,a", "a.txt", "--template.*'id', 'path'"),
+        ("message,owner name\nhi, there,Ada", "a", "line 2: it has 3 cells"),
+        ("id,file path\n1,a,b", "a", "--template"),
+        ("owner, message, due date\nAda, hi, x", "a", "line 1: .* may be a header or a prompt"),
+        ("My sheet,,\nid,message,owner\n1,hi,Ada", "a", "line 2: it looks like a header"),
+        ("Jobs\n\nof May\nUrgent?\tPrompt\nx\thi", "a", "line 4: it looks like a header"),
+        ('id,message,n\n1, "a, b"', "a.csv", "line 2: a space stands before the quote"),
+        ('id\tmessage\n1\t"Explain\n\n2\tit is 5"\n3\tok', "a.tsv", "line 2: .* may be one row or several"),
         ("prompt\na", "a.txt", "line 1: 'prompt' may be a header or a prompt"),
         ("a;message;b,message,c\n", "a.csv", "line 1: either ',' or ';'"),
         ("message;timeout\na;1,500", "a.csv", "line 2: the timeout '1,500' may have"),

@@ -13,6 +13,8 @@ _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x01"  # for a table of one column; a file that has this character is refused as no text
 _BEFORE_HEADER = re.compile(r'(?:"?sep=(?P<separator>.)"?[,;\t ]*\n|(?:[,;|]|""|[^\S\n])*+\n)*', re.IGNORECASE)
 _COLUMN_NAME = re.compile(r"(?:[\w#%().,/-]+(?: [\w#%().,/-]+){0,2})?")
+_TITLE_LINES = 10
+_QUOTING = 'Put quotes around the whole cell, and write each quote inside it twice: "say ""hi"" now"'
 
 
 class BadLineError(ValueError):
@@ -35,6 +37,7 @@ class Table:
         first = _first_rows(self._text, self.separator, 1, padded=False)
         # Spaces after a separator are padding if the header has them too, and otherwise part of the cell.
         self._padded = any(cell.startswith(" ") for row in first for cell in row[1:])
+        self._header: list[str] = []
         self._rows = self._read()
         self._header = [cell.strip() for cell in next(self._rows, (0, []))[1]]
         while self._header and not self._header[-1]:
@@ -83,20 +86,33 @@ class Table:
         return usable[0] if usable else max(headers, key=lambda each: len(headers[each]))
 
     def _read(self) -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(
-            io.StringIO(self._text), delimiter=self.separator, skipinitialspace=self._padded, strict=True
-        )
-        line = self._line
+        lines = io.StringIO(self._text).readlines()
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=self._padded, strict=True)
+        start = 0
         try:
             for cells in reader:
-                yield line, cells
-                line = self._line + reader.line_num
+                if doubt := self._doubt(cells, lines[start : reader.line_num]):
+                    raise BadLineError(self._line + start, doubt)
+                yield self._line + start, cells
+                start = reader.line_num
         except csv.Error:
-            raise BadLineError(
-                line,
-                "a cell opens with a quote that is not closed at the cell's end. "
-                'Put quotes around the whole cell, and write each quote inside it twice: "say ""hi"" now"',
-            ) from None
+            cause = f"a cell opens with a quote that is not closed at the cell's end. {_QUOTING}"
+            raise BadLineError(self._line + start, cause) from None
+
+    def _doubt(self, cells: list[str], lines: list[str]) -> str | None:
+        """Why the quotes in a row's lines may mean something else than the cells that were read from them."""
+        for cell in cells:
+            if re.match(r'\s+"', cell) and cell.count('"') % 2 and cell.replace('"', '""') not in "".join(lines):
+                return f"a space stands before the quote that opens a cell. Take the space out. {_QUOTING}"
+        # Many programs write these separators with no quoting at all. Tabs at the start of a line are indentation.
+        if len(lines) > 1 and self._header and self.separator in "\t|":
+            are_rows = all(line.count(self.separator) >= len(self._header) - 1 for line in (lines[0], lines[-1]))
+            if are_rows and self.separator in lines[-1].lstrip(self.separator):
+                return (
+                    f"a cell opens with a quote, so this and the next {len(lines) - 1} line(s) may be one row or "
+                    f"several. If they are one, save the table with commas. If not: {_QUOTING}"
+                )
+        return None
 
 
 def starts_with_header(text: str) -> bool:
@@ -104,22 +120,44 @@ def starts_with_header(text: str) -> bool:
     line, text, declared = _from_header(text)
     if declared:
         return True
-    for separator in _SEPARATORS:
-        header, *below = _first_rows(text, separator, 2) or [[]]
-        names = [cell.strip() for cell in header]
-        fields = {field for name in names if (field := field_named(name))}
-        if len(names) == 1 and fields == {"message"}:
-            raise BadLineError(line, f"{names[0]!r} may be a header or a prompt. Pass --format csv or --format text.")
-        if len(names) < 2 or not fields:
-            continue
-        if "message" in fields and all(field_named(name) or re.fullmatch(r"\w*", name) for name in names):
-            return True
-        is_prose = f"{separator} " in text.partition("\n")[0] and field_named(names[0]) is None
-        is_aligned = bool(below) and len(below[0]) == len(names)
-        has_names = ("message" in fields and len(fields) > 1) or all(map(_COLUMN_NAME.fullmatch, names))
-        if is_aligned and has_names and not is_prose:
-            return True
+    verdicts = {_is_header(text, separator) for separator in _SEPARATORS}
+    if True in verdicts:
+        return True
+    first, *below = text.split("\n", _TITLE_LINES + 1)[: _TITLE_LINES + 1]
+    if None in verdicts:
+        raise BadLineError(line, f"{first.strip()!r} may be a header or a prompt. Pass --format csv or --format text.")
+    for number, later in enumerate(below, line + 1):
+        for separator in _SEPARATORS:
+            names = [cell for row in _first_rows(later, separator, 1) for cell in row]
+            if "message" in map(field_named, names) and _is_header(later, separator):
+                raise BadLineError(
+                    number,
+                    "it looks like a header, which must be the first row. Delete the title above it, "
+                    "or pass --format text if each line is a prompt.",
+                )
     return False
+
+
+def _is_header(text: str, separator: str) -> bool | None:
+    """Whether the first row of a text is a header with this separator; `None` if it may as well be a prompt."""
+    header, *below = _first_rows(text, separator, 2) or [[]]
+    names = [cell.strip() for cell in header]
+    fields = {field for name in names if (field := field_named(name))}
+    if len(names) < 2 or not fields:
+        return None if fields == {"message"} else False
+    is_spaced = separator in ",;" and f"{separator} " in text.partition("\n")[0]
+    is_aligned = bool(below) and len(below[0]) == len(names)
+    fits_rows = is_aligned and all(map(_COLUMN_NAME.fullmatch, names))
+    opens_with_field = field_named(names[0]) is not None
+    if "message" not in fields:
+        return (opens_with_field or fits_rows) if not is_spaced else (opens_with_field and fits_rows)
+    if all(field_named(name) or re.fullmatch(r"\w*", name) for name in names):
+        return True
+    if not is_spaced:
+        return len(fields) > 1 or ": " not in names[0]  # as in "Translate: hello,message,world"
+    if any(re.match(r"(and|or|then) ", name) for name in names) or len(names[0].split()) > 2:  # a sentence
+        return False
+    return True if opens_with_field and (fits_rows or len(fields) > 1) else None
 
 
 def _from_header(text: str) -> tuple[int, str, str | None]:
