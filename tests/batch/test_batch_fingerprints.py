@@ -21,8 +21,8 @@ from activecli.provider import Provider
 def parts(job="go", provider="claude", output=None, worktree=False, **options):
     state = Batch(provider, **options)._state
     task = state.task(Job(job) if isinstance(job, str) else job, output, worktree)
-    shared = fingerprint.shared_parts(Options.checked(state.options), output and Output(output))
-    return fingerprint.own_parts(task) | shared
+    shared = fingerprint.shared_parts(Options.checked(state.options), output and Output(output), {})
+    return fingerprint.own_parts(task, {}) | shared
 
 
 def lookup(word: str):
@@ -91,6 +91,13 @@ def test_each_option_that_shapes_a_job_changes_its_own_part(name):
         (*({"provider": Acp(["npx", name])} for name in "ab"), "provider.binary"),
         (*(server(command="docs", env={"SHELF": name}) for name in "ab"), "mcp_servers"),
         (*(server(url=f"https://docs.example/mcp?shelf={name}") for name in "ab"), "mcp_servers"),
+        (*(server(command="jira", env={"JIRA_PROJECT_KEY": name}) for name in ("WEB", "OPS")), "mcp_servers"),
+        (*(server(command="jira", args=["--sort-key", name]) for name in "ab"), "mcp_servers"),
+        (*(server(command="files", args=["--no-auth", f"/data/{name}"]) for name in "ab"), "mcp_servers"),
+        (*(server(command="files", env={"AUTH": name}) for name in ("true", "false")), "mcp_servers"),
+        (*(server(command="db", args=[f"password=x host={name}"]) for name in "ab"), "mcp_servers"),
+        (*(server(command="db", args=[f"Pwd=x;Server={name}"]) for name in "ab"), "mcp_servers"),
+        (*({"provider": Claude(system_prompt=f"Secret: {name}")} for name in "ab"), "provider.system_prompt"),
     ],
 )
 def test_a_change_shows_in_one_part(one, other, part):
@@ -148,6 +155,10 @@ def test_equal_spellings_and_bounds_are_no_change(monkeypatch, project):
         lambda key: server(url=f"https://me:{key}@docs.example/?apiKey={key}", headers={"X-Api": key}),
         lambda key: server(command="db", args=[f"postgres://me:{key}@db/main"], env={"DB_PASSWORD": key}),
         lambda key: server(url=f"http://127.0.0.1:{key}/mcp"),
+        lambda key: server(command="proxy", args=["-H", f"Authorization: Bearer {key}", "-H", f"X-Api-Key:{key}"]),
+        lambda key: server(command="db", env={"DSN": f"host=db password={key}", "STRIPE_KEY": key * 4}),
+        lambda key: server(command="db", args=[f"--dsn=host=db password='a {key}'", f"Server=db;Pwd={key};Port=1"]),
+        lambda key: server(command="sh", args=["-c", f"proxy --token {key} -H 'Cookie: a={key}; b={key}' /data"]),
     ],
 )
 def test_a_rotated_key_is_no_change(settings):

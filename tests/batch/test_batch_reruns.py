@@ -146,6 +146,79 @@ def test_a_replayed_answer_equals_the_first(rerun, agent_script, elsewhere):
             assert (value.score if kind is Stamped else value[0]).risk == 250
 
 
+class Verdict(pydantic.BaseModel):
+    id: uuid.UUID = pydantic.Field(default_factory=uuid.uuid4)
+    score: float
+    tags: Annotated[str, pydantic.AfterValidator(lambda tags: tags.split(","))]
+    why: str = pydantic.Field(exclude=True)
+
+    @pydantic.field_serializer("score", "tags")
+    def shown(self, value):
+        return value if isinstance(value, list) else round(value * 100)
+
+
+VERDICT = {"score": 0.257, "tags": "a,b", "why": "because"}
+
+
+def test_a_replay_takes_from_the_first_value_only_what_the_answer_did_not_give(rerun, fake):
+    clock, factor = [1], [100]
+
+    class Hidden(pydantic.BaseModel, frozen=True):
+        at: int = pydantic.Field(default_factory=lambda: clock[0], exclude=True)
+        name: Annotated[str, pydantic.AfterValidator(lambda name: name + uuid.uuid4().hex)]
+
+    class Timed(msgspec.Struct, frozen=True, rename="camel"):
+        made_at: int = msgspec.field(default_factory=lambda: clock[0])
+
+    @dataclass
+    class Report:
+        verdicts: list[Verdict]
+        hidden: pydantic.RootModel[list[Hidden]]
+        timed: dict[int, Timed]
+        risk: float
+        days: list[date] = field(default_factory=lambda: [date(2020, 1, clock[0])] * clock[0])
+
+        def __post_init__(self):
+            self.risk *= factor[0]
+
+    given = {"verdicts": [VERDICT], "hidden": [{"name": "a"}], "timed": {"1": {}}, "risk": 2}
+    fake.turn(do.say("Done."), do.result(structured_output={"value": [given]}))
+    [first] = rerun(["rate"], list[Report], fake.provider())
+    clock[0] = 2
+    [again] = rerun(["rate"], list[Report], fake.provider())
+    assert (again.replayed, again.result.output) == (True, first.result.output)
+    factor[0] = 10
+    assert rerun(["rate"], list[Report], fake.provider())[0].result.output[0].risk == 20
+
+
+def test_an_answer_whose_parts_link_back_to_it_is_replayed(rerun, fake):
+    class Node(pydantic.BaseModel):
+        children: "list[Node]" = []
+        parent: "Node | None" = pydantic.Field(None, exclude=True)
+
+        def model_post_init(self, _):
+            for child in self.children:
+                child.parent = self
+
+    fake.turn(do.say("Done."), do.result(structured_output={"children": [{}]}))
+    [_], [again] = (rerun(["draw"], Node, fake.provider()) for _ in range(2))
+    assert again.replayed
+    assert again.result.output.children[0].parent is again.result.output
+
+
+def test_a_replay_warns_if_what_was_taken_for_a_key_differs(rerun, fake, path, caplog):
+    def warnings(token):
+        caplog.clear()
+        servers = {"docs": {"command": "docs", "args": ["--page-token", token]}}
+        return replayed(rerun(["a", "b"], provider=fake.provider(), mcp_servers=servers)), caplog.messages
+
+    assert [warnings("hunter2"), warnings("hunter2")] == [([False] * 2, []), ([True] * 2, [])]
+    flags, [warning] = warnings("hunter3")
+    assert flags == [True] * 2
+    assert "differs from the journal in: mcp_servers" in warning
+    assert "hunter" not in warning + path.read_text()
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize("name", ["claude", "codex", "gemini", "opencode"])
 def test_each_cli_replays_its_answer_and_its_own_edit(rerun, name, real_cli, agent_script, project):
@@ -250,6 +323,37 @@ def test_an_answer_of_version_1_gets_its_type_back_even_if_its_text_is_prose(kin
         assert (type(again), again) == (type(first), first)
         with pytest.raises((KeyError, ValueError)):
             from_validated(output, kind, Result(text=text, output={"other": 1}))
+
+
+def test_version_1_is_built_from_the_models_own_answer_where_its_text_has_it():
+    first = Output(Verdict).decode("", VERDICT)
+    result = Result(text=f"Here it is:\n\n{json.dumps(VERDICT)}", output=_plain(first))
+    assert from_validated(Output(Verdict), Verdict, result) == first
+
+
+@pytest.mark.parametrize(
+    ("declared", "changes"),
+    [
+        (Annotated[str, pydantic.AfterValidator(str.split)], {}),
+        (Annotated[int, pydantic.PlainSerializer(lambda risk: risk * 3)], {}),
+        (Annotated[int, pydantic.Field(exclude=True)], {}),
+        (str, {"output": 1}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+def test_an_answer_of_version_1_that_cannot_be_rebuilt_runs_again_for_a_true_reason(
+    rerun, fake, path, caplog, declared, changes
+):
+    kind = pydantic.create_model("Review", risk=(declared, ...))
+    given = {"risk": 1 if Output(kind).schema["properties"]["risk"]["type"] == "integer" else "a b"}
+    first = Output(kind).decode("", given)
+    header, *_, record, _ = map(json.loads, VERSION_1.read_text().splitlines())
+    record["result"] |= {"text": "Done.", "output": {"risk": 3} if changes else _plain(first)}
+    path.write_text(f"{json.dumps(header)}\n{json.dumps(record)}\n")
+    fake.turn(do.say("Done."), do.result(structured_output=given))
+    [outcome] = rerun([Job("Review b.py", id="b")], kind, fake.provider())
+    assert (outcome.replayed, outcome.result.output, rerun.stats.changes) == (False, first, changes)
+    assert ("cannot be rebuilt" in caplog.text) == (not changes)
 
 
 def test_a_row_has_the_tokens_of_all_attempts_also_on_replay(rerun, fake):

@@ -60,7 +60,11 @@ class Record(msgspec.Struct, kw_only=True):
     kept: str | None = None
     answer: Any = None
     """A typed answer before validation, if the CLI gave it apart from the result's text."""
+    snapshot: Any = None
+    """The fields of a typed answer after validation, if the result's `output` does not show them as they were."""
     fingerprint: dict[str, str] | None = None
+    credentials: dict[str, str] = {}
+    """For each part of the fingerprint, a check value of what was left out of it."""
     attached: list[Attached] = []
     given: str | None = None
     """For a job with no id, a second key that depends on the job's own fields alone."""

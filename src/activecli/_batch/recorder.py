@@ -13,12 +13,13 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
 
-from activecli._batch import fingerprint, stored_answers
+from activecli._batch import credentials, fingerprint, stored_answers
 from activecli._batch.contents import Contents
 from activecli._batch.journal import Attached, Journal, Record
 from activecli._batch.task import Report, Task
@@ -30,6 +31,16 @@ if TYPE_CHECKING:
     from activecli._typed.output import Output
 
 _log = logging.getLogger("activecli")
+
+_CHANGED = "job %d ran again, as this differs from the journal: %s"
+_ANSWER_LOST = (
+    "job %d ran again, though it may not have changed: a journal of version 1 holds its answer only as it was after "
+    "validation, and %s cannot be rebuilt from that"
+)
+_OTHER_CREDENTIALS = (
+    "job %d was replayed, though something that looks like a key, a header or a local port differs from the journal "
+    "in: %s. If that can change the answer, use a new journal."
+)
 
 
 class _InUse:
@@ -45,15 +56,23 @@ class Entry(msgspec.Struct, kw_only=True):
     key: str
     given: str | None
     fingerprint: dict[str, str]
+    credentials: dict[str, str]
     attached: dict[str, Attached]
     """By real path."""
     holds: list[_InUse] = []
     changes: tuple[str, ...] = ()
     """The parts in which it differs from its stored success, if it has one and must run again."""
+    answer_lost: bool = False
+    """Whether it must run again because its typed answer cannot be rebuilt from a record of version 1."""
 
     def fields(self) -> dict[str, Any]:
         attached = msgspec.to_builtins(list(self.attached.values()))
-        return {"given": self.given, "fingerprint": self.fingerprint, "attached": attached}
+        return {
+            "given": self.given,
+            "fingerprint": self.fingerprint,
+            "credentials": self.credentials,
+            "attached": attached,
+        }
 
 
 class Recorder:
@@ -62,10 +81,11 @@ class Recorder:
     def __init__(self, journal: Journal, options: Options) -> None:
         self._journal, self._options = journal, options
         self._contents = Contents(journal.path)
-        self._shared: tuple[Output | None, dict[str, str]] | None = None
+        self._shared: tuple[Output | None, dict[str, str], fingerprint.LeftOut] | None = None
+        self._check_value = cache(partial(credentials.check_value, salt=journal.id))
         self._seen: Counter[str] = Counter()
         self._in_use: weakref.WeakValueDictionary[str, _InUse] = weakref.WeakValueDictionary()
-        self._reported: set[tuple[str, ...]] = set()
+        self._reported: set[tuple[str, str]] = set()
         self._lock = threading.RLock()
 
     def look_up(
@@ -82,11 +102,15 @@ class Recorder:
         if record is not None and record.result is not None:
             try:
                 result = _typed(record, record.result, task, output)
+            except stored_answers.LostAnswerError:
+                entry.answer_lost = True
             except Exception:  # a mismatch, or a validator of the user's
                 entry.changes = ("output",)
             else:
                 if record.key == old_key and record.fingerprint is None and old_key not in self._journal.adopted:
                     self._journal.adopt(entry.key, old_key, entry.fields())
+                if parts := _unequal(entry.credentials, record.credentials):
+                    self._report(_OTHER_CREDENTIALS, index, ", ".join(sorted(parts)))
                 stored: dict[str, Any] = {name: getattr(record, name) for name in ("cost_usd", "diff", "kept")}
                 return None, Outcome(
                     index=index, job=job, result=result, replayed=True, _tokens=record.tokens, **stored
@@ -114,31 +138,43 @@ class Recorder:
         except (TypeError, ValueError):  # a validator made what JSON cannot hold, and can make it again
             fields = replace(outcome, result=outcome.result and replace(outcome.result, output=None)).to_dict()
         del fields["replayed"]
+        if task.output is not None and outcome.result is not None:
+            snapshot = stored_answers.snapshot(outcome.result.output)
+            if snapshot != fields["result"]["output"]:
+                fields["snapshot"] = snapshot
         self._journal.add(entry.key, {**fields, "tokens": outcome._tokens, "answer": report.answer, **entry.fields()})
 
     def release(self, index: int, entry: Entry, ran: bool) -> None:
-        """Note that a job has ended, and log why it ran again. Each reason is a warning once."""
+        """Note that a job has ended, and log why it ran again."""
         entry.holds = []
-        if not (ran and entry.changes):
-            return
+        if ran and entry.changes:
+            self._report(_CHANGED, index, ", ".join(entry.changes))
+        elif ran and entry.answer_lost:
+            self._report(_ANSWER_LOST, index, "the type of `output`")
+
+    def _report(self, message: str, index: int, reason: str) -> None:
+        """Log a message about a job. It is a warning only the first time for each reason."""
         with self._lock:
-            level = logging.INFO if entry.changes in self._reported else logging.WARNING
-            self._reported.add(entry.changes)
-        _log.log(level, "job %d ran again, as this differs from the journal: %s", index, ", ".join(entry.changes))
+            level = logging.INFO if (message, reason) in self._reported else logging.WARNING
+            self._reported.add((message, reason))
+        _log.log(level, message, index, reason)
 
     def _entry(self, task: Task, output: Output | None, stopped: Callable[[], bool]) -> Entry:
         if (shared := self._shared) is None or shared[0] is not output:
-            shared = self._shared = output, fingerprint.shared_parts(self._options, output)
-        parts, attached = fingerprint.own_parts(task) | shared[1], {}
+            of_all: fingerprint.LeftOut = {}
+            shared = self._shared = output, fingerprint.shared_parts(self._options, output, of_all), of_all
+        left_out = dict(shared[2])
+        parts, attached = fingerprint.own_parts(task, left_out) | shared[1], {}
+        checks = {part: self._check_value(frozenset(values)) for part, values in left_out.items() if values}
         for path in dict.fromkeys(os.path.realpath(one) for one in task.attachments if one and isinstance(one, str)):
             in_use = self._in_use.get(path)  # Then it may be halfway through an edit, which no record shows.
             name, content = fingerprint.digest(path), self._contents.digest(path, stopped)
             origin = in_use.origin if in_use else self._journal.origins.get((name, content), content)
             attached[path] = Attached(path=name, before=content, origin=origin)
         if task.job.id is not None:
-            return Entry(key=f"id:{task.job.id}", given=None, fingerprint=parts, attached=attached)
+            return Entry(key=f"id:{task.job.id}", given=None, fingerprint=parts, credentials=checks, attached=attached)
         key, given = self._numbered(fingerprint.digest(parts)), self._numbered(fingerprint.as_given(task))
-        return Entry(key=key, given=given, fingerprint=parts, attached=attached)
+        return Entry(key=key, given=given, fingerprint=parts, credentials=checks, attached=attached)
 
     def _numbered(self, digest: str) -> str:
         """Tell equal jobs apart by how many came before."""
@@ -152,11 +188,12 @@ class Recorder:
         newest: tuple[str, ...] = ()
         for record in journal.successes(entry.key):
             if not (differences := _differences(entry, record)):
-                return record if record.adopts is None else journal.version_1(record.adopts), ()
+                found = record if record.adopts is None else journal.version_1(record.adopts)
+                return found and replace(found, credentials=record.credentials), ()
             newest = newest or differences
         if old_key is not None and old_key not in journal.adopted and (old := journal.version_1(old_key)):
             if not (differences := _shown_differences(task, old)):
-                return old, ()
+                return replace(old, credentials=entry.credentials), ()
             newest = newest or differences
         if not newest and entry.given is not None and (earlier := next(journal.successes(entry.given), None)):
             newest = _differences(entry, earlier)
@@ -168,12 +205,16 @@ def _typed(record: Record, result: Result[Any], task: Task, output: Output | Non
         return result
     if record.fingerprint is None:
         return replace(result, output=stored_answers.from_validated(output, task.output, result))
-    return replace(result, output=stored_answers.from_answer(output, task.output, result, record.answer))
+    first = result.output if record.snapshot is None else record.snapshot
+    return replace(result, output=stored_answers.from_answer(output, task.output, result.text, record.answer, first))
+
+
+def _unequal(now: dict[str, str], then: dict[str, str]) -> set[str]:
+    return {name for name in now.keys() | then.keys() if now.get(name) != then.get(name)}
 
 
 def _differences(entry: Entry, record: Record) -> tuple[str, ...]:
-    now, then = entry.fingerprint, record.fingerprint or {}
-    changed = {name for name in now.keys() | then.keys() if now.get(name) != then.get(name)}
+    changed = _unequal(entry.fingerprint, record.fingerprint or {})
     for present, past in zip(entry.attached.values(), record.attached, strict=False):
         edited_by_jobs = past.after is not None and past.origin == present.origin
         if present.before not in (past.before, past.after) and not edited_by_jobs:
