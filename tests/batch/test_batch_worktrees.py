@@ -1,5 +1,6 @@
 """`worktree=True`: the checkout is untouched, and all that a job did can be had afterwards."""
 
+import json
 import subprocess
 import tempfile
 from functools import partial
@@ -9,6 +10,7 @@ import pytest
 
 from activecli import Batch, Job, WorktreeError
 from activecli.testing import hang, run, say
+from tests.cli.test_cli import Shell
 from tests.support.agents import approve
 from tests.support.twins import Tools
 
@@ -90,3 +92,21 @@ def test_outside_a_repository_no_agent_runs(open_batch, agent_script):
         [outcome] = batch.map(["go"])
     assert (type(outcome.error), agent_script.requests) == (WorktreeError, [])
     assert "needs a git repository" in str(outcome.error)
+
+
+def test_the_copy_has_the_attachments_and_not_the_journal(open_batch, agent_script, sh, project):
+    sh("echo data > sub/in.log")
+    agent_script.add(run("ls . sub > seen"), say("done"))
+    with open_batch(journal=project / "run.jsonl") as batch:
+        [outcome] = batch.map([Job("go", attachments=[project / "sub"])])
+    assert ("+in.log\n" in outcome.diff, "run.jsonl" in outcome.diff, outcome.kept) == (True, False, None)
+
+
+@pytest.mark.thorough
+def test_the_terminal_programs_output_is_not_in_the_copy(agent_script, sh, project, tmp_path):
+    agent_script.route("look", run("sh look.sh"), say("done"))
+    sh("echo earlier > out.csv; echo 'ls > seen' > look.sh")
+    shell = Shell(tmp_path / "bin", agent_script.provider(), project)
+    code, out, _ = shell.run("batch", "-", "--worktree", "--output=out.csv", "--allow=sh look.sh", piped=b"look")
+    diff = json.loads(out)["diff"]
+    assert (code, "+unsaved.txt\n" in diff, "out.csv" in diff) == (0, True, False)

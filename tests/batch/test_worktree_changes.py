@@ -119,7 +119,7 @@ CASES = {
     "SHA-256": (f"rm -r .git; git init -q --object-format=sha256; {COMMIT}", "printf '\\0' >> a"),
     "submodule": (
         f"{SUBMODULE}; {COMMIT}; echo mine >> lib/file",
-        "cd lib; echo two >> file; git commit -qam two; touch new",
+        "cd lib; echo two >> file; git status; touch new",
     ),
     "nested repository": (f"{COMMIT}; git init -q inner; echo mine > inner/file", "echo two >> inner/file"),
 }

@@ -57,6 +57,7 @@ class BatchBase:
         self._state = BatchState(
             provider, dict(options), concurrency, _checks.instance("rate_limit", rate_limit, RetryPolicy)
         )
+        self._state.own_files = () if self._journal is None else (self._journal,)
         self._open_maps: set[MapState] = set()
         self._bar = None
         if _checks.boolean("progress", progress):

@@ -47,6 +47,7 @@ class BatchState:
         self.gate = Gate(concurrency, backoff)
         self.journal: Journal | None = None
         self.recorder: Recorder | None = None
+        self.own_files: tuple[str, ...] = ()
         self.handover = Handover()
         self.stats = BatchStats()
         self.closed = False
@@ -68,7 +69,8 @@ class BatchState:
         options |= {name: value for name in ("model", "timeout") if (value := getattr(job, name)) is not None}
         given: Any = job.attachments
         items = tuple(absolute(x) if x and isinstance(x, str) else x for x in given)
-        return Task(job=job, provider=provider, options=options, attachments=items, output=output, worktree=worktree)
+        task = Task(job=job, provider=provider, options=options, attachments=items, output=output, worktree=worktree)
+        return replace(task, own_files=self.own_files)
 
     def open_journal(self, path: str) -> None:
         from activecli._batch.journal import Journal

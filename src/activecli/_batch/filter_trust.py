@@ -1,8 +1,9 @@
 """Tells the user's git filters from those that an agent has set.
 
 A patch for a checkout with a filter, such as LFS, can only be made by running that filter. But `git config` in a
-worktree writes the settings of the whole repository. So each job has a file that lists the filters from before its
-agent began, and no other is trusted while it runs. If it ends with new ones set, the file stays to refuse those.
+worktree writes the settings of the whole repository, and with `--global` those of every repository. So each job has a
+file that lists the filters from before its agent began. While it runs, no other filter that its repository sees is
+trusted anywhere. If it ends with new ones set, the file stays to refuse those.
 """
 
 from __future__ import annotations
@@ -10,14 +11,16 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import msgspec
 
 from activecli._snapshot.conversion import programs
 from activecli._snapshot.git import Git, SnapshotError, read_plain
-from activecli._snapshot.repository import Repository, read_settings
+from activecli._snapshot.repository import Repository, read_all_settings
 
 _log = logging.getLogger("activecli")
 
@@ -27,27 +30,41 @@ class _Filters(msgspec.Struct, kw_only=True):
 
     version: int = 1
     repository: str
+    root: bytes | None = None
+    """The checkout of a job that has not ended."""
     before: set[str] | None = None
     refused: set[str] = set()
 
-    def distrusts(self, setting: str, repository: str) -> bool:
+    def distrusted(self, settings: set[str], repository: str, seen_in: Callable[[str], set[str]]) -> set[str]:
+        """Those of a repository's settings that this job's agent may have made."""
         if self.before is None:
-            return setting in self.refused
-        return repository == self.repository and setting not in self.before
+            return settings & self.refused
+        new = settings - self.before
+        if not new or repository == self.repository:
+            return new
+        try:
+            return set() if self.root is None else new & seen_in(os.fsdecode(self.root))
+        except SnapshotError:  # That repository's settings are damaged, so any of these may be among them.
+            return new
 
 
-def begin(folder: Path, name: str, repository: Repository) -> dict[str, str]:
+def begin(git: Git, folder: Path, name: str, repository: Repository) -> dict[str, str]:
     """Write a job's file, and return the settings that name a program and are the user's own."""
     found = programs(repository.settings)
-    digests = {key: _digest(key, value) for key, value in found.items()}
-    own = _Filters(repository=_digest("", str(repository.common_dir)), before=set(digests.values()))
+    keys = {_digest(key, value): key for key, value in found.items()}
+    seen_in = cache(lambda root: _seen(git, Path(root), folder))
+    own = _Filters(
+        repository=_digest("", str(repository.common_dir)),
+        root=os.fsencode(repository.root),
+        before={*keys, *(seen_in(str(repository.root)) if found else ())},
+    )
     for path in _path(folder, name).parent.glob("*.filters") if found else ():
         other = _read(path)
-        for key in [key for key in found if other and other.distrusts(digests[key], own.repository)]:
-            del found[key]
+        for digest in sorted(other.distrusted({*keys}, own.repository, seen_in), key=keys.__getitem__) if other else ():
+            del found[key := keys.pop(digest)]
             _log.warning(
-                "the git setting %s was made while an agent ran, so it is not used for a job's diff. "
-                "If it is your own, delete %s",
+                "the git setting %s appeared after an earlier job had started. As that job's agent may have made it, "
+                "it is not used for a job's diff. If it is your own, delete %s",
                 *(key, path),
             )
     _write(_path(folder, name), own)
@@ -59,8 +76,7 @@ def settle(git: Git, folder: Path, name: str, root: Path) -> None:
     path = _path(folder, name)
     with suppress(SnapshotError, OSError):  # The file then stays as it is, which trusts nothing new.
         if (own := _read(path)) is not None and own.before is not None:
-            now = programs(read_settings(git, root)) if root.exists() else {}
-            if new := {_digest(key, value) for key, value in now.items()} - own.before:
+            if new := _seen(git, root, folder) - own.before:
                 _write(path, _Filters(repository=own.repository, refused=new))
             else:
                 path.unlink()
@@ -70,6 +86,12 @@ def cancel(folder: Path, name: str) -> None:
     """Remove the file of a job whose agent never began."""
     with suppress(OSError):
         _path(folder, name).unlink()
+
+
+def _seen(git: Git, root: Path, elsewhere: Path) -> set[str]:
+    """The programs in a checkout's settings, overridden or not. If it is gone, the user's global ones still count."""
+    settings = read_all_settings(git, root if root.exists() else elsewhere)
+    return {_digest(key, value) for key, value in settings if programs({key: value})}
 
 
 def _path(folder: Path, name: str) -> Path:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +17,10 @@ from activecli._snapshot.repository import Repository
 
 _STATE = "index", "sharedindex.*", "info/sparse-checkout", "MERGE_HEAD", "MERGE_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD"
 _SHARED = "packed-refs", "shallow", "info/exclude", "info/attributes", "refs/**/*", "reftable/*"
+_HISTORY = "objects", "refs", "packed-refs", "reftable", "lfs/objects", "worktrees"
+
+History = frozenset[tuple[str, int, int]]
+"""The name, size and time of each file that holds a repository's objects and refs."""
 
 
 def link(git: Git, repository: Repository, copy: Path, record: Path) -> None:
@@ -62,6 +67,24 @@ def imitate(git: Git, repository: Repository, copy: Path) -> None:
         config_header(repository.object_format) + reftable * _is_reftable(repository) + include
     )
     _write_head(git, repository, store, "main")
+
+
+def history(store: Path) -> History:
+    """What a `.git` holds. It stays the same when git moves the folder, as `git rm` does with a submodule's."""
+    paths = [store / part for part in _HISTORY]
+    paths += [Path(parent, name) for path in paths for parent, _, names in os.walk(path) for name in names]
+    found = ((path, path.lstat()) for path in paths if path.is_file())
+    return frozenset((str(path.relative_to(store)), status.st_size, status.st_mtime_ns) for path, status in found)
+
+
+def has_new_history(folder: Path, known: Collection[History]) -> bool:
+    """Whether a `.git`, or a folder of submodules' repositories, has objects or refs that it was not given."""
+    for parent, folders, files in os.walk(folder):
+        if "HEAD" in files:
+            if history(Path(parent)) not in known:
+                return True
+            folders[:] = {"modules"} & {*folders}
+    return False
 
 
 def _is_reftable(repository: Repository) -> bool:

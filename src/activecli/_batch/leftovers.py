@@ -166,6 +166,8 @@ def report() -> None:
             continue
         if note.version > VERSION or note.path != path or identity(note.owner_pid) in (note.owner_started, ""):
             continue
+        if note.unprompted.exists():
+            filter_trust.cancel(Path(note.folder), note.name)
         filter_trust.settle(Git(), Path(note.folder), note.name, Path(note.repository))
         with suppress(OSError):
             Path(note.temporary, f"{note.name}.part").unlink()

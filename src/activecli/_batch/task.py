@@ -23,6 +23,8 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
     attachments: tuple[str | Attachment, ...]
     output: Any
     worktree: bool
+    own_files: tuple[str, ...] = ()
+    """The files that the batch writes, such as its journal. A worktree gets no copy of them."""
 
 
 class Report(msgspec.Struct, kw_only=True):

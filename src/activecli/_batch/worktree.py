@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import logging
 import os
-import shutil
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from activecli._batch import filter_trust, git_view
+from activecli._batch import copying, filter_trust, git_view
 from activecli._batch.leftovers import Note, remove_tree, save_patch
 from activecli._batch.task import Report
+from activecli._batch.tracking import Tracking
 from activecli._runtime.refusals import raise_if_shortage
 from activecli._snapshot.conversion import Conversion
-from activecli._snapshot.git import Git, SnapshotError, read_plain
-from activecli._snapshot.listing import Listing, Rules
+from activecli._snapshot.git import Git, SnapshotError
+from activecli._snapshot.listing import Listing
 from activecli._snapshot.repository import NoRepositoryError, Repository
-from activecli._snapshot.store import Store, stamp
+from activecli._snapshot.store import Snapshot, Store, stamp
 from activecli.errors import WorkingDirError
 from activecli.jobs import Job, WorktreeError
 
@@ -48,14 +48,27 @@ def locate(working_dir: str, give_up: Callable[[], bool] = bool) -> Repository:
 
 
 class Worktree:
-    """Making one blocks, as `collect` does. Both end early, with an error, once `give_up()` is true."""
+    """A job's copy of the checkout. Making one blocks, as `collect` does; both end with an error once `give_up()`.
 
-    def __init__(self, working_dir: str, job: Job, give_up: Callable[[], bool] = bool) -> None:
+    The paths in `attachments` are copied even if git ignores them, and the files in `withheld` are never copied.
+    """
+
+    def __init__(
+        self,
+        working_dir: str,
+        job: Job,
+        give_up: Callable[[], bool] = bool,
+        *,
+        attachments: Sequence[str] = (),
+        withheld: Sequence[str] = (),
+    ) -> None:
         repository = locate(working_dir, give_up)
         self._root = repository.root
         with _failing_as(f"A worktree of {self._root} could not be made."):
             if not (folder := Path(working_dir).resolve()).is_relative_to(self._root):
                 raise SnapshotError(f"The setting core.worktree puts {folder} outside its repository's checkout.")
+            self._attachments = copying.names_in(self._root, attachments)
+            self._withheld = set(copying.names_in(self._root, withheld))
             note = self._note = Note.begin(repository, job)
             self.path = note.home / note.name
             self.working_dir = self.path / folder.relative_to(self._root)
@@ -72,27 +85,55 @@ class Worktree:
         self._store = Store(note.store, object_format=repository.object_format, borrowed=objects, give_up=give_up)
         note.unprompted.touch()
         git = self._store.git
-        self._conversion = Conversion(repository, filter_trust.begin(Path(note.folder), note.name, repository))
+        self._conversion = Conversion(repository, filter_trust.begin(git, Path(note.folder), note.name, repository))
         listing = Listing(git, self._root)
-        if unread := [name for name in listing.unfit if name.endswith("/")]:
-            _log.warning("a worktree of %s lacks folders that cannot be read: %s", self._root, ", ".join(unread[:10]))
+        self._ignored = set(listing.ignored)
         note.home.mkdir(0o700)
         self.path.mkdir()
-        with_ignored = {name.rstrip("/").rpartition("/")[0] + "/" for name in listing.ignored}
-        for folder in {*listing.folders} - with_ignored:  # An empty `.venv` would pass for a broken one.
-            (self.path / folder).mkdir(parents=True, exist_ok=True)
-        included = _included(git, self._root, listing)
-        _copy_files(git, self._root, self.path, [*listing.files, *included])
-        self._included = {
-            name: stamp(os.lstat(self.path / name)) for name in included if os.path.lexists(self.path / name)
-        }
+        attached = copying.attached(git, self._root, listing, self._attachments)
+        included = self._copy(listing, attached)
         self.working_dir.mkdir(parents=True, exist_ok=True)
-        for top, nested in listing.repositories.items():
-            if top:
-                git_view.imitate(git, nested, self.path / top)
+        places = {top: (nested, self.path / top / ".git") for top, nested in listing.repositories.items() if top}
+        ignored_repositories = list(self._repositories_among(attached))
+        self._ignored_stores = [store for _, store in ignored_repositories]
+        self._histories = {}
+        for nested, store in *places.values(), *ignored_repositories:
+            git_view.imitate(git, nested, store.parent)
+            self._histories[store] = git_view.history(store)
         git_view.link(git, repository, self.path, note.record)
+        self._tracking = Tracking(git, {**places, "": (repository, note.record)})
         # The copy is read and not the original, which the user may be editing.
         self._base = self._store.take_listed(self.path, Listing(git, self.path, listing.scope, listing.files))
+        links = [name for name, entry in self._base.files.items() if stat.S_ISLNK(entry.mode)]
+        links += (name for name in included if os.path.islink(self.path / name))
+        self._retargeted = copying.retarget(self._root, self.path, links, self._attachments)
+        self._included = {name: stamp(os.lstat(self.path / name)) for name in included}
+
+    def _copy(self, listing: Listing, attached: list[str]) -> list[str]:
+        """Copy the folders and files, and return the ignored files among them."""
+        git = self._store.git
+        with_ignored = {name.rstrip("/").rpartition("/")[0] + "/" for name in listing.ignored}
+        folders = {*listing.folders} - with_ignored  # An empty `.venv` would pass for a broken one.
+        for folder in *folders, *(name for name in attached if name.endswith("/")):
+            (self.path / folder).mkdir(parents=True, exist_ok=True)
+        ignored = {name for name in attached if not name.endswith(("/", "/.git"))}
+        ignored.update(copying.included(git, self._root, listing))
+        names = [name for name in (*listing.files, *ignored) if name not in self._withheld]
+        unread = copying.copy_files(git, self._root, self.path, names)
+        self._withheld.update(unread)
+        unread += (name for name in listing.unfit if name.endswith("/"))
+        unread += (name for name in attached if name.endswith("/") and not os.access(self._root / name, os.R_OK))
+        if unread:
+            _log.warning("a worktree of %s lacks what cannot be read: %s", self._root, ", ".join(unread[:10]))
+        return [name for name in ignored if os.path.lexists(self.path / name)]
+
+    def _repositories_among(self, names: list[str]) -> Iterator[tuple[Repository, Path]]:
+        """Each repository whose `.git` is one of the names, and where its copy's is to be."""
+        for name in (name for name in names if name.endswith("/.git")):
+            with suppress(NoRepositoryError):
+                folder = (self._root / name).parent
+                if (found := Repository.find(self._store.git, folder)).root == folder:
+                    yield found, self.path / name
 
     def counterpart(self, path: str) -> str:
         """The worktree's copy of a path in the checkout, so that the agent is not sent to the original."""
@@ -112,7 +153,8 @@ class Worktree:
             with _failing_as(f"The job's changes could not be made into a diff, so {self.path} is kept."):
                 if self.path.resolve() != self.path:
                     raise SnapshotError("It has been replaced by a link.")
-                after = self._store.take(self.path, self._base)
+                after = self._take()
+                all_on_disk = self._tracking.undo_sparse(self._store, self._conversion, self._base, after)
                 changes = self._store.diff(self._base, after, self._conversion)
             report.diff = "".join(change.diff for change in changes)
             if (note.record / "index.lock").exists():
@@ -122,7 +164,9 @@ class Worktree:
             with suppress(OSError):  # With no room for the patch, the worktree is what keeps the changes safe.
                 if report.diff:
                     note.patch = save_patch(report.diff, note)
-                if not (note.record / "modules").exists():  # It has the commits of submodules that the job cloned.
+                if reason := self._reason_to_stay(all_on_disk):
+                    _log.warning("the worktree %s is kept, as %s", self.path, reason)
+                else:
                     self._clear(report, [*after.left_out, *(change.path for change in changes if not change.exact)])
         finally:
             filter_trust.settle(self._store.git, Path(note.folder), note.name, self._root)
@@ -131,8 +175,42 @@ class Worktree:
             note.forget()
             report.note = None
 
+    def _take(self) -> Snapshot:
+        """Snapshot what the job left, as it is to be in the user's checkout."""
+        base = self._base
+        tracked = self._tracking.read() - base.files.keys()
+        forced = [name for name in tracked if os.path.lexists(self.path / name) and not self._user_ignores(name)]
+        listing = Listing(self._store.git, self.path, base.scope, base.files, forced)
+        for name in self._withheld & listing.files.keys():  # No patch can add a file that the user has.
+            del listing.files[name]
+            listing.ignored.append(name)
+        after = self._store.take_listed(self.path, listing, base)
+        originals = {target: name for name, target in self._retargeted.items() if name in base.files}
+        for name in [name for name, entry in after.files.items() if stat.S_ISLNK(entry.mode)]:
+            if (target := os.readlink(self.path / name)) in originals:
+                unmoved = name in base.files and self._retargeted.get(name) == target
+                after.files[name] = base.files[name if unmoved else originals[target]]
+        return after
+
+    def _user_ignores(self, name: str) -> bool:
+        """Whether the user has an ignored file of this name, which would stop `git apply` from adding one."""
+        places = name, *(f"{parent.as_posix()}/" for parent in Path(name).parents)
+        return not self._ignored.isdisjoint(places) and os.path.lexists(self._root / name)
+
+    def _reason_to_stay(self, all_on_disk: bool) -> str | None:
+        """Why the whole worktree is needed besides the diff, if it is."""
+        stores = self.path / ".git", self._note.record / "modules", *self._histories
+        if any(git_view.has_new_history(store, self._histories.values()) for store in stores):
+            return "a repository inside it has commits, branches or staged files that exist nowhere else"
+        if filters := ", ".join(sorted(self._conversion.refused)):
+            return f"its diff was made without the untrusted git filter {filters}, and may not apply"
+        return None if all_on_disk else "the job changed files outside its sparse checkout, which the diff lacks"
+
     def _clear(self, report: Report, outside_diff: list[str]) -> None:
         """Move out what the diff does not hold, and remove the rest."""
+        for store in self._ignored_stores:
+            if store.resolve() == store:
+                remove_tree(store)
         for name, copied in self._included.items():
             with suppress(OSError):
                 path = self.path / name
@@ -153,38 +231,6 @@ class Worktree:
             raise
         report.kept = str(kept) if names else None
         self._note.remove_worktree()
-
-
-def _included(git: Git, root: Path, listing: Listing) -> list[str]:
-    """The ignored files that `.worktreeinclude` lists."""
-    if not (patterns := read_plain(root / ".worktreeinclude")):
-        return []
-    ignored = [name for name in listing.ignored if not name.endswith("/")]
-    for folder in (name for name in listing.ignored if name.endswith("/")):
-        for parent, folders, files in os.walk(root / folder):
-            git.check()
-            folders[:] = [name for name in folders if name != ".git"]
-            links = (name for name in folders if os.path.islink(os.path.join(parent, name)))
-            start = Path(parent).relative_to(root).as_posix()
-            ignored += (f"{start}/{name}" for name in (*files, *links) if name != ".git")
-    return sorted(Rules(excludes=patterns, ignore_case=listing.scope[""].ignore_case).matches(git, ignored))
-
-
-def _copy_files(git: Git, source: Path, target: Path, names: list[str]) -> None:
-    """Copy files and links with their modes and times. One that the user has deleted meanwhile is passed over."""
-    for folder in {name.rpartition("/")[0] for name in names}:
-        (target / folder).mkdir(parents=True, exist_ok=True)
-    for name in names:
-        git.check()
-        original, copy = f"{source}/{name}", f"{target}/{name}"
-        with suppress(FileNotFoundError):
-            status = os.lstat(original)
-            if stat.S_ISLNK(status.st_mode):
-                os.symlink(os.readlink(original), copy)
-            elif stat.S_ISREG(status.st_mode):
-                shutil.copyfile(original, copy)
-                os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
-                os.chmod(copy, status.st_mode & 0o777)
 
 
 def _holds_a_file(path: Path) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 from activecli._snapshot.git import Scratch, SnapshotError, lines, read_plain, split
 from activecli._snapshot.repository import Repository, read_settings
@@ -49,27 +50,24 @@ class Conversion:
         self._settings["core.safecrlf"] = "false"
         self._settings |= {key: _LEAVE_SCRATCH + value for key, value in trusted.items() if key.startswith("filter.")}
         self._trusted = trusted
+        self.refused: set[str] = set()
+        """The filters that a patch needed and that were not run, as they are not trusted."""
 
     def rewrite(self, scratch: Scratch, before: Side, after: Side) -> set[str]:
         """Replace blobs by those that a patch needs. Returns the files for which no blob gives the wanted bytes."""
-        (scratch.folder / "info/attributes").write_bytes(self._attributes)
-        (scratch.folder / "attributes").write_bytes(self._user_attributes)
         names = {name for side in (before, after) for name, (mode, _) in side.items() if mode != "120000"}
-        asked = "check-attr", "-z", "--stdin", *_REWRITING, *_LINE_ENDS
-        fields = split(self._run(scratch, *asked, data=lines(names, "\0")))
-        rewritten, converted = set(), set(names if self._converts_all else ())
-        for name, attribute, value in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
-            if value not in ("unspecified", "unset"):
-                converted.add(name)
-                if attribute in _REWRITING:
-                    rewritten.add(name)
+        converted, rewritten, filters = self._look_up(scratch, names)
         if rewritten:
-            self._check_extensions(scratch)
+            self.refused |= filters & self._untrusted_filters(scratch)
         files = [{n: x[n][1] for n in converted if n in x and x[n][0] != "120000"} for x in (before, after)]
         old, new = (dict(zip(side, scratch.read_blobs(side.values()), strict=True)) for side in files)
         for name, content in old.items():
             if name in rewritten or not _applies_as_it_is(content, new.get(name, b"")):
-                before[name] = before[name][0], self._stored(scratch, name, content)
+                stored = self._stored(scratch, name, content)
+                only_line_ends = name not in rewritten and name in new and stored == after[name][1]
+                # Such a patch shows every line that has CRLF, so as text it applies to the file as it is.
+                if not (only_line_ends and _is_text(content)):
+                    before[name] = before[name][0], stored
         inexact = set()
         for name in rewritten & new.keys():
             mode, raw = after[name]
@@ -83,17 +81,50 @@ class Conversion:
             after[name] = mode, blob or stored
         return inexact
 
+    def stored_forms(self, scratch: Scratch, blobs: Mapping[str, str]) -> dict[str, str]:
+        """The blob that git would store for each of these files that it converts."""
+        converted, rewritten, _ = self._look_up(scratch, set(blobs))
+        if rewritten:
+            self._untrusted_filters(scratch)
+        found = {}
+        for name in converted:
+            with suppress(SnapshotError):  # It is not in the encoding that the attributes name.
+                found[name] = self._stored(scratch, name, next(scratch.read_blobs([blobs[name]])))
+        return found
+
     def with_mode(self, patch: str) -> str:
         """Under `core.fileMode=false`, `git apply` makes a file not executable unless the patch states the new mode."""
         if self._trusts_modes:
             return patch
         return re.sub(r"\A(.*\n)(index \S+) 100755\n", r"\1old mode 100755\nnew mode 100755\n\2\n", patch)
 
-    def _check_extensions(self, scratch: Scratch) -> None:
-        """Git LFS reads the repository's settings as they are now, and runs the extensions that they name."""
+    def _look_up(self, scratch: Scratch, names: set[str]) -> tuple[set[str], set[str], set[str]]:
+        """The files that git converts, those of them in which more than line ends change, and their filters."""
+        (scratch.folder / "info/attributes").write_bytes(self._attributes)
+        (scratch.folder / "attributes").write_bytes(self._user_attributes)
+        asked = "check-attr", "-z", "--stdin", *_REWRITING, *_LINE_ENDS
+        fields = split(self._run(scratch, *asked, data=lines(names, "\0")))
+        converted, rewritten, filters = set(names if self._converts_all else ()), set(), set()
+        for name, attribute, value in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
+            if value not in ("unspecified", "unset"):
+                converted.add(name)
+                if attribute in _REWRITING:
+                    rewritten.add(name)
+                if attribute == "filter":
+                    filters.add(value)
+        return converted, rewritten, filters
+
+    def _untrusted_filters(self, scratch: Scratch) -> set[str]:
+        """The filters that are now set to something untrusted. Call this before any filter is run.
+
+        Git LFS reads the repository's settings as they are now, and runs the extensions that they name. So it is
+        turned off if one of those is untrusted.
+        """
         now = programs(read_settings(scratch.git, self._root))
-        if any(key.startswith("lfs.") and self._trusted.get(key) != value for key, value in now.items()):
+        keys = [key for key, value in now.items() if self._trusted.get(key) != value]
+        if any(key.startswith("lfs.") for key in keys):
             self._settings = {key: value for key, value in self._settings.items() if not key.startswith("filter.lfs.")}
+        return {"lfs" if key.startswith("lfs.") else key.removeprefix("filter.").rpartition(".")[0] for key in keys}
 
     def _stored(self, scratch: Scratch, name: str, content: bytes) -> str:
         return self._run(scratch, "hash-object", "-w", "--stdin", f"--path={name}", data=content).decode().strip()
@@ -109,8 +140,11 @@ class Conversion:
 def _applies_as_it_is(old: bytes, new: bytes) -> bool:
     """`git apply` leaves a file's line ends alone if the patch, as text, shows one of its lines with CRLF."""
     crlf = old.count(b"\r\n")
-    is_text = all(b"\0" not in content and is_utf8(content) for content in (old, new))
-    return not crlf or (crlf == old.count(b"\n") and is_text and old != new)
+    return not crlf or (crlf == old.count(b"\n") and _is_text(old) and _is_text(new) and old != new)
+
+
+def _is_text(content: bytes) -> bool:
+    return b"\0" not in content and is_utf8(content)
 
 
 def is_utf8(data: bytes) -> bool:

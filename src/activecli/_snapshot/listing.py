@@ -21,6 +21,7 @@ from activecli._snapshot.repository import NoRepositoryError, Repository
 OWN_PREFIX = "activecli-job-"
 """How the names of the library's own files begin. The temporary folder may be inside the one that is listed."""
 
+_OWN_NAME = re.compile(OWN_PREFIX + r"[0-9a-f]{12}(?:\.\w+)?")
 _REFUSED_BY_GIT = re.compile(r"(?is)(?:^|\\)(?:\.git|git~1)[. ]*(?:$|[:\\])")
 
 
@@ -63,10 +64,18 @@ Scope = dict[str, Rules]
 class Listing:
     """The content of a folder. Names are relative to it, with slashes, and a folder's name ends with one.
 
-    Given the `scope` and the files that an earlier listing found, it reads no rules and asks no repository.
+    Given the `scope` and the files that an earlier listing found, it reads no rules and asks no repository. The files
+    in `forced` are listed even if they are ignored.
     """
 
-    def __init__(self, git: Git, folder: Path, scope: Scope | None = None, known: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        git: Git,
+        folder: Path,
+        scope: Scope | None = None,
+        known: Collection[str] = (),
+        forced: Collection[str] = (),
+    ) -> None:
         self.files: dict[str, os.stat_result] = {}
         """Regular files and symbolic links."""
         self.folders: list[str] = []
@@ -77,6 +86,8 @@ class Listing:
         self.scope: Scope = {} if scope is None else scope
         self._git, self._folder, self._is_first = git, folder, scope is None
         self._known = {*known, *_parents(known)}
+        self._self_ignoring = tuple(name for name in _parents(forced) - self._known if self._ignores_itself(name))
+        self._known.update(forced, _parents(forced))
         self._tops = [""]
         if self._is_first:
             self._read_repository("")
@@ -115,6 +126,8 @@ class Listing:
                 for name, status in self._entries(pending.pop(), top):
                     if name in self._known or name.removesuffix("/") in self._known:
                         self._accept(name, status, pending)
+                    elif name.startswith(self._self_ignoring):
+                        self.ignored.append(name)
                     else:
                         unknown[name] = status
             ignored = rules.matches(self._git, [name[len(top) :] for name in unknown])
@@ -137,7 +150,9 @@ class Listing:
         self.folders.append(folder)
         for entry in entries:
             name = folder + entry.name
-            if (entry.name == ".git" and folder == top) or (self._is_first and entry.name.startswith(OWN_PREFIX)):
+            if entry.name == ".git" and folder == top:
+                continue
+            if self._is_first and is_own(entry.name) and not {name, f"{name}/"} & self._known:
                 continue
             if entry.name == ".gitignore" and self._is_first:
                 rules = self.scope[top]
@@ -146,6 +161,11 @@ class Listing:
                 status = entry.stat(follow_symlinks=False)
             except FileNotFoundError:
                 continue
+            except PermissionError:  # The folder can be listed, but not entered.
+                if not self._is_first:
+                    raise
+                self.unfit.append(folder)
+                return
             if _REFUSED_BY_GIT.search(entry.name) or (entry.name.lower() == ".gitmodules" and entry.is_symlink()):
                 self.unfit.append(name)
             else:
@@ -171,6 +191,11 @@ class Listing:
         """Whether this is a folder such as `.venv` or `.pytest_cache`, which a tool marks as wholly ignored."""
         text = read_plain(self._folder / name / ".gitignore") if name.endswith("/") else b""
         return [line for line in text.splitlines() if line and not line.startswith(b"#")] == [b"*"]
+
+
+def is_own(name: str) -> bool:
+    """Whether a file or folder is named as the library names a job's."""
+    return _OWN_NAME.fullmatch(name) is not None
 
 
 def _parents(names: Iterable[str]) -> set[str]:

@@ -54,5 +54,10 @@ class NoRepositoryError(SnapshotError):
 
 
 def read_settings(git: Git, folder: Path) -> dict[str, str]:
+    return dict(read_all_settings(git, folder))
+
+
+def read_all_settings(git: Git, folder: Path) -> list[tuple[str, str]]:
+    """Each key and value, also those that a later one overrides."""
     entries = (entry.partition("\n") for entry in split(git.ask(folder, "config", "--list", "-z")))
-    return {key: value if has_value else "true" for key, has_value, value in entries}
+    return [(key, value if has_value else "true") for key, has_value, value in entries]

@@ -7,18 +7,21 @@ import re
 import stat
 import sys
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from activecli._snapshot.conversion import Conversion, is_utf8
+from activecli._snapshot.conversion import Conversion, Side, is_utf8
 from activecli._snapshot.git import Git, Scratch, SnapshotError, lines, quoted, split
 from activecli._snapshot.listing import Listing, Scope
 
 Stamp = tuple[int, ...]
+
+_AS_BINARY = {"diff.default.binary": "true"}
+_EMPTY_LITERAL = "literal 0\nHcmV?d00001"
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -114,15 +117,25 @@ class Store:
                 inexact = conversion.rewrite(scratch, before, after)
         with self._scratch() as scratch:
             patches = _patches(scratch, before, after)
+            if alike := {name: after[name] for name in names if before.get(name) == after.get(name)}:
+                patches |= _rewrites(scratch, alike)
         return [
             Change(
                 path=name,
                 kind="added" if name not in before else "modified" if name in after else "deleted",
-                diff=patches.get(name, "") if conversion is None else conversion.with_mode(patches.get(name, "")),
+                diff=patches[name] if conversion is None else conversion.with_mode(patches[name]),
                 exact=name not in inexact,
             )
             for name in names
         ]
+
+    def checked_out_from(self, snapshot: Snapshot, blobs: Mapping[str, str], conversion: Conversion) -> set[str]:
+        """Those files of a snapshot that git would store as the given blobs."""
+        raw = {name: snapshot.files[name].blob for name in blobs}
+        if other := {name: raw[name] for name in raw if raw[name] != blobs[name]}:
+            with self._scratch() as scratch:
+                raw |= conversion.stored_forms(scratch, other)
+        return {name for name in blobs if raw[name] == blobs[name]}
 
     def restore(self, folder: Path, old: Snapshot, new: Snapshot) -> list[str]:
         """Turn the files that differ between two snapshots from `new` into `old`, and return their names.
@@ -188,7 +201,20 @@ def _store(scratch: Scratch, folder: Path, modes: dict[str, int]) -> dict[str, E
     return {name: Entry(mode, blob) for (name, mode), blob in zip(modes.items(), blobs, strict=True)}
 
 
-def _patches(scratch: Scratch, *sides: dict[str, tuple[str, str]]) -> dict[str, str]:
+def _rewrites(scratch: Scratch, files: Side) -> dict[str, str]:
+    """Patches for files whose bytes have changed while their stored form has not.
+
+    Git makes no patch from a blob to itself, but it applies one, and so writes the file anew.
+    """
+    patches = {}
+    for name, added in _patches(scratch, {}, files, binary=True).items():
+        (mode, blob), header = files[name], added.partition("\n")[0]
+        content = added.partition("\nGIT binary patch\n")[2].partition("\n\n")[0] or _EMPTY_LITERAL
+        patches[name] = f"{header}\nindex {blob}..{blob} {mode}\nGIT binary patch\n{content}\n\n{content}\n\n"
+    return patches
+
+
+def _patches(scratch: Scratch, *sides: Side, binary: bool = False) -> dict[str, str]:
     """The patch of each file that differs between two sets of modes and blobs."""
     trees = []
     for side in sides:
@@ -206,10 +232,10 @@ def _patches(scratch: Scratch, *sides: dict[str, tuple[str, str]]) -> dict[str, 
             found[header] = found.get(header, b"") + part
         return list(found.values())
 
-    patches = by_file({})
+    patches = by_file(_AS_BINARY if binary else {})
     if not all(map(is_utf8, patches)):  # Text in another encoding goes as a binary patch, which is ASCII.
-        pairs = zip(patches, by_file({"diff.default.binary": "true"}), strict=True)
-        patches = [text if is_utf8(text) else binary for text, binary in pairs]
+        pairs = zip(patches, by_file(_AS_BINARY), strict=True)
+        patches = [text if is_utf8(text) else encoded for text, encoded in pairs]
     before, after = sides
     names = sorted((name for name in {*before, *after} if before.get(name) != after.get(name)), key=os.fsencode)
     if len(names) != len(patches):

@@ -65,6 +65,8 @@ def run(args: argparse.Namespace, screen: Screen) -> None:
     try:
         budget = BudgetTracker(max_usd=args.max_usd, max_tokens=args.max_tokens) if limited else None
         batch = Batch(args.provider, working_dir=folder, budget=budget, **{key: getattr(args, key) for key in passed})
+        written = args.output, "/dev/stdout", "/dev/stderr"  # the shell may have sent those two to files
+        batch._state.own_files += tuple(os.path.realpath(os.path.expanduser(path)) for path in written if path)
         outcomes = batch.map(jobs, output=schema, ordered=args.ordered)
         for each in {folder / (job.working_dir or "") for job in jobs} if args.worktree else ():
             locate(str(each.expanduser()))

@@ -60,6 +60,8 @@ class AsyncJobAttempt:
                 from activecli._host.git import LOCATORS
 
                 make = partial(Worktree, options["working_dir"], task.job, self._gives_up_on_git)
+                paths = [item for item in items if item and isinstance(item, str)]
+                make = partial(make, attachments=paths, withheld=task.own_files)
                 tree = self._worktree = await AsyncRuntime.current().offload(make)
                 options = {**options, "working_dir": tree.working_dir}
                 items = tuple(tree.counterpart(item) if isinstance(item, str) else item for item in items)
