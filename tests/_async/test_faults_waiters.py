@@ -36,9 +36,10 @@ async def test_result_denies_a_request_once_the_other_reader_has_left(fake):
 
     async def wait():
         await AsyncTools.until(lambda: turn._state.reader.present)
+        fake.release()
         return await turn.result()
 
-    fake.turn(do.sleep(0.2), do.say("hi"), do.ask(), do.say("done"))
+    fake.turn(do.gate(), do.say("hi"), do.ask(), do.say("done"))
     async with AsyncCommand.open(fake.provider()) as command:
         turn = await command.send("go")
         _, result = await AsyncTools.gather(read_a_little, wait)

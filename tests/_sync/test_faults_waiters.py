@@ -37,9 +37,10 @@ def test_result_denies_a_request_once_the_other_reader_has_left(fake):
 
     def wait():
         Tools.until(lambda: turn._state.reader.present)
+        fake.release()
         return turn.result()
 
-    fake.turn(do.sleep(0.2), do.say("hi"), do.ask(), do.say("done"))
+    fake.turn(do.gate(), do.say("hi"), do.ask(), do.say("done"))
     with Command.open(fake.provider()) as command:
         turn = command.send("go")
         _, result = Tools.gather(read_a_little, wait)

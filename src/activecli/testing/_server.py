@@ -46,6 +46,7 @@ class EventStream:
     """Server-sent events. A dict is JSON, named by its "type" if it has one; a str is data; bytes go out unframed."""
 
     events: Iterable[dict[str, Any] | str | bytes | Pause]
+    headers: Mapping[str, str] = field(default_factory=dict)
     dropped: bool = False
     """Whether the client is to see the connection break after the last event, and not an orderly end."""
 
@@ -166,7 +167,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self.wfile.write(data)
             return
         promised = {"content-length": str(1 << 30)} if response.dropped else {}
-        self._begin(200, {"content-type": "text/event-stream", **promised})
+        self._begin(200, {"content-type": "text/event-stream", **promised, **response.headers})
         for event in response.events:
             if isinstance(event, Pause):
                 self.wfile.flush()
