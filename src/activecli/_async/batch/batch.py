@@ -68,9 +68,9 @@ class AsyncBatch(BatchBase):
             raise
         return self
 
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+    async def __aexit__(self, *_: object) -> None:
         await self.aclose()
-        _display.shorten_stop(error, self.stats)
+        _display.shorten_stop(sys.exception(), self.stats)
 
     async def _open(self) -> None:
         state = self._state

@@ -86,19 +86,20 @@ class AsyncEngine:
             return (driver := self.driver) is not None and driver.backend.loop is not backend.loop
 
         async def watch() -> None:
-            while True:
+            while not await backend.wait(signal, lambda: not waiting, monotonic() + _LOOK_AGAIN):
                 self._check_driver(backend)
-                await backend.wait(Signal(), bool, monotonic() + _LOOK_AGAIN)
 
         while not elsewhere():
             met = await backend.wait(signal, lambda: until() or elsewhere(), deadline, shield=shield)
             if not met or until():
                 return met
-        cancel = backend.spawn(watch, bool)
+        waiting = True
+        backend.spawn(watch, bool)
         try:
             return await backend.wait(signal, until, deadline, shield=shield)
         finally:
-            cancel()
+            waiting = False
+            signal.notify()
 
     async def send(self, make_spec: Callable[[], TurnSpec], on_written: Callable[[TurnSpec], object]) -> TurnState:
         """Return once the prompt is written, or the turn has been interrupted before that."""

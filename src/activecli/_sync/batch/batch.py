@@ -69,9 +69,9 @@ class Batch(BatchBase):
             raise
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
-        _display.shorten_stop(error, self.stats)
+        _display.shorten_stop(sys.exception(), self.stats)
 
     def _open(self) -> None:
         state = self._state

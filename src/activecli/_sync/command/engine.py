@@ -87,19 +87,20 @@ class Engine:
             return (driver := self.driver) is not None and driver.backend.loop is not backend.loop
 
         def watch() -> None:
-            while True:
+            while not backend.wait(signal, lambda: not waiting, monotonic() + _LOOK_AGAIN):
                 self._check_driver(backend)
-                backend.wait(Signal(), bool, monotonic() + _LOOK_AGAIN)
 
         while not elsewhere():
             met = backend.wait(signal, lambda: until() or elsewhere(), deadline, shield=shield)
             if not met or until():
                 return met
-        cancel = backend.spawn(watch, bool)
+        waiting = True
+        backend.spawn(watch, bool)
         try:
             return backend.wait(signal, until, deadline, shield=shield)
         finally:
-            cancel()
+            waiting = False
+            signal.notify()
 
     def send(self, make_spec: Callable[[], TurnSpec], on_written: Callable[[TurnSpec], object]) -> TurnState:
         """Return once the prompt is written, or the turn has been interrupted before that."""
