@@ -257,8 +257,8 @@ async def test_a_cli_that_nobody_may_kill_makes_close_raise_and_not_hang(fake, m
     await command.start()
     refusal.begin()
     (error,) = await AsyncTools.gather(command.aclose)
+    assert survivors(fake) == fake.pids  # while the refusal lasts, since the driver tries once more as it leaves
     refusal.end()
-    assert survivors(fake) == fake.pids
     stop_all()
     assert_names_the_cause(error, errno.EPERM)
     assert survivors(fake) == []

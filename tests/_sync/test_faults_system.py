@@ -258,8 +258,8 @@ def test_a_cli_that_nobody_may_kill_makes_close_raise_and_not_hang(fake, monkeyp
     command.start()
     refusal.begin()
     (error,) = Tools.gather(command.close)
+    assert survivors(fake) == fake.pids  # while the refusal lasts, since the driver tries once more as it leaves
     refusal.end()
-    assert survivors(fake) == fake.pids
     stop_all()
     assert_names_the_cause(error, errno.EPERM)
     assert survivors(fake) == []
