@@ -51,23 +51,32 @@ if TYPE_CHECKING:
     from activecli.errors import VersionMismatchError as VersionMismatchError
     from activecli.errors import WorkingDirError as WorkingDirError
     from activecli.events import BlockDiscardedEvent as BlockDiscardedEvent
+    from activecli.events import CompactionEvent as CompactionEvent
+    from activecli.events import ContextEvent as ContextEvent
     from activecli.events import Event as Event
+    from activecli.events import FormEvent as FormEvent
     from activecli.events import LaggedEvent as LaggedEvent
     from activecli.events import NoticeEvent as NoticeEvent
     from activecli.events import PermissionRequestEvent as PermissionRequestEvent
     from activecli.events import PlanEvent as PlanEvent
     from activecli.events import Question as Question
     from activecli.events import QuestionEvent as QuestionEvent
+    from activecli.events import QuotaEvent as QuotaEvent
+    from activecli.events import QuotaWindow as QuotaWindow
     from activecli.events import RequestEvent as RequestEvent
     from activecli.events import RequestResolvedEvent as RequestResolvedEvent
     from activecli.events import ResultEvent as ResultEvent
     from activecli.events import RetryEvent as RetryEvent
     from activecli.events import SessionEvent as SessionEvent
+    from activecli.events import SubagentEvent as SubagentEvent
     from activecli.events import TextDeltaEvent as TextDeltaEvent
     from activecli.events import TextEvent as TextEvent
     from activecli.events import ThinkingDeltaEvent as ThinkingDeltaEvent
     from activecli.events import ThinkingEvent as ThinkingEvent
+    from activecli.events import Todo as Todo
+    from activecli.events import TodoEvent as TodoEvent
     from activecli.events import ToolCallEvent as ToolCallEvent
+    from activecli.events import ToolOutputEvent as ToolOutputEvent
     from activecli.events import ToolResultEvent as ToolResultEvent
     from activecli.events import TurnFailedEvent as TurnFailedEvent
     from activecli.events import UnknownEvent as UnknownEvent
@@ -82,6 +91,7 @@ if TYPE_CHECKING:
     from activecli.provider import Provider as Provider
     from activecli.results import Model as Model
     from activecli.results import Result as Result
+    from activecli.results import SlashCommand as SlashCommand
     from activecli.results import ToolCall as ToolCall
     from activecli.results import Usage as Usage
     from activecli.retry import RetryPolicy as RetryPolicy
@@ -120,15 +130,16 @@ else:
                 ClosedError CommandFailedError DangerousNotAllowedError DeadlineError MaxTurnsError OutputLimitError
                 RateLimitError ResumeError RunCancelledError SessionBusyError StructuredOutputError TurnFailedError
                 TurnInFlightError UnsupportedError VersionMismatchError WorkingDirError""",
-            "events": """BlockDiscardedEvent Event LaggedEvent NoticeEvent PermissionRequestEvent PlanEvent Question
-                QuestionEvent RequestEvent RequestResolvedEvent ResultEvent RetryEvent SessionEvent TextDeltaEvent
-                TextEvent ThinkingDeltaEvent ThinkingEvent ToolCallEvent ToolResultEvent TurnFailedEvent UnknownEvent
-                UsageEvent""",
+            "events": """BlockDiscardedEvent CompactionEvent ContextEvent Event FormEvent LaggedEvent NoticeEvent
+                PermissionRequestEvent PlanEvent Question QuestionEvent QuotaEvent QuotaWindow RequestEvent
+                RequestResolvedEvent ResultEvent RetryEvent SessionEvent SubagentEvent TextDeltaEvent TextEvent
+                ThinkingDeltaEvent ThinkingEvent Todo TodoEvent ToolCallEvent ToolOutputEvent ToolResultEvent
+                TurnFailedEvent UnknownEvent UsageEvent""",
             "integrations.notebook": "load_ipython_extension",
             "jobs": "BatchStats Job JournalError Outcome WorktreeError",
             "permissions": "Permissions",
             "provider": "Provider",
-            "results": "Model Result ToolCall Usage",
+            "results": "Model Result SlashCommand ToolCall Usage",
             "retry": "RetryPolicy",
             "status": "AuthStatus McpServer Version",
             "subcommand": "CommandOutput RawCommand Subcommand",

@@ -48,6 +48,16 @@ class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
     models: bool = False
     usage: bool = False
     cost: bool = False
+    tool_output: bool = False
+    context: bool = False
+    quota: bool = False
+    todos: bool = False
+    subagents: bool = False
+    forms: bool = False
+    compact: bool = False
+    compact_instructions: bool = False
+    slash_commands: bool = False
+    mcp_status: bool = False
 
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):

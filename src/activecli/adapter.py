@@ -6,9 +6,10 @@ calls from two threads at once.
 
 An adapter keeps these promises:
 
-- Each `prompt()` is followed by exactly one `TurnEnded`, unless the process ends first.
+- Each `prompt()` and each `compact()` is followed by exactly one `TurnEnded`, unless the process ends first.
 - Each request from the CLI is answered, by `answer()` or by the adapter itself.
 - Text goes through `delta()`, `finish_block()` and `discard_block()`, which keep the rules of blocks.
+- `compacting` is false again before the `TurnEnded` of its turn.
 """
 
 from __future__ import annotations
@@ -48,15 +49,18 @@ from activecli.errors import ActiveCliError
 from activecli.events import (
     Answer,
     BlockDiscardedEvent,
+    CompactionEvent,
     NoticeEvent,
     NoticeLevel,
+    SubagentEvent,
     TextDeltaEvent,
     TextEvent,
     ThinkingDeltaEvent,
     ThinkingEvent,
     UnknownEvent,
 )
-from activecli.results import Model
+from activecli.results import Model, SlashCommand
+from activecli.status import McpServer
 
 __all__ = [
     "TOOL_SERVER",
@@ -128,8 +132,8 @@ class Adapter(ABC):
         """Set it to false if the CLI, though it reports cost, has no prices for the model. Set it before `ready`."""
         self.busy = False
         """True while work that outlived its turn goes on."""
-        self.compacting = False
-        """True while the CLI summarises its history, which can keep it silent for minutes."""
+        self.is_watched: Callable[[], bool] = lambda: False
+        """Whether anyone is reading events now. What the CLI tells only when polled is polled only then."""
         self.tasks: Mapping[str, str] = {}
         """That work, as descriptions by id. Other threads read it, so replace it and never change it."""
         self.session_id = setup.session_id
@@ -147,8 +151,21 @@ class Adapter(ABC):
         """From `start()` on, a stdio MCP server for `setup.tools`: `command`, `args` and a secret `env`."""
         self.blocks: dict[object, _Block] = {}
         """The open blocks, by any key that the adapter likes."""
+        self._compacting = False
+        self._subagents: dict[str, str] = {}  # Those that run, as descriptions by id.
         self._nonce = os.urandom(4).hex()
         self._serial = 0
+
+    @property
+    def compacting(self) -> bool:
+        """Whether the CLI is summarising its history, which can keep it silent for minutes. A change is an event."""
+        return self._compacting
+
+    @compacting.setter
+    def compacting(self, running: bool) -> None:
+        if running != self._compacting:
+            self._compacting = running
+            self.output.append(CompactionEvent(stage="started" if running else "ended"))
 
     @abstractmethod
     def start(self) -> None:
@@ -176,6 +193,18 @@ class Adapter(ABC):
 
     def list_models(self, then: Callable[[list[Model] | ActiveCliError], object]) -> None:
         """For the capability `models`."""
+        raise NotImplementedError
+
+    def compact(self, instructions: str | None) -> None:
+        """Start a turn that only summarises the history. If that fails, its `TurnEnded` has an error."""
+        raise NotImplementedError
+
+    def list_slash_commands(self, then: Callable[[list[SlashCommand] | ActiveCliError], object]) -> None:
+        """For the capability `slash_commands`."""
+        raise NotImplementedError
+
+    def list_mcp_servers(self, then: Callable[[list[McpServer] | ActiveCliError], object]) -> None:
+        """For the capability `mcp_status`. The engine leaves out `TOOL_SERVER`, and asks again while one is pending."""
         raise NotImplementedError
 
     def note_tool_call(self, name: str, arguments: Json) -> None:  # noqa: B027
@@ -213,6 +242,9 @@ class Adapter(ABC):
     def hang_up(self) -> None:
         """No more lines will come: put out what is held back."""
         self.finish_blocks()
+        self.compacting = False
+        for subagent_id in list(self._subagents):
+            self.end_subagent(subagent_id)
 
     def receive(self, lines: list[Line]) -> None:
         """Take whole lines, with their newlines. Override it only to put a faster path in front of `receive_line`."""
@@ -236,6 +268,21 @@ class Adapter(ABC):
     def notice(self, text: str, line: Line | None = None, *, level: NoticeLevel = "warning") -> None:
         """Tell the user something that is no part of an answer. The engine masks secrets in it, and logs it."""
         self.output.append(NoticeEvent(level=level, text=text, _line=line))
+
+    def start_subagent(self, subagent_id: str, description: str, line: Line | None = None) -> None:
+        """Announce a subagent, unless it is running. `subagent_id` is the `agent_id` of its events."""
+        if subagent_id not in self._subagents:
+            self._subagents[subagent_id] = description
+            self.output.append(
+                SubagentEvent(subagent_id=subagent_id, stage="started", description=description, _line=line)
+            )
+
+    def end_subagent(self, subagent_id: str, line: Line | None = None) -> None:
+        """Announce the end of a subagent, if it is running."""
+        if (description := self._subagents.pop(subagent_id, None)) is not None:
+            self.output.append(
+                SubagentEvent(subagent_id=subagent_id, stage="ended", description=description, _line=line)
+            )
 
     def new_id(self) -> str:
         """An id for a block or a request that no other process will use."""

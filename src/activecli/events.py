@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 import reprlib
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any, Literal, Self, TypeAlias
 
 import msgspec
@@ -19,6 +20,8 @@ from activecli.results import Result, ToolKind, Usage, _public_fields
 
 Outcome: TypeAlias = Literal["approved", "denied", "answered", "withdrawn"]
 NoticeLevel: TypeAlias = Literal["info", "warning"]
+Stage: TypeAlias = Literal["started", "ended"]
+TodoStatus: TypeAlias = Literal["pending", "in-progress", "done"]
 
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 200
@@ -118,6 +121,15 @@ class ToolCallEvent(Event, kw_only=True):
     input: dict[str, Any] = {}
     command: str | None = None
     paths: tuple[str, ...] = ()
+    diff: str | None = None
+    """An edit, as a unified diff. `None` for other calls."""
+
+
+class ToolOutputEvent(Event, kw_only=True, gc=False):
+    """What the running command with this `id` has printed since its last such event."""
+
+    id: str
+    text: str
 
 
 class ToolResultEvent(Event, kw_only=True):
@@ -147,6 +159,8 @@ class Answer(msgspec.Struct, frozen=True):
     answers: dict[str, list[str]] | None = None
     """The chosen labels, by the text of the question."""
     permissions: Permissions | None = None
+    values: dict[str, Any] | None = None
+    """What a form was filled in with."""
 
 
 class RequestEvent(Event, kw_only=True):
@@ -191,6 +205,8 @@ class PermissionRequestEvent(RequestEvent, kw_only=True):
     input: dict[str, Any] = {}
     command: str | None = None
     paths: tuple[str, ...] = ()
+    diff: str | None = None
+    """An edit, as a unified diff. `None` for other calls."""
     can_edit: bool = False
     _allowable: bool = False
     """Whether `allow=` may approve it: `command` is the whole script, for a POSIX shell in the project, and the CLI
@@ -245,6 +261,22 @@ class PlanEvent(RequestEvent, kw_only=True):
         return self._settle(Answer("approved", permissions=mode))
 
 
+class FormEvent(RequestEvent, kw_only=True):
+    """An MCP server asks the user to fill in a form. `schema` is a JSON Schema with a property for each field."""
+
+    server: str
+    message: str
+    schema: dict[str, Any] = {}
+
+    def submit(self, values: Mapping[str, Any]) -> bool:
+        """Send the values to the server. If they do not fit the schema, raise `ValueError` and leave the form open."""
+        from activecli._typed import forms
+
+        if not isinstance(values, Mapping):
+            raise _checks.wrong_type("values", "a mapping", values)
+        return self._settle(Answer("answered", values=forms.checked(values, self.schema)))
+
+
 class RequestResolvedEvent(Event, kw_only=True):
     """A request was answered, or the CLI withdrew it."""
 
@@ -274,6 +306,57 @@ class UsageEvent(Event, kw_only=True):
 
     usage: Usage
     cost_usd: float | None = None
+
+
+class ContextEvent(Event, kw_only=True):
+    """How full the main agent's context is, in tokens. What the CLI does not tell is `None`."""
+
+    used: int | None
+    window: int | None = None
+
+
+class QuotaWindow(msgspec.Struct, frozen=True, kw_only=True):
+    """One of a subscription's limits."""
+
+    name: str
+    """The span that it covers, such as `five_hour` or `seven_day`."""
+    used: float | None
+    """From 0 to 1."""
+    resets_at: datetime | None = None
+    """An aware time."""
+
+
+class QuotaEvent(Event, kw_only=True):
+    """How much of the subscription is used. It holds every window that is known."""
+
+    windows: tuple[QuotaWindow, ...]
+
+
+class Todo(msgspec.Struct, frozen=True, kw_only=True):
+    """One item of the agent's to-do list."""
+
+    text: str
+    status: TodoStatus = "pending"
+
+
+class TodoEvent(Event, kw_only=True):
+    """The agent's whole to-do list, after a change."""
+
+    items: tuple[Todo, ...]
+
+
+class CompactionEvent(Event, kw_only=True):
+    """The CLI summarises its history. Each `started` is followed by an `ended`, whether or not it succeeded."""
+
+    stage: Stage
+
+
+class SubagentEvent(Event, kw_only=True):
+    """A subagent starts or ends. Its own events have `subagent_id` as their `agent_id`."""
+
+    subagent_id: str
+    stage: Stage
+    description: str = ""
 
 
 class ResultEvent(Event, kw_only=True):

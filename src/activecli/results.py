@@ -64,6 +64,16 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     description: str = ""
 
 
+class SlashCommand(msgspec.Struct, frozen=True, kw_only=True):
+    """A command or skill that the CLI acts on in a message sent with `expand=True`."""
+
+    name: str
+    description: str = ""
+    argument_hint: str = ""
+    prefix: str = "/"
+    """What goes before `name` in the message. For Codex's skills it is `$`."""
+
+
 class Result(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
     """A turn that completed or was interrupted. It prints as its text."""
 

@@ -33,7 +33,7 @@ ROLES: dict[str, tuple[str, str]] = {
     "map": ("jobs output", "ordered"),
     "open": (
         "working_dir model permissions allow instructions tools mcp_servers trust_project "
-        "on_permission on_question on_plan",
+        "on_permission on_question on_plan on_form",
         "budget max_turns timeout idle_timeout retry on_event carry_context resume background",
     ),
     "Provider": (
@@ -45,7 +45,7 @@ ROLES: dict[str, tuple[str, str]] = {
         "system_prompt_snapshot exclude_dynamic_system_prompt_sections tools allowed_tools disallowed_tools add_dirs "
         "mcp_config strict_mcp_config plugin_dirs plugin_urls files chrome brief agent agents settings "
         "setting_sources hermetic bare safe_mode restricted disable_slash_commands hooks "
-        "summary base_instructions config name",
+        "todos summary base_instructions config name",
         "fallback_model max_budget_usd session_name no_session_persistence allow_account_switch subscription_only "
         "forward_subagent_text include_hook_events debug_filter debug_file",
     ),
@@ -59,7 +59,7 @@ _FOLDER_OPTIONS = {"add_dirs", "plugin_dirs"}
 _FILE_OPTIONS = {"system_prompt_file", "append_system_prompt_file", "agents", "settings", "mcp_config"}
 _OFF_BY_DEFAULT = {
     *("exclude_dynamic_system_prompt_sections", "strict_mcp_config", "brief", "bare", "safe_mode", "restricted"),
-    "disable_slash_commands",
+    *("disable_slash_commands", "todos"),
 }
 
 # The rest of an environment is keys, addresses and folders, which differ from one shell or day to the next.
@@ -88,7 +88,7 @@ def shared_parts(options: Options, output: Output | None, left_out: LeftOut) -> 
         "tools": {name: (tool.description, _schema(tool.schema)) for name, tool in options.tools.items()} or None,
         "mcp_servers": _sieve(left_out, "mcp_servers").settings(options.mcp_servers) or None,
         "output": None if output is None else _schema(output.schema),
-        **{name: getattr(options, name) and True for name in ("on_permission", "on_question", "on_plan")},
+        **{name: getattr(options, name) and True for name in ("on_permission", "on_question", "on_plan", "on_form")},
     }
     return _digests(parts)
 

@@ -17,7 +17,7 @@ from activecli._providers.claude.provider import RUN, Claude, ClaudeOptions
 from activecli._secrets import masked_arguments
 from activecli.attachments import Attachment, AttachmentLike, _checked_list
 from activecli.errors import DangerousNotAllowedError, UnsupportedError
-from activecli.events import Event, PermissionRequestEvent, PlanEvent, QuestionEvent
+from activecli.events import Event, FormEvent, PermissionRequestEvent, PlanEvent, QuestionEvent
 from activecli.permissions import Permissions, _check_gate
 from activecli.provider import Provider
 from activecli.results import Result
@@ -40,6 +40,7 @@ class TurnOptions(TypedDict, total=False):
     on_permission: Callable[[PermissionRequestEvent], object] | None
     on_question: Callable[[QuestionEvent], object] | None
     on_plan: Callable[[PlanEvent], object] | None
+    on_form: Callable[[FormEvent], object] | None
 
 
 class QueryOptions(table.Options, table.RunOptions, TurnOptions, total=False):
@@ -55,7 +56,7 @@ class QueryOptions(table.Options, table.RunOptions, TurnOptions, total=False):
 
 _TURN = frozenset(TurnOptions.__annotations__)
 _MODES = {flag: mode for mode, flag in table.MODE_FLAGS.items()} | {"manual": Permissions.ASK_BEFORE_EDIT}
-_HANDLERS = frozenset({"on_permission", "on_question", "on_plan"})
+_HANDLERS = frozenset({"on_permission", "on_question", "on_plan", "on_form"})
 _ACCUMULATING = "allowed_tools", "disallowed_tools", "args"
 _RIVALS = *table.EXCLUSIVE, ("output", "json_schema"), tuple(table.ORIGINS)
 _ELSEWHERE = {

@@ -10,15 +10,19 @@ from msgspec.structs import replace
 from activecli import _checks, _display, _providers, attachments, permissions
 from activecli._command import preview
 from activecli._command.conversation import Entry, Transcript
+from activecli._command.latest import Latest
 from activecli._command.options import CommandOptions, Options, Policy, check_supported, model_name, unsupported
 from activecli._command.spec import TurnSpec
 from activecli._command.state import CommandState
-from activecli.adapter import Setup
+from activecli._secrets import redact, secrets
+from activecli.adapter import TOOL_SERVER, Setup
 from activecli.attachments import Attachment, AttachmentLike
-from activecli.events import RequestEvent
+from activecli.errors import TurnFailedError
+from activecli.events import ContextEvent, QuotaWindow, RequestEvent, Todo
 from activecli.permissions import Permissions
 from activecli.provider import Provider, ProviderLike
 from activecli.results import Result
+from activecli.status import McpServer
 
 
 class _Draft(NamedTuple):
@@ -176,6 +180,24 @@ class CommandBase:
         process = self._state.status.process
         return {} if process is None else dict(process[1].tasks)
 
+    @property
+    def context(self) -> ContextEvent | None:
+        """How full the current provider's context is, as `used` and `window`. `None` until its CLI has told."""
+        return self._reported().context
+
+    @property
+    def quota(self) -> tuple[QuotaWindow, ...] | None:
+        """The limits of the current provider's subscription. `None` until its CLI has told."""
+        return self._reported().quota
+
+    @property
+    def todos(self) -> tuple[Todo, ...] | None:
+        """The current provider's to-do list. `None` until its CLI has told."""
+        return self._reported().todos
+
+    def _reported(self) -> Latest:
+        return self._state.status.latest.get(self._provider.name) or Latest()
+
     def to_argv(self, *, output: object = None) -> list[str]:
         """The arguments of a process for the next `send()`, less the binary. `<name>` stands for a private file."""
         return preview.argv(self._state, self._spec(output=output))
@@ -201,6 +223,16 @@ class CommandBase:
         state = self._state
         with state.lock:
             return state.feed.replay.seq, not state.idle or bool(state.inbox.starts), state.transcript.history()
+
+    def _shown_servers(self, servers: list[McpServer]) -> list[McpServer]:
+        """Without the server of the Python tools, and with secrets masked in the reasons for failures."""
+        options, provider = self._state.options, self._provider
+        hidden = [*secrets(self._state.policy.machine.environment(provider), options.mcp_servers, provider.options)]
+        return [
+            replace(server, detail=server.detail and redact(server.detail, hidden))
+            for server in servers
+            if server.name != TOOL_SERVER
+        ]
 
     def _spec(self, *, timeout: float | None = None, expand: bool = False, output: object = None) -> TurnSpec:
         state, provider = self._state, self._provider
@@ -259,6 +291,20 @@ class CommandBase:
         if budget := self._state.inbox.budget:
             budget._admit(spec.provider)
         return spec
+
+    def _spec_to_compact(self, instructions: str | None, timeout: float | None) -> TurnSpec:
+        state, provider = self._state, self._provider
+        message = "" if instructions is None else _checks.instance("instructions", instructions, str).strip()
+        if not provider.capabilities.compact:
+            raise unsupported(provider, "compact()")
+        if message and not provider.capabilities.compact_instructions:
+            raise unsupported(provider, "instructions for compact()")
+        if state.transcript.session(provider).stage == "new":
+            text = f"There is nothing to compact: {provider.name} has taken no turn in this conversation."
+            raise TurnFailedError(text, provider=provider.name)
+        if budget := state.inbox.budget:
+            budget._admit(provider)
+        return replace(self._spec(timeout=timeout), message=message, attachments=(), output=None, compact=True)
 
     def _clear_used(self, draft: _Draft, spec: TurnSpec) -> None:
         """Clear what a written prompt has used up, unless it has been assigned again since `draft`."""

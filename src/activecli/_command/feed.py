@@ -23,7 +23,8 @@ class Feed:
         self._observed = observed
         self._latest: tuple[int, weakref.ref[TurnState]] | None = None
 
-    def publish(self, events: list[Event], turn: TurnState | None) -> None:
+    def publish(self, events: list[Event], turn: TurnState | None, printed: int = 0) -> None:
+        """`printed` is the weight of the `ToolOutputEvent`s among the events."""
         if turn is not None and turn.origin == "agent":
             turn = None
         if turn is not None:
@@ -37,9 +38,9 @@ class Feed:
             kept = [*events[:-1], TurnFailedEvent(error=copy(failed.error))]
         self.replay.put(kept)
         if self._observed:
-            self.unobserved.put(kept)
+            self.unobserved.put(kept, printed)
         if turn is not None:
-            turn.queue.put(events)
+            turn.queue.put(events, printed)
             turn.signal.notify()
         self._changed.notify()
 

@@ -71,7 +71,7 @@ def _record(state: CommandState, turn: TurnState, error: BaseException | None) -
     if isinstance(error, ActiveCliError):
         error._fill(provider=result.provider, session_id=result.session_id, result=result)
     turn.error, failed = error, None if error is None else type(error).__name__
-    if turn.written and not turn.attempt.end().withheld:
+    if turn.written and not (turn.attempt.end().withheld or turn.spec.compact):
         message = "\n\n".join([turn.spec.message, *turn.steered])
         state.transcript.add(turn.attempt.spec.provider, Entry(message, result, failed))
     if failed and turn.origin == "agent":

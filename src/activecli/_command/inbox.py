@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
+from time import monotonic
 from typing import Generic, TypeAlias, TypeVar
 
 from activecli._command.options import Options
 from activecli._command.spec import TurnSpec
-from activecli._command.turn import StopRequest, TurnState
+from activecli._command.turn import READER_AWAY, StopRequest, TurnState
 from activecli._runtime.base import Signal
 from activecli.adapter import Adapter
 from activecli.errors import ClosedError
@@ -56,6 +57,18 @@ class AdapterCall(_Awaited[object]):
         self.turn = turn
 
 
+class Observers:
+    """Whether any subscription is being read. Subscriptions write it."""
+
+    def __init__(self) -> None:
+        self.waiting: set[object] = set()
+        self.left_at = -READER_AWAY
+
+    @property
+    def present(self) -> bool:
+        return bool(self.waiting) or monotonic() - self.left_at <= READER_AWAY
+
+
 class Inbox:
     """The work and the settings that callers have asked for."""
 
@@ -68,6 +81,7 @@ class Inbox:
         """The user's turn, from `send()` until it is done."""
         self.starts: list[StartRequest] = []
         self.calls: deque[AdapterCall] = deque()
+        self.observers = Observers()
         self.stops_wanted = 0
         """How many times the process was asked to end. See `Status.stops_done`."""
         self.interrupt_background = False

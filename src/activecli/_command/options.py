@@ -17,7 +17,7 @@ from activecli.adapter import TOOL_SERVER, Setup
 from activecli.attachments import AttachmentLike
 from activecli.budget import BudgetTracker
 from activecli.errors import UnsupportedError
-from activecli.events import Event, PermissionRequestEvent, PlanEvent, QuestionEvent
+from activecli.events import Event, FormEvent, PermissionRequestEvent, PlanEvent, QuestionEvent
 from activecli.permissions import Permissions
 from activecli.provider import Provider
 from activecli.retry import RetryPolicy
@@ -39,6 +39,7 @@ class CommandOptions(TypedDict, total=False):
     on_permission: Callable[[PermissionRequestEvent], object] | None
     on_question: Callable[[QuestionEvent], object] | None
     on_plan: Callable[[PlanEvent], object] | None
+    on_form: Callable[[FormEvent], object] | None
     tools: Iterable[Callable[..., object]] | None
     mcp_servers: Mapping[str, Mapping[str, Any]] | None
     budget: BudgetTracker | None
@@ -113,6 +114,7 @@ _CHECKS: dict[str, _checks.Check] = {
     "on_permission": _checks.callback,
     "on_question": _checks.callback,
     "on_plan": _checks.callback,
+    "on_form": _checks.callback,
     "tools": _tools,
     "mcp_servers": _mcp_servers,
     "budget": _of(BudgetTracker),
@@ -139,6 +141,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     on_permission: Callable[[Any], object] | None = None
     on_question: Callable[[Any], object] | None = None
     on_plan: Callable[[Any], object] | None = None
+    on_form: Callable[[Any], object] | None = None
     mcp_servers: Mapping[str, Mapping[str, Any]] = _checks.FrozenMap()
     tools: Mapping[str, Tool] = _checks.FrozenMap()
     budget: BudgetTracker | None = None

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from activecli.events import (
     Event,
     LaggedEvent,
@@ -16,6 +18,7 @@ from activecli.events import (
     RequestResolvedEvent,
     TextDeltaEvent,
     ThinkingDeltaEvent,
+    ToolOutputEvent,
     UnknownEvent,
 )
 
@@ -23,6 +26,8 @@ R = TypeVar("R")
 
 DELTAS = TextDeltaEvent, ThinkingDeltaEvent
 UNREAD_LIMIT = 16_384
+UNREAD_OUTPUT = 4 << 20
+"""How many characters of commands' output wait for a reader. Past twice as many, the oldest are dropped."""
 REPLAY_LIMIT = 8_192
 REPLAY_BYTES = 32 << 20
 BATCH_BYTES = 64 << 10
@@ -30,7 +35,10 @@ BATCH_BYTES = 64 << 10
 
 
 class EventQueue:
-    """For one reader, who loses no text: past `UNREAD_LIMIT`, deltas are merged and unknown lines are dropped.
+    """For one reader, who loses none of the agent's text.
+
+    Past `UNREAD_LIMIT`, deltas and commands' output are merged, and unknown lines are dropped. Commands' output, which
+    no model has to pay for, is also held to `UNREAD_OUTPUT`.
 
     While its `reader()` has been dropped, it keeps only open requests and about `REPLAY_BYTES` of the latest events.
     """
@@ -40,6 +48,7 @@ class EventQueue:
         """The reader's side."""
         self.pending: list[Event] = []
         self._merged = 0
+        self._printed = 0  # the weight of the commands' output in `pending`
         self._reader: weakref.ref[Any] | None = None
         self._unweighed = 0  # the bytes that have come, with no reader, since the last `_shed`
         self._changing = False
@@ -48,15 +57,19 @@ class EventQueue:
     def __bool__(self) -> bool:
         return bool(self.ready or self.pending)
 
-    def put(self, events: list[Event]) -> None:
+    def put(self, events: list[Event], printed: int = 0) -> None:
         with self._lock:
             self._changing = True
             self.pending += events
+            self._printed += printed
+            if self._printed > 2 * UNREAD_OUTPUT:
+                self.pending = _merge(_latest_output(self.pending))
+                self._merged, self._printed = len(self.pending), UNREAD_OUTPUT
             if len(self.pending) - self._merged > UNREAD_LIMIT:
                 self.pending[self._merged :] = _merge(self.pending[self._merged :])
                 self._merged = len(self.pending)
             if self._reader is not None and self._reader() is None:
-                self._unweighed += sum(map(_size, events))
+                self._unweighed += sum(map(weight, events))
                 if self._unweighed > REPLAY_BYTES // 8:
                     self._shed()
             self._changing = False
@@ -75,7 +88,7 @@ class EventQueue:
         if not self.ready and self.pending:
             with self._lock:
                 self.ready += self.pending
-                self.pending, self._merged = [], 0
+                self.pending, self._merged, self._printed = [], 0, 0
         return bool(self.ready)
 
     def _reader_dropped(self, reader: weakref.ref[Any]) -> None:
@@ -95,7 +108,8 @@ class EventQueue:
             self.pending, self._merged = _gaps_and_open_requests(events[:cut]) + events[cut:], 0
 
 
-def _size(event: Event) -> int:
+def weight(event: Event) -> int:
+    """About how much memory the event holds."""
     return max(len(event._line or ""), len(getattr(event, "text", "")))
 
 
@@ -103,7 +117,7 @@ def _count_within(events: Iterable[Event], size: int) -> int:
     """How many of the events it takes to pass `size` bytes, or else all of them."""
     count = 0
     for event in events:
-        count, size = count + 1, size - _size(event)
+        count, size = count + 1, size - weight(event)
         if size < 0:
             break
     return count
@@ -125,24 +139,40 @@ def _gaps_and_open_requests(events: list[Event]) -> list[Event]:
     return kept
 
 
+def _latest_output(events: list[Event]) -> list[Event]:
+    """The events, with a `LaggedEvent` for all but the last `UNREAD_OUTPUT` characters of commands' output."""
+    kept: list[Event] = []
+    room = UNREAD_OUTPUT
+    for event in reversed(events):
+        if not isinstance(event, ToolOutputEvent) or (room := room - len(event.text)) >= 0:
+            kept.append(event)
+            continue
+        if rest := event.text[-room:]:
+            kept.append(ToolOutputEvent(seq=event.seq, agent_id=event.agent_id, id=event.id, text=rest))
+        kept.append(LaggedEvent(seq=event.seq - bool(rest), missed=1))
+    return kept[::-1]
+
+
 def _merge(events: list[Event]) -> list[Event]:
     kept: list[Event] = []
-    blocks: dict[str, list[TextDeltaEvent | ThinkingDeltaEvent]] = {}
+    blocks: dict[tuple[type, str], list[TextDeltaEvent | ThinkingDeltaEvent | ToolOutputEvent]] = {}
     unknown: list[Event] = []
 
     def flush() -> None:
-        merged: list[Event] = [LaggedEvent(seq=unknown[-1].seq, missed=len(unknown))] if unknown else []
-        for block_id, deltas in blocks.items():
-            last, text = deltas[-1], "".join([delta.text for delta in deltas])
-            merged.append(type(last)(seq=last.seq, agent_id=last.agent_id, block_id=block_id, text=text))
+        missed = sum(event.missed if isinstance(event, LaggedEvent) else 1 for event in unknown)
+        merged: list[Event] = [LaggedEvent(seq=unknown[-1].seq, missed=missed)] if unknown else []
+        for deltas in blocks.values():
+            merged.append(replace(deltas[-1], text="".join([delta.text for delta in deltas]), _line=None))
         kept.extend(sorted(merged, key=lambda event: event.seq))
         blocks.clear()
         unknown.clear()
 
     for event in events:
         if isinstance(event, DELTAS):
-            blocks.setdefault(event.block_id, []).append(event)
-        elif isinstance(event, UnknownEvent):
+            blocks.setdefault((type(event), event.block_id), []).append(event)
+        elif isinstance(event, ToolOutputEvent):
+            blocks.setdefault((ToolOutputEvent, event.id), []).append(event)
+        elif isinstance(event, UnknownEvent | LaggedEvent):
             unknown.append(event)
         else:
             flush()

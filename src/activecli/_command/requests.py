@@ -19,7 +19,7 @@ from activecli._command.inbox import Inbox
 from activecli._command.options import Options
 from activecli._command.status import Status
 from activecli._command.turn import TurnState
-from activecli.events import Answer, PermissionRequestEvent, PlanEvent, QuestionEvent, RequestEvent
+from activecli.events import Answer, FormEvent, PermissionRequestEvent, PlanEvent, QuestionEvent, RequestEvent
 from activecli.permissions import Permissions
 
 _log = logging.getLogger("activecli")
@@ -29,6 +29,7 @@ _UNANSWERED = {
     PermissionRequestEvent: ("on_permission", "The user did not approve this."),
     QuestionEvent: ("on_question", "Nobody is available to answer."),
     PlanEvent: ("on_plan", "The plan has been passed on to the user. Stop and wait: do not carry it out."),
+    FormEvent: ("on_form", "Nobody is available to fill in the form."),
 }
 _LABELS = {"title", "description"}
 _NO_EFFECT = {*_LABELS, "timeout"}
@@ -46,6 +47,8 @@ class Request:
         """What `remember` knows the call by. It is taken now, since a handler can change the event."""
         self.answer: Answer | None = None
         self.deferred = False
+        self.neglected = False
+        """Whether it had no handler, and was denied because nobody answered."""
         self.claimed = False
         """Whether the handler has been called, or with none, the turn's reader has been given it."""
         self.since = monotonic()
@@ -79,7 +82,12 @@ class Request:
 
     def deny_if_unanswered(self, *, warn: bool = False) -> None:
         """Deny the request unless it was answered or deferred."""
-        if not self.deferred and self.settle(Answer("denied")) and warn and not self._desk.warned:
+        with self._desk.lock:
+            if self.deferred or self.answer is not None:
+                return
+            self.neglected = self.handler is None
+            self.settle(Answer("denied"))
+        if warn and not self._desk.warned and not isinstance(self.event, FormEvent):  # A form gets a notice.
             self._desk.warned = True
             _log.warning("denied a request that nobody answered: pass %s=, or iterate the turn", self.option)
 

@@ -15,7 +15,9 @@ from msgspec.structs import replace
 from activecli._command.calls import Calls
 from activecli._command.conversation import LEFT_OUT, MISSED_LIMIT
 from activecli._command.finish import finish, settle
+from activecli._command.latest import REPORTS, Latest
 from activecli._command.limits import Limits
+from activecli._command.queues import weight
 from activecli._command.requests import WITHDRAWN, Request
 from activecli._command.spec import TurnSpec
 from activecli._command.state import CommandState
@@ -39,6 +41,7 @@ from activecli.adapter import (
 from activecli.events import (
     Answer,
     Event,
+    FormEvent,
     NoticeEvent,
     PermissionRequestEvent,
     RequestEvent,
@@ -46,6 +49,7 @@ from activecli.events import (
     RetryEvent,
     TextDeltaEvent,
     ThinkingDeltaEvent,
+    ToolOutputEvent,
     UnknownEvent,
 )
 
@@ -76,7 +80,11 @@ class Router:
         self._state, self._adapter, self._faults, self._fetch = state, adapter, faults, fetch
         self._end_sandboxes = end_sandboxes
         self._session_id = adapter.setup.session_id
+        self._latest = state.status.latest.setdefault(spec.provider.name, Latest())
+        if not adapter.setup.resume:
+            self._latest.forget_session()
         self._batch: list[Event] = []
+        self._printed = 0  # The size of the commands' output in the batch.
         self._early: list[Event] | None = []  # The notices that wait for the first turn; then `None`.
 
     @property
@@ -91,20 +99,28 @@ class Router:
 
     def prompt(self, turn: TurnState, prompt: Prompt) -> None:
         self._adapter.prompt(prompt)
-        self.turn = turn
-        turn.move(Phase.RUNNING)
-        turn.attempt.start_clocks()
         self._state.transcript.note_prompted(self.spec.provider, self._state.tools_digest, prompt.mark)
-        self._release_notices()
+        self._begin(turn)
         if prompt.missed and prompt.missed[0].answer is LEFT_OUT:
             told = f"is told only the latest {len(prompt.missed) - 1:,} of the turns that it missed"
             self.notice(
                 NoticeEvent(text=f"{self.spec.provider.name} {told}, to stay within {MISSED_LIMIT:,} characters.")
             )
 
+    def compact(self, turn: TurnState) -> None:
+        self._adapter.compact(turn.spec.message or None)
+        self._begin(turn)
+
+    def _begin(self, turn: TurnState) -> None:
+        self.turn = turn
+        turn.move(Phase.RUNNING)
+        turn.attempt.start_clocks()
+        self._release_notices()
+
     def note_written(self, turn: TurnState) -> None:
         """The whole prompt has reached the CLI."""
-        self._state.transcript.note_written(self.spec.provider, turn.attempt.spec.setup.model)
+        if not turn.spec.compact:
+            self._state.transcript.note_written(self.spec.provider, turn.attempt.spec.setup.model)
         turn.written = True
         turn.signal.notify()
 
@@ -156,6 +172,12 @@ class Router:
         if isinstance(item, NoticeEvent):
             self.notice(item)
             return
+        if isinstance(item, ToolOutputEvent):
+            self._batch.append(item)
+            self._printed += weight(item)
+            return
+        if isinstance(item, REPORTS) and not self._latest.note(item):
+            return
         if isinstance(item, RetryEvent):
             item.reason = self._faults.masked(item.reason)
             item._cause = self._faults.add_context(
@@ -195,8 +217,8 @@ class Router:
 
     def _publish(self) -> None:
         if self._batch:
-            events, self._batch = self._batch, []
-            self._state.feed.publish(events, self.owner)
+            events, printed, self._batch, self._printed = self._batch, self._printed, [], 0
+            self._state.feed.publish(events, self.owner, printed)
 
     def _note_session(self) -> None:
         if (named := self._adapter.session_id) and named != self._session_id:
@@ -262,6 +284,9 @@ class Router:
             assert answer is not None
             if answer is not WITHDRAWN:
                 self._answer(event, answer, turn)
+            if request.neglected and isinstance(event, FormEvent):
+                declined = f"A form from the MCP server {event.server!r} was declined, as nobody answered it"
+                self.notice(NoticeEvent(text=f"{declined}. Pass on_form=, or submit() it as you iterate the turn."))
             self._publish()
             resolved = RequestResolvedEvent(
                 request_id=event.request_id, outcome=answer.outcome, agent_id=event.agent_id
@@ -279,7 +304,8 @@ class Router:
         status = self._state.status
         if status.agent_turn is None:
             self._publish()
-            spec = replace(self.spec, message="", attachments=(), output=None, timeout=self._state.options.timeout)
+            spec = replace(self.spec, message="", attachments=(), output=None, compact=False)
+            spec = replace(spec, timeout=self._state.options.timeout)
             status.agent_turn = TurnState(spec, "agent")
             status.agent_turn.move(Phase.RUNNING)
             status.agent_turn.attempt.start_clocks()

@@ -22,6 +22,8 @@ class TurnSpec(msgspec.Struct, frozen=True, kw_only=True):
     message: str = ""
     attachments: tuple[str | Attachment, ...] = ()
     expand: bool = False
+    compact: bool = False
+    """Whether the turn only summarises the history, with `message` as the instructions. It joins no conversation."""
     output: Output | None = None
     timeout: float | None = None
     idle_timeout: float | None = None
@@ -29,4 +31,4 @@ class TurnSpec(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def is_command(self) -> bool:
         """Whether the CLI may carry out the message by itself, and so store nothing and tell its model nothing."""
-        return self.expand and self.message.replace("\ufeff", "").lstrip().startswith(("/", "$"))
+        return self.compact or (self.expand and self.message.replace("\ufeff", "").lstrip().startswith(("/", "$")))

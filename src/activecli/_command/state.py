@@ -49,6 +49,12 @@ class CommandState:
         with self.lock:  # A turn leaves the inbox a moment before it is done.
             return self.inbox.turn is None and not self.has_background_work
 
+    def is_watched(self) -> bool:
+        """Whether anyone is reading events. Waiting for a result does not count."""
+        turn = self.inbox.turn
+        iterated = turn is not None and not turn.reader.away(0.0)
+        return iterated or self.options.on_event is not None or self.inbox.observers.present
+
     def in_session(self, provider: Provider, setup: Setup) -> Setup:
         """The setup, with the provider's session as it stands."""
         session = self.transcript.session(provider)

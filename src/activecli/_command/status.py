@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from activecli._command.latest import Latest
 from activecli._command.turn import TurnState
 from activecli.adapter import Adapter, Invoke, LeftOut
 from activecli.provider import Provider
@@ -56,3 +57,6 @@ class Status:
         self.busy = False
         """Whether work that outlived its turn goes on."""
         self.invocations: dict[str, ToolInvocation] = {}
+
+        self.latest: dict[str, Latest] = {}
+        """By provider. The router writes it, and it outlasts the process."""

@@ -26,7 +26,8 @@ from activecli.adapter import Spent
 from activecli.events import RequestEvent, UsageEvent
 from activecli.results import Result, Usage
 
-_READER_AWAY = 1.0
+READER_AWAY = 1.0
+"""Seconds after a read for which the reader still counts as present."""
 
 
 class Phase(Enum):
@@ -70,7 +71,7 @@ class Reader:
 
     def away(self, since: float) -> bool:
         """Whether nobody has been reading for a while, nor for as long after this moment."""
-        return not self.present and monotonic() - max(since, self.left_at) > _READER_AWAY
+        return not self.present and monotonic() - max(since, self.left_at) > READER_AWAY
 
 
 class TurnState:
@@ -131,8 +132,9 @@ class TurnState:
         usage, cost = self._plus(ended.usage, ended.cost_usd)
         denied = attempt.denied.union(ended.denied)
         blocks = "\n\n".join(attempt.texts.values()) if attempt.had_text and ended.output is None else ended.text
+        answer = blocks if ended.answer is None else ended.answer
         return Result(
-            text=blocks if ended.answer is None else ended.answer,
+            text="" if attempt.spec.compact else answer,
             output=ended.output,
             status="interrupted" if ended.interrupted or ended.error else "completed",
             usage=usage,

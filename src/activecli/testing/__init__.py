@@ -14,16 +14,21 @@ if TYPE_CHECKING:
     from activecli.testing._steps import call as call
     from activecli.testing._steps import commentary as commentary
     from activecli.testing._steps import cut_off as cut_off
+    from activecli.testing._steps import edit as edit
     from activecli.testing._steps import empty as empty
     from activecli.testing._steps import fail as fail
     from activecli.testing._steps import fill_context as fill_context
+    from activecli.testing._steps import form as form
     from activecli.testing._steps import hang as hang
     from activecli.testing._steps import malformed_call as malformed_call
+    from activecli.testing._steps import quota as quota
     from activecli.testing._steps import rate_limit as rate_limit
     from activecli.testing._steps import refuse as refuse
     from activecli.testing._steps import run as run
     from activecli.testing._steps import say as say
+    from activecli.testing._steps import subagent as subagent
     from activecli.testing._steps import think as think
+    from activecli.testing._steps import todos as todos
     from activecli.testing._steps import tool as tool
     from activecli.testing._steps import usage_limit as usage_limit
     from activecli.testing._steps import write as write
@@ -33,7 +38,8 @@ else:
         globals(),
         {
             "testing._script": "Script",
-            "testing._steps": """Request Step answer block_prompt break_stream call commentary cut_off empty fail
-                fill_context hang malformed_call rate_limit refuse run say think tool usage_limit write""",
+            "testing._steps": """Request Step answer block_prompt break_stream call commentary cut_off edit empty fail
+                fill_context form hang malformed_call quota rate_limit refuse run say subagent think todos tool
+                usage_limit write""",
         },
     )

@@ -10,13 +10,13 @@ from collections import deque
 from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from activecli._providers import resolve
 from activecli.testing._dialects import DIALECTS, dialect_of
 from activecli.testing._dialects.base import Block, Compaction, Dialect
 from activecli.testing._server import HttpRequest, JsonResponse, Response, Server
-from activecli.testing._steps import Call, Ending, Fail, Request, Run, Say, Step, Think, Write, check, expand
+from activecli.testing._steps import Action, Call, Ending, Fail, Quota, Request, Say, Step, Think, check, expand
 
 if TYPE_CHECKING:
     from activecli.provider import Provider, ProviderLike
@@ -42,7 +42,7 @@ class Script:
         self._repeated: dict[Hashable, Fail] = {}
         self._environments: dict[str, dict[str, str]] = {}
         self._errors: list[BaseException] = []
-        self._summary: Say | None = None
+        self._summary: Say | Fail | None = None
         self._closed = False
         self.default = default
         self.add(*steps)
@@ -67,6 +67,11 @@ class Script:
         return self._home
 
     @property
+    def mcp_servers(self) -> dict[str, dict[str, Any]]:
+        """For `mcp_servers=`: the server `forms`, which the step `form()` calls."""
+        return {"forms": {"command": sys.executable, "args": ["-I", str(Path(__file__).with_name("_form_server.py"))]}}
+
+    @property
     def requests(self) -> list[Request]:
         """What the model has been sent so far, in order."""
         return list(self._requests)
@@ -86,10 +91,18 @@ class Script:
             raise TypeError(f"route() takes the text that marks a conversation, then steps; it was given {marker!r}")
         return self._append(marker, steps)
 
-    def provider(self, provider: ProviderLike | None = None) -> Provider:
+    def summarize(self, step: Step) -> Self:
+        """Answer each request for a summary, as from `compact()`, with this `say()`, `hang()` or `fail()`."""
+        if not isinstance(step, Say | Fail):
+            raise TypeError(f"summarize() takes say(...), hang(...) or fail(...), not {step!r}")
+        self._summary = step
+        return self
+
+    def provider(self, provider: ProviderLike | None = None, *, subscription: bool = False) -> Provider:
         """A copy of `provider` that talks to this script, from a scratch home and a cleared environment.
 
-        Its own options stay, and its own `env` wins. With no argument, the CLI is the bundled stand-in.
+        Its own options stay, and its own `env` wins. With no argument, the CLI is the bundled stand-in. With
+        `subscription`, Claude Code has a dummy login in place of a key, without which it tells no quota.
         """
         base = resolve("claude").replace(binary=_STAND_IN) if provider is None else resolve(provider)
         if base.name not in DIALECTS:
@@ -99,7 +112,8 @@ class Script:
             if base.name not in self._environments:
                 own = dialect_of(base.name).configure(f"{self._server.url}/{base.name}", self._home)
                 self._environments[base.name] = {**_surroundings(self._server.url, self._home), **own}
-        return base.replace(clear_env=True, env={**self._environments[base.name], **base.env})
+        login = dialect_of(base.name).SUBSCRIPTION if subscription else {}
+        return base.replace(clear_env=True, env={**self._environments[base.name], **login, **base.env})
 
     def close(self) -> None:
         """Stop serving and remove the home. If a function step raised, raise its error."""
@@ -141,7 +155,8 @@ class Script:
         dialect = dialect_of(name)
         request = dialect.read(replace(http, path=f"/{path}"))
         if isinstance(request, Compaction):
-            return request.reply(self._summary)
+            summary = self._summary
+            return dialect.error(summary) if isinstance(summary, Fail) else request.reply(summary)
         return self._answer(dialect, http, request) if isinstance(request, Request) else request
 
     def _answer(self, dialect: Dialect, http: HttpRequest, request: Request) -> Response:
@@ -157,17 +172,22 @@ class Script:
                 self._repeated[dialect.repeat_key(http)] = reply
             return dialect.error(reply)
         ending = reply[-1] if isinstance(reply[-1], Ending) else Ending()
-        parts = (part for part in reply if not isinstance(part, Ending))
-        blocks: list[Block] = [dialect.tool_call(p, request) if isinstance(p, Run | Write) else p for p in parts]
+        parts = (part for part in reply if not isinstance(part, Ending | Quota))
+        blocks: list[Block] = [dialect.tool_call(p, request) if isinstance(p, Action) else p for p in parts]
         self._summary = ending.summary or self._summary
         goes_on = ending.kind == "full" or (blocks and isinstance(blocks[-1], Say) and blocks[-1].commentary)
         if goes_on and not any(isinstance(block, Call) for block in blocks):
             blocks.append(dialect.idle_call(request))
-        return dialect.reply(blocks, request, ending)
+        response = dialect.reply(blocks, request, ending)
+        for part in reply:
+            if isinstance(part, Quota):
+                response = replace(response, headers={**response.headers, **dialect.quota_headers(part)})
+        return response
 
     def _take(self, request: Request, dialect: Dialect) -> list[Step]:
         def opens_a_reply(step: Step) -> bool:
-            return isinstance(step, Think) or (isinstance(step, Say) and step.commentary and dialect.MARKS_COMMENTARY)
+            marked = isinstance(step, Say) and step.commentary and dialect.MARKS_COMMENTARY
+            return marked or isinstance(step, Think | Quota)
 
         with self._lock:
             self._requests.append(request)

@@ -55,6 +55,32 @@ class Write:
 
 
 @dataclass(frozen=True)
+class Edit:
+    path: str
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
+class Todos:
+    items: tuple[tuple[str, str], ...]
+    """The text and the status of each: `pending`, `in-progress` or `done`."""
+
+
+@dataclass(frozen=True)
+class Subagent:
+    prompt: str
+    description: str
+
+
+@dataclass(frozen=True)
+class Quota:
+    five_hour: float
+    seven_day: float
+    resets_in: float
+
+
+@dataclass(frozen=True)
 class Call:
     name: str
     arguments: dict[str, Any]
@@ -84,7 +110,9 @@ class Ending:
     """With `full`: the answer to the request for a summary."""
 
 
-Part: TypeAlias = Say | Think | Run | Write | Call | Malformed | Ending
+Action: TypeAlias = Run | Write | Edit | Todos | Subagent
+"""What each CLI does with a tool of its own."""
+Part: TypeAlias = Say | Think | Action | Quota | Call | Malformed | Ending
 Step: TypeAlias = Part | Fail | Sequence["Step"] | Callable[[Request], "Step"]
 
 
@@ -116,6 +144,40 @@ def write(path: str | os.PathLike[str], content: str) -> Step:
     return Write(_text("path", os.fspath(path)), _text("content", content))
 
 
+def edit(path: str | os.PathLike[str], old: str, new: str) -> Step:
+    """Call the CLI's tool that replaces `old` with `new` in a file. Give whole lines, which is all that Codex takes."""
+    return Edit(_text("path", os.fspath(path)), _text("old", old), _text("new", new))
+
+
+def todos(items: Mapping[str, str]) -> Step:
+    """Set the whole to-do list, from the text of each item to its status: `pending`, `in-progress` or `done`."""
+    if not isinstance(items, Mapping):
+        raise TypeError(f"items must map the text of each item to its status, and not be a {type(items).__name__}")
+    if wrong := [status for status in items.values() if status not in ("pending", "in-progress", "done")]:
+        raise ValueError(f"a status is 'pending', 'in-progress' or 'done', not {wrong[0]!r}")
+    return Todos(tuple((_text("an item", text), status) for text, status in items.items()))
+
+
+def subagent(prompt: str, description: str = "A scripted task") -> Step:
+    """Start a subagent with this prompt. `script.route(prompt, ...)` gives it steps of its own."""
+    return Subagent(_text("prompt", prompt), _text("description", description))
+
+
+def quota(five_hour: float, seven_day: float = 0.0, *, resets_in: float = 3600) -> Step:
+    """Report how much of a subscription's two limits is used, from 0 to 1. It opens the next step's reply.
+
+    The shorter limit resets after `resets_in` seconds, and the longer a day after it.
+    """
+    if not (0 <= five_hour <= 1 and 0 <= seven_day <= 1):
+        raise ValueError(f"a quota is a fraction from 0 to 1, not {five_hour!r} and {seven_day!r}")
+    return Quota(five_hour, seven_day, _seconds("resets_in", resets_in))
+
+
+def form(message: str, schema: Mapping[str, Any]) -> Step:
+    """Have the MCP server in `script.mcp_servers` ask for a form. The model is told the reply, as JSON."""
+    return _server_call("forms", "ask", {"message": _text("message", message), "schema": schema})
+
+
 def call(name: str, arguments: Mapping[str, Any] | None = None, /, **kwargs: Any) -> Step:
     """Call a tool by the name that the CLI gives it."""
     # The round trip makes a copy, and refuses here what could not be sent later.
@@ -124,13 +186,17 @@ def call(name: str, arguments: Mapping[str, Any] | None = None, /, **kwargs: Any
 
 def tool(name: str, /, **arguments: Any) -> Step:
     """Call one of the command's Python tools, whatever the CLI has named it."""
-    ending = f"activecli_{_text('name', name)}", f"activecli__{name}"
+    return _server_call("activecli", _text("name", name), arguments)
+
+
+def _server_call(server: str, name: str, arguments: Mapping[str, Any]) -> Step:
+    ending = f"{server}_{name}", f"{server}__{name}"
     given = json.loads(json.dumps(arguments))
 
     def step(request: Request) -> Step:
         offered = request.tool_names
         found = [one for one in offered if one.endswith(ending)]
-        return Call(found[0] if found else f"mcp__activecli__{name}", given)  # Not every CLI lists MCP tools.
+        return Call(found[0] if found else f"mcp__{server}__{name}", given)  # Not every CLI lists MCP tools.
 
     return step
 

@@ -89,7 +89,10 @@ class AsyncAttempts:
         if budget := state.inbox.budget:  # other commands may have used it up while this one was starting
             budget._admit(spec.provider)
             budget._check_countable(spec.provider, connection.adapter.has_prices)
-        connection.router.prompt(turn, build_prompt(state, spec, items))
+        if spec.compact:
+            connection.router.compact(turn)
+        else:
+            connection.router.prompt(turn, build_prompt(state, spec, items))
         return connection
 
     async def _outwait_agent_turn(self, seconds: float | None) -> None:

@@ -47,8 +47,14 @@ class AsyncSubscription:
             )
 
         if not self._ready:
-            if not await engine.watch(more, None if seconds is None else monotonic() + seconds):
-                return None
+            observers = engine.state.inbox.observers
+            observers.waiting.add(self)
+            try:
+                if not await engine.watch(more, None if seconds is None else monotonic() + seconds):
+                    return None
+            finally:
+                observers.left_at = monotonic()
+                observers.waiting.discard(self)
             self._ready += replay.between(self._place, self._until)
             if not self._ready:
                 raise StopAsyncIteration

@@ -114,7 +114,7 @@ class AsyncTurn(Generic[T]):
 
             adapter.steer(message, then)
 
-        return not state.done and bool(
+        return not (state.done or state.spec.compact) and bool(
             await self._engine.call_adapter(AdapterCall(steer, state), "steer()", provider.startup_timeout)
         )
 

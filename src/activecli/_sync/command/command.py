@@ -5,12 +5,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from activecli import _checks
 from activecli._command.base import CommandBase
 from activecli._command.conversation import Transcript
-from activecli._command.inbox import AdapterCall
+from activecli._command.inbox import Action, AdapterCall
 from activecli._command.options import Options, Policy, SendOptions, unsupported
 from activecli._command.turn import TurnState
 from activecli._sync.command.engine import Engine
@@ -19,10 +20,13 @@ from activecli._sync.command.turn import Turn
 from activecli.attachments import AttachmentLike
 from activecli.errors import ActiveCliError, CliExitedError, TurnInFlightError
 from activecli.provider import Provider
-from activecli.results import Model, Result, T
+from activecli.results import Model, Result, SlashCommand, T
+from activecli.status import McpServer
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
+
+_LOOK_AGAIN = 0.1
 
 
 class Command(CommandBase):
@@ -87,22 +91,48 @@ class Command(CommandBase):
             result: Result[Any] = turn.result()
             return result
 
+    def compact(self, instructions: str | None = None, *, timeout: float | None = None) -> Result[None]:
+        """Have the CLI replace its history with a summary. The result has the usage and the cost, and no text."""
+        make_spec = partial(self._spec_to_compact, instructions, timeout)
+        state = self._latest = self._engine.send(make_spec, lambda spec: None)
+        with self._handle(state) as turn:
+            result: Result[None] = turn.result()
+            return result
+
     def models(self) -> list[Model]:
         """The models that the CLI offers. It is started if need be, and no model is called."""
-        provider, running = self.provider, self._state.inbox.turn
-        if not provider.capabilities.models:
-            raise unsupported(provider, "models()")
+        return self._list("models", lambda adapter, then: adapter.list_models(then))
+
+    def slash_commands(self) -> list[SlashCommand]:
+        """The commands and skills that the CLI offers. It is started if need be, and no model is called."""
+        return self._list("slash_commands", lambda adapter, then: adapter.list_slash_commands(then))
+
+    def mcp_status(self, *, wait: float = 10.0) -> list[McpServer]:
+        """The CLI's MCP servers. It is started if need be, and servers get up to `wait` seconds to connect."""
+        patience, engine = _checks.number("wait", wait, zero=True), self._engine
+        ask = partial(self._list, "mcp_status", lambda adapter, then: adapter.list_mcp_servers(then))
+        servers = self._shown_servers(ask())
+        deadline = monotonic() + patience
+        while any(server.status == "pending" for server in servers) and monotonic() < deadline:
+            engine.watch(lambda: engine.state.stopping, min(deadline, monotonic() + _LOOK_AGAIN))
+            servers = self._shown_servers(ask())
+        return servers
+
+    def _list(self, capability: str, action: Action) -> list[Any]:
+        """Ask the CLI for a list, which it can give during a turn too."""
+        provider, running, what = self.provider, self._state.inbox.turn, f"{capability}()"
+        if not getattr(provider.capabilities, capability):
+            raise unsupported(provider, what)
         if running is None:
             self.start()
         elif running.spec.provider != provider or not running.written:
             raise TurnInFlightError("A turn is starting, or running on another provider. Wait for its result().")
-        ask = AdapterCall(lambda adapter, finish: adapter.list_models(finish), None)
-        answer = self._engine.call_adapter(ask, "models()", provider.startup_timeout)
+        answer = self._engine.call_adapter(AdapterCall(action, None), what, provider.startup_timeout)
         if isinstance(answer, list):
             return answer
         if isinstance(answer, ActiveCliError):
             raise answer
-        raise CliExitedError(f"{provider.name} ended before it had listed its models.", provider=provider.name)
+        raise CliExitedError(f"{provider.name} ended before it had answered {what}.", provider=provider.name)
 
     def start(self) -> None:
         """Spawn ahead of need, and return when the CLI is ready."""

@@ -52,6 +52,7 @@ class Connection:
         self.provider = provider
         with naming_shortages():
             self.adapter = provider.adapter(setup, environ)
+        self.adapter.is_watched = state.is_watched
         self.child = machine.child(provider, self._receive, state.inbox.poke, on_stderr=self._receive_stderr)
         self.faults = Faults(self.child, self.adapter)
         self.router = Router(state, spec, self.adapter, self.faults, self._fetch, self.child.survey)

@@ -115,7 +115,7 @@ class Turn(Generic[T]):
 
             adapter.steer(message, then)
 
-        return not state.done and bool(
+        return not (state.done or state.spec.compact) and bool(
             self._engine.call_adapter(AdapterCall(steer, state), "steer()", provider.startup_timeout)
         )
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from activecli.testing._server import HttpRequest, Pause, Response
-from activecli.testing._steps import Call, Ending, Fail, Malformed, Request, Run, Say, Think, Write
+from activecli.testing._steps import Action, Call, Ending, Fail, Malformed, Quota, Request, Say, Think
 
 DUMMY_KEY = "dummy-key"
 INPUT_TOKENS = 100
@@ -24,7 +24,7 @@ class Compaction:
     """A request for a summary of the conversation. It takes no step."""
 
     reply: Callable[[Say | None], Response]
-    """Makes the response from the script's summary, if a step has given one."""
+    """Makes the response from the script's summary, if it has one."""
 
 
 class Dialect(Protocol):
@@ -32,6 +32,8 @@ class Dialect(Protocol):
     """The statuses after which the CLI asks again even with retries off. Such repeats get the same failure."""
     MARKS_COMMENTARY: bool
     """Whether the API tells commentary from the final answer within one reply."""
+    SUBSCRIPTION: Mapping[str, str | None]
+    """The variables that make the CLI use a dummy subscription in place of its key, where that makes a difference."""
 
     def configure(self, url: str, home: Path) -> dict[str, str]:
         """Write the CLI's settings under `home`, and return the variables that point it at `url`.
@@ -43,8 +45,11 @@ class Dialect(Protocol):
     def read(self, http: HttpRequest) -> Request | Compaction | Response:
         """A request of the main loop, or else the answer to a side request, which uses up no step."""
 
-    def tool_call(self, step: Run | Write, request: Request) -> Call:
+    def tool_call(self, step: Action, request: Request) -> Call:
         """The call of this CLI's own tool that does `step`."""
+
+    def quota_headers(self, quota: Quota) -> dict[str, str]:
+        """The headers in which the API tells a subscription's use; none if it does not."""
 
     def idle_call(self, request: Request) -> Call:
         """A call that changes nothing and runs unasked in every mode, after which the CLI calls the model again."""
