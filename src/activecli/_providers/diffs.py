@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePath
 
 _CONTEXT = 3
 _MOST_COMPARED = 2000
-"""Lines. difflib is quadratic at worst, so a longer changed stretch is shown as removed and added whole."""
+"""Lines. difflib is quadratic at worst, so it is given only stretches that are no longer than this."""
 
 _Change = tuple[int, int, int, int]
 """Lines `[0]` to `[1]` of the old text give way to lines `[2]` to `[3]` of the new."""
@@ -42,17 +43,41 @@ def _lines(text: str) -> list[str]:
 
 
 def _changes(before: list[str], after: list[str]) -> list[_Change]:
+    changes: list[_Change] = []
+    old, new = 0, 0
+    for old_anchor, new_anchor in (*_anchors(before, after), (len(before), len(after))):
+        if (old, new) != (old_anchor, new_anchor):
+            changes += _compare(before, after, (old, old_anchor, new, new_anchor))
+        old, new = old_anchor + 1, new_anchor + 1
+    return changes
+
+
+def _anchors(before: list[str], after: list[str]) -> list[tuple[int, int]]:
+    """Where a long file can be cut: the places of lines that each text has once, as far as they keep their order."""
+    if max(len(before), len(after)) <= _MOST_COMPARED:
+        return []
+    old_counts, new_counts = Counter(before), Counter(after)
+    places = {line: at for at, line in enumerate(after) if new_counts[line] == old_counts[line] == 1}
+    anchors: list[tuple[int, int]] = []
+    for at, line in enumerate(before):
+        if line in places and (not anchors or places[line] > anchors[-1][1]):
+            anchors.append((at, places[line]))
+    return anchors
+
+
+def _compare(before: list[str], after: list[str], stretch: _Change) -> list[_Change]:
+    """The changes within a stretch. One that is too long to compare is removed and added whole."""
     from difflib import SequenceMatcher
 
-    start, old_end, new_end = 0, len(before), len(after)
-    while start < min(old_end, new_end) and before[start] == after[start]:
-        start += 1
-    while start < min(old_end, new_end) and before[old_end - 1] == after[new_end - 1]:
+    old, old_end, new, new_end = stretch
+    while old < old_end and new < new_end and before[old] == after[new]:
+        old, new = old + 1, new + 1
+    while old < old_end and new < new_end and before[old_end - 1] == after[new_end - 1]:
         old_end, new_end = old_end - 1, new_end - 1
-    if max(old_end, new_end) - start > _MOST_COMPARED:
-        return [(start, old_end, start, new_end)]
-    steps = SequenceMatcher(None, before[start:old_end], after[start:new_end]).get_opcodes()
-    return [(start + a, start + b, start + c, start + d) for kind, a, b, c, d in steps if kind != "equal"]
+    if max(old_end - old, new_end - new) > _MOST_COMPARED:
+        return [(old, old_end, new, new_end)]
+    steps = SequenceMatcher(None, before[old:old_end], after[new:new_end]).get_opcodes()
+    return [(old + a, old + b, new + c, new + d) for kind, a, b, c, d in steps if kind != "equal"]
 
 
 def _groups(changes: list[_Change]) -> list[list[_Change]]:
