@@ -5,17 +5,34 @@ from __future__ import annotations
 import json
 import math
 import re
+import secrets
 import time
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from activecli._wire import Json
 from activecli.testing._dialects.base import DUMMY_KEY, INPUT_TOKENS, OUTPUT_TOKENS, Block, Compaction, chunks, new_id
 from activecli.testing._server import EventStream, HttpRequest, JsonResponse, Pause, Response
-from activecli.testing._steps import Call, Ending, Fail, Malformed, Request, Run, Say, Think, Write
+from activecli.testing._steps import (
+    Action,
+    Call,
+    Edit,
+    Ending,
+    Fail,
+    Malformed,
+    Quota,
+    Request,
+    Run,
+    Say,
+    Subagent,
+    Think,
+    Todos,
+    Write,
+)
 
 MARKS_COMMENTARY = True
 REPEATED = ()
+SUBSCRIPTION: Mapping[str, str | None] = {}
 
 _CONFIG = """\
 model_provider = "scripted"
@@ -43,6 +60,8 @@ request_max_retries = 0
 stream_max_retries = 0
 """
 _FULL_CONTEXT = 1_000_000
+_WEEK = 10_080  # minutes
+_TODO_STATUSES = {"pending": "pending", "in-progress": "in_progress", "done": "completed"}
 _INCOMPLETE = {"length": "max_output_tokens", "refusal": "content_filter"}
 _FAILED = {
     "blocked": ("invalid_prompt", "Invalid prompt: your prompt was flagged as potentially violating our usage policy."),
@@ -91,11 +110,44 @@ def read(http: HttpRequest) -> Request | Compaction | Response:
     )
 
 
-def tool_call(step: Run | Write, request: Request) -> Call:
-    if isinstance(step, Run):
-        return Call("exec_command", {"cmd": step.command})
-    lines = "".join(f"+{line}\n" for line in step.content.removesuffix("\n").split("\n") if step.content)
-    return Call("apply_patch", {"input": f"*** Begin Patch\n*** Add File: {step.path}\n{lines}*** End Patch\n"})
+def tool_call(step: Action, request: Request) -> Call:
+    match step:
+        case Run():
+            return Call("exec_command", {"cmd": step.command})
+        case Write():
+            return _patch(f"Add File: {step.path}", _marked("+", step.content))
+        case Edit():
+            return _patch(f"Update File: {step.path}", f"@@\n{_marked('-', step.old)}{_marked('+', step.new)}")
+        case Todos():
+            plan = [{"step": text, "status": _TODO_STATUSES[status]} for text, status in step.items]
+            return Call("update_plan", {"plan": plan})
+        case Subagent():
+            if "collaboration__spawn_agent" not in request.tool_names:
+                return Call("multi_agent_v1__spawn_agent", {"message": step.prompt})
+            # A name is all that this tool has for a description, and no two subagents may share one.
+            name = "_".join([*re.findall(r"[a-z0-9]+", step.description.lower()), secrets.token_hex(2)])
+            return Call("collaboration__spawn_agent", {"message": step.prompt, "task_name": name, "fork_turns": "none"})
+
+
+def _patch(action: str, lines: str) -> Call:
+    return Call("apply_patch", {"input": f"*** Begin Patch\n*** {action}\n{lines}*** End Patch\n"})
+
+
+def _marked(mark: str, text: str) -> str:
+    return "".join(f"{mark}{line}\n" for line in text.removesuffix("\n").split("\n") if text)
+
+
+def quota_headers(quota: Quota) -> dict[str, str]:
+    resets_at = math.ceil(time.time() + quota.resets_in)
+    return {
+        **_window("primary", quota.five_hour, 300, resets_at),
+        **_window("secondary", quota.seven_day, _WEEK, resets_at + 86_400),
+    }
+
+
+def _window(which: str, used: float, minutes: int, resets_at: int) -> dict[str, str]:
+    fields = {"used-percent": f"{used * 100:.1f}", "window-minutes": minutes, "reset-at": resets_at}
+    return {f"x-codex-{which}-{name}": str(value) for name, value in fields.items()}
 
 
 def idle_call(request: Request) -> Call:
@@ -114,8 +166,7 @@ def error(failure: Fail) -> Response:
     if failure.resets_in is not None:
         resets_at = math.ceil(time.time() + failure.resets_in)
         body = {"message": failure.message, "type": "usage_limit_reached", "plan_type": "plus", "resets_at": resets_at}
-        window = {"used-percent": "100.0", "window-minutes": "10080", "reset-at": str(resets_at)}
-        headers = {f"x-codex-primary-{name}": value for name, value in window.items()}
+        headers = _window("primary", 1, _WEEK, resets_at)
     elif failure.retry_after is not None:
         message = f"{failure.message}. Please try again in {failure.retry_after:g}s."
         body = {"message": message, "type": "tokens", "code": "rate_limit_exceeded"}
