@@ -39,6 +39,7 @@ class Script:
         self._steps: deque[Step] = deque()
         self._routes: dict[str, deque[Step]] = {}
         self._requests: list[Request] = []
+        self._summary_requests: list[dict[str, Any]] = []
         self._repeated: dict[Hashable, Fail] = {}
         self._environments: dict[str, dict[str, str]] = {}
         self._errors: list[BaseException] = []
@@ -75,6 +76,11 @@ class Script:
     def requests(self) -> list[Request]:
         """What the model has been sent so far, in order."""
         return list(self._requests)
+
+    @property
+    def summary_requests(self) -> list[dict[str, Any]]:
+        """The JSON of each request for a summary so far, in the format of the CLI's API. They are not in `requests`."""
+        return list(self._summary_requests)
 
     @property
     def refused(self) -> list[str]:
@@ -155,6 +161,7 @@ class Script:
         dialect = dialect_of(name)
         request = dialect.read(replace(http, path=f"/{path}"))
         if isinstance(request, Compaction):
+            self._summary_requests.append(http.body)
             summary = self._summary
             return dialect.error(summary) if isinstance(summary, Fail) else request.reply(summary)
         return self._answer(dialect, http, request) if isinstance(request, Request) else request

@@ -13,11 +13,26 @@ from pathlib import Path
 from activecli._wire import Json
 from activecli.testing._dialects.base import DUMMY_KEY, INPUT_TOKENS, OUTPUT_TOKENS, Block, Compaction, chunks, new_id
 from activecli.testing._server import EventStream, HttpRequest, JsonResponse, Pause, Response
-from activecli.testing._steps import Call, Ending, Fail, Malformed, Request, Run, Say, Think, Write
+from activecli.testing._steps import (
+    Action,
+    Call,
+    Edit,
+    Ending,
+    Fail,
+    Malformed,
+    Quota,
+    Request,
+    Run,
+    Say,
+    Subagent,
+    Think,
+    Todos,
+)
 
 MARKS_COMMENTARY = False
 # It tries again with fewer features (400) or without streaming (404), and then with older models.
 REPEATED = 400, 404
+SUBSCRIPTION = {"ANTHROPIC_API_KEY": None, "CLAUDE_CODE_OAUTH_TOKEN": DUMMY_KEY}
 
 _SIGNATURE = "c2NyaXB0ZWQ="
 _ERROR_TYPES = {
@@ -30,6 +45,8 @@ _ERROR_TYPES = {
     529: "overloaded_error",
 }
 _STOP_REASONS = {"length": "max_tokens", "refusal": "refusal", "blocked": "refusal"}
+_TODO_STATUSES = {"pending": "pending", "in-progress": "in_progress", "done": "completed"}
+_DAY = 86_400
 _FULL_CONTEXT = 990_000  # Past the point at which the CLI compacts, in the largest window that it knows.
 _BEFORE_DROP = 0.1  # Seconds. The CLI throws away what it has not yet read of a connection that breaks.
 
@@ -54,8 +71,7 @@ def read(http: HttpRequest) -> Request | Compaction | Response:
         return JsonResponse(200, {"input_tokens": INPUT_TOKENS})
     if http.path != "/v1/messages" or not isinstance(body, dict):
         return error(Fail(404, f"{http.path} is not part of the scripted API"))
-    # A compaction that the program asks for is a turn, and takes a step.
-    if http.headers.get("x-claude-code-compaction", "manual") != "manual":
+    if "x-claude-code-compaction" in http.headers:
         return Compaction(partial(_summary, body))
     # Checks of a model's name ask for one token, and titles offer no tools.
     if "tools" not in body or body.get("max_tokens") == 1:
@@ -78,10 +94,25 @@ def read(http: HttpRequest) -> Request | Compaction | Response:
     )
 
 
-def tool_call(step: Run | Write, request: Request) -> Call:
+def tool_call(step: Action, request: Request) -> Call:
     if isinstance(step, Run):
         return Call("Bash", {"command": step.command})
+    if isinstance(step, Edit):
+        return Call("Edit", {"file_path": step.path, "old_string": step.old, "new_string": step.new})
+    if isinstance(step, Todos):
+        todos = [{"content": text, "activeForm": text, "status": _TODO_STATUSES[status]} for text, status in step.items]
+        return Call("TodoWrite", {"todos": todos})
+    if isinstance(step, Subagent):
+        return Call("Agent", {"prompt": step.prompt, "description": step.description})
     return Call("Write", {"file_path": step.path, "content": step.content})
+
+
+def quota_headers(quota: Quota) -> dict[str, str]:
+    reset = math.ceil(time.time() + quota.resets_in)
+    plan = {"status": "allowed", "reset": reset, "representative-claim": "five_hour"}
+    plan |= {"5h-utilization": quota.five_hour, "5h-reset": reset}
+    plan |= {"7d-utilization": quota.seven_day, "7d-reset": reset + _DAY}
+    return {f"anthropic-ratelimit-unified-{name}": str(value) for name, value in plan.items()}
 
 
 def idle_call(request: Request) -> Call:
