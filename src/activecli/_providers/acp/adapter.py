@@ -21,6 +21,7 @@ from activecli._providers.acp.session import SessionLayer
 from activecli._providers.acp.usage import TurnCounter, TurnSize, reported
 from activecli._providers.jsonrpc import Reply, RpcId
 from activecli.adapter import (
+    Adapter,
     Alarm,
     Answer,
     Exchange,
@@ -196,6 +197,10 @@ class AcpAdapter(SessionLayer):
         """Whether the turn that has ended in this way has left the agent's history."""
         return self.profile.forgets_unfinished and (interrupted or failed) and not self.calls
 
+    def put_out_the_rest(self) -> None:
+        """The turn is over, and so is all that began in it."""
+        Adapter.hang_up(self)
+
     def _on_ended(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
         reason = as_text(reply.result.get("stopReason"))
         # After a cancel OpenCode may fail the prompt, or say `end_turn`.
@@ -208,7 +213,7 @@ class AcpAdapter(SessionLayer):
                 done = "".join(f"[tool {call.name}: {call.subject}]\n" for call in self.calls.values())
                 said = f"{done}{self.final_answer()}\n[interrupted by the user]".lstrip()
                 self._forgotten += (Exchange(prompt.text, said),)
-        self.finish_blocks()
+        self.put_out_the_rest()
         self._cancel_requests()
         self.calls.clear()
         self.inputs.clear()

@@ -10,10 +10,26 @@ from pathlib import Path
 from activecli._wire import Json
 from activecli.testing._dialects.base import DUMMY_KEY, INPUT_TOKENS, OUTPUT_TOKENS, Block, Compaction, chunks
 from activecli.testing._server import EventStream, HttpRequest, JsonResponse, Pause, Response
-from activecli.testing._steps import Call, Ending, Fail, Malformed, Request, Run, Say, Think, Write
+from activecli.testing._steps import (
+    Action,
+    Call,
+    Edit,
+    Ending,
+    Fail,
+    Malformed,
+    Quota,
+    Request,
+    Run,
+    Say,
+    Subagent,
+    Think,
+    Todos,
+    Write,
+)
 
 MARKS_COMMENTARY = False
 REPEATED = ()
+SUBSCRIPTION: dict[str, str | None] = {}
 
 _SETTINGS = {
     "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False, "maxAttempts": 1},
@@ -31,7 +47,9 @@ _SIDE_ANSWER = {
     "next_speaker": "user",
 }
 _FULL_CONTEXT = 900_000  # The CLI compacts at half of its models' 1,048,576 tokens.
+_FOREVER = 86_400.0
 _FINISH_REASONS = {"normal": "STOP", "full": "STOP", "length": "MAX_TOKENS", "refusal": "SAFETY"}
+_TODO_STATUSES = {"pending": "pending", "in-progress": "in_progress", "done": "completed"}
 _STATUS_NAMES = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",
@@ -85,10 +103,28 @@ def read(http: HttpRequest) -> Request | Compaction | Response:
     )
 
 
-def tool_call(step: Run | Write, request: Request) -> Call:
-    if isinstance(step, Run):
-        return Call("run_shell_command", {"command": step.command})
-    return Call("write_file", {"file_path": step.path, "content": step.content})
+def tool_call(step: Action, request: Request) -> Call:
+    match step:
+        case Run(command):
+            return Call("run_shell_command", {"command": command})
+        case Write(path, content):
+            return Call("write_file", {"file_path": path, "content": content})
+        case Edit(path, old, new):
+            return Call("replace", {"file_path": path, "instruction": "Edit it", "old_string": old, "new_string": new})
+        case Todos(items):
+            if "write_todos" not in request.tool_names:
+                raise ValueError(
+                    "todos() needs Gemini CLI's tool write_todos, which it has only if it starts with a Gemini 2 "
+                    'model. Pass Gemini(env={"GEMINI_MODEL": "gemini-2.5-pro"}).'
+                )
+            todos = [{"description": text, "status": _TODO_STATUSES[status]} for text, status in items]
+            return Call("write_todos", {"todos": todos})
+        case Subagent(prompt):  # Over ACP the CLI refuses its `generalist`.
+            return Call("invoke_agent", {"agent_name": "codebase_investigator", "prompt": prompt})
+
+
+def quota_headers(quota: Quota) -> dict[str, str]:
+    return {}
 
 
 def idle_call(request: Request) -> Call:
@@ -96,6 +132,12 @@ def idle_call(request: Request) -> Call:
 
 
 def reply(blocks: Sequence[Block], request: Request, ending: Ending) -> Response:
+    is_answer = blocks and isinstance(blocks[-1], Say) and all(isinstance(block, Say | Think) for block in blocks)
+    if is_answer and ending.kind == "normal" and "SummaryOfFindings" in json.dumps(request.body.get("tools")):
+        # The subagent of `subagent()` can end only by handing in a report.
+        text = "".join(block.text for block in blocks if isinstance(block, Say))
+        report = {"SummaryOfFindings": text, "ExplorationTrace": [], "RelevantLocations": []}
+        blocks = [*blocks, Call("complete_task", {"report": report})]
     return EventStream(_events(blocks, request, ending), dropped=ending.kind == "dropped")
 
 
@@ -141,7 +183,7 @@ def _error(failure: Fail) -> Json:
 def _summary(summary: Say | None, *, again: bool) -> Response:
     summary = summary or Say("A summary of the conversation.")
     whole = {**_chunk({"text": summary.text}, finishReason="STOP"), "usageMetadata": _usage()}
-    return JsonResponse(200, whole, delay=0 if again else summary.delay)
+    return JsonResponse(200, whole, delay=_FOREVER if summary.hangs else 0 if again else summary.delay)
 
 
 def _events(blocks: Sequence[Block], request: Request, ending: Ending) -> Iterator[Json | bytes | Pause]:

@@ -10,10 +10,26 @@ from pathlib import Path
 from activecli._wire import Json
 from activecli.testing._dialects.base import DUMMY_KEY, INPUT_TOKENS, OUTPUT_TOKENS, Block, Compaction, chunks, new_id
 from activecli.testing._server import EventStream, HttpRequest, JsonResponse, Pause, Response
-from activecli.testing._steps import Call, Ending, Fail, Malformed, Request, Run, Say, Think, Write
+from activecli.testing._steps import (
+    Action,
+    Call,
+    Edit,
+    Ending,
+    Fail,
+    Malformed,
+    Quota,
+    Request,
+    Run,
+    Say,
+    Subagent,
+    Think,
+    Todos,
+    Write,
+)
 
 MARKS_COMMENTARY = False
 REPEATED = 404, 408, 409, 429, *range(500, 600)
+SUBSCRIPTION: dict[str, str | None] = {}
 
 _WINDOW = 1_000_000
 _MODEL = {
@@ -25,6 +41,7 @@ _MODEL = {
 }
 _SWITCHED_OFF = "AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE", "SHARE"
 _FINISH_REASONS = {"length": "length", "refusal": "content_filter"}
+_TODO_STATUSES = {"pending": "pending", "in-progress": "in_progress", "done": "completed"}
 _ASKS_FOR_SUMMARY = "Here is the conversation so far:"
 _SERVER_ERROR = "The server had an error while processing your request. Sorry about that!"
 
@@ -74,10 +91,25 @@ def read(http: HttpRequest) -> Request | Compaction | Response:
     )
 
 
-def tool_call(step: Run | Write, request: Request) -> Call:
-    if isinstance(step, Run):
-        return Call("bash", {"command": step.command, "description": "Run a command"})
-    return Call("write", {"filePath": step.path, "content": step.content})
+def tool_call(step: Action, request: Request) -> Call:
+    match step:
+        case Run(command):
+            return Call("bash", {"command": command, "description": "Run a command"})
+        case Write(path, content):
+            return Call("write", {"filePath": path, "content": content})
+        case Edit(path, old, new):
+            return Call("edit", {"filePath": path, "oldString": old, "newString": new})
+        case Todos(items):
+            todos = [
+                {"content": text, "status": _TODO_STATUSES[status], "priority": "medium"} for text, status in items
+            ]
+            return Call("todowrite", {"todos": todos})
+        case Subagent(prompt, description):
+            return Call("task", {"description": description, "prompt": prompt, "subagent_type": "general"})
+
+
+def quota_headers(quota: Quota) -> dict[str, str]:
+    return {}
 
 
 def idle_call(request: Request) -> Call:

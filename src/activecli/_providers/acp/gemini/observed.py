@@ -203,7 +203,7 @@ class ObservedLayer(AcpAdapter):
 
     def _on_ended(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
         super()._on_ended(prompt, instructions, spent_before, reply)
-        ended, seen, self.compacting = self.output[-1], self.seen, False
+        ended, seen = self.output[-1], self.seen
         if isinstance(ended, TurnEnded):
             ended.model, ended.denied = seen.model, tuple(seen.blocked)
             ended.withheld = seen.halt is not None and not seen.began
