@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from activecli._contract import EndSandboxes
-from activecli._providers.codex import commands, frames, notices
+from activecli._providers.codex import commands, frames, notices, subagents
 from activecli._providers.codex.answer import FinalAnswer
 from activecli._providers.codex.progress import ProgressLayer
 from activecli._providers.codex.sandbox import READ_ONLY, Sandbox
@@ -44,7 +44,7 @@ _SILENT = (
     *("account/", "app/", "hook/", "mcpServer/", "model/", "modelProvider/", "project/", "rawResponse/"),
     *("item/autoApprovalReview/", "item/commandExecution/", "item/fileChange/", "item/mcpToolCall/", "item/plan/"),
     *("item/reasoning/summaryPartAdded", "remoteControl/", "skills/", "thread/"),
-    *("turn/diff/", "turn/moderationMetadata", "turn/plan/"),
+    *("turn/diff/", "turn/moderationMetadata"),
 )
 _NOTES = "These are the project's notes, from its AGENTS.md:"
 
@@ -58,18 +58,25 @@ class CodexAdapter(ProgressLayer):
         self._interrupted: set[str] = set()  # The turns that have been told to stop.
         self._cleaning = 0  # Requests to end commands that have had no reply.
         self._abandoned: set[tuple[str, str]] = set()  # Calls that got their result here, ahead of Codex's word.
-        self._skills: set[str] | None = None  # Their names, once they have been listed.
+        self._descriptions: dict[str, str] = {}  # Of each subagent that has been announced.
         self._thread_model: str | None = None  # That of the latest turn.
         self._noted = False
         self._planning = setup.resume  # Whether the thread may be in Codex's plan mode.
         self._instructed = not (setup.resume and setup.instructions)
 
-    def prompt(self, prompt: Prompt) -> None:
-        turn = self.turn = Turn(starting=True, typed=prompt.typed, only_compacts=commands.is_compact(prompt))
+    def _begin(self, turn: Turn) -> Turn:
+        self.turn = turn
         if self.introduction:
             self.output.append(self.introduction)
             self._thread_model = self.introduction.model
             self.introduction = None
+        return turn
+
+    def compact(self, instructions: str | None) -> None:
+        self._disarm(self._begin(Turn(starting=True, only_compacts=True)), Prompt(text=""))
+
+    def prompt(self, prompt: Prompt) -> None:
+        turn = self._begin(Turn(starting=True, typed=prompt.typed, only_compacts=commands.is_compact(prompt)))
         items = frames.history(prompt.missed)
         if prompt.mark:
             note = f"The last {len(prompt.missed)} of the turns above took place without you. <!-- {prompt.mark} -->"
@@ -98,7 +105,7 @@ class CodexAdapter(ProgressLayer):
             if running is None:
                 then(False)
                 continue
-            items = [{"type": "text", "text": frames.without_mentions(text, self._skills)}]
+            items = [{"type": "text", "text": frames.without_mentions(text, self.skills)}]
             params = {"threadId": self.session_id, "expectedTurnId": running, "input": items}
             turn.steered = True
             self.request("turn/steer", params, partial(_tell_if_taken, then))
@@ -169,12 +176,8 @@ class CodexAdapter(ProgressLayer):
         """Start the turn, once a prompt that is to stay text names no skill."""
 
         def on_skills(reply: Reply) -> None:
-            skills = (
-                skill for entry in as_objects(reply.result.get("data")) for skill in as_objects(entry.get("skills"))
-            )
-            names = None if reply.error else {as_text(skill.get("name")) for skill in skills}
-            self._skills = names
-            self._start_turn(turn, msgspec.structs.replace(prompt, text=frames.without_mentions(prompt.text, names)))
+            text = frames.without_mentions(prompt.text, self.skills)
+            self._start_turn(turn, msgspec.structs.replace(prompt, text=text))
 
         if turn.only_compacts:
             turn.end.model = self._thread_model
@@ -183,7 +186,7 @@ class CodexAdapter(ProgressLayer):
         elif prompt.expand or not frames.may_mention(prompt.text):
             self._start_turn(turn, prompt)
         else:
-            self.request("skills/list", {"cwds": [self.setup.working_dir]}, on_skills)
+            self.list_skills(on_skills)
 
     def _start_turn(self, turn: Turn, prompt: Prompt) -> None:
         turn.starting, turn.end.model = True, None
@@ -217,6 +220,8 @@ class CodexAdapter(ProgressLayer):
         self._used.add(thread)
         if self.agent(thread):
             self.delegated = True
+            if thread in self._descriptions:  # It may have been given more work.
+                self._announce(thread, "", line)
         elif self.turn:
             self.turn.starting = False
         else:
@@ -232,6 +237,8 @@ class CodexAdapter(ProgressLayer):
             self.turn.cut_short = True
         self._interrupted.discard(running)
         self.note_end(thread, ended)
+        if self.agent(thread) and not (self._stopping and any(caller == thread for caller, _ in self.calls)):
+            self.end_subagent(thread, line)  # Otherwise that follows the results of its calls.
         if turn := self.main_turn(thread):
             turn.starting, turn.end.line = False, line
             if turn.end.error or turn.end.interrupted:
@@ -254,6 +261,8 @@ class CodexAdapter(ProgressLayer):
             if done:
                 self._abandoned.remove(key)
             return True
+        if thread in self.running and self.agent(thread) and kind != "userMessage":
+            self._announce(thread, "", line)  # It can get ahead of the word that it was spawned.
         known = self.note_item(thread, item, line, done=done)
         if not done:
             return known
@@ -268,17 +277,24 @@ class CodexAdapter(ProgressLayer):
                 turn.questions.add(request_id)
                 about: Json = {"request_id": request_id, "agent_id": self.agent(thread), "_line": line}
                 self.output.append(QuestionEvent(questions=questions, **about))
-        if kind == "subAgentActivity" and item.get("kind") == "started":
-            self._expect(as_text(item.get("agentThreadId")))
-        elif kind == "collabAgentToolCall" and item.get("tool") == "spawnAgent":
-            for receiver in item.get("receiverThreadIds") or ():
-                self._expect(receiver)
+        for child, description in subagents.spawned(item).items():
+            self._expect(child)
+            if child not in self._descriptions:
+                self._announce(child, description, line)
+                if child not in self.running and child not in self._expected:
+                    self.end_subagent(child, line)
+            self._descriptions[child] = description
         self._advance()
         return known
 
+    def _announce(self, thread: str, description: str, line: Line) -> None:
+        self.start_subagent(thread, self._descriptions.setdefault(thread, description), line)
+
     def _expect(self, thread: str) -> None:
         def give_up() -> None:
-            self._expected.discard(thread)
+            if thread in self._expected:
+                self._expected.remove(thread)
+                self.end_subagent(thread)
             self._advance()
 
         if thread not in self._used:
@@ -350,6 +366,8 @@ class CodexAdapter(ProgressLayer):
             for key in list(self.calls):
                 self._abandoned.add(key)
                 self.end_call(key, "The call was stopped with its turn.", True)
+            for thread in list(self._subagents):
+                self.end_subagent(thread)
             self.busy = False
         turn, self.turn, self._stopping = self.turn, None, False
         if turn:
@@ -368,6 +386,7 @@ _HANDLERS: dict[str, Callable[[CodexAdapter, str, Json, Line], None]] = {
     "error": CodexAdapter.on_error,
     "hook/completed": CodexAdapter.on_hook,
     "item/agentMessage/delta": CodexAdapter.on_text_delta,
+    "item/commandExecution/outputDelta": CodexAdapter.on_output,
     "item/reasoning/summaryTextDelta": CodexAdapter.on_reasoning_delta,
     "item/reasoning/textDelta": CodexAdapter.on_reasoning_delta,
     "mcpServer/startupStatus/updated": CodexAdapter.on_server_status,
@@ -378,5 +397,6 @@ _HANDLERS: dict[str, Callable[[CodexAdapter, str, Json, Line], None]] = {
     "thread/status/changed": CodexAdapter.on_thread_closed,
     "thread/tokenUsage/updated": CodexAdapter.on_usage,
     "turn/completed": CodexAdapter.on_turn_completed,
+    "turn/plan/updated": CodexAdapter.on_todos,
     "turn/started": CodexAdapter.on_turn_started,
 }

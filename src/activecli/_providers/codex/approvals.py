@@ -9,13 +9,13 @@ from functools import partial
 import msgspec
 
 from activecli._providers import edits
-from activecli._providers.codex import frames, rules, shell
+from activecli._providers.codex import forms, frames, patches, rules, shell
 from activecli._providers.codex.escalation import EscalationLayer
 from activecli._providers.codex.limits import Limits
 from activecli._providers.codex.policy import Policy
 from activecli._providers.jsonrpc import RpcId
 from activecli.adapter import Answer, Json, Line, Setup, Withdrawn, as_object, as_objects, as_text
-from activecli.events import PermissionRequestEvent, QuestionEvent
+from activecli.events import FormEvent, PermissionRequestEvent, QuestionEvent
 from activecli.permissions import Permissions
 
 _LEAVES = {"leaves_sandbox": True}
@@ -52,6 +52,9 @@ class ApprovalLayer(EscalationLayer):
         self._asked: dict[str, tuple[RpcId, Callable[[Answer], Json]]] = {}
         self._matched: set[tuple[str, str]] = set()  # The open MCP calls that have had their request.
 
+    def asks_about_patches(self) -> bool:
+        return self.policy.params.get("approvalPolicy") == "untrusted"
+
     def on_request(self, rpc_id: RpcId, method: str, params: Json, line: Line) -> bool:
         thread, item = as_text(params.get("threadId")), as_text(params.get("itemId"))
         about: Json = {"request_id": self.new_id(), "agent_id": self.agent(thread), "_line": line}
@@ -78,11 +81,14 @@ class ApprovalLayer(EscalationLayer):
                 ):
                     self.reply(rpc_id, {"decision": "accept"})
                     return True
+                if not self.asks_about_patches():  # Only now is it sure that the files are as they were.
+                    changes = as_objects(fields["input"].get("changes"))
+                    fields = {**fields, "diff": patches.diff(changes, self.setup, pending=True)}
             case "mcpServer/elicitation/request":
-                meta = as_object(params.get("_meta"))
-                if meta.get("codex_approval_kind") != "mcp_tool_call":  # A server's own form, which nobody can fill.
-                    self.reply(rpc_id, {"action": "decline"})
+                if not forms.approves_a_tool(params):
+                    self._on_form(rpc_id, params, about)
                     return True
+                meta = as_object(params.get("_meta"))
                 fields = frames.mcp_fields(params.get("serverName"), meta.get("tool_name"), meta.get("tool_params"))
                 item, respond = self._mcp_call(thread, fields), _action
             case "item/permissions/requestApproval":
@@ -117,6 +123,16 @@ class ApprovalLayer(EscalationLayer):
         fields = {**fields, "input": msgspec.to_builtins(fields.get("input", {}))}
         self.output.append(PermissionRequestEvent(id=item or about["request_id"], **fields, **about))
         self._asked[about["request_id"]] = rpc_id, respond
+
+    def _on_form(self, rpc_id: RpcId, params: Json, about: Json) -> None:
+        if reason := forms.why_declined(params):
+            self.reply(rpc_id, {"action": "decline"})
+            self.notice(reason)
+            return
+        server, message = as_text(params.get("serverName")), as_text(params.get("message"))
+        schema = as_object(params.get("requestedSchema"))
+        self.output.append(FormEvent(server=server, message=message, schema=schema, **about))
+        self._asked[about["request_id"]] = rpc_id, forms.reply
 
     def answer(self, request_id: str, answer: Answer) -> None:
         if request_id in self._asked:

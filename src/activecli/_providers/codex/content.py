@@ -10,10 +10,10 @@ from typing import Literal
 import msgspec
 
 from activecli import _wire
-from activecli._providers.codex import frames
+from activecli._providers.codex import frames, patches
 from activecli._providers.jsonrpc import JsonRpcAdapter
-from activecli.adapter import Json, Line, Setup, as_object, as_text
-from activecli.events import TextDeltaEvent, ThinkingDeltaEvent, ToolCallEvent, ToolResultEvent
+from activecli.adapter import Json, Line, Setup, as_object, as_objects, as_text
+from activecli.events import TextDeltaEvent, ThinkingDeltaEvent, ToolCallEvent, ToolOutputEvent, ToolResultEvent
 
 _SILENT_ITEMS = {"userMessage", "hookPrompt", "functionCallOutput", "contextCompaction", "subAgentActivity", "plan"}
 _BETWEEN_PARTS = "\n\n"
@@ -85,6 +85,15 @@ class ContentLayer(JsonRpcAdapter):
             self._parts[key] = part
             self.delta(key, text, line, thinking=True, agent_id=self.agent(thread))
 
+    def on_output(self, thread: str, params: Json, line: Line) -> None:
+        item, text = as_text(params.get("itemId")), as_text(params.get("delta"))
+        if text and (thread, item) in self.calls:  # A command that was stopped can print after its result.
+            self.output.append(ToolOutputEvent(id=item, text=text, agent_id=self.agent(thread), _line=line))
+
+    def asks_about_patches(self) -> bool:
+        """Whether Codex is sure to leave a patch's files alone until it has an answer."""
+        return False
+
     def take_item(self, thread: str, item: Json, line: Line, *, done: bool) -> bool:
         kind, agent = item.get("type"), self.agent(thread)
         key = thread, as_text(item.get("id"))
@@ -100,6 +109,9 @@ class ContentLayer(JsonRpcAdapter):
                     self._parts.pop(block, None)
         elif fields := frames.call_fields(item):
             if key not in self.calls:
+                if kind == "fileChange":
+                    pending = not done and self.asks_about_patches()
+                    fields["diff"] = patches.diff(as_objects(item.get("changes")), self.setup, pending=pending)
                 self.calls[key] = fields
                 copy = {**fields, "input": msgspec.to_builtins(as_object(fields.get("input")))}
                 self.output.append(ToolCallEvent(id=key[1], agent_id=agent, _line=line, **copy))

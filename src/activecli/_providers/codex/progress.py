@@ -8,13 +8,13 @@ from functools import partial
 from operator import sub
 from typing import Any
 
-from activecli._providers.codex import endings, frames
-from activecli._providers.codex.retry_log import RetryLog
+from activecli._providers.codex import endings, forms, frames, reports
+from activecli._providers.codex.retry_log import Lines, RetryLog
 from activecli._providers.codex.session import SessionLayer
 from activecli._providers.codex.turn import Turn
 from activecli.adapter import Abort, Alarm, Json, Line, Setup, Spent, as_int, as_object, as_objects, as_text
 from activecli.errors import _SHORT_WAIT, AuthError, RateLimitError, TurnFailedError
-from activecli.events import BlockDiscardedEvent, RetryEvent, TextDeltaEvent, TextEvent
+from activecli.events import BlockDiscardedEvent, CompactionEvent, RetryEvent, TextDeltaEvent, TextEvent
 
 _LONGEST_WAIT = 65.0  # Seconds. A limit on requests or tokens by the minute is over by then.
 
@@ -31,8 +31,18 @@ class ProgressLayer(SessionLayer):
         self._answered: dict[str, bool] = {}  # Whether each thread's model call has only answered, so far.
         self._compactions: set[str] = set()  # The threads that are being summarised.
         self._limited: dict[str, RateLimitError] = {}  # Those that wait out a rate limit of unknown length.
-        self._retry_log = RetryLog()
+        self._log, self._retry_log = Lines(), RetryLog()
+        self._quota = reports.Quota()
         self._shares_time_zone = environ.get("TZ") == os.environ.get("TZ")
+
+    @property
+    def compacting(self) -> bool:
+        """A subagent's summary is no event, but it can keep Codex just as silent."""
+        return bool(self._compactions)
+
+    @compacting.setter
+    def compacting(self, running: bool) -> None:
+        self._set_compacting(self.session_id or "", running)
 
     def main_turn(self, thread: str) -> Turn | None:
         return None if self.agent(thread) else self.turn
@@ -55,6 +65,8 @@ class ProgressLayer(SessionLayer):
             self._set_compacting(thread, not done)
         elif key in self.calls:
             self._answered[thread] = False
+            if kind == "mcpToolCall":
+                self.note_server_call(item.get("server"))
             if turn:
                 turn.answer.note_tool_call()
                 turn.halt, turn.unheard = None, False
@@ -128,8 +140,10 @@ class ProgressLayer(SessionLayer):
                 self.turn.answer.finish(key[1], "", block.text())
 
     def _set_compacting(self, thread: str, compacting: bool) -> None:
-        (self._compactions.add if compacting else self._compactions.discard)(thread)
-        self.compacting = bool(self._compactions)
+        if compacting != (thread in self._compactions):
+            self._compactions ^= {thread}
+            if not self.agent(thread):
+                self.output.append(CompactionEvent(stage="started" if compacting else "ended"))
 
     def on_error(self, thread: str, params: Json, line: Line) -> None:
         if params.get("willRetry") is not True:  # `turn/completed` repeats it.
@@ -160,7 +174,10 @@ class ProgressLayer(SessionLayer):
                 self.output.append(Alarm(_LONGEST_WAIT, partial(self._stop_waiting, thread, error)))
 
     def receive_stderr(self, chunk: bytes) -> None:
-        for retry in self._retry_log.feed(chunk):
+        lines = self._log.feed(chunk)
+        for text in filter(None, map(forms.cancelled_in, lines)):
+            self.notice(text)
+        for retry in self._retry_log.feed(lines):
             # The log can overtake `turn/started`.
             if (turn := self.turn) is None or not (retry.thread in self.running or retry.thread == self.session_id):
                 continue
@@ -183,6 +200,8 @@ class ProgressLayer(SessionLayer):
         tokens = as_object(params.get("tokenUsage"))
         before, total = self._totals.get(thread), frames.counts(tokens.get("total"))
         self._totals[thread] = total
+        if not self.agent(thread):
+            self.output.append(reports.context(tokens, line))
         if self.turn is None or self.running.get(thread) != params.get("turnId"):
             return
         if before is not None:
@@ -195,9 +214,11 @@ class ProgressLayer(SessionLayer):
 
     def on_quota(self, thread: str, params: Json, line: Line) -> None:
         """This follows each model call. It names no thread, and has no windows if the response had none."""
+        limits = as_object(params.get("rateLimits"))
+        if event := self._quota.update(limits, line):
+            self.output.append(event)
         if (turn := self.turn) is None:
             return
-        limits = as_object(params.get("rateLimits"))
         turn.windows = as_objects([limits.get("primary"), limits.get("secondary")]) or turn.windows
         main = self.session_id or ""
         if self.setup.max_turns and self.running.keys() == {main} and self._answered.get(main) is False:
@@ -216,6 +237,9 @@ class ProgressLayer(SessionLayer):
             turn.unheard = False
             calls = turn.calls = turn.calls + 1
         self.output.append(Spent(usage=turn.end.usage, goes_on=goes_on, calls=calls, model=turn.end.model, line=line))
+
+    def on_todos(self, thread: str, params: Json, line: Line) -> None:
+        self.output.append(reports.todos(params, self.agent(thread), line))
 
     def on_rerouted(self, thread: str, params: Json, line: Line) -> None:
         """Codex says so once in each turn in which another model answers, with a warning of its own."""

@@ -26,6 +26,7 @@ class CodexOptions(LaunchOptions, total=False):
     summary: Summary
     base_instructions: str
     config: Mapping[str, Any]
+    todos: bool
 
 
 def _config(name: str, value: object) -> object:
@@ -44,11 +45,12 @@ _OPTIONS: dict[str, _checks.Check] = {
     "summary": _checks.one_of(Summary),
     "base_instructions": lambda name, value: _checks.instance(name, value, str),
     "config": _config,
+    "todos": _checks.boolean,
 }
 
 
 class Codex(Provider):
-    """OpenAI's Codex CLI. Beside the launch settings it takes `effort`, `summary`, `base_instructions` and `config`."""
+    """OpenAI's Codex CLI. Its own options are `effort`, `summary`, `base_instructions`, `config` and `todos`."""
 
     name = "codex"
     executable = "codex"
@@ -71,6 +73,15 @@ class Codex(Provider):
         steer=True,
         models=True,
         usage=True,
+        tool_output=True,
+        context=True,
+        quota=True,
+        todos=True,
+        subagents=True,
+        forms=True,
+        compact=True,
+        slash_commands=True,
+        mcp_status=True,
     )
     _option_checks = _OPTIONS
 

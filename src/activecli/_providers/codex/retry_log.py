@@ -42,20 +42,29 @@ def kept_from_commands(policy: Json) -> Json:
     return {"exclude": [*(policy.get("exclude") or ()), VARIABLE]}
 
 
+class Lines:
+    """Cuts the log into lines without colours. One that is too long is left out."""
+
+    def __init__(self) -> None:
+        self._rest = b""
+
+    def feed(self, chunk: bytes) -> list[str]:
+        *lines, rest = (self._rest + chunk).split(b"\n")
+        self._rest = rest[:_LONGEST_LINE]
+        return [_COLOURS.sub(b"", line).decode(errors="replace") for line in lines if len(line) < _LONGEST_LINE]
+
+
 class RetryLog:
     """A retry's line names no thread, but it follows that of the request that failed."""
 
     def __init__(self) -> None:
-        self._rest = b""
         self._failed: dict[str, dict[str, str]] = {}  # By thread, the latest last.
 
-    def feed(self, chunk: bytes) -> Iterator[Retry]:
-        *lines, rest = (self._rest + chunk).split(b"\n")
-        self._rest = rest[:_LONGEST_LINE]
+    def feed(self, lines: list[str]) -> Iterator[Retry]:
         for line in lines:
-            if b"codex_otel.trace_safe" not in line or len(line) >= _LONGEST_LINE:
+            if "codex_otel.trace_safe" not in line:
                 continue
-            fields = dict(_FIELD.findall(_COLOURS.sub(b"", line).decode(errors="replace")))
+            fields = dict(_FIELD.findall(line))
             if fields.get("event.name") in _REQUESTS:
                 self._failed.pop(thread := fields.get("conversation.id", ""), None)
                 if "error.message" in fields:

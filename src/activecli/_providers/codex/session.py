@@ -10,18 +10,19 @@ from msgspec.structs import replace
 
 from activecli import _wire
 from activecli._checks import merge
-from activecli._providers.codex import endings, frames, notices, retry_log, sandbox
+from activecli._providers.codex import endings, forms, frames, notices, retry_log, sandbox, skills
 from activecli._providers.codex.approvals import ApprovalLayer
 from activecli._providers.codex.escalation import DIRECT_TOOLS
 from activecli._providers.codex.limits import Limits
 from activecli._providers.codex.policy import inherited, policy
 from activecli._providers.codex.project import KEY_VARIABLE, NO_LOGIN, Findings
+from activecli._providers.codex.servers import Listener, Servers
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import TOOL_SERVER, Broken, Json, Line, Setup, StartAgain, as_object, as_objects, as_text
 from activecli.errors import ActiveCliError, ResumeError, UnsupportedError
 from activecli.events import SessionEvent
 from activecli.permissions import Permissions
-from activecli.results import Model
+from activecli.results import Model, SlashCommand
 
 _HELLO = {"clientInfo": {"name": "activecli", "version": "1"}, "capabilities": {"experimentalApi": True}}
 _ENDLESS_RETRIES = "unbounded_connection_retries"
@@ -46,6 +47,10 @@ class SessionLayer(ApprovalLayer):
 
         Nothing shows or ends such a script, and it calls its tools in a later turn with the settings of its own.
         """
+        self.skills: set[str] | None = None
+        """Their names, once they have been listed."""
+        self._mcp = Servers()
+        self._refuses_forms = False  # Whether the thread's policy does, and the user has yet to be told.
         self._can_plan = setup.permissions is Permissions.PLAN
         self._inherits_log = retry_log.VARIABLE in environ
         self._key = environ.get(KEY_VARIABLE)
@@ -110,8 +115,35 @@ class SessionLayer(ApprovalLayer):
 
         self.request("model/list", {}, on_page)
 
+    def list_skills(self, then: Callable[[Reply], object], **more: object) -> None:
+        def on_skills(reply: Reply) -> None:
+            self.skills = None if reply.error else {as_text(one.get("name")) for one in skills.listed(reply.result)}
+            then(reply)
+
+        self.request("skills/list", {"cwds": [self.setup.working_dir], **more}, on_skills)
+
+    def list_slash_commands(self, then: Callable[[list[SlashCommand] | ActiveCliError], object]) -> None:
+        def on_skills(reply: Reply) -> None:
+            found = skills.commands(skills.listed(reply.result), self._given)
+            then(self._refusal("skills/list", reply.error.message) if reply.error else found)
+
+        self.list_skills(on_skills, forceReload=True)
+
+    def list_mcp_servers(self, then: Listener) -> None:
+        self._mcp.ask(self, then)
+
+    def note_server_call(self, server: object) -> None:
+        """Any call of an MCP server's tool may bring a form, and nothing shows that Codex has declined one."""
+        if self._refuses_forms and server != TOOL_SERVER and self.setup.permissions is None:
+            self._refuses_forms = False
+            refusal = "Under its approval_policy, Codex declines any form from an MCP server without asking."
+            self.notice(f"{refusal} To get forms, pass permissions= or change that setting.", level="info")
+
     def on_server_status(self, thread: str, params: Json, line: Line) -> None:
-        if params.get("status") == "failed" and not self.agent(thread):  # Its `error` could quote a secret.
+        if self.session_id and self.agent(thread):
+            return
+        self._mcp.on_status(params)
+        if params.get("status") == "failed":  # Its `error` could quote a secret.
             self.notice(f"Codex could not load the MCP server {params.get('name')}, and goes on without it.")
 
     def on_warning(self, thread: str, params: Json, line: Line | None) -> None:
@@ -284,6 +316,8 @@ class SessionLayer(ApprovalLayer):
             overrides = merge(overrides, DIRECT_TOOLS)
         if self._hook_trust:
             overrides = merge(overrides, {"hooks": {"state": self._hook_trust}})
+        if self.options.get("todos"):
+            overrides = merge(overrides, {"tools": {"update_plan": {"enabled": True}}})
         if self.findings.notes is not None:
             overrides["project_doc_max_bytes"] = 0
         if _ENDLESS_RETRIES not in (self._config.get("features") or ()):
@@ -329,6 +363,8 @@ class SessionLayer(ApprovalLayer):
         self.effort = self.effort or as_text(result.get("reasoningEffort")) or None
         servers = self._servers(params["config"])
         servers.pop(TOOL_SERVER, None)
+        self._mcp.configure(servers)
+        self._refuses_forms = forms.are_refused(result.get("approvalPolicy"))
         enabled = tuple(name for name, server in servers.items() if server.get("enabled") is not False)
         self.introduction = SessionEvent(
             session_id=thread, model=self.model, mcp_servers=enabled, credential=self._credential

@@ -1,0 +1,120 @@
+"""A patch's changes as one unified diff.
+
+Codex gives hunks for an update, and the whole text of a file that is added or deleted. It does not say that an added or
+moved file replaces one that exists, so the disk is consulted.
+"""
+
+from __future__ import annotations
+
+import re
+from itertools import pairwise
+from pathlib import PurePath
+
+from activecli._providers import diffs
+from activecli.adapter import Json, Setup, as_object, as_text
+
+_LARGEST = 8 << 20  # Bytes of a file that is read.
+_LONE_RETURN = re.compile(r"\r(?!\n)")
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")  # As Codex counts them.
+
+
+def diff(changes: list[Json], setup: Setup, *, pending: bool) -> str | None:
+    """`pending` says that Codex waits for an approval. Otherwise the files may be changing while they are read."""
+    patch = _Patch(setup, pending)
+    try:
+        for change in changes:
+            patch.add(change)
+    except OSError:  # What would be overwritten cannot be shown, and a diff without it would mislead.
+        return None
+    return "".join(patch.plain + patch.extended) or None
+
+
+class _Patch:
+    def __init__(self, setup: Setup, pending: bool) -> None:
+        self._files, self._pending = setup.machine, pending
+        self._roots = setup.working_dir, setup.machine.realpath(setup.working_dir)
+        self.plain: list[str] = []
+        self.extended: list[str] = []
+        """The parts that need git's own header. They go last: with no hunks, one would take the next file's names."""
+
+    def add(self, change: Json) -> None:
+        path, text, kind = as_text(change.get("path")), as_text(change.get("diff")), as_object(change.get("kind"))
+        if kind.get("type") == "add":
+            old = self._read(path)
+            self._whole(path, old if self._pending or old not in ("", text) else None, text)
+        elif kind.get("type") == "delete":
+            self._whole(path, text, None)
+        else:
+            target = as_text(kind.get("move_path"))
+            self._update(path, target or path, text.removesuffix(f"\n\nMoved to: {target}"))
+
+    def _whole(self, path: str, old: str | None, new: str | None) -> None:
+        path = self._local(path)
+        if old == new:
+            return
+        if old or new:
+            self.plain.append(diffs.unified(self._roots[0], path, old, new))
+        else:
+            self._extend(path, path, f"{'new' if old is None else 'deleted'} file mode 100644\n")
+
+    def _update(self, path: str, target: str, hunks: str) -> None:
+        hunks = self._by_line_feeds(hunks, path, target)
+        old, new = self._local(path), self._local(target)
+        body = diffs.header(self._roots[0], old, new) + hunks if hunks else ""
+        if old == new:
+            self.plain.append(body)
+            return
+        if self._pending and (replaced := self._read(target)) is not None:
+            self._whole(target, replaced, None)
+        source, destination = (re.sub(r'^("?)[ab]/', r"\1", name) for name in self._names(old, new))
+        self._extend(old, new, f"rename from {source}\nrename to {destination}\n{body}")
+
+    def _extend(self, old: str, new: str, rest: str) -> None:
+        self.extended.append(f"diff --git {' '.join(self._names(old, new))}\n{rest}")
+
+    def _names(self, old: str, new: str) -> list[str]:
+        return [line[4:].removesuffix("\t") for line in diffs.header(self._roots[0], old, new).split("\n")[:2]]
+
+    def _local(self, path: str) -> str:
+        """Codex names files by the working directory's real path."""
+        full, real = PurePath(path), self._roots[1]
+        return str(full.relative_to(real)) if full.is_relative_to(real) else path
+
+    def _read(self, path: str) -> str | None:
+        return self._files.read(path, _LARGEST).decode(errors="replace") if self._files.isfile(path) else None
+
+    def _by_line_feeds(self, hunks: str, path: str, target: str) -> str:
+        """Codex also ends a line at a carriage return alone, and git does not. Such a file's hunks are made afresh."""
+        try:
+            found = self._read(path) or self._read(target) or ""
+        except OSError:
+            return hunks
+        if not (_LONE_RETURN.search(found) or _LONE_RETURN.search(hunks)):
+            return hunks
+        old, new = found, _patched(found, hunks, "-")
+        if new is None:  # The file has been changed already.
+            old, new = _patched(found, hunks, "+") or "", found
+        return diffs.unified("/", "file", old, new).split("\n", 2)[2] if old else hunks
+
+
+def _patched(text: str, hunks: str, side: str) -> str | None:
+    """The other side of the hunks, if `text` is the side whose lines have the mark `side`."""
+    lines, at = _LINE.findall(text), 0
+    result: list[str] = []
+    for line, following in pairwise([*_LINE.findall(hunks), ""]):
+        mark, content = line[0], line[1:-1] if following.startswith("\\") else line[1:]
+        if mark == "\\":  # No newline at end of file
+            continue
+        if mark == "@":
+            span = line.split()[1 if side == "-" else 2][1:]
+            start = int(span.partition(",")[0]) - (not span.endswith(",0"))
+            result += lines[at:start]
+            at = start
+        elif mark not in (" ", side):
+            result.append(content)
+        elif lines[at : at + 1] != [content]:
+            return None
+        else:
+            result += [content] * (mark == " ")
+            at += 1
+    return "".join(result + lines[at:])
