@@ -54,6 +54,8 @@ class ToolCall(msgspec.Struct, frozen=True, kw_only=True):
     output: str | None = None
     """The first 4,000 characters of the tool's result, or `None` if it gave none."""
     is_error: bool = False
+    diff: str | None = None
+    """An edit, as a unified diff. `None` for other calls."""
 
 
 class Model(msgspec.Struct, frozen=True, kw_only=True):

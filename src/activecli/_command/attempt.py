@@ -91,7 +91,7 @@ class Attempt:
 
     def _add_call(self, event: ToolCallEvent | PermissionRequestEvent) -> None:
         self.has_side_effects = True
-        fields = ("id", "name", "kind", "input", "command", "paths", "agent_id")
+        fields = ("id", "name", "kind", "input", "command", "paths", "agent_id", "diff")
         self.calls[event.id] = ToolCall(**{name: getattr(event, name) for name in fields})
 
     def start_clocks(self) -> None:
