@@ -50,6 +50,7 @@ class ApprovalLayer(EscalationLayer):
         self.policy = Policy()
         self._looked_up: set[RpcId] = set()  # Requests that wait for word on whether they leave the sandbox.
         self._asked: dict[str, tuple[RpcId, Callable[[Answer], Json]]] = {}
+        self._forms: dict[str, set[tuple[str, str]]] = {}  # For each form, its server's calls that are still open.
         self._matched: set[tuple[str, str]] = set()  # The open MCP calls that have had their request.
 
     def asks_about_patches(self) -> bool:
@@ -133,6 +134,19 @@ class ApprovalLayer(EscalationLayer):
         schema = as_object(params.get("requestedSchema"))
         self.output.append(FormEvent(server=server, message=message, schema=schema, **about))
         self._asked[about["request_id"]] = rpc_id, forms.reply
+        if calls := {key for key, call in self.calls.items() if call["name"].startswith(f"mcp__{server}__")}:
+            self._forms[about["request_id"]] = calls
+
+    def end_call(self, key: tuple[str, str], text: str, failed: bool, line: Line | None = None) -> None:
+        """Codex does not say when a server gives up on a form, so a form ends with the calls that it may be for."""
+        for request_id, calls in list(self._forms.items()):
+            calls.discard(key)
+            if not calls:
+                del self._forms[request_id]
+                if request_id in self._asked:
+                    self.answer(request_id, Answer("withdrawn"))
+                    self.output.append(Withdrawn(request_id))
+        super().end_call(key, text, failed, line)
 
     def answer(self, request_id: str, answer: Answer) -> None:
         if request_id in self._asked:

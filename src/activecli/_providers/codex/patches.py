@@ -41,7 +41,8 @@ class _Patch:
         path, text, kind = as_text(change.get("path")), as_text(change.get("diff")), as_object(change.get("kind"))
         if kind.get("type") == "add":
             old = self._read(path)
-            self._whole(path, old if self._pending or old not in ("", text) else None, text)
+            may_be_new = not self._pending and text.startswith(old or "")
+            self._whole(path, None if may_be_new else old, text)
         elif kind.get("type") == "delete":
             self._whole(path, text, None)
         else:

@@ -101,7 +101,7 @@ def read(http: HttpRequest) -> Request | Compaction | Response:
     new = items[max(replies, default=0) :]
     return Request(
         model=body["model"],
-        text=_text([item for item in new if item.get("role") == "user"]),
+        text=_text([item for item in new if item.get("role") == "user" or item.get("type") == "agent_message"]),
         tool_results=[_text([item]) for item in new if item.get("type") in _OUTPUTS],
         transcript=_text([item for item in items if item.get("role") != "developer"]),
         system="\n".join([body.get("instructions", ""), _text([i for i in items if i.get("role") == "developer"])]),
@@ -200,7 +200,9 @@ def _text(items: list[Json]) -> str:
     texts: list[str] = []
     for item in items:
         content = item.get("content") or item.get("output") or []
-        texts += [content] if isinstance(content, str) else [part["text"] for part in content if "text" in part]
+        parts = [{"text": content}] if isinstance(content, str) else content
+        # Codex takes what one agent writes to another for encrypted.
+        texts += [part[key] for part in parts for key in ("text", "encrypted_content") if key in part]
     return "\n".join(texts)
 
 
