@@ -270,11 +270,11 @@ class FormEvent(RequestEvent, kw_only=True):
 
     def submit(self, values: Mapping[str, Any]) -> bool:
         """Send the values to the server. If they do not fit the schema, raise `ValueError` and leave the form open."""
-        from activecli._typed import forms
+        from activecli import _forms
 
         if not isinstance(values, Mapping):
             raise _checks.wrong_type("values", "a mapping", values)
-        return self._settle(Answer("answered", values=forms.checked(values, self.schema)))
+        return self._settle(Answer("answered", values=_forms.checked(values, self.schema)))
 
 
 class RequestResolvedEvent(Event, kw_only=True):

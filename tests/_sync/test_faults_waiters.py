@@ -26,7 +26,7 @@ OWN_TURN = do.say("a"), do.result(), do.init(), do.say("by itself"), do.mark(), 
 
 @pytest.fixture(autouse=True)
 def _readers_are_soon_missed(monkeypatch):
-    monkeypatch.setattr("activecli._command.turn._READER_AWAY", 0.1)
+    monkeypatch.setattr("activecli._command.turn.READER_AWAY", 0.1)
 
 
 def test_result_denies_a_request_once_the_other_reader_has_left(fake):
