@@ -32,10 +32,12 @@ if TYPE_CHECKING:
     from activecli.errors import AttachmentError as AttachmentError
     from activecli.errors import AuthError as AuthError
     from activecli.errors import BudgetExceededError as BudgetExceededError
+    from activecli.errors import CheckpointError as CheckpointError
     from activecli.errors import CliExitedError as CliExitedError
     from activecli.errors import CliNotFoundError as CliNotFoundError
     from activecli.errors import ClosedError as ClosedError
     from activecli.errors import CommandFailedError as CommandFailedError
+    from activecli.errors import ConflictError as ConflictError
     from activecli.errors import DangerousNotAllowedError as DangerousNotAllowedError
     from activecli.errors import DeadlineError as DeadlineError
     from activecli.errors import MaxTurnsError as MaxTurnsError
@@ -59,6 +61,7 @@ if TYPE_CHECKING:
     from activecli.events import NoticeEvent as NoticeEvent
     from activecli.events import PermissionRequestEvent as PermissionRequestEvent
     from activecli.events import PlanEvent as PlanEvent
+    from activecli.events import ProviderChangedEvent as ProviderChangedEvent
     from activecli.events import Question as Question
     from activecli.events import QuestionEvent as QuestionEvent
     from activecli.events import QuotaEvent as QuotaEvent
@@ -89,12 +92,15 @@ if TYPE_CHECKING:
     from activecli.jobs import WorktreeError as WorktreeError
     from activecli.permissions import Permissions as Permissions
     from activecli.provider import Provider as Provider
+    from activecli.results import FileChange as FileChange
     from activecli.results import Model as Model
     from activecli.results import Result as Result
     from activecli.results import SlashCommand as SlashCommand
     from activecli.results import ToolCall as ToolCall
     from activecli.results import Usage as Usage
     from activecli.retry import RetryPolicy as RetryPolicy
+    from activecli.sessions import SessionInfo as SessionInfo
+    from activecli.sessions import StoredTurn as StoredTurn
     from activecli.status import AuthStatus as AuthStatus
     from activecli.status import McpServer as McpServer
     from activecli.status import Version as Version
@@ -126,21 +132,23 @@ else:
             "attachments": "Attachment",
             "budget": "BudgetTracker",
             "cancel": "CancelToken",
-            "errors": """ActiveCliError AttachmentError AuthError BudgetExceededError CliExitedError CliNotFoundError
-                ClosedError CommandFailedError DangerousNotAllowedError DeadlineError MaxTurnsError OutputLimitError
-                RateLimitError ResumeError RunCancelledError SessionBusyError StructuredOutputError TurnFailedError
-                TurnInFlightError UnsupportedError VersionMismatchError WorkingDirError""",
+            "errors": """ActiveCliError AttachmentError AuthError BudgetExceededError CheckpointError CliExitedError
+                CliNotFoundError ClosedError CommandFailedError ConflictError DangerousNotAllowedError DeadlineError
+                MaxTurnsError OutputLimitError RateLimitError ResumeError RunCancelledError SessionBusyError
+                StructuredOutputError TurnFailedError TurnInFlightError UnsupportedError VersionMismatchError
+                WorkingDirError""",
             "events": """BlockDiscardedEvent CompactionEvent ContextEvent Event FormEvent LaggedEvent NoticeEvent
-                PermissionRequestEvent PlanEvent Question QuestionEvent QuotaEvent QuotaWindow RequestEvent
-                RequestResolvedEvent ResultEvent RetryEvent SessionEvent SubagentEvent TextDeltaEvent TextEvent
-                ThinkingDeltaEvent ThinkingEvent Todo TodoEvent ToolCallEvent ToolOutputEvent ToolResultEvent
-                TurnFailedEvent UnknownEvent UsageEvent""",
+                PermissionRequestEvent PlanEvent ProviderChangedEvent Question QuestionEvent QuotaEvent QuotaWindow
+                RequestEvent RequestResolvedEvent ResultEvent RetryEvent SessionEvent SubagentEvent TextDeltaEvent
+                TextEvent ThinkingDeltaEvent ThinkingEvent Todo TodoEvent ToolCallEvent ToolOutputEvent
+                ToolResultEvent TurnFailedEvent UnknownEvent UsageEvent""",
             "integrations.notebook": "load_ipython_extension",
             "jobs": "BatchStats Job JournalError Outcome WorktreeError",
             "permissions": "Permissions",
             "provider": "Provider",
-            "results": "Model Result SlashCommand ToolCall Usage",
+            "results": "FileChange Model Result SlashCommand ToolCall Usage",
             "retry": "RetryPolicy",
+            "sessions": "SessionInfo StoredTurn",
             "status": "AuthStatus McpServer Version",
             "subcommand": "CommandOutput RawCommand Subcommand",
         },

@@ -58,6 +58,16 @@ class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
     compact_instructions: bool = False
     slash_commands: bool = False
     mcp_status: bool = False
+    native_fork: bool = False
+    native_rewind: bool = False
+    sessions: bool = False
+
+
+class Branch(msgspec.Struct, frozen=True):
+    """A point in a stored session: the end of the turn whose `TurnEnded` had this anchor."""
+
+    session_id: str
+    anchor: str
 
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):
@@ -69,6 +79,14 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     session_id: str | None = None
     resume: bool = False
     """Whether `session_id` is to be continued, and not created."""
+    fork: Branch | None = None
+    """With `native_fork`: the new session begins as a copy of another, up to this point. That one stays as it is, and
+    may be open in another process. If the point is gone, the start fails with `ResumeError`.
+    """
+    rewind_to: str | None = None
+    """With `native_rewind`: the resumed session drops, for good, all that follows this anchor, before the adapter is
+    ready. No file of the project changes. If that cannot be done, the start fails with `ResumeError`.
+    """
     model: str | None = None
     permissions: Permissions | None = None
     instructions: str | None = None
@@ -194,6 +212,8 @@ class TurnEnded(msgspec.Struct, kw_only=True):
     denied: tuple[str, ...] = ()
     """The ids of tool calls that the CLI refused by itself."""
     origin: Literal["user", "agent"] = "user"
+    anchor: str | None = None
+    """What the stored session calls its present end, if it has kept this turn or compaction. See `Branch`."""
     line: Line | None = None
 
 

@@ -26,6 +26,7 @@ from activecli._contract import (
     Abort,
     AgentTurnStarted,
     Alarm,
+    Branch,
     Broken,
     Capabilities,
     Exchange,
@@ -44,6 +45,7 @@ from activecli._contract import (
 )
 from activecli._fetch import Fetch
 from activecli._files import Files, RefusedFile
+from activecli._store import SessionStore, StoreAccess
 from activecli._wire import Json, Line, as_float, as_int, as_object, as_objects, as_text
 from activecli.errors import ActiveCliError
 from activecli.events import (
@@ -69,6 +71,7 @@ __all__ = [
     "AgentTurnStarted",
     "Alarm",
     "Answer",
+    "Branch",
     "Broken",
     "Capabilities",
     "Exchange",
@@ -82,10 +85,12 @@ __all__ = [
     "PrivateFile",
     "Prompt",
     "RefusedFile",
+    "SessionStore",
     "SessionTaken",
     "Setup",
     "Spent",
     "StartAgain",
+    "StoreAccess",
     "TurnEnded",
     "Withdrawn",
     "as_float",

@@ -178,6 +178,17 @@ class SessionBusyError(ResumeError):
     """The program that started that CLI."""
 
 
+class ConflictError(ActiveCliError):
+    """Files could not be put back or brought over without losing other changes, so none was touched."""
+
+    paths: tuple[str, ...] | None = None
+    """The files in question, relative to the working directory."""
+
+
+class CheckpointError(ActiveCliError):
+    """A checkpoint could not be taken, or is no longer there."""
+
+
 class TurnInFlightError(ActiveCliError):
     """A message was sent while a turn was still running."""
 
@@ -188,6 +199,10 @@ class ClosedError(ActiveCliError):
 
 class UnsupportedError(ActiveCliError):
     """The provider cannot honour something that was asked of it."""
+
+
+class _NotEnabledError(UnsupportedError, ValueError):
+    """A call needs an option that the command was not opened with."""
 
 
 class DangerousNotAllowedError(ActiveCliError):

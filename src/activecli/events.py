@@ -294,6 +294,15 @@ class RetryEvent(Event, kw_only=True):
     """The `TurnFailedError` that the attempt amounts to, if the adapter can tell."""
 
 
+class ProviderChangedEvent(Event, kw_only=True):
+    """The turn goes on with a fallback, whose name is `provider`. `reason` says why the one before it could not."""
+
+    provider: str
+    reason: str
+    _cause: Any = None
+    """The error of the provider before it."""
+
+
 class NoticeEvent(Event, kw_only=True):
     """A warning from the CLI, or word of something that the library left out. It is logged too."""
 

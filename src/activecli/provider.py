@@ -12,7 +12,7 @@ from activecli._contract import Capabilities as Capabilities
 from activecli._secrets import masked_arguments
 
 if TYPE_CHECKING:
-    from activecli.adapter import Adapter, Launch, Prompt, Setup
+    from activecli.adapter import Adapter, Launch, Prompt, SessionStore, Setup, StoreAccess
 
 Binary: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -158,6 +158,10 @@ class Provider(_checks.Frozen):
 
     def adapter(self, setup: Setup, environ: Mapping[str, str]) -> Adapter:
         """A new adapter, for one process with this environment."""
+        raise NotImplementedError
+
+    def session_store(self, access: StoreAccess) -> SessionStore:
+        """For the capability `sessions`."""
         raise NotImplementedError
 
     def __repr__(self) -> str:

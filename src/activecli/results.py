@@ -58,6 +58,17 @@ class ToolCall(msgspec.Struct, frozen=True, kw_only=True):
     """An edit, as a unified diff. `None` for other calls."""
 
 
+class FileChange(msgspec.Struct, frozen=True):
+    """What happened to one file. `path` is relative to the working directory, and `diff` is a patch for `git apply`."""
+
+    path: str
+    kind: Literal["added", "modified", "deleted"]
+    diff: str
+
+    def __repr__(self) -> str:
+        return f"<FileChange {self.kind} {self.path!r}>"
+
+
 class Model(msgspec.Struct, frozen=True, kw_only=True):
     """A model that the CLI offers. `id` is what `command.model` takes."""
 
@@ -95,6 +106,8 @@ class Result(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
     provider: str = ""
     model: str | None = None
     session_id: str | None = None
+    changes: tuple[FileChange, ...] | None = None
+    """With `checkpoints`, the files that changed during the turn, by whatever means."""
     _line: Any = None
 
     @property

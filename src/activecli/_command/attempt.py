@@ -9,7 +9,7 @@ import msgspec
 
 from activecli._command.spec import TurnSpec
 from activecli.adapter import Spent, TurnEnded
-from activecli.errors import DeadlineError
+from activecli.errors import ActiveCliError, DeadlineError
 from activecli.events import (
     BlockDiscardedEvent,
     Event,
@@ -31,6 +31,9 @@ class Attempt:
     def __init__(self, spec: TurnSpec) -> None:
         self.spec = spec
         self.is_repair = self.prompted = False
+        self.aborted: ActiveCliError | None = None
+        """Why the attempt cannot succeed. It is then interrupted, and fails the turn unless a fallback takes over."""
+        self._keeps_clock = False
         self.model = spec.setup.model
         """The model in use, in the CLI's words once the attempt is over."""
         self.texts: dict[str, str] = {}
@@ -95,17 +98,36 @@ class Attempt:
         self.calls[event.id] = ToolCall(**{name: getattr(event, name) for name in fields})
 
     def start_clocks(self) -> None:
-        """Call as the prompt goes out. A repair shares `timeout` with the attempt that it repairs."""
+        """Call as the prompt goes out. A repair and a fallback share `timeout` with the attempts before them."""
         self.prompted, self.heard = True, monotonic()
         if not self.is_repair:
-            self._started = self.tools_since = self.heard
+            self.tools_since = self.heard
+        if not self._keeps_clock:
+            self._started = self.heard
 
     def repair(self, spec: TurnSpec) -> Attempt:
         """The attempt that asks for a corrected answer. It keeps this one's clocks, counts and tool calls."""
         again = copy(self)
         again.spec, again.is_repair, again.prompted, again.has_side_effects = spec, True, False, True
         again.texts, again.had_text, again.ended, again.spent, again.rounds = {}, False, None, None, 0
+        again._keeps_clock = True
         return again
+
+    def retry(self) -> Attempt:
+        """The attempt that repeats this one, which had no side effects."""
+        return Attempt(self.spec) if self.spec.handover is None else self.hand_over(self.spec, 0.0)
+
+    def hand_over(self, spec: TurnSpec, earlier: float) -> Attempt:
+        """A fallback's attempt. It keeps the tool calls and the clock, on which it also counts `earlier` seconds."""
+        again = Attempt(spec)
+        again.calls, again.denied, again.plan = self.calls, self.denied, self.plan
+        again._started, again._keeps_clock = self._started - earlier, self._keeps_clock or self.prompted
+        return again
+
+    @property
+    def started(self) -> float:
+        """When the time for `timeout` began."""
+        return self._started
 
     def end(self) -> TurnEnded:
         """How the CLI ended the attempt. If it never did, this is an interrupt with what had been spent."""

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Self, Unpack
 
 from msgspec.structs import replace
 
 from activecli import _checks, _display, _providers, attachments, permissions
 from activecli._command import preview
-from activecli._command.conversation import Entry, Transcript
+from activecli._command.conversation import Transcript, Worktree
+from activecli._command.entries import Entry
+from activecli._command.handovers import for_choice
 from activecli._command.latest import Latest
-from activecli._command.options import CommandOptions, Options, Policy, check_supported, model_name, unsupported
+from activecli._command.options import OpenOptions, Options, Policy, check_supported, model_name, unsupported
 from activecli._command.spec import TurnSpec
 from activecli._command.state import CommandState
+from activecli._command.workspace import Workspace
 from activecli._secrets import redact, secrets
 from activecli.adapter import TOOL_SERVER, Setup
 from activecli.attachments import Attachment, AttachmentLike
@@ -37,8 +41,11 @@ class CommandBase:
         self, provider: Provider, options: Options, conversation: Transcript | None = None, policy: Policy | None = None
     ) -> None:
         transcript = conversation or Transcript(working_dir=options.working_dir, provider=provider.name)
-        self._state = CommandState(options, policy or Policy(), transcript)
-        self._provider = provider
+        policy = policy or Policy()
+        workspace = policy.workspace or Workspace(options.working_dir, checkpoints=options.checkpoints)
+        options = replace(options, working_dir=workspace.working_dir)
+        transcript.note_place(workspace.working_dir, workspace.worktree, checkpoints=options.checkpoints)
+        self._state = CommandState(provider, options, policy, transcript, workspace)
         self._draft = _Draft()  # What has been assigned.
         self._unsent: _Draft | None = None  # The arguments of a send() whose prompt has not been written.
         # A model that was assigned since the last send(). It goes to whichever provider takes the next turn.
@@ -47,30 +54,81 @@ class CommandBase:
         if options.resume is not None:
             if not provider.capabilities.resume:
                 raise unsupported(provider, "resume")
-            transcript.resume(provider, options.resume)
+            transcript.resume(provider, options.resume, read=policy.reads_history)
+        if options.fallback:
+            self._spec()  # It raises for a fallback that could not take over.
 
     @classmethod
-    def open(cls, provider: ProviderLike, **options: Unpack[CommandOptions]) -> Self:
-        """Record what is wanted. Nothing runs before `send()` or `start()`."""
-        return cls(_providers.resolve(provider), Options.checked(options))
+    def open(cls, provider: ProviderLike, **options: Unpack[OpenOptions]) -> Self:
+        """Record what is wanted, and make the worktree if one is. No CLI runs before `send()` or `start()`."""
+        return cls._placed(_providers.resolve(provider), Options.checked(options), None)
 
     @classmethod
-    def load(cls, state: str | bytes, provider: ProviderLike | None = None, **options: Unpack[CommandOptions]) -> Self:
+    def load(cls, state: str | bytes, provider: ProviderLike | None = None, **options: Unpack[OpenOptions]) -> Self:
         """Carry on from `save()`. Explicit arguments win over what was saved."""
+        from activecli._command import saved
+
         if not isinstance(state, str | bytes):
             raise _checks.wrong_type("state", "the str that save() returned", state)
-        transcript = Transcript.load(state)
+        transcript = saved.load(state)
         if provider is None and transcript.provider not in _providers.BUILT_IN:
             raise ValueError(f"the state was saved with the provider {transcript.provider!r}: pass it as provider")
-        chosen = _providers.resolve(provider or transcript.provider)
-        checked = Options.checked({**options, "working_dir": options.get("working_dir") or transcript.working_dir})
-        command = cls(chosen, checked, replace(transcript, working_dir=checked.working_dir))
+        chosen, tree = _providers.resolve(provider or transcript.provider), transcript.worktree
+        folder = transcript.working_dir if tree is None else tree.origin
+        before = Options.checked({"working_dir": folder, "checkpoints": transcript.checkpoints, "worktree": bool(tree)})
+        checked = Options.checked({**options, "working_dir": options.get("working_dir") or None}, before)
+        same_place = checked.working_dir in (before.working_dir, transcript.working_dir)
+        command = cls._placed(chosen, checked, transcript, tree if same_place else None)
         return command if options.get("model") is None else command.set_model(checked.model)
 
-    def save(self) -> str:
-        """The conversation as versioned JSON, for `load()`. It holds no credentials and no permission mode."""
-        with self._state.lock:
-            return self._state.transcript.save(self._provider, self.model)
+    @classmethod
+    def _placed(
+        cls,
+        provider: Provider,
+        options: Options,
+        transcript: Transcript | None,
+        tree: Worktree | None = None,
+        parent: CommandState | None = None,
+        give_up: Callable[[], bool] = bool,
+    ) -> Self:
+        """A command in the folder that its options ask for. This blocks while a worktree is made."""
+        copy = Workspace.make_copy(options.working_dir, tree, give_up) if options.worktree else None
+        borrowed = () if parent is None else parent.workspace.copies
+        workspace = Workspace(options.working_dir, checkpoints=options.checkpoints, copy=copy, borrowed=borrowed)
+        try:
+            workspace.adopt(transcript.turns if transcript else ())
+            policy = Policy(workspace=workspace) if parent is None else replace(parent.policy, workspace=workspace)
+            return cls(provider, options, transcript, policy)
+        except BaseException:
+            workspace.release()
+            raise
+
+    def save(self, *, portable: bool = False) -> str:
+        """A snapshot of the conversation as versioned JSON, for `load()`. It holds no credential and no mode.
+
+        With `portable` it also holds the CLIs' own sessions, so that it loads elsewhere. That blocks, even on a loop.
+        """
+        from activecli._command import saved
+
+        state, options = self._state, self._state.options
+        with state.lock:
+            if _checks.boolean("portable", portable):
+                state.inbox.check_free()
+            state.transcript.note_shared()
+            fields, turns = saved.fields(state.transcript, self._provider, self.model), state.transcript.turns[:]
+        providers = {**state.providers, self._provider.name: self._provider}
+        if portable:
+            fields |= {"portable": True, "carried": self._export(providers)}
+        state.workspace.keep(turns)
+        settings = [part for one in providers.values() for part in (one.env, one.options)]
+        return saved.dumps(fields, [os.environ, options.mcp_servers, *settings])
+
+    def _export(self, providers: Mapping[str, Provider]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @property
+    def _provider(self) -> Provider:
+        return self._state.inbox.provider
 
     @property
     def message(self) -> str | None:
@@ -109,7 +167,7 @@ class CommandBase:
 
     @provider.setter
     def provider(self, provider: ProviderLike) -> None:
-        self._provider = _providers.resolve(provider)
+        self._state.inbox.provider = _providers.resolve(provider)
 
     @property
     def attachments(self) -> list[str | Attachment]:
@@ -260,7 +318,7 @@ class CommandBase:
         if _checks.boolean("expand", expand) and not provider.capabilities.expand:
             raise unsupported(provider, "expand")
         draft = self._unsent or self._draft
-        return TurnSpec(
+        spec = TurnSpec(
             provider=provider,
             setup=setup,
             message=draft.message or "",
@@ -270,6 +328,9 @@ class CommandBase:
             timeout=options.timeout if timeout is None else _checks.seconds("timeout", timeout),
             idle_timeout=options.idle_timeout,
         )
+        for choice in options.fallback:
+            for_choice(state, spec, choice)
+        return spec
 
     def _spec_to_send(
         self,

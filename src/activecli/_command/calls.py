@@ -20,7 +20,7 @@ class Calls:
         invocation = self._invocations[invoke.id] = ToolInvocation(invoke, turn)
         if turn is not None:
             turn.attempt.has_side_effects |= not invoke.own
-            if turn.stop.wanted:
+            if turn.halting:
                 invocation.give_up()
 
     def withdraw(self, invocation_id: str) -> None:
@@ -41,7 +41,7 @@ class Calls:
                 invocation.invoke.then(*invocation.outcome)
         while self._inbox.calls:
             call = self._inbox.calls.popleft()
-            if call.stop.wanted or (call.turn is not None and (call.turn is not running or call.turn.stop.wanted)):
+            if call.stop.wanted or (call.turn is not None and (call.turn is not running or call.turn.halting)):
                 call.reply(None)
             else:
                 self._begun = [call, *(earlier for earlier in self._begun if not earlier.done)]

@@ -6,7 +6,7 @@ import logging
 
 from msgspec.structs import replace
 
-from activecli._command.conversation import Entry
+from activecli._command.entries import Entry
 from activecli._command.state import CommandState
 from activecli._command.turn import Phase, TurnState
 from activecli.errors import ActiveCliError, ClosedError, StructuredOutputError
@@ -53,19 +53,21 @@ def finish(state: CommandState, turn: TurnState, error: BaseException | None) ->
             state.status.agent_turn = None
         try:
             settle(state, turn)
-            _record(state, turn, turn.failure or error)
+            _record(state, turn, turn.failure or turn.attempt.aborted or error)
         except BaseException as fault:
             turn.error = fault
             raise
         finally:
             turn.move(Phase.DONE)
+            if turn.visit is not None:
+                turn.visit.leave()
             turn.signal.notify()
             state.changed.notify()
 
 
 def _record(state: CommandState, turn: TurnState, error: BaseException | None) -> None:
-    result = turn.result
-    assert result is not None
+    assert turn.result is not None
+    result = turn.result = turn.result if turn.changes is None else replace(turn.result, changes=turn.changes)
     if error is None and state.inbox.closing and result.status == "interrupted":
         error = ClosedError("The command was closed during the turn.")
     if isinstance(error, ActiveCliError):
@@ -73,7 +75,8 @@ def _record(state: CommandState, turn: TurnState, error: BaseException | None) -
     turn.error, failed = error, None if error is None else type(error).__name__
     if turn.written and not (turn.attempt.end().withheld or turn.spec.compact):
         message = "\n\n".join([turn.spec.message, *turn.steered])
-        state.transcript.add(turn.attempt.spec.provider, Entry(message, result, failed))
+        anchor = turn.attempt.end().anchor if result.session_id else None
+        state.transcript.add(turn.taker, Entry(message, result, failed, anchor, turn.checkpoint))
     if failed and turn.origin == "agent":
         _log.warning("a turn that the agent took by itself failed with %s", failed)
     _log.debug("a turn of %s ended after %.1f s: %s", result.provider, result.duration, failed or result.status)

@@ -15,7 +15,8 @@ from activecli._command.spec import TurnSpec
 from activecli._command.turn import READER_AWAY, StopRequest, TurnState
 from activecli._runtime.base import Signal
 from activecli.adapter import Adapter
-from activecli.errors import ClosedError
+from activecli.errors import ClosedError, TurnInFlightError
+from activecli.provider import Provider
 
 _T = TypeVar("_T")
 
@@ -72,13 +73,17 @@ class Observers:
 class Inbox:
     """The work and the settings that callers have asked for."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, provider: Provider) -> None:
+        self.provider = provider
+        """The provider for the next turn. A fallback sets it too."""
         self.permissions = options.permissions
         """The mode for the next turn. The answer to a plan can set it too."""
         self.budget = options.budget
         """The `Conversation` of `activecli.claude` can set it later."""
         self.turn: TurnState | None = None
         """The user's turn, from `send()` until it is done."""
+        self.exclusive: str | None = None
+        """A call during which no turn may start, such as `rewind()`."""
         self.starts: list[StartRequest] = []
         self.calls: deque[AdapterCall] = deque()
         self.observers = Observers()
@@ -102,10 +107,21 @@ class Inbox:
         if self.closing:
             raise ClosedError("The command is closed. Open another, or load() one from save().")
 
+    def check_free(self) -> None:
+        if self.turn is not None:
+            raise TurnInFlightError("A turn is still running. Wait for its result(), or interrupt() it.")
+        if self.exclusive is not None:
+            raise TurnInFlightError(f"A call of {self.exclusive} is still running. Wait for it.")
+
     def add_turn(self, turn: TurnState) -> None:
         self.turn = turn
         if self._cancelled is not None:
             turn.stop.ask(self._cancelled)
+
+    def fall_back(self, failed: Provider, provider: Provider) -> None:
+        """Stay with a fallback, unless a caller has chosen another provider meanwhile."""
+        if self.provider == failed:
+            self.provider = provider
 
     def cancel(self, error: BaseException) -> None:
         """Fail the turn, even one that is yet to be sent. It takes no lock, so a signal handler may call it."""

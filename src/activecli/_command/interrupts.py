@@ -50,7 +50,7 @@ class Interrupter:
 
     def _watch(self, turn: TurnState, now: float) -> float | None:
         state, attempt = self._state, turn.attempt
-        if not turn.stop.wanted:
+        if not turn.halting:
             attempt.pause(bool(state.requests.pending))
             if not all(one.invoke.own for one in state.status.invocations.values()):
                 attempt.heard = now

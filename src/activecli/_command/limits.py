@@ -40,7 +40,7 @@ class Limits:
             if error.resets_at is None:
                 error._resetting(None, event.delay)
             if event.delay is not None and not error.retryable:  # The CLI would sit out the limit in silence.
-                turn.stop.ask(copy(error))
+                turn.abort(copy(error))
         if not (self._adapter.counts_calls or turn.attempt.running):
             self._stop_at_max_turns(turn, turn.attempt.rounds + 1)
 

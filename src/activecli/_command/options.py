@@ -10,7 +10,10 @@ import msgspec
 
 from activecli import _allow, _checks, permissions
 from activecli._allow import AllowRules
+from activecli._command import fallback
+from activecli._command.fallback import Choice, Exhausted, FallbackLike
 from activecli._command.notices import NoticeLog
+from activecli._command.workspace import Workspace
 from activecli._host import wsl
 from activecli._host.machine import LOCAL, Machine
 from activecli.adapter import TOOL_SERVER, Setup
@@ -27,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class CommandOptions(TypedDict, total=False):
-    """The keyword arguments of `open()` and `load()`. `None` is the same as leaving one out."""
+    """The options of a command, wherever one is made. `None` is the same as leaving one out."""
 
     working_dir: str | os.PathLike[str] | None
     model: str | None
@@ -50,6 +53,14 @@ class CommandOptions(TypedDict, total=False):
     trust_project: bool | None
     background: bool
     carry_context: bool
+    fallback: Iterable[FallbackLike] | None
+    checkpoints: bool | None
+
+
+class OpenOptions(CommandOptions, total=False):
+    """The keyword arguments of `open()`, `load()` and `fork()`."""
+
+    worktree: bool | None
 
 
 class SendOptions(TypedDict, total=False):
@@ -125,6 +136,9 @@ _CHECKS: dict[str, _checks.Check] = {
     "trust_project": _checks.boolean,
     "background": _checks.boolean,
     "carry_context": _checks.boolean,
+    "fallback": fallback.checked,
+    "checkpoints": _checks.boolean,
+    "worktree": _checks.boolean,
 }
 
 
@@ -152,14 +166,24 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     trust_project: bool | None = None
     background: bool = False
     carry_context: bool = True
+    fallback: tuple[Choice, ...] = ()
+    checkpoints: bool = False
+    worktree: bool = False
 
     @classmethod
-    def checked(cls, given: Mapping[str, Any]) -> Options:
+    def checked(cls, given: Mapping[str, Any], inherited: Options | None = None) -> Options:
         if unknown := [name for name in given if name not in _CHECKS]:
             raise TypeError(f"unexpected keyword argument {unknown[0]!r}: the options are {', '.join(_CHECKS)}")
         values = {name: _CHECKS[name](name, value) for name, value in given.items() if value is not None}
-        options = cls(working_dir=values.pop("working_dir", None) or os.getcwd(), **values)
+        if inherited is None:
+            options = cls(working_dir=values.pop("working_dir", None) or os.getcwd(), **values)
+        else:
+            options = msgspec.structs.replace(inherited, **values)
         options.check_mode(options.permissions)
+        if options.checkpoints and options.background:
+            raise UnsupportedError(
+                "Work in the background changes files between checkpoints. Leave out one of the two."
+            )
         return options
 
     def check_mode(self, mode: Permissions | None) -> None:
@@ -168,7 +192,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Policy(msgspec.Struct, frozen=True, kw_only=True):
-    """How the queries, sessions and batches that are built on a command have it behave. `open()` sets none of it."""
+    """How the queries, sessions and batches that are built on a command have it behave."""
 
     one_shot: bool = False
     """Whether the process ends with its turn, before the turn is done."""
@@ -178,6 +202,12 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     max_turn_events: int | None = None
     notice_log: NoticeLog = msgspec.field(default_factory=NoticeLog)
     """The jobs of a batch share one log."""
+    exhausted: Exhausted = msgspec.field(default_factory=Exhausted)
+    """They share this too."""
+    workspace: Workspace | None = None
+    """The command's folder, if it has been prepared."""
+    reads_history: bool = True
+    """Whether the turns of a session that `resume` names become the command's."""
     machine: Machine = LOCAL
 
 

@@ -35,12 +35,25 @@ def build_prompt(state: CommandState, spec: TurnSpec, loaded: Iterable[str | Att
     parts = [spec.message, *above] if spec.expand else [*above, spec.message]
     if spec.output is not None and spec.setup.output_schema is None:
         parts.append(spec.output.request())
-    missed = state.transcript.missed(provider) if state.options.carry_context else ()
+    if notes := list(filter(None, [_worktree_note(state, spec), spec.handover])):
+        parts.append("\n".join(["<activecli-note>", *notes, "</activecli-note>"]))
+    missed = state.transcript.missed(provider, carry_context=state.options.carry_context)
     text, typed = "\n\n".join(filter(None, parts)), spec.output is not None
     mark = state.transcript.mark(missed)
     prompt = Prompt(text=text, attachments=tuple(media), expand=spec.expand, typed=typed, missed=missed, mark=mark)
     provider.check_prompt(spec.setup, prompt)
     return prompt
+
+
+def _worktree_note(state: CommandState, spec: TurnSpec) -> str | None:
+    """A session hears this until it has completed a turn in the copy. Paths in its history lead to the original."""
+    copy = state.workspace.copy
+    if copy is None or spec.is_command or state.transcript.session(spec.provider).folder == copy.working_dir:
+        return None
+    return (
+        f"Your working directory is now {copy.working_dir}, a private copy of {copy.origin}. Read and change files "
+        "only in the copy, also where the conversation names a path in the original or in another copy."
+    )
 
 
 def _setup(state: CommandState, spec: TurnSpec) -> Setup:

@@ -13,7 +13,7 @@ from time import monotonic
 from msgspec.structs import replace
 
 from activecli._command.calls import Calls
-from activecli._command.conversation import LEFT_OUT, MISSED_LIMIT
+from activecli._command.entries import LEFT_OUT, MISSED_LIMIT
 from activecli._command.finish import finish, settle
 from activecli._command.latest import REPORTS, Latest
 from activecli._command.limits import Limits
@@ -112,7 +112,7 @@ class Router:
         self._begin(turn)
 
     def _begin(self, turn: TurnState) -> None:
-        self.turn = turn
+        self.turn, turn.taker = turn, self.spec.provider
         turn.move(Phase.RUNNING)
         turn.attempt.start_clocks()
         self._release_notices()
@@ -185,7 +185,7 @@ class Router:
             )
         if isinstance(item, Event):
             self._note(item, turn)
-            if turn is None or not (turn.stop.wanted or turn.spec.idle_timeout):
+            if turn is None or not (turn.halting or turn.spec.idle_timeout):
                 return
         elif isinstance(item, Spent):
             self.limits.on_spent(item, turn)
@@ -208,7 +208,7 @@ class Router:
                 self.withdraw([request])
         elif isinstance(item, Abort):
             if turn is not None:
-                turn.stop.ask(self._faults.add_context(item.error))
+                turn.abort(self._faults.add_context(item.error))
         elif isinstance(item, Broken):
             self._faults.note_broken(item.error)
         elif isinstance(item, Alarm):
@@ -256,7 +256,7 @@ class Router:
         ruling = requests.ruling(event, self._adapter.setup.permissions)
         if turn is not None:
             turn.attempt.has_side_effects = True
-            if turn.stop.wanted:
+            if turn.halting:
                 ruling = Answer("denied", "The turn was interrupted.")
         if ruling is not None:
             self._answer(event, ruling, turn)
@@ -305,8 +305,9 @@ class Router:
         if status.agent_turn is None:
             self._publish()
             spec = replace(self.spec, message="", attachments=(), output=None, compact=False)
-            spec = replace(spec, timeout=self._state.options.timeout)
+            spec = replace(spec, handover=None, timeout=self._state.options.timeout)
             status.agent_turn = TurnState(spec, "agent")
+            status.agent_turn.visit = self._state.workspace.visit()
             status.agent_turn.move(Phase.RUNNING)
             status.agent_turn.attempt.start_clocks()
         return status.agent_turn
@@ -324,13 +325,15 @@ class Router:
         state.inbox.poke()  # The driver then runs before the turn's reader, who gets the result with the last events.
         self.limits.on_ended(ended, turn)
         # While the CLI is busy, a request may have come from the work that goes on.
-        self.withdraw(state.requests.of(turn) if turn.stop.wanted or not adapter.busy else [])
+        self.withdraw(state.requests.of(turn) if turn.halting or not adapter.busy else [])
         self._publish()
         self._note_session()
         if ended.error is not None:
             self._faults.add_context(ended.error)
         elif not (ended.interrupted or turn.attempt.spec.is_command):
             state.transcript.note_saved(self.spec.provider)
+        if ended.anchor is not None:
+            state.transcript.note_anchor(self.spec.provider, ended.anchor, compacted=turn.spec.compact)
         state.status.busy |= adapter.busy  # before anyone hears that the turn is over
         turn.attempt.ended, turn.attempt.model = ended, adapter.model
         if turn.origin == "agent":  # It is never repaired or retried, so there is nothing to decide.

@@ -24,6 +24,8 @@ class TurnSpec(msgspec.Struct, frozen=True, kw_only=True):
     expand: bool = False
     compact: bool = False
     """Whether the turn only summarises the history, with `message` as the instructions. It joins no conversation."""
+    handover: str | None = None
+    """For a fallback's attempt: what has been done so far, which may be nothing."""
     output: Output | None = None
     timeout: float | None = None
     idle_timeout: float | None = None

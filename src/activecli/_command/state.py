@@ -12,20 +12,27 @@ from activecli._command.inbox import Inbox
 from activecli._command.options import Options, Policy
 from activecli._command.requests import Requests
 from activecli._command.status import Status
+from activecli._command.workspace import Workspace
 from activecli._runtime.base import Signal
 from activecli.adapter import Setup
 from activecli.provider import Provider
 
 
 class CommandState:
-    def __init__(self, options: Options, policy: Policy, transcript: Transcript) -> None:
+    def __init__(
+        self, provider: Provider, options: Options, policy: Policy, transcript: Transcript, workspace: Workspace
+    ) -> None:
+        self.workspace = workspace
+        self.providers = {choice.provider.name: choice.provider for choice in options.fallback}
+        """The provider that each name last stood for, to reach its stored sessions. Anyone may add one."""
+        self.providers[provider.name] = provider
         self.options = options
         self.policy = policy
         self.transcript = transcript
         self.lock = threading.RLock()
         self.changed = Signal()
         """Wakes callers after a change to the status, or a new event."""
-        self.inbox = Inbox(options)
+        self.inbox = Inbox(options, provider)
         self.status = Status()
         self.feed = Feed(self.changed, observed=options.on_event is not None)
         self.requests = Requests(options, self.inbox, self.status, self.lock)
@@ -59,8 +66,15 @@ class CommandState:
         """The setup, with the provider's session as it stands."""
         session = self.transcript.session(provider)
         resume = session.stage != "new" and session.id is not None  # a CLI can end before it has named its session
-        same_tools = not resume or session.tools == self.tools_digest
+        fork = None if resume else session.fork
+        same_tools = not (resume or fork) or session.tools == self.tools_digest
         sought = session.unconfirmed.mark if resume and session.unconfirmed else None
         return msgspec.structs.replace(
-            setup, session_id=session.id, resume=resume, session_has_tools=same_tools, sought=sought
+            setup,
+            session_id=session.id,
+            resume=resume,
+            fork=fork,
+            rewind_to=session.rewind_to,
+            session_has_tools=same_tools,
+            sought=sought,
         )

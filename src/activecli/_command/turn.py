@@ -17,14 +17,19 @@ from enum import Enum, auto
 from time import monotonic
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from activecli._command import tracing
 from activecli._command.attempt import Attempt
+from activecli._command.folders import Visit
 from activecli._command.queues import EventQueue
 from activecli._command.spec import TurnSpec
 from activecli._runtime.base import Signal
 from activecli.adapter import Spent
+from activecli.errors import ActiveCliError
 from activecli.events import RequestEvent, UsageEvent
-from activecli.results import Result, Usage
+from activecli.provider import Provider
+from activecli.results import FileChange, Result, Usage
 
 READER_AWAY = 1.0
 """Seconds after a read for which the reader still counts as present."""
@@ -91,6 +96,11 @@ class TurnState:
         self.attempt = Attempt(spec)
         self.written = origin == "agent"
         """Whether any attempt's prompt has reached the CLI in full."""
+        self.taker: Provider = spec.provider
+        """The provider that had the latest prompt."""
+        self.visit: Visit | None = None
+        self.checkpoint: str | None = None
+        self.changes: tuple[FileChange, ...] | None = None
         self.steered: list[str] = []
         self.result: Result[Any] | None = None
         """The result as of the last attempt that was settled."""
@@ -104,6 +114,18 @@ class TurnState:
     @property
     def done(self) -> bool:
         return self.phase is Phase.DONE
+
+    @property
+    def halting(self) -> bool:
+        """Whether the CLI is to stop work on the present attempt."""
+        return self.stop.wanted or self.attempt.aborted is not None
+
+    def abort(self, error: ActiveCliError) -> None:
+        """Give up the present attempt."""
+        if self.stop.wanted or self.origin == "agent":
+            self.stop.ask(error)
+        else:
+            self.attempt.aborted = self.attempt.aborted or error
 
     @property
     def failure(self) -> BaseException | None:
@@ -129,6 +151,8 @@ class TurnState:
     def summary(self, session_id: str | None) -> Result[Any]:
         """The result that the present attempt comes to, with the cost of the earlier ones."""
         attempt, ended = self.attempt, self.attempt.end()
+        if attempt.spec.handover is not None and not attempt.prompted and self.result is not None:
+            return replace(self.result, duration=monotonic() - self._created)
         usage, cost = self._plus(ended.usage, ended.cost_usd)
         denied = attempt.denied.union(ended.denied)
         blocks = "\n\n".join(attempt.texts.values()) if attempt.had_text and ended.output is None else ended.text
@@ -153,4 +177,6 @@ class TurnState:
     def _plus(self, usage: Usage, cost: float | None) -> tuple[Usage, float | None]:
         if (earlier := self.result) is None:
             return Usage() + usage, cost
+        if (usage.total_tokens and cost is None) or (earlier.usage.total_tokens and earlier.cost_usd is None):
+            return earlier.usage + usage, None  # A part of the turn has no price.
         return earlier.usage + usage, earlier.cost_usd if cost is None else (earlier.cost_usd or 0.0) + cost

@@ -1,4 +1,4 @@
-"""Takes a user's turn through its attempts: prompt, follow, and then finish, repair or retry."""
+"""Takes a user's turn through its attempts: prompt, follow, and then finish, repair, retry or fall back."""
 
 from __future__ import annotations
 
@@ -14,13 +14,24 @@ from activecli._async.command.connection import AsyncConnection
 from activecli._async.command.connector import AsyncConnector
 from activecli._command.attempt import Attempt
 from activecli._command.finish import finish, read_answer, settle
+from activecli._command.handovers import Handovers
 from activecli._command.preview import build_prompt
 from activecli._command.state import CommandState
 from activecli._command.turn import Phase, TurnState
 from activecli._runtime import AsyncBackend
-from activecli.errors import CliExitedError, DeadlineError, SessionBusyError, StructuredOutputError, TurnFailedError
-from activecli.events import RetryEvent
+from activecli.errors import (
+    ActiveCliError,
+    CliExitedError,
+    DeadlineError,
+    SessionBusyError,
+    StructuredOutputError,
+    TurnFailedError,
+)
+from activecli.events import Event, RetryEvent
 from activecli.retry import _Retries
+
+_LAST_CHECKPOINT = 10.0
+"""Seconds that a command which is being stopped waits for the checkpoint after its turn."""
 
 
 class AsyncAttempts:
@@ -36,26 +47,64 @@ class AsyncAttempts:
     ) -> None:
         self._state, self._backend, self._dispatch = state, backend, dispatch
         self._connector, self._turn = connector, turn
-        self._retries = _Retries(state.options.retry, "a turn", (CliExitedError, TurnFailedError))
+        self._retries = self._new_retries()
+        self._handovers = Handovers(state, turn)
 
     async def run(self) -> None:
         turn = self._turn
         while not turn.done:
             connection, error = await self._attempt()
-            error = turn.attempt.end().error or error or read_answer(turn)
+            error = turn.attempt.aborted or turn.attempt.end().error or error or read_answer(turn)
+            delay = None
             if again := self._next_attempt(error):
+                self._handovers.note_retry()
                 turn.attempt, announcement = again
                 turn.move(Phase.QUEUED)
-                turn.trace.note(announcement)
-                self._state.feed.publish([announcement], turn)
+                self._announce(announcement)
+                delay = announcement.delay
+            elif handed := self._handovers.next_attempt(error, connection.adapter.setup if connection else None):
+                turn.attempt, self._retries = handed, self._new_retries()
+                turn.move(Phase.QUEUED)
             else:
-                # How the CLI took an interrupt is no failure.
-                excused = turn.stop.wanted and turn.failure is None and is_transient(error)
-                finish(self._state, turn, None if excused else error)
+                await self._finish(error)
             if connection is not None:
                 connection.resume()
-            if again and (delay := again[1].delay):
+            if delay:
                 await self._wait(monotonic() + delay)
+
+    def _new_retries(self) -> _Retries:
+        return _Retries(self._state.options.retry, "a turn", (CliExitedError, TurnFailedError))
+
+    def _announce(self, event: Event) -> None:
+        self._turn.trace.note(event)
+        self._state.feed.publish([event], self._turn)
+
+    async def _finish(self, error: BaseException | None) -> None:
+        state, turn = self._state, self._turn
+        if (last_word := self._handovers.last_word) is not None:
+            turn.stop.ask(last_word)
+        elif turn.stop.wanted and turn.failure is None and is_transient(error):
+            error = None  # How the CLI took an interrupt is no failure.
+        checkpoints, visit = state.workspace.checkpoints, turn.visit
+        if checkpoints is not None and turn.checkpoint is not None and visit is not None:
+            end = partial(checkpoints.end, turn.checkpoint, lambda: visit.shared, _patience(state))
+            try:
+                turn.changes = await self._backend.offload(end)
+            except ActiveCliError as failure:
+                error = error or failure
+        finish(state, turn, error)
+
+    async def _take_checkpoint(self) -> None:
+        """Do so once the CLI has started, as it may write to the folder then."""
+        turn, workspace = self._turn, self._state.workspace
+        if turn.visit is None and not turn.spec.compact:
+            turn.visit = workspace.visit()
+        if turn.visit is not None and turn.checkpoint is None and workspace.checkpoints is not None:
+            try:
+                turn.checkpoint = await self._backend.offload(partial(workspace.checkpoints.begin, self._unwanted))
+            except ActiveCliError:
+                if not self._unwanted():
+                    raise
 
     async def _attempt(self) -> tuple[AsyncConnection | None, BaseException | None]:
         """Take the turn from `QUEUED` to `SETTLING`. Return the process that had the prompt, and any error."""
@@ -82,6 +131,8 @@ class AsyncAttempts:
         if state.status.agent_turn is not None:
             await self._outwait_agent_turn(spec.timeout)
         connection = None if self._unwanted() else await self._connector.connect(spec, turn.stop)
+        if connection is not None:
+            await self._take_checkpoint()
         if connection is None or self._unwanted():
             return None
         while state.inbox.starts:
@@ -92,7 +143,10 @@ class AsyncAttempts:
         if spec.compact:
             connection.router.compact(turn)
         else:
-            connection.router.prompt(turn, build_prompt(state, spec, items))
+            prompt = build_prompt(state, spec, items)
+            if change := self._handovers.take_effect():
+                self._announce(change)
+            connection.router.prompt(turn, prompt)
         return connection
 
     async def _outwait_agent_turn(self, seconds: float | None) -> None:
@@ -137,18 +191,19 @@ class AsyncAttempts:
         """The attempt that follows one which failed like this, and the event that announces it."""
         turn, budget, connection = self._turn, self._state.inbox.budget, self._connector.current
         attempt = turn.attempt
-        if error is None or turn.stop.wanted or (budget and budget._breach()):
+        if error is None or turn.halting or (budget and budget._breach()):
             return None
         if isinstance(error, StructuredOutputError) and not (attempt.is_repair or attempt.end().error):
             message = f"{error.args[0]}\nGive the whole answer again, corrected. Do not redo any work."
             # An approved plan may have changed the mode.
             setup = attempt.spec.setup if connection is None else connection.adapter.setup
             spec = replace(attempt.spec, setup=setup, message=message, attachments=(), expand=False)
+            spec = replace(spec, handover=spec.handover and "")
             return attempt.repair(spec), RetryEvent(attempt=1, reason=error.args[0])
         if attempt.has_side_effects or (delay := self._retries.wait_after(error)) is None:
             return None
         event = RetryEvent(attempt=self._retries.failed, reason=str(error.args[0]), delay=delay, _cause=copy(error))
-        return Attempt(attempt.spec), event
+        return attempt.retry(), event
 
     async def _wait(self, deadline: float) -> None:
         """Wait out a retry's delay, and serve the process meanwhile."""
@@ -160,6 +215,11 @@ class AsyncAttempts:
 
     def _unwanted(self) -> bool:
         return self._turn.stop.wanted or self._state.stopping
+
+
+def _patience(state: CommandState) -> Callable[[], bool]:
+    limit = monotonic() + _LAST_CHECKPOINT
+    return lambda: state.stopping and monotonic() > limit
 
 
 def is_transient(error: BaseException | None) -> bool:

@@ -49,6 +49,8 @@ class AsyncConnection:
     ) -> None:
         machine, provider = state.policy.machine, spec.provider
         self.provider = provider
+        self.session = state.transcript.session(provider)
+        """A rewind replaces it, after which the process will not do."""
         with naming_shortages():
             self.adapter = provider.adapter(setup, environ)
         self.adapter.is_watched = state.is_watched
@@ -180,7 +182,7 @@ class AsyncConnection:
             if not faults.started and (too_old := faults.too_old()):
                 raise too_old  # before its handshake goes any further
             self._flush()
-            if turn is not None and turn.stop.errors and turn.phase is Phase.RUNNING:
+            if turn is not None and (turn.stop.errors or turn.attempt.aborted) and turn.phase is Phase.RUNNING:
                 self._service()  # at once, as the CLI may be on its way to the next model call
         except LineTooLong as overflow:
             adapter.receive(overflow.before)

@@ -18,7 +18,7 @@ from activecli._command.state import CommandState
 from activecli._command.turn import TurnState
 from activecli._runtime import AsyncBackend, AsyncRuntime
 from activecli._runtime.base import Signal
-from activecli.errors import DeadlineError, TurnInFlightError
+from activecli.errors import DeadlineError
 
 _LOOK_AGAIN = 0.25
 
@@ -110,8 +110,7 @@ class AsyncEngine:
         try:
             with self.state.lock:
                 inbox.check_open()
-                if inbox.turn is not None:
-                    raise TurnInFlightError("A turn is still running. Wait for its result(), or interrupt() it.")
+                inbox.check_free()
                 turn = TurnState(make_spec())
                 inbox.add_turn(turn)
                 self._post(backend)

@@ -36,7 +36,8 @@ def open_command(
     """A command with the client's settings and a query's checked options. `more` are options of `open()`."""
     provider, turn = divided(client, options)
     checked = Options.checked(turn | more | ({"permissions": Permissions.BYPASS} if bypass else {}))
-    command = Command(provider, checked, transcript, Policy(output=typed_answer(options), **policy))
+    rules = Policy(output=typed_answer(options), reads_history=False, **policy)
+    command = Command(provider, checked, transcript, rules)
     return command.set_model(checked.model)
 
 

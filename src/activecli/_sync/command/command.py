@@ -3,24 +3,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from activecli import _checks
+from activecli._command import branching
 from activecli._command.base import CommandBase
 from activecli._command.conversation import Transcript
 from activecli._command.inbox import Action, AdapterCall
-from activecli._command.options import Options, Policy, SendOptions, unsupported
+from activecli._command.options import OpenOptions, Options, Policy, SendOptions, unsupported
 from activecli._command.turn import TurnState
+from activecli._providers import resolve
+from activecli._sync.blocking import run_blocking
 from activecli._sync.command.engine import Engine
 from activecli._sync.command.subscription import Subscription
 from activecli._sync.command.turn import Turn
 from activecli.attachments import AttachmentLike
 from activecli.errors import ActiveCliError, CliExitedError, TurnInFlightError
-from activecli.provider import Provider
-from activecli.results import Model, Result, SlashCommand, T
+from activecli.provider import Provider, ProviderLike
+from activecli.results import FileChange, Model, Result, SlashCommand, T
 from activecli.status import McpServer
 
 if TYPE_CHECKING:
@@ -99,6 +103,78 @@ class Command(CommandBase):
             result: Result[None] = turn.result()
             return result
 
+    def fork(
+        self, *, after: Result[Any] | None = None, provider: ProviderLike | None = None, **options: Unpack[OpenOptions]
+    ) -> Self:
+        """A new command that knows the conversation up to `after`, by default all of it. It inherits the options."""
+        chosen = self.provider if provider is None else resolve(provider)
+        checked = branching.fork_options(self._state, options)
+        self._read_history()
+        transcript = branching.forked(self._state, chosen, after, checked)
+        if chosen.name == self.provider.name and options.get("model") is None:
+            transcript.note_model(chosen, self.model)
+        made: list[Self] = []
+
+        def make(give_up: Callable[[], bool]) -> None:
+            made.append(self._placed(chosen, checked, transcript, parent=self._state, give_up=give_up))
+
+        try:
+            run_blocking(make)
+        except BaseException:
+            for command in made:
+                command.close()
+            raise
+        made[0]._state.providers.update({**self._state.providers, chosen.name: chosen})
+        return made[0] if options.get("model") is None else made[0].set_model(checked.model)
+
+    def rewind(self, *, files: bool, after: Result[Any] | None = None) -> tuple[FileChange, ...]:
+        """Forget the turns that follow `after`, by default the last. `files` undoes and returns their changes."""
+        state, engine = self._state, self._engine
+        _checks.boolean("files", files)
+        engine.handlers.refuse_inside("rewind()")
+        state.inbox.check_open()
+        self._read_history()
+        with branching.exclusively(state, "rewind()"):
+            if state.has_background_work:
+                engine.stop()
+            if (count := branching.count_to_keep(state, after, files=files)) == len(state.transcript.turns):
+                return ()
+            changes = run_blocking(partial(branching.rewind, state, count, files))
+            engine.stop()
+            for latest in state.status.latest.values():
+                latest.forget_session()
+            if state.transcript.session(self.provider).rewind_to is not None:
+                with suppress(ActiveCliError):  # The rewind stands. The next send() tries again, and raises.
+                    self.start()
+        return changes
+
+    def diff(self) -> str:
+        """One patch for `git apply`, of all that changed in the worktree, or else in the turns not rewound."""
+        return run_blocking(partial(self._state.workspace.diff, self._state.transcript.turns[:]))
+
+    def apply(self) -> tuple[FileChange, ...]:
+        """Bring the worktree's changes over to the folder of which it is a copy, and return them."""
+        copy = self._state.workspace.own_copy("apply()")
+        with branching.exclusively(self._state, "apply()"):
+            return run_blocking(copy.apply)
+
+    def discard(self) -> None:
+        """Close the command, and delete its worktree with all that is in it."""
+        copy = self._state.workspace.own_copy("discard()")
+        self._engine.handlers.refuse_inside("discard()")
+        self._engine.stop(final=True)
+        run_blocking(lambda give_up: copy.discard())
+        self.close()
+
+    def _read_history(self) -> None:
+        if self._state.transcript.unread is not None:
+            self.start()
+
+    def _export(self, providers: Mapping[str, Provider]) -> dict[str, Any]:
+        from activecli._stored.portable import export
+
+        return export(self._state, providers)
+
     def models(self) -> list[Model]:
         """The models that the CLI offers. It is started if need be, and no model is called."""
         return self._list("models", lambda adapter, then: adapter.list_models(then))
@@ -149,6 +225,8 @@ class Command(CommandBase):
     def close(self) -> None:
         """`stop()` for good. It may be called again, and from any task or thread."""
         self._engine.stop(final=True)
+        if self._state.workspace.copies and not self._engine.handlers.inside:
+            run_blocking(lambda give_up: self._state.workspace.release())
 
     def wait_idle(self, timeout: float | None = None) -> bool:
         """Wait until no turn and no background work is left. False if `timeout` seconds pass first."""

@@ -17,9 +17,9 @@ from activecli._command.state import CommandState
 from activecli._command.turn import StopRequest
 from activecli._runtime import Backend
 from activecli._sync.command.connection import Connection
+from activecli._sync.command.sessions import SessionSetup
 from activecli.adapter import Launch, SessionTaken, Setup, StartAgain
-from activecli.errors import CommandFailedError, ResumeError, SessionBusyError, UnsupportedError
-from activecli.events import NoticeEvent
+from activecli.errors import CommandFailedError, ResumeError, UnsupportedError
 from activecli.permissions import _checked
 from activecli.provider import Provider
 
@@ -40,6 +40,7 @@ class Connector:
             self.stop_process()
             self._start(spec, stop)
             if self.current is not None:
+                self._state.transcript.note_ready(spec.provider)
                 self._state.transcript.confirm(spec.provider, self.current.adapter.has_stored())
         connection = self.current
         if connection is not None and connection.registered != connection.session_id:
@@ -60,7 +61,8 @@ class Connector:
         connection.child.poll()
         if not connection.usable or connection.provider != spec.provider:
             return False
-        if state.transcript.session(spec.provider).unconfirmed:  # Only the stored session shows what it has kept.
+        session = state.transcript.session(spec.provider)
+        if session is not connection.session or session.unconfirmed:  # Only the stored session shows what it has kept.
             return False
         adapter = connection.adapter
         trust.check_mode(spec.setup.permissions or adapter.launch.own_mode, state.status.missing_guards)
@@ -74,28 +76,23 @@ class Connector:
 
     def _start(self, spec: TurnSpec, stop: StopRequest) -> None:
         """Spawn a process, and another if the first shows how a start would succeed."""
-        state, provider = self._state, spec.provider
-        session = state.transcript.session(provider)
-        recovered, starts = False, 0
-        while not (stop.wanted or state.stopping):
-            try:
-                return self._spawn(spec, stop)
-            except StartAgain as error:
-                if (starts := starts + 1) >= _MOST_STARTS:
-                    raise UnsupportedError(error.args[0], stderr=error.stderr) from None
-                spec = replace(spec, setup=replace(spec.setup, learned=error.learned))
-            except (SessionTaken, ResumeError) as error:
-                unsaved = session.stage == "tried" and not isinstance(error, SessionBusyError)
-                if recovered or not (unsaved or isinstance(error, SessionTaken)):
-                    raise
-                recovered = True
-                if isinstance(error, SessionTaken):
-                    state.transcript.note_saved(provider)
-                else:
-                    text = f"Session {session.id} ended before the CLI had stored it, so a new one begins."
-                    state.policy.notice_log.write(notice := NoticeEvent(text=text))
-                    state.feed.publish([notice], state.inbox.turn)
-                    state.transcript.begin_again(provider)
+        state, starts = self._state, 0
+        sessions = SessionSetup(state, self._backend, spec, stop)
+        try:
+            sessions.prepare()
+            while not (stop.wanted or state.stopping):
+                try:
+                    return self._spawn(spec, stop)
+                except StartAgain as error:
+                    if (starts := starts + 1) >= _MOST_STARTS:
+                        raise UnsupportedError(error.args[0], stderr=error.stderr) from None
+                    spec = replace(spec, setup=replace(spec.setup, learned=error.learned))
+                except (SessionTaken, ResumeError) as error:
+                    if not sessions.recover(error):
+                        raise
+        finally:
+            for notice in sessions.notices:
+                (state.policy.notice_log.write if self.current is None else self.current.router.notice)(notice)
         return None
 
     def _spawn(self, spec: TurnSpec, stop: StopRequest) -> None:

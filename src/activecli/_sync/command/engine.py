@@ -19,7 +19,7 @@ from activecli._runtime import Backend, Runtime
 from activecli._runtime.base import Signal
 from activecli._sync.command.driver import Driver
 from activecli._sync.command.handlers import Handlers
-from activecli.errors import DeadlineError, TurnInFlightError
+from activecli.errors import DeadlineError
 
 _LOOK_AGAIN = 0.25
 
@@ -111,8 +111,7 @@ class Engine:
         try:
             with self.state.lock:
                 inbox.check_open()
-                if inbox.turn is not None:
-                    raise TurnInFlightError("A turn is still running. Wait for its result(), or interrupt() it.")
+                inbox.check_free()
                 turn = TurnState(make_spec())
                 inbox.add_turn(turn)
                 self._post(backend)

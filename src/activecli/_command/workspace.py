@@ -1,0 +1,103 @@
+"""A command's folder, with its checkpoints and its worktree if it has them. Their code is loaded only then."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from activecli._command import folders
+from activecli._command.conversation import Worktree
+from activecli._command.entries import Entry
+from activecli.errors import CheckpointError, ConflictError, _NotEnabledError
+from activecli.results import FileChange
+
+if TYPE_CHECKING:
+    from activecli._workspace.checkpoints import Checkpoints
+    from activecli._workspace.copy import Copy
+
+GiveUp = Callable[[], bool]
+
+
+class Workspace:
+    """All methods but `visit` block. `borrowed` are other commands' copies, which have to last as long as this one."""
+
+    def __init__(
+        self, working_dir: str, *, checkpoints: bool, copy: Copy | None = None, borrowed: Sequence[Copy] = ()
+    ) -> None:
+        self.working_dir = working_dir if copy is None else copy.working_dir
+        self.copy = copy
+        self.checkpoints: Checkpoints | None = None
+        self.copies = [*borrowed, *([copy] if copy else ())]
+        self._held = self.copies[:]
+        for one in self._held:
+            one.hold()
+        if checkpoints:
+            from activecli._workspace.checkpoints import Checkpoints
+
+            self.checkpoints = Checkpoints(self.working_dir)
+
+    @staticmethod
+    def make_copy(working_dir: str, saved: Worktree | None = None, give_up: GiveUp = bool) -> Copy:
+        """A new copy of the folder, or the saved one. If that is gone, its origin is copied again."""
+        from activecli._workspace.copy import Copy
+
+        found = None if saved is None else Copy.reopen(saved.name)
+        return found or Copy.make(working_dir if saved is None else saved.origin, give_up)
+
+    @property
+    def worktree(self) -> Worktree | None:
+        return None if self.copy is None else Worktree(self.copy.name, self.copy.origin)
+
+    @cached_property
+    def _real_dir(self) -> str:
+        return os.path.realpath(self.working_dir)
+
+    def visit(self) -> folders.Visit:
+        return folders.Visit(self._real_dir, self)
+
+    def check_undoable(self, entries: Sequence[Entry]) -> None:
+        if self.checkpoints is None:
+            raise _NotEnabledError("rewind(files=True) needs checkpoints: pass checkpoints=True to open().")
+        if any(entry.checkpoint is None for entry in entries):
+            raise CheckpointError("One of these turns was taken without checkpoints, so its changes are not known.")
+
+    def undo(self, entries: Sequence[Entry], give_up: GiveUp) -> tuple[FileChange, ...]:
+        assert self.checkpoints is not None
+        if folders.is_visited(self._real_dir, self):
+            paths = sorted({change.path for entry in entries for change in entry.result.changes or ()})
+            message = "Another command is in a turn in this folder, so nothing was undone. Wait for its result()."
+            raise ConflictError(message, paths=tuple(paths))
+        return self.checkpoints.undo(_ids(entries), give_up)
+
+    def diff(self, entries: Sequence[Entry], give_up: GiveUp) -> str:
+        if self.copy is not None:
+            return self.copy.diff(give_up)
+        if self.checkpoints is None:
+            raise _NotEnabledError("diff() needs checkpoints=True or worktree=True.")
+        return self.checkpoints.diff(_ids(entries), give_up)
+
+    def own_copy(self, what: str) -> Copy:
+        if self.copy is None:
+            raise _NotEnabledError(f"{what} needs a worktree: pass worktree=True to open() or fork().")
+        return self.copy
+
+    def adopt(self, entries: Sequence[Entry]) -> None:
+        """The command begins with these turns, which another took."""
+        if self.checkpoints is not None and (ids := _ids(entries)):
+            self.checkpoints.adopt(ids)
+
+    def keep(self, entries: Sequence[Entry]) -> None:
+        """A saved conversation names these turns' checkpoints."""
+        if self.checkpoints is not None:
+            self.checkpoints.keep(_ids(entries))
+
+    def release(self) -> None:
+        """The command is closed. This may be called again."""
+        while self._held:
+            self._held.pop().release()
+
+
+def _ids(entries: Sequence[Entry]) -> list[str]:
+    return [entry.checkpoint for entry in entries if entry.checkpoint is not None]
