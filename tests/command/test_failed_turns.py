@@ -30,17 +30,24 @@ def test_the_next_provider_is_told_the_prompt_and_the_edit(claude, real_cli, age
             assert len(switched.history) == 2
 
 
+def holds(new, old):
+    """Whether all of the old data is in the new, which may have further keys."""
+    if isinstance(old, dict):
+        return all(name in new and holds(new[name], value) for name, value in old.items())
+    return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
+
+
 def test_a_conversation_of_version_2_opens_whole():
     command = Command.load(SAVED.read_bytes())
     assert [result.text for result in command.history] == ["Made."]
-    assert json.loads(command.save()) == json.loads(SAVED.read_bytes())
+    assert holds(json.loads(command.save()), {**json.loads(SAVED.read_bytes()), "version": 3})
     told = command.set_provider("gemini").set_message("Carry on").to_payload()
     assert all(words in told for words in ("Make a file", "Edit it", "a.txt (done)", "failed with RateLimitError"))
 
 
 def test_missed_turns_that_a_cli_may_not_have_stored_stay_in_doubt_when_saved():
     saved = SAVED.with_name("conversation-2-unconfirmed.json").read_bytes()
-    assert json.loads(Command.load(saved).save()) == json.loads(saved)
+    assert holds(json.loads(Command.load(saved).save()), {**json.loads(saved), "version": 3})
 
 
 @pytest.mark.thorough

@@ -4,18 +4,24 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
+from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from activecli import _checks
 from activecli._client.base import ClientBase, standing
+from activecli._host.registry import CliRegistry
 from activecli._runtime import Runtime
 from activecli._runtime.base import Signal
+from activecli._sync.blocking import run_blocking
 from activecli._sync.client.login import LoginSession
 from activecli._sync.run import Run
+from activecli.adapter import SessionStore, Setup
 from activecli.cancel import CancelToken
-from activecli.errors import ActiveCliError
+from activecli.errors import ActiveCliError, DeadlineError, RunCancelledError
 from activecli.retry import RetryPolicy, _Retries
+from activecli.sessions import SessionInfo, StoredTurn
 from activecli.status import AuthStatus, McpServer, Version, VersionStatus
 from activecli.subcommand import Query, Subcommand
 
@@ -89,6 +95,47 @@ class Client(ClientBase):
     def mcp_servers(self) -> list[McpServer]:
         """The servers that are configured for the working directory. Most CLIs start them to check their health."""
         return self.execute(self._offered("listing MCP servers", self._toolkit.mcp_servers()))
+
+    def sessions(self, limit: int | None = None) -> list[SessionInfo]:
+        """The stored sessions of the working directory, newest first."""
+        most = None if limit is None else _checks.count("limit", limit)
+        return self._with_store(lambda store: store.sessions(most))
+
+    def read_session(self, id: str) -> list[StoredTurn]:
+        """The conversation as it stands, without the turns that were rewound."""
+        session_id = _checks.word("id", id)
+        return self._with_store(lambda store: store.read(session_id))
+
+    def rename_session(self, id: str, title: str) -> None:
+        session_id, name = _checks.word("id", id), " ".join(_checks.instance("title", title, str).split())
+        if not name:
+            raise ValueError("the title must not be blank")
+        self._with_store(lambda store: store.rename(session_id, name))
+
+    def delete_session(self, id: str) -> None:
+        """Remove a stored session for good. One that a command has open raises `SessionBusyError`."""
+        session_id = _checks.word("id", id)
+
+        def delete(store: SessionStore) -> None:
+            CliRegistry()._claim(self.provider.name, session_id)
+            store.delete(session_id)
+
+        self._with_store(delete)
+
+    def _with_store(self, call: Callable[[SessionStore], _T]) -> _T:
+        from activecli._stored.access import open_store
+
+        setup = Setup(working_dir=self.working_dir, trust_project=self.trust_project)
+        deadline = monotonic() + (self.timeout or inf)
+
+        def work(give_up: Callable[[], bool]) -> _T:
+            return call(open_store(self.provider, self._machine, setup, lambda: give_up() or monotonic() > deadline))
+
+        try:
+            return run_blocking(work)
+        except RunCancelledError:
+            message = f"{self.provider.name} did not answer within {self.timeout:g} s. Raise the client's timeout."
+            raise DeadlineError(message, seconds=self.timeout, option="timeout", provider=self.provider.name) from None
 
     def login(self, **options: Any) -> LoginSession:
         """A context manager that runs the CLI's login. The options are that CLI's own."""

@@ -1,0 +1,192 @@
+# Generated from tests/_async/test_conformance_branches.py by build_sync.py. Do not edit.
+"""Forks, rewinds and saved snapshots, judged by what the model is sent."""
+
+import json
+import re
+
+import pytest
+
+from activecli import BudgetTracker, Client, Command, NoticeEvent, TextDeltaEvent, TurnFailedError
+from activecli._providers import resolve
+from activecli.testing import Script, fail, hang, run, say
+from tests.support.agents import of_type
+
+WORDS = "amber", "birch", "cedar", "dune", "ember", "fjord"
+
+
+@pytest.fixture
+def knows(agent_script):
+    """Asks a command something, and gives the words that its model was sent, each as often as it was."""
+
+    def ask(command):
+        command.ask("What do you know?")
+        return re.findall("|".join(f"(?<=word-){word}" for word in WORDS), agent_script.requests[-1].transcript)
+
+    return ask
+
+
+def tell(command, *words):
+    return [command.ask(f"Remember word-{word}") for word in words]
+
+
+def was_retold(script):
+    return "took place without you" in script.requests[-1].transcript
+
+
+@pytest.mark.thorough("opencode")
+def test_a_fork_and_its_parent_go_their_own_ways(open_command, provider, agent_script, knows):
+    budget = BudgetTracker(max_tokens=10**6)
+    with open_command(budget=budget) as parent:
+        first, _ = tell(parent, "amber", "birch")
+        whole, early = parent.fork(), parent.fork(after=first)
+        tell(parent, "cedar")
+        with early:
+            spent = budget.total_tokens
+            assert knows(early) == ["amber"]
+            assert early.history[-1].usage.total_tokens == budget.total_tokens - spent == first.usage.total_tokens
+            assert early.history[-1].cost_usd == first.cost_usd == pytest.approx(early.total_cost_usd)
+            assert was_retold(agent_script) is not provider.capabilities.native_fork
+            tell(early, "dune")
+        assert knows(parent) == ["amber", "birch", "cedar"]
+    with whole:
+        assert knows(whole) == ["amber", "birch"]
+    assert len({parent.session_id, whole.session_id, early.session_id}) == 3
+
+
+@pytest.mark.thorough
+def test_a_rewind_forgets_turns_and_keeps_their_cost(open_command, provider, agent_script, project, knows):
+    with open_command() as command:
+        first, *_ = tell(command, "amber", "birch", "cedar")
+        session, cost = command.session_id, command.total_cost_usd
+        assert command.rewind(files=False) == ()
+        assert (len(command.history), command.total_cost_usd) == (2, cost)
+        if provider.capabilities.native_rewind:
+            stored = Client(provider, working_dir=project).read_session(session)
+            assert [turn.message for turn in stored] == ["Remember word-amber", "Remember word-birch"]
+        assert knows(command) == ["amber", "birch"]
+        assert command.history[-1].usage == first.usage
+        assert (command.session_id == session) is provider.capabilities.native_rewind
+        assert was_retold(agent_script) is not provider.capabilities.native_fork
+        command.rewind(files=False, after=first)
+        command.stop()
+        assert knows(command) == ["amber"]
+        command.rewind(files=False)
+        command.rewind(files=False)
+        assert command.history == []
+        assert knows(command) == []
+
+
+@pytest.mark.thorough
+def test_a_failed_or_interrupted_turn_is_rewound_too(open_command, agent_script, knows):
+    agent_script.add(say("ok"), run("ls"), fail(401), hang("Let me"))
+    with open_command(on_permission=lambda request: request.approve()) as command:
+        tell(command, "amber")
+        with pytest.raises(TurnFailedError):
+            tell(command, "birch")
+        command.rewind(files=False)
+        with command.send("Remember word-cedar") as turn:
+            for event in turn:
+                if isinstance(event, TextDeltaEvent):
+                    break
+        command.rewind(files=False)
+        assert knows(command) == ["amber"]
+
+
+@pytest.mark.thorough
+def test_a_fork_outlives_a_rewind_of_its_point(open_command, knows):
+    with open_command() as parent:
+        tell(parent, "amber", "birch")
+        fork = parent.fork()
+        parent.rewind(files=False)
+        tell(parent, "cedar")
+    with fork:
+        assert knows(fork) == ["amber", "birch"]
+
+
+@pytest.mark.thorough
+def test_forks_and_rewinds_cross_a_compaction(open_command, provider, agent_script, knows):
+    if not provider.capabilities.compact:
+        return
+    agent_script.summarize(say("word-fjord"))
+    with open_command() as command:
+        first, _ = tell(command, "amber", "birch")
+        command.compact()
+        with command.fork() as fork:
+            assert "fjord" in knows(fork)
+        tell(command, "cedar")
+        command.stop()
+        command.rewind(files=False, after=first)
+        assert knows(command) == ["amber"]
+
+
+@pytest.mark.thorough
+def test_forks_and_rewinds_cross_a_switch(open_command, provider, real_cli, agent_script, knows):
+    name = "codex" if provider.name == "claude" else "claude"
+    other = agent_script.provider(resolve(name).replace(binary=real_cli(name)))
+    with open_command() as command:
+        tell(command, "amber")
+        [second] = tell(command.set_provider(other), "birch")
+        tell(command.set_provider(provider), "cedar")
+        with command.fork(provider=other) as fork:
+            assert knows(fork) == ["amber", "birch", "cedar"]
+        command.rewind(files=False, after=second)
+        assert knows(command) == ["amber", "birch"]
+        command.rewind(files=False, after=command.history[0])
+        assert knows(command.set_provider(other)) == ["amber"]
+
+
+@pytest.mark.thorough
+def test_a_save_is_a_snapshot_for_both_sides(open_command, provider, knows):
+    events = []
+    with open_command(on_event=events.append) as command:
+        tell(command, "amber")
+        early = command.save()
+        tell(command, "birch")
+        with Command.load(early, provider, on_event=events.append) as loaded:
+            assert knows(loaded) == ["amber"]
+        assert ["moved on" in notice.text for notice in of_type(NoticeEvent, events)].count(True) == 1
+        command.stop()
+        with Command.load(command.save(), provider) as loaded:
+            tell(loaded, "cedar")
+            assert loaded.session_id == command.session_id
+        assert knows(command) == ["amber", "birch"]
+
+
+@pytest.mark.thorough
+def test_a_portable_save_resumes_in_another_home_and_folder(open_command, provider, real_cli, tmp_path):
+    with open_command() as command:
+        tell(command, "amber", "birch")
+        command.rewind(files=False)
+        tell(command, "cedar")
+        state = command.save(portable=True)
+    assert "dummy-key" not in state
+    (folder := tmp_path / "elsewhere").mkdir()
+    with Script(run("touch here"), say("done")) as script:
+        there = script.provider(resolve(provider.name).replace(binary=real_cli(provider.name)))
+        approve = lambda request: request.approve()  # noqa: E731
+        with Command.load(state, there, working_dir=folder, on_permission=approve) as loaded:
+            loaded.ask("Go on")
+        assert re.findall(r"word-(\w+)", script.requests[-1].transcript) == ["amber", "cedar"]
+        assert was_retold(script) is not provider.capabilities.native_fork
+    assert (folder / "here").exists()
+    assert json.loads(loaded.save())["carried"] == {}
+
+
+@pytest.mark.thorough
+def test_a_resumed_session_has_its_history_and_is_listed(open_command, provider, agent_script, project, knows):
+    agent_script.add(run("ls"), say("first answer"), say("second answer"))
+    with open_command(on_permission=lambda request: request.approve()) as command:
+        tell(command, "amber", "birch")
+    client, session = Client(provider, working_dir=project), command.session_id
+    client.rename_session(session, "Trees")
+    [listed] = client.sessions()
+    assert (listed.id, listed.provider, listed.title) == (session, provider.name, "Trees")
+    assert (listed.preview, listed.modified.tzinfo is not None) == ("Remember word-amber", True)
+    with open_command(resume=session) as resumed:
+        resumed.start()
+        assert [result.text for result in resumed.history] == ["first answer", "second answer"]
+        assert [call.command for call in resumed.history[0].tool_calls] == ["ls"]
+        resumed.rewind(files=False)
+        assert knows(resumed) == ["amber"]
+    client.delete_session(session)
+    assert session not in [one.id for one in client.sessions()]
