@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from activecli.errors import UnsupportedError as UnsupportedError
     from activecli.errors import VersionMismatchError as VersionMismatchError
     from activecli.errors import WorkingDirError as WorkingDirError
+    from activecli.errors import WorktreeError as WorktreeError
     from activecli.events import BlockDiscardedEvent as BlockDiscardedEvent
     from activecli.events import CompactionEvent as CompactionEvent
     from activecli.events import ContextEvent as ContextEvent
@@ -89,7 +90,6 @@ if TYPE_CHECKING:
     from activecli.jobs import Job as Job
     from activecli.jobs import JournalError as JournalError
     from activecli.jobs import Outcome as Outcome
-    from activecli.jobs import WorktreeError as WorktreeError
     from activecli.permissions import Permissions as Permissions
     from activecli.provider import Provider as Provider
     from activecli.results import FileChange as FileChange
@@ -136,14 +136,14 @@ else:
                 CliNotFoundError ClosedError CommandFailedError ConflictError DangerousNotAllowedError DeadlineError
                 MaxTurnsError OutputLimitError RateLimitError ResumeError RunCancelledError SessionBusyError
                 StructuredOutputError TurnFailedError TurnInFlightError UnsupportedError VersionMismatchError
-                WorkingDirError""",
+                WorkingDirError WorktreeError""",
             "events": """BlockDiscardedEvent CompactionEvent ContextEvent Event FormEvent LaggedEvent NoticeEvent
                 PermissionRequestEvent PlanEvent ProviderChangedEvent Question QuestionEvent QuotaEvent QuotaWindow
                 RequestEvent RequestResolvedEvent ResultEvent RetryEvent SessionEvent SubagentEvent TextDeltaEvent
                 TextEvent ThinkingDeltaEvent ThinkingEvent Todo TodoEvent ToolCallEvent ToolOutputEvent
                 ToolResultEvent TurnFailedEvent UnknownEvent UsageEvent""",
             "integrations.notebook": "load_ipython_extension",
-            "jobs": "BatchStats Job JournalError Outcome WorktreeError",
+            "jobs": "BatchStats Job JournalError Outcome",
             "permissions": "Permissions",
             "provider": "Provider",
             "results": "FileChange Model Result SlashCommand ToolCall Usage",

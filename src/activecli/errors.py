@@ -189,6 +189,10 @@ class CheckpointError(ActiveCliError):
     """A checkpoint could not be taken, or is no longer there."""
 
 
+class WorktreeError(ActiveCliError):
+    """A git worktree could not be made, or its changes could not be collected."""
+
+
 class TurnInFlightError(ActiveCliError):
     """A message was sent while a turn was still running."""
 

@@ -12,16 +12,13 @@ import msgspec
 from activecli import _checks, _display, _providers, _wire
 from activecli.attachments import Attachment, AttachmentLike
 from activecli.errors import ActiveCliError
+from activecli.errors import WorktreeError as WorktreeError
 from activecli.provider import ProviderLike
 from activecli.results import Result, T, _plain
 
 
 class JournalError(ActiveCliError):
     """A batch's journal is in use, damaged, or cannot be written."""
-
-
-class WorktreeError(ActiveCliError):
-    """A job's git worktree could not be made, or its changes could not be collected."""
 
 
 class Job(msgspec.Struct, frozen=True, repr_omit_defaults=True):

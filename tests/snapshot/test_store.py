@@ -7,13 +7,19 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 
-from activecli._snapshot.store import RestoreConflictError, Store
+from activecli._snapshot.restore import RestoreConflictError, restore
+from activecli._snapshot.store import Store
 from tests.support.checkouts import EDITS, contents, edit, shell
 
 
 @pytest.fixture
 def store(tmp_path):
     return Store(tmp_path / "store")
+
+
+def undo(store, folder, old, new):
+    steps = {name: (new.files.get(name), old.files.get(name)) for name in sorted({*old.files, *new.files})}
+    restore(folder, {name: step for name, step in steps.items() if step[0] != step[1]}, store.read)
 
 
 def test_a_diff_redoes_any_edits_and_a_restore_undoes_them(store, tmp_path):
@@ -31,8 +37,9 @@ def test_a_diff_redoes_any_edits_and_a_restore_undoes_them(store, tmp_path):
             for name in {*before, *after}
             if before.get(name) != after.get(name)
         }
-        assert store.restore(folder, old, new) == [change.path for change in changes]
-        assert contents(folder) == before
+        for _ in range(2):
+            undo(store, folder, old, new)
+            assert contents(folder) == before
         if changes:
             patch = "".join(change.diff for change in changes).encode()
             shell(folder, f"GIT_CEILING_DIRECTORIES={tmp_path} git apply", input=patch)
@@ -46,7 +53,7 @@ def test_a_diff_redoes_any_edits_and_a_restore_undoes_them(store, tmp_path):
     [
         ("echo later > edited", "edited"),
         ("chmod +x edited", "edited"),
-        ("rm added", "added"),
+        ("rm edited", "edited"),
         ("rm added; mkfifo added", "added"),
         ("mkdir in; echo later > in/deleted", "in/deleted"),
         ("mkdir -p in/deleted; echo later > in/deleted/file", "in/deleted"),
@@ -61,7 +68,7 @@ def test_a_restore_changes_nothing_if_it_would_overwrite_a_later_edit(store, pro
     shell(project, later)
     present = contents(project)
     with pytest.raises(RestoreConflictError) as caught:
-        store.restore(project, old, new)
+        undo(store, project, old, new)
     assert (caught.value.paths, contents(project)) == ((path,), present)
 
 
@@ -71,7 +78,7 @@ def test_a_restore_keeps_private_modes_and_later_edits_of_other_files(store, pro
     shell(project, "rm key")
     new = store.take(project, old)
     shell(project, "echo later > other")
-    assert store.restore(project, old, new) == ["key"]
+    undo(store, project, old, new)
     assert ((project / "key").stat().st_mode & 0o777, (project / "other").read_text()) == (0o600, "later\n")
 
 

@@ -9,8 +9,6 @@ from __future__ import annotations
 import json
 import logging
 import os
-import shutil
-import stat
 import tempfile
 import uuid
 from contextlib import suppress
@@ -18,12 +16,14 @@ from pathlib import Path
 
 import msgspec
 
-from activecli._batch import filter_trust, git_view
+from activecli._batch import filter_trust
 from activecli._host.identity import identity
 from activecli._host.registry import CliRegistry
 from activecli._snapshot.git import Git, read_plain
 from activecli._snapshot.listing import OWN_PREFIX
 from activecli._snapshot.repository import Repository
+from activecli._workspace import git_view
+from activecli._workspace.state import remove_tree
 from activecli.jobs import Job
 
 _log = logging.getLogger("activecli")
@@ -199,15 +199,3 @@ def _write_synced(path: Path, text: str) -> str:
             part.unlink()
             raise
     return str(part.replace(path))
-
-
-def remove_tree(folder: Path) -> None:
-    """Remove a folder, even if parts of it are read-only."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.is_dir() and not folder.is_symlink():
-        for parent, folders, files in os.walk(folder):
-            for path in (Path(parent, name) for name in (".", *folders, *(files if os.name == "nt" else ()))):
-                with suppress(OSError):
-                    if not path.is_symlink():
-                        path.chmod(stat.S_IRWXU)
-        shutil.rmtree(folder, ignore_errors=True)

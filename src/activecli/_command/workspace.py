@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -21,7 +21,10 @@ GiveUp = Callable[[], bool]
 
 
 class Workspace:
-    """All methods but `visit` block. `borrowed` are other commands' copies, which have to last as long as this one."""
+    """All methods but `visit` block. `borrowed` are other commands' copies, which have to last as long as this one.
+
+    It takes over the hold with which `make_copy` returns `copy`.
+    """
 
     def __init__(
         self, working_dir: str, *, checkpoints: bool, copy: Copy | None = None, borrowed: Sequence[Copy] = ()
@@ -31,7 +34,7 @@ class Workspace:
         self.checkpoints: Checkpoints | None = None
         self.copies = [*borrowed, *([copy] if copy else ())]
         self._held = self.copies[:]
-        for one in self._held:
+        for one in borrowed:
             one.hold()
         if checkpoints:
             from activecli._workspace.checkpoints import Checkpoints
@@ -40,11 +43,11 @@ class Workspace:
 
     @staticmethod
     def make_copy(working_dir: str, saved: Worktree | None = None, give_up: GiveUp = bool) -> Copy:
-        """A new copy of the folder, or the saved one. If that is gone, its origin is copied again."""
+        """A new copy of the folder, or the saved one if that is still there and belongs to this folder."""
         from activecli._workspace.copy import Copy
 
-        found = None if saved is None else Copy.reopen(saved.name)
-        return found or Copy.make(working_dir if saved is None else saved.origin, give_up)
+        found = None if saved is None else Copy.reopen(saved.name, working_dir)
+        return found or Copy.make(working_dir, give_up)
 
     @property
     def worktree(self) -> Worktree | None:
@@ -53,6 +56,14 @@ class Workspace:
     @cached_property
     def _real_dir(self) -> str:
         return os.path.realpath(self.working_dir)
+
+    def environment(self, environ: dict[str, str], given: Collection[str]) -> dict[str, str]:
+        """A CLI's environment, without inherited variables that would lead its git out of a copy."""
+        if not self.copies:
+            return environ
+        from activecli._host.git import LOCATORS
+
+        return {name: value for name, value in environ.items() if name not in LOCATORS or name in given}
 
     def visit(self) -> folders.Visit:
         return folders.Visit(self._real_dir, self)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from activecli._snapshot.git import Git, lines, quoted, read_plain, split
-from activecli._snapshot.repository import Repository
 
 IndexFiles = dict[str, bytes]
 """The content of an index's files, by their names."""
@@ -25,11 +24,11 @@ def index_files(git_dir: Path) -> IndexFiles:
     return {path.name: read_plain(path) for path in (git_dir / "index", *git_dir.glob("sharedindex.*"))}
 
 
-def read_index(git: Git, files: IndexFiles, repository: Repository) -> dict[str, Tracked]:
+def read_index(git: Git, files: IndexFiles, common_dir: Path, object_format: str) -> dict[str, Tracked]:
     """The files in an index of the repository or of a copy of it. A missing or damaged index has none."""
-    with git.scratch(object_format=repository.object_format) as scratch:
+    with git.scratch(object_format=object_format) as scratch:
         (scratch.folder / "objects/info").mkdir()  # A sparse index names trees, which git has to read.
-        (scratch.folder / "objects/info/alternates").write_bytes(lines([quoted(repository.common_dir / "objects")]))
+        (scratch.folder / "objects/info/alternates").write_bytes(lines([quoted(common_dir / "objects")]))
         for name, content in files.items():
             (scratch.folder / name).write_bytes(content)
         entries = split(scratch.run("ls-files", "-z", "-t", "--stage", ok=(0, 128)))

@@ -83,16 +83,27 @@ class Listing:
         self.unfit: list[str] = []
         """What no patch can hold: new repositories, FIFOs, names that git refuses and folders that cannot be read."""
         self.repositories: dict[str, Repository] = {}
+        self.tracked: dict[str, bytes] = {}
+        """What `git ls-files -z` said in each of them."""
         self.scope: Scope = {} if scope is None else scope
         self._git, self._folder, self._is_first = git, folder, scope is None
         self._known = {*known, *_parents(known)}
         self._self_ignoring = tuple(name for name in _parents(forced) - self._known if self._ignores_itself(name))
         self._known.update(forced, _parents(forced))
-        self._tops = [""]
+        self._tops = self._first_tops()
         if self._is_first:
             self._read_repository("")
         while self._tops:
-            self._list_repository(self._tops.pop())
+            top = self._tops.pop()
+            self._list_repository(top, self._starts(top))
+
+    def _first_tops(self) -> list[str]:
+        """The repositories with which the listing begins."""
+        return [""]
+
+    def _starts(self, top: str) -> list[str]:
+        """The folders of a repository with which its listing begins."""
+        return [top]
 
     def _read_repository(self, top: str) -> None:
         folder, rules = self._folder / top, Rules()
@@ -111,15 +122,16 @@ class Listing:
                 rules = Rules()
             else:
                 rules.start = start
-            tracked = [top + name for name in split(self._git.ask(folder, "ls-files", "-z"))]
+            self.tracked[top] = self._git.ask(folder, "ls-files", "-z")
+            tracked = [top + name for name in split(self.tracked[top])]
             self._known.update(tracked, _parents(tracked))
             self.repositories[top] = found
         if not top or top in self.repositories:
             self.scope[top] = rules
 
-    def _list_repository(self, top: str) -> None:
+    def _list_repository(self, top: str, pending: list[str]) -> None:
         """Git is asked once for each level of folders that are not known, and an ignored folder is never entered."""
-        rules, pending = self.scope[top], [top]
+        rules = self.scope[top]
         while pending:
             unknown: dict[str, os.stat_result] = {}
             while pending:
@@ -196,6 +208,12 @@ class Listing:
 def is_own(name: str) -> bool:
     """Whether a file or folder is named as the library names a job's."""
     return _OWN_NAME.fullmatch(name) is not None
+
+
+def is_plain_name(name: str) -> bool:
+    """Whether a name stays inside its folder, and outside any `.git`."""
+    parts = re.split(r"[/\\:]" if os.name == "nt" else "/", name)
+    return "\0" not in name and not any(part in ("", ".", "..") or _REFUSED_BY_GIT.search(part) for part in parts)
 
 
 def _parents(names: Iterable[str]) -> set[str]:

@@ -45,8 +45,11 @@ class Repository(msgspec.Struct, frozen=True, kw_only=True):
 
     def user_file(self, setting: str, name: str) -> bytes:
         """The content of the file that a setting names, by default `name` in git's folder in the user's home."""
+        return read_plain(self.user_path(setting, name))
+
+    def user_path(self, setting: str, name: str) -> Path:
         default = os.path.join(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", name)
-        return read_plain(self.root / os.path.expanduser(self.settings.get(setting, default)))
+        return self.root / os.path.expanduser(self.settings.get(setting, default))
 
 
 class NoRepositoryError(SnapshotError):

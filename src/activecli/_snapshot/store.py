@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import stat
 import sys
-import uuid
-from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager, suppress
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Literal
 
@@ -59,12 +60,6 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
     """False if the user's filter would make `git apply` write other bytes, whatever the patch held."""
 
 
-class RestoreConflictError(SnapshotError):
-    """Files have changed since the snapshot that was to be undone."""
-
-    paths: tuple[str, ...] = ()
-
-
 class Store:
     """Keeps the content of snapshots in `folder`.
 
@@ -101,7 +96,7 @@ class Store:
             now = scratch.folder.stat().st_mtime_ns
             files |= _store(scratch, folder, unread)
         # A file that was written in this tick of the file system's clock could change again and keep its stamp.
-        settled = {name: stamps[name] for name, status in listing.files.items() if _is_older(status, now)}
+        settled = {name: stamps[name] for name, status in listing.files.items() if is_settled(status, now)}
         return Snapshot(files=files, scope=listing.scope, left_out=listing.ignored + listing.unfit, stamps=settled)
 
     def diff(self, old: Snapshot, new: Snapshot, conversion: Conversion | None = None) -> list[Change]:
@@ -129,49 +124,27 @@ class Store:
             for name in names
         ]
 
-    def checked_out_from(self, snapshot: Snapshot, blobs: Mapping[str, str], conversion: Conversion) -> set[str]:
+    def checked_out_from(self, snapshot: Snapshot, blobs: Mapping[str, str], conversion: Conversion | None) -> set[str]:
         """Those files of a snapshot that git would store as the given blobs."""
         raw = {name: snapshot.files[name].blob for name in blobs}
-        if other := {name: raw[name] for name in raw if raw[name] != blobs[name]}:
+        if conversion and (other := {name: raw[name] for name in raw if raw[name] != blobs[name]}):
             with self._scratch() as scratch:
                 raw |= conversion.stored_forms(scratch, other)
         return {name for name in blobs if raw[name] == blobs[name]}
 
-    def restore(self, folder: Path, old: Snapshot, new: Snapshot) -> list[str]:
-        """Turn the files that differ between two snapshots from `new` into `old`, and return their names.
-
-        If one of them is no longer as in `new`, or something else is in its way, nothing is changed.
-        """
-        names = sorted(name for name in {*old.files, *new.files} if old.files.get(name) != new.files.get(name))
-        leaving = {name for name in names if name in new.files}
+    def read(self, blobs: Sequence[str]) -> Iterator[bytes]:
         with self._scratch() as scratch:
-            blocked = {name for name in names if _is_blocked(folder, name, leaving)}
-            modes = {name: mode for name in leaving - blocked if (mode := _mode(folder / name))}
-            present = _store(scratch, folder, modes)
-            if conflicts := sorted(blocked | {name for name in leaving if present.get(name) != new.files[name]}):
-                message = f"Nothing was restored, as these have changed since: {', '.join(conflicts[:10])}."
-                raise RestoreConflictError(message, paths=tuple(conflicts))
-            coming = {name: old.files[name] for name in names if name in old.files}
-            contents = dict(zip(coming, scratch.read_blobs(entry.blob for entry in coming.values()), strict=True))
-        staged = {name: folder / f".activecli-{uuid.uuid4().hex}" for name in coming}
-        try:
-            for name, path in staged.items():  # All are written first, so that a full disk changes nothing.
-                _write(path, coming[name].mode, contents[name])
-            for name in leaving - coming.keys():
-                (folder / name).unlink()
-                with suppress(OSError):
-                    for parent in Path(name).parents[:-1]:
-                        (folder / parent).rmdir()
-            for name, path in staged.items():
-                if stat.S_ISDIR(_mode(folder / name)):
-                    for empty, _, _ in os.walk(folder / name, topdown=False):
-                        os.rmdir(empty)
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                path.replace(folder / name)
-        finally:
-            for path in staged.values():
-                path.unlink(missing_ok=True)
-        return names
+            yield from scratch.read_blobs(blobs)
+
+    def add(self, content: bytes) -> str:
+        """Store one blob without starting git, and return its id."""
+        header = b"blob %d\0" % len(content)
+        (digest := hashlib.new(self._format, header)).update(content)
+        blob, packer = digest.hexdigest(), zlib.compressobj(0)
+        (self._objects / blob[:2]).mkdir(exist_ok=True)
+        with (self._objects / blob[:2] / blob[2:]).open("wb") as file:
+            file.writelines((packer.compress(header), packer.compress(content), packer.flush()))
+        return blob
 
     def _scratch(self) -> AbstractContextManager[Scratch]:
         return self.git.scratch(self._objects, self._format)
@@ -181,7 +154,7 @@ def stamp(status: os.stat_result) -> Stamp:
     return status.st_mode, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _is_older(status: os.stat_result, now: int) -> bool:
+def is_settled(status: os.stat_result, now: int) -> bool:
     """Whether a later write is sure to change the stamp. Windows has no time of change that a program cannot set."""
     coarse = status.st_ctime_ns % 10**9 == 0  # The folder's clock may count whole seconds, or pairs of them.
     return sys.platform != "win32" and status.st_ctime_ns + coarse * 2 * 10**9 < now
@@ -241,34 +214,3 @@ def _patches(scratch: Scratch, *sides: Side, binary: bool = False) -> dict[str, 
     if len(names) != len(patches):
         raise SnapshotError("git refuses the name of a changed file.")
     return {name: patch.decode() for name, patch in zip(names, patches, strict=True)}
-
-
-def _mode(path: Path) -> int:
-    """The mode of what is at a path, or 0 if nothing is."""
-    try:
-        return path.lstat().st_mode
-    except (FileNotFoundError, NotADirectoryError):
-        return 0
-
-
-def _is_blocked(folder: Path, name: str, leaving: Collection[str]) -> bool:
-    """Whether something that is not `leaving` is at this path, or where one of its folders has to be."""
-    for parent in reversed(Path(name).parents[:-1]):
-        if (mode := _mode(folder / parent)) and not stat.S_ISDIR(mode):
-            return parent.as_posix() not in leaving
-    mode = _mode(folder / name)
-    if name in leaving:
-        return not (stat.S_ISREG(mode) or stat.S_ISLNK(mode))
-    if not stat.S_ISDIR(mode):
-        return bool(mode)
-    inside = (path for path in (folder / name).rglob("*") if not stat.S_ISDIR(_mode(path)))
-    return any(path.relative_to(folder).as_posix() not in leaving for path in inside)
-
-
-def _write(path: Path, mode: int, content: bytes) -> None:
-    if stat.S_ISLNK(mode):
-        path.symlink_to(os.fsdecode(content))
-    else:
-        path.touch(0o600)
-        path.write_bytes(content)
-        path.chmod(stat.S_IMODE(mode))

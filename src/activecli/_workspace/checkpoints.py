@@ -2,9 +2,68 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
 
+from activecli._runtime.refusals import raise_if_shortage
+from activecli._snapshot.conversion import Conversion
+from activecli._snapshot.git import Git, SnapshotError
+from activecli._snapshot.repository import NoRepositoryError, Repository
+from activecli._snapshot.restore import RestoreConflictError, Steps, restore
+from activecli._snapshot.store import Entry, Store
+from activecli._workspace import records, staging
+from activecli._workspace.mirror import Mirror, Past
+from activecli._workspace.patches import conflict, file_changes
+from activecli._workspace.records import Held, Record
+from activecli._workspace.state import remove_tree
+from activecli.errors import CheckpointError
 from activecli.results import FileChange
+
+GiveUp = Callable[[], bool]
+Read = Callable[[Sequence[str]], Iterable[bytes]]
+
+
+class _Spares:
+    """The mirrors of a folder that no turn is using. Commands share them, so a fork does not read the folder again."""
+
+    def __init__(self) -> None:
+        self._mirrors: list[Mirror] = []
+        self._lock = threading.Lock()
+
+    def take(self, folder: Path, wanted: Mirror | None) -> Mirror:
+        with self._lock:
+            self._mirrors = sorted((x for x in self._mirrors if not x.is_worn), key=lambda one: one is wanted)
+            if self._mirrors:
+                return self._mirrors.pop()
+        return Mirror(folder, records.new_path(".mirror"))
+
+    def give(self, mirror: Mirror) -> None:
+        with self._lock:
+            self._mirrors = [*self._mirrors[-1:], mirror]
+
+
+_spares: weakref.WeakValueDictionary[tuple[int, Path], _Spares] = weakref.WeakValueDictionary()
+
+
+class _Begun(NamedTuple):
+    held: Held
+    mirror: Mirror
+    past: Past
+
+
+class _First(NamedTuple):
+    """The folder before a command's first turn, for as long as that turn's mirror is in use."""
+
+    checkpoint: str
+    mirror: weakref.ref[Mirror]
+    past: Past
 
 
 class Checkpoints:
@@ -16,29 +75,150 @@ class Checkpoints:
 
     def __init__(self, working_dir: str) -> None:
         self.working_dir = working_dir
+        self._held: dict[str, Held] = {}
+        self._spares: _Spares | None = None
+        self._begun: _Begun | None = None
+        self._first: _First | None = None
 
-    def begin(self, give_up: Callable[[], bool]) -> str:
+    @property
+    def _folder(self) -> Path:
+        return Path(os.path.realpath(self.working_dir))
+
+    def begin(self, give_up: GiveUp) -> str:
         """Take the snapshot before a turn, and return the checkpoint's id."""
-        raise NotImplementedError
+        with _failing_as(f"A checkpoint of {self.working_dir} could not be taken."):
+            records.sweep()
+            folder = self._folder
+            self._spares = _spares.setdefault((os.getpid(), folder), _Spares())
+            mirror = self._spares.take(folder, self._first and self._first.mirror())
+            mirror.renew(Git(mirror.home, give_up))
+            held = Held()
+        self._held[held.id], self._begun = held, _Begun(held, mirror, mirror.mark())
+        self._first = self._first or _First(held.id, weakref.ref(mirror), self._begun.past)
+        return held.id
 
-    def end(
-        self, checkpoint: str, is_shared: Callable[[], bool], give_up: Callable[[], bool]
-    ) -> tuple[FileChange, ...]:
+    def end(self, checkpoint: str, is_shared: Callable[[], bool], give_up: GiveUp) -> tuple[FileChange, ...]:
         """Take the snapshot after the turn. `is_shared` then says whether another command had a turn there too."""
-        raise NotImplementedError
+        begun, self._begun = self._begun, None
+        assert begun is not None and begun.held.id == checkpoint and self._spares is not None
+        held, mirror, past = begun
+        with _failing_as(f"The turn's changes to {self.working_dir} could not be recorded, so they cannot be undone."):
+            mirror.update(Git(mirror.home, give_up))
+            files = {name: (old, new) for name, old in past.files.items() if (new := mirror.files.get(name)) != old}
+            folders = {x: old for x, old in past.folders.items() if (old is None) != (mirror.folder_mode(x) is None)}
+            first = self._first if self._first and self._first.mirror() is mirror else None
+            earlier = first.past.files if first else {}
+            record = Record(
+                files=files,
+                folders=folders,
+                shared=is_shared(),
+                first=first.checkpoint if first else None,
+                at_first={name: earlier[name] for name, (old, _) in files.items() if earlier.get(name, old) != old},
+            )
+            held.write(record, mirror.contents.read)
+        try:
+            with _failing_as(f"The turn's changes to {self.working_dir} could not be made into patches."):
+                return self._changes(files, partial(map, mirror.contents.read), mirror.repository, give_up)
+        finally:
+            self._spares.give(mirror)
 
     def adopt(self, checkpoints: Sequence[str]) -> None:
         """Make the checkpoints that a fork has inherited last as long as this object."""
-        raise NotImplementedError
+        self._held |= {held.id: held for held in map(records.hold, checkpoints) if held is not None}
 
-    def undo(self, checkpoints: Sequence[str], give_up: Callable[[], bool]) -> tuple[FileChange, ...]:
+    def undo(self, checkpoints: Sequence[str], give_up: GiveUp) -> tuple[FileChange, ...]:
         """Undo these turns, oldest given first, and return what they had changed. Or raise `ConflictError`."""
-        raise NotImplementedError
+        with _failing_as(f"The changes to {self.working_dir} could not be undone."):
+            staging.sweep()
+            turns = {checkpoint: records.load(checkpoint) for checkpoint in checkpoints}
+            if shared := [record for record in turns.values() if record.shared]:
+                message = "Another command had a turn in this folder at the same time, so nothing was undone: {}."
+                raise conflict(message.format, {name for record in shared for name in record.files})
+            files, edited = _composed(turns.values())
+            if edited:
+                raise conflict("Nothing was undone, as these were changed between the turns: {}.".format, edited)
+            folders = {name: mode for record in reversed(turns.values()) for name, mode in record.folders.items()}
+            read, check = _reader(turns), Git(give_up=give_up).check
+            changes = self._changes(files, read, self._find(give_up), give_up)
+            back = {name: (new, old) for name, (old, new) in files.items()}
+            try:
+                restore(self._folder, back, read, folders=folders, staging=staging.noted, check=check)
+            except RestoreConflictError as error:
+                raise conflict("Nothing was undone, as these have changed since: {}.".format, error.paths) from None
+        if self._first and self._first.checkpoint in turns:
+            self._first = None
+        return changes
 
-    def diff(self, checkpoints: Sequence[str], give_up: Callable[[], bool]) -> str:
+    def diff(self, checkpoints: Sequence[str], give_up: GiveUp) -> str:
         """What these turns changed, as one patch."""
-        raise NotImplementedError
+        with _failing_as(f"The changes to {self.working_dir} could not be made into a patch."):
+            turns = {checkpoint: records.load(checkpoint) for checkpoint in checkpoints}
+            files, _ = _composed(turns.values(), checkpoints[0] if checkpoints else None)
+            return "".join(change.diff for change in self._changes(files, _reader(turns), self._find(give_up), give_up))
 
     def keep(self, checkpoints: Sequence[str]) -> None:
         """Make these last for 30 days from now."""
-        raise NotImplementedError
+        with _failing_as("The checkpoints could not be saved."):
+            for checkpoint in checkpoints:
+                records.keep(checkpoint)
+
+    def _find(self, give_up: GiveUp) -> Repository | None:
+        with suppress(NoRepositoryError):
+            return Repository.find(Git(give_up=give_up), self._folder)
+        return None
+
+    def _changes(self, files: Steps, read: Read, repo: Repository | None, give_up: GiveUp) -> tuple[FileChange, ...]:
+        """The patches fit the repository's line ends. No filter is run, as an agent could have set any."""
+        if not files:
+            return ()
+        folder, home = self._folder, records.new_path(".patches")
+        repo = repo if repo and folder.is_relative_to(repo.root) and repo.common_dir.is_dir() else None
+        place = "".join(f"{part}/" for part in folder.relative_to(repo.root).parts) if repo else ""
+        try:
+            store = Store(home, object_format=repo.object_format if repo else "sha1", give_up=give_up)
+            blobs = list(dict.fromkeys(entry.blob for pair in files.values() for entry in pair if entry))
+            ids = dict(zip(blobs, map(store.add, read(blobs)), strict=True))
+
+            def stored(entry: Entry | None) -> Entry | None:
+                return entry and Entry(entry.mode, ids[entry.blob])
+
+            steps = {place + name: (stored(old), stored(new)) for name, (old, new) in files.items()}
+            return file_changes(store, steps, Conversion(repo, {}) if repo else None, place)
+        finally:
+            remove_tree(home)
+
+
+def _composed(turns: Iterable[Record], first: str | None = None) -> tuple[Steps, set[str]]:
+    """What the turns did together, and the files that something else changed between two turns that changed them.
+
+    With `first`, a file begins as it was before that turn, where this is known.
+    """
+    files: dict[str, tuple[Entry | None, Entry | None]] = {}
+    edited = set()
+    for record in turns:
+        at_first = record.at_first if first is not None and record.first == first else {}
+        for name, (old, new) in record.files.items():
+            if name in files and files[name][1] != old:
+                edited.add(name)
+            files[name] = files[name][0] if name in files else at_first.get(name, old), new
+    return {name: (old, new) for name, (old, new) in files.items() if old != new}, edited
+
+
+def _reader(turns: dict[str, Record]) -> Read:
+    holders = {blob: checkpoint for checkpoint, record in turns.items() for blob in record.blobs()}
+
+    def read(blobs: Sequence[str]) -> Iterator[bytes]:
+        for checkpoint, run in groupby(blobs, holders.__getitem__):
+            yield from records.read(checkpoint, list(run))
+
+    return read
+
+
+@contextmanager
+def _failing_as(problem: str) -> Iterator[None]:
+    try:
+        yield
+    except (SnapshotError, OSError) as error:
+        if isinstance(error, OSError):
+            raise_if_shortage("work on a checkpoint", error)
+        raise CheckpointError(f"{problem} {error}") from error

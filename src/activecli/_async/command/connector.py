@@ -124,7 +124,7 @@ class AsyncConnector:
         """This blocks: it looks for install folders, and a provider may read its CLI's configuration."""
         machine = self._state.policy.machine
         with machine.reliably():
-            environ = machine.environment(provider)
+            environ = self._state.workspace.environment(machine.environment(provider), provider.env)
             return environ, provider.launch(setup, environ)
 
     async def _check_version(self, connection: AsyncConnection, stop: StopRequest) -> bool:

@@ -1,0 +1,154 @@
+"""The stored record of one turn: a zip file with `record.json`, and the content of the files that the turn changed.
+
+It needs nothing else, so neither `git gc` nor another record's removal can damage it. An unsaved one is in `live`,
+under its program's tag, until no command of that program has the turn. A saved one is in `saved`, under its id.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import time
+import weakref
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from activecli._snapshot.store import Entry
+from activecli._workspace import staging
+from activecli._workspace.state import is_expired, is_orphan, new_tag, private, remove_tree, state_folder, when_dropped
+from activecli.errors import CheckpointError
+
+VERSION = 1
+
+_ID = re.compile(r"[0-9a-f]{32}")
+_SWEEP_SECONDS = 3600.0
+_WITHOUT_FILES = "rewind(files=False) forgets the turn and leaves the files as they are."
+
+_swept: dict[Path, float] = {}
+_live: weakref.WeakValueDictionary[str, Held] = weakref.WeakValueDictionary()
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    version: int = VERSION
+    files: dict[str, tuple[Entry | None, Entry | None]]
+    """Each changed file, before and after the turn."""
+    folders: dict[str, int | None] = {}
+    """The mode of each folder that the turn removed, and `None` for each that it made."""
+    shared: bool = False
+    """Whether another command had a turn in the folder meanwhile."""
+    first: str | None = None
+    """The checkpoint of an earlier turn, to which `at_first` refers."""
+    at_first: dict[str, Entry | None] = {}
+    """What the changed files were before that turn, where that is not what they were before this one."""
+
+    def blobs(self) -> set[str]:
+        entries = (*(entry for pair in self.files.values() for entry in pair), *self.at_first.values())
+        return {entry.blob for entry in entries if entry is not None}
+
+
+class Held:
+    """A checkpoint of this program's. Its unsaved record lasts as long as this object."""
+
+    def __init__(self) -> None:
+        self.id, self.path = os.urandom(16).hex(), new_path(".zip")
+        when_dropped(self, partial(os.unlink, self.path))
+        _live[self.id] = self
+
+    def write(self, record: Record, read: Callable[[str], bytes]) -> None:
+        part = self.path.with_suffix(".part")
+        try:
+            part.touch(0o600)
+            with zipfile.ZipFile(part, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+                archive.writestr("record.json", json.dumps(msgspec.to_builtins(record)))  # A name may not be Unicode.
+                for blob in record.blobs():
+                    archive.writestr(blob, read(blob))
+            part.replace(self.path)
+        finally:
+            part.unlink(missing_ok=True)
+
+
+def new_path(suffix: str) -> Path:
+    """A name in the store for something that is not to outlast this program."""
+    return private(_folder("live")) / (new_tag() + suffix)
+
+
+def hold(checkpoint: str) -> Held | None:
+    """What keeps an unsaved record. A saved one gets its 30 days anew."""
+    if _ID.fullmatch(checkpoint):
+        with suppress(OSError):
+            os.utime(_saved(checkpoint))
+    return _live.get(checkpoint)
+
+
+def keep(checkpoint: str) -> None:
+    if (held := hold(checkpoint)) is None or not held.path.exists() or (saved := _saved(checkpoint)).exists():
+        return
+    private(saved.parent)
+    part = new_path(".part")
+    try:
+        try:
+            os.link(held.path, part)
+        except OSError:
+            shutil.copy(held.path, part)
+        os.utime(part)
+        part.replace(saved)
+    finally:
+        part.unlink(missing_ok=True)
+
+
+def load(checkpoint: str) -> Record:
+    with _opened(checkpoint) as archive:
+        fields = json.loads(archive.read("record.json"))
+        if isinstance(fields, dict) and isinstance(version := fields.get("version"), int) and version > VERSION:
+            raise CheckpointError(f"A checkpoint has version {version}, and the newest known is {VERSION}: upgrade.")
+        return msgspec.convert(fields, Record)
+
+
+def read(checkpoint: str, blobs: list[str]) -> Iterator[bytes]:
+    with _opened(checkpoint) as archive:
+        yield from map(archive.read, blobs)
+
+
+def sweep() -> None:
+    """Remove what ended programs have left, and saved records whose time is up. This is done once an hour."""
+    live, now = _folder("live"), time.monotonic()
+    if live in _swept and now - _swept[live] < _SWEEP_SECONDS:
+        return
+    _swept[live] = now
+    staging.sweep()
+    for path in (*filter(is_orphan, live.glob("*")), *filter(is_expired, _folder("saved").glob("*.zip"))):
+        remove_tree(path)
+        with suppress(OSError):
+            path.unlink()
+
+
+@contextmanager
+def _opened(checkpoint: str) -> Iterator[zipfile.ZipFile]:
+    held = _live.get(checkpoint)
+    paths = [*([held.path] if held else ()), *([_saved(checkpoint)] if _ID.fullmatch(checkpoint) else ())]
+    if (path := next(filter(Path.is_file, paths), None)) is None:
+        raise CheckpointError(
+            "The changes of one of these turns are not known: the turn was cut off before they were recorded, or its "
+            f"checkpoint is on another machine, or was last saved or loaded over 30 days ago. {_WITHOUT_FILES}"
+        )
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, msgspec.ValidationError) as error:
+        raise CheckpointError(f"The checkpoint {path} is damaged: {error}. {_WITHOUT_FILES}") from None
+
+
+def _saved(checkpoint: str) -> Path:
+    return _folder("saved") / f"{checkpoint}.zip"
+
+
+def _folder(name: str) -> Path:
+    return state_folder() / "checkpoints" / name
