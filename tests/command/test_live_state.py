@@ -161,7 +161,7 @@ def test_unread_output_is_bounded_and_keeps_its_end(plays, monkeypatch):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         events = list(turn)
-    assert peak < 8_000_000  # of 20 MB
+    assert peak < 2_000_000  # of 20 MB
     call, lagged, *output, last = events
     assert (type(call), type(lagged), type(last)) == (ToolCallEvent, LaggedEvent, ResultEvent)
     kept = "".join(event.text for event in output)

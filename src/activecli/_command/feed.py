@@ -36,6 +36,8 @@ class Feed:
             # Once raised, the error holds its callers' frames, which would keep a dropped command and its process.
             failed.seq = self.replay.seq + len(events)
             kept = [*events[:-1], TurnFailedEvent(error=copy(failed.error))]
+        if printed:  # It need not have come through the CLI's stdout, whose bytes are counted as they are read.
+            self.replay.make_room(printed)
         self.replay.put(kept)
         if self._observed:
             self.unobserved.put(kept, printed)

@@ -27,8 +27,9 @@ class Latest:
         if event.agent_id is not None:
             return isinstance(event, TodoEvent)
         if isinstance(event, ContextEvent):
-            earlier, self.context = self.context, event
-            return earlier is None or (earlier.used, earlier.window) != (event.used, event.window)
+            if self.context is None or (self.context.used, self.context.window) != (event.used, event.window):
+                self.context = event
+            return self.context is event
         if isinstance(event, TodoEvent):
             todos, self.todos = self.todos, event.items
             return todos != event.items
