@@ -18,7 +18,13 @@ def lay_out(folder, files):
     """Write files by their relative paths. A value that is not text is written as JSON."""
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content), encoding="utf-8")
+        (folder / name).write_bytes((content if isinstance(content, str) else json.dumps(content)).encode())
+
+
+def texts(folder):
+    """Each file's text by its relative path, with its own line endings."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes().decode() for path in files}
 
 
 def names(folder):

@@ -14,14 +14,13 @@ from typing import NamedTuple
 import msgspec
 
 from activecli._providers import edits
-from activecli._providers.acp import endings, frames
+from activecli._providers.acp import changes, endings, frames
 from activecli._providers.acp.content import Call
 from activecli._providers.acp.profile import Profile
 from activecli._providers.acp.session import SessionLayer
 from activecli._providers.acp.usage import TurnCounter, TurnSize, reported
 from activecli._providers.jsonrpc import Reply, RpcId
 from activecli.adapter import (
-    Adapter,
     Alarm,
     Answer,
     Exchange,
@@ -63,12 +62,6 @@ class AcpAdapter(SessionLayer):
         if prompt.attachments and not as_object(self.offers.get("promptCapabilities")).get("image"):
             self.output.append(TurnEnded(error=self.lacks("images")))
             return
-        if not self.prompted:
-            self.prompted = True
-            line, servers = self.opened.line if self.opened else None, tuple(self.setup.mcp_servers)
-            self.output.append(
-                SessionEvent(session_id=self.session_id, model=self.model, mcp_servers=servers, _line=line)
-            )
         missed = (*self._forgotten, *(turn for turn in prompt.missed if turn not in self._forgotten))
         if frames.is_command(prompt):  # The model may never see it, so what the model has to be told waits.
             self._forgotten, missed, instructions = missed, (), None
@@ -76,12 +69,23 @@ class AcpAdapter(SessionLayer):
             self._forgotten, instructions, self._instructions = (), self._instructions, None
         prompt = msgspec.structs.replace(prompt, missed=missed)
         params = {"sessionId": self.session_id, "prompt": frames.content_blocks(prompt, instructions)}
+        self._turn = self.request("session/prompt", params, self.begin_turn(prompt, instructions))
+
+    def begin_turn(self, prompt: Prompt, instructions: str | None) -> Callable[[Reply], None]:
+        """Returns what takes the reply that ends the turn."""
+        if not self.prompted:
+            self.prompted = True
+            line, servers = self.opened.line if self.opened else None, tuple(self.setup.mcp_servers)
+            self.output.append(
+                SessionEvent(session_id=self.session_id, model=self.model, mcp_servers=servers, _line=line)
+            )
         self.in_turn, self.priced = True, False
         self.said, self.rounds, self.characters, self.context = [], 0, len(prompt.text), None
-        self._turn = self.request("session/prompt", params, partial(self._on_reply, prompt, instructions, self.spent))
+        return partial(self._on_reply, prompt, instructions, self.spent)
 
     def hang_up(self) -> None:
         self._end(self._ending)
+        self.release_edits()
         super().hang_up()
 
     def answer_so_far(self) -> str:
@@ -117,7 +121,8 @@ class AcpAdapter(SessionLayer):
         fields = frames.call_fields(call.name, call.fields, self.profile)
         session = as_text(params.get("sessionId"))
         agent_id = session if session and session != self.session_id else None
-        if agent_id is None:
+        fields["diff"] = call.diff = self.asked_diff(call, about) or call.diff
+        if agent_id is None or call.started:
             self.announce(call, line)
         if self.is_refused(call, about):
             self._choose(asked, "reject_once")
@@ -138,6 +143,10 @@ class AcpAdapter(SessionLayer):
             self.output.append(PermissionRequestEvent(id=call.id, _allowable=allowable, **fields, **common))
         self._asked[request_id] = asked
         return True
+
+    def asked_diff(self, call: Call, about: Json) -> str | None:
+        """The diff of a call that waits for an answer, and so has changed no file yet."""
+        return changes.diff((changes.in_file(change, self.setup) for change in changes.stated(call.fields)), self.setup)
 
     def implied_input(self, about: Json, options: list[Json]) -> Json:
         """Arguments that a request shows only indirectly. `remember` has to tell calls apart by them."""
@@ -163,9 +172,12 @@ class AcpAdapter(SessionLayer):
     def _choose(self, asked: _Asked, kind: str) -> None:
         self.reply(asked.rpc_id, {"outcome": frames.option(asked.options, kind)})
 
+    def send_cancel(self) -> None:
+        self.notify("session/cancel", {"sessionId": self.session_id})
+
     def _cancel(self, turn: int) -> None:
         if turn == self._turn:
-            self.notify("session/cancel", {"sessionId": self.session_id})
+            self.send_cancel()
             self.output.append(Alarm(_CANCEL_AGAIN, partial(self._cancel, turn)))
 
     def _cancel_requests(self) -> None:
@@ -199,7 +211,11 @@ class AcpAdapter(SessionLayer):
 
     def put_out_the_rest(self) -> None:
         """The turn is over, and so is all that began in it."""
-        Adapter.hang_up(self)
+        self.release_edits()
+        self.finish_blocks()
+        self.compacting = False
+        for subagent_id in list(self._subagents):
+            self.end_subagent(subagent_id)
 
     def _on_ended(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
         reason = as_text(reply.result.get("stopReason"))

@@ -1,6 +1,7 @@
 """The first layer of the adapter: `session/update`, as text, reasoning, tool calls and their results.
 
 ACP has no end of a block. One ends when something else begins: the other kind, a new message, a tool call.
+The event of an edit is held until its diff is known, or until something else has to be told.
 Before the first turn nothing is put out, as a session that is loaded replays its history as ordinary updates.
 """
 
@@ -8,18 +9,30 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
+from functools import partial
 
 import msgspec
 
 from activecli import _wire
-from activecli._providers.acp import frames
+from activecli._providers.acp import changes, frames, reports
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import JsonRpcAdapter
-from activecli.adapter import TOOL_SERVER, Json, Line, Setup, as_float, as_int, as_object, as_text
-from activecli.events import BlockDiscardedEvent, RetryEvent, TextDeltaEvent, ToolCallEvent, ToolResultEvent
+from activecli.adapter import TOOL_SERVER, Alarm, Json, Line, Setup, as_float, as_int, as_object, as_text
+from activecli.events import (
+    BlockDiscardedEvent,
+    ContextEvent,
+    RetryEvent,
+    TextDeltaEvent,
+    TodoEvent,
+    ToolCallEvent,
+    ToolOutputEvent,
+    ToolResultEvent,
+)
+from activecli.results import SlashCommand
 
 TEXT, THINKING = "agent_message_chunk", "agent_thought_chunk"
-_SILENT = {"available_commands_update", "user_message_chunk", "session_info_update", "config_option_update"}
+_SILENT = {"user_message_chunk", "session_info_update", "config_option_update"}
 _TEXT_KEY, _CLOSING = b'"text":', b"}}}}\n"
 
 _decode_text = msgspec.json.Decoder(str).decode
@@ -34,7 +47,13 @@ class Call:
         self.fields: Json = {}
         self.subject = ""
         """Its command or its paths, once it has been announced."""
-        self.announced = self.ended = self.approved = self.python = False
+        self.agent_id: str | None = None
+        self.diff: str | None = None
+        self.printed = ""
+        """The content of the last frame about a command that runs."""
+        self.started = False
+        """Whether its input is whole. Unless it is an edit that is held, it has then been announced."""
+        self.announced = self.ended = self.approved = self.python = self.has_printed = False
 
 
 class ContentLayer(JsonRpcAdapter):
@@ -59,6 +78,11 @@ class ContentLayer(JsonRpcAdapter):
         """In this turn, the rounds of tool calls, and the length of the prompt and of the tools' results."""
         self.context: int | None = None
         """The tokens in the context, if that was heard in this turn."""
+        self.commands: list[SlashCommand] | None = None
+        self.on_commands: list[Callable[[], object]] = []
+        """What waits for the first list of commands."""
+        self.held: dict[Call, Line | None] = {}
+        """The edits whose events wait for their diffs."""
         self._message_id: str | None = None
         self._said_id: str | None = None  # The id of the message that `said` is of.
         self._said_blocks: list[str] = []  # The ids of the blocks in `said`, if it has any.
@@ -91,9 +115,11 @@ class ContentLayer(JsonRpcAdapter):
         update = as_object(params.get("update"))
         kind = as_text(update.get("sessionUpdate"))
         if kind == "usage_update":
-            self.context, cost = as_int(update.get("used")), as_object(update.get("cost"))
-            if cost.get("currency") == "USD":
-                self.spent, self.priced = as_float(cost.get("amount")), True
+            self.on_usage(update, line)
+        elif kind == "available_commands_update":
+            self.take_commands(reports.commands(update.get("availableCommands")))
+        elif kind == "plan" and self.prompted and isinstance(update.get("entries"), list):
+            self.output.append(TodoEvent(items=reports.todos(update["entries"]), _line=line))
         elif kind == "current_mode_update":
             self.mode = as_text(update.get("currentModeId"))
         elif not self.in_turn:
@@ -106,6 +132,18 @@ class ContentLayer(JsonRpcAdapter):
             return kind in _SILENT
         return True
 
+    def on_usage(self, update: Json, line: Line) -> None:
+        self.context, cost = as_int(update.get("used")), as_object(update.get("cost"))
+        if cost.get("currency") == "USD":
+            self.spent, self.priced = as_float(cost.get("amount")), True
+        if self.prompted:
+            self.output.append(ContextEvent(used=self.context, window=as_int(update.get("size")) or None, _line=line))
+
+    def take_commands(self, commands: list[SlashCommand]) -> None:
+        self.commands, waiting, self.on_commands = commands, self.on_commands, []
+        for then in waiting:
+            then()
+
     def call(self, fields: Json, *, begins: bool = False) -> Call:
         """The call that a frame is about. Some models use an id again, so a frame that `begins` one is never about
         a call that has ended.
@@ -113,6 +151,8 @@ class ContentLayer(JsonRpcAdapter):
         call_id, name = as_text(fields.get("toolCallId")) or self.new_id(), self.profile.true_name(fields)
         call = self.calls.get(call_id)
         if call is None or (begins and call.ended):
+            if self.profile.diff_patience:
+                self.release_edits()
             self.finish_blocks()
             self.said.clear()
             self.rounds += not self.calls or next(reversed(self.calls.values())).ended
@@ -158,6 +198,23 @@ class ContentLayer(JsonRpcAdapter):
                 if call.python and not call.ended:
                     self.announce(call, None)
 
+    def start_call(self, call: Call, line: Line | None) -> None:
+        """Announce a call whose input is whole, unless it is an edit whose diff may still come."""
+        if call.announced or call.diff or frames.kind(call.fields) != "edit":
+            self.announce(call, line)
+        elif not call.started:
+            call.started, self.held[call] = True, line
+            if self.profile.diff_patience:
+                self.output.append(Alarm(self.profile.diff_patience, partial(self._release, call)))
+
+    def release_edits(self) -> None:
+        for call in list(self.held):
+            self._release(call)
+
+    def _release(self, call: Call) -> None:
+        if call in self.held:
+            self.announce(call, None)
+
     def announce(self, call: Call, line: Line | None, *, ended: bool = False) -> None:
         if call.python and self.profile.hides_input and not call.announced:
             # The arguments come over the bridge, before or after the frame.
@@ -166,11 +223,20 @@ class ContentLayer(JsonRpcAdapter):
             elif not ended:
                 return
         if not call.announced:
-            call.announced = True
+            call.started = call.announced = True
+            line = self.held.pop(call, None) or line
             self.finish_blocks()
             fields = frames.call_fields(call.name, call.fields, self.profile)
             call.subject = (fields["command"] or ", ".join(fields["paths"]))[:300]
-            self.output.append(ToolCallEvent(id=call.id, _line=line, **fields))
+            self.output.append(ToolCallEvent(id=call.id, diff=call.diff, agent_id=call.agent_id, _line=line, **fields))
+
+    def stated_diff(self, call: Call, update: Json) -> str | None:
+        """The diff that a frame about a call gives, which may come before or after the edit is made."""
+        return changes.diff(changes.stated({**update, "kind": call.fields.get("kind")}), self.setup)
+
+    def end_call(self, call: Call, text: str, line: Line, *, failed: bool) -> None:
+        self.output.append(ToolResultEvent(id=call.id, text=text, is_error=failed, agent_id=call.agent_id, _line=line))
+        call.ended, call.fields, call.diff, call.printed = True, {}, None, ""
 
     def _on_chunk(self, kind: str, update: Json, line: Line) -> bool:
         text, profile = as_object(update.get("content")).get("text"), self.profile
@@ -187,6 +253,7 @@ class ContentLayer(JsonRpcAdapter):
                 self.mode = mode
                 return True
         if text:
+            self.release_edits()
             self._retrying = False
             message_id = as_text(update.get("messageId")) or None
             if kind not in self.blocks or message_id != self._message_id:
@@ -216,17 +283,29 @@ class ContentLayer(JsonRpcAdapter):
             return True
         # The content of the last update is the output, and says nothing of the input.
         call.fields |= {k: v for k, v in update.items() if v is not None and not (ended and k == "content")}
-        if ended or status == "in_progress":  # While a call is pending, its input may be incomplete.
-            self.announce(call, line, ended=ended)
-        if ended:
+        if not call.announced and frames.diffs(update):
+            call.diff = self.stated_diff(call, update) or call.diff
+        if not ended and self.profile.shows_output and frames.kind(call.fields) == "execute":
+            self._on_output(call, frames.content_text(update), line)
+        if status == "in_progress":  # While a call is pending, its input may be incomplete.
+            self.start_call(call, line)
+        elif ended:
+            self.announce(call, line, ended=True)
             text = frames.content_text(update) or as_text(update.get("rawOutput"))
             failed = status == "failed" or self.profile.went_wrong(update, text)
-            self.output.append(ToolResultEvent(id=call.id, text=text, is_error=failed, _line=line))
-            call.ended, call.fields = True, {}
+            self.end_call(call, text, line, failed=failed)
             self.characters += len(text)
             for diff in frames.diffs(update) if self.mode == "plan" else ():
                 self.plans[os.path.basename(as_text(diff.get("path")))] = as_text(diff.get("newText"))
         return True
+
+    def _on_output(self, call: Call, content: str, line: Line) -> None:
+        """Each frame replaces the content. What a call begins with describes it, and is no output."""
+        earlier, call.printed = call.printed, content or call.printed
+        text = content.removeprefix(earlier)
+        if text and call.announced and (content.startswith(earlier) or not call.has_printed):
+            call.has_printed = True
+            self.output.append(ToolOutputEvent(id=call.id, text=text, _line=line))
 
 
 def _opening(line: Line, text: str) -> bytes:

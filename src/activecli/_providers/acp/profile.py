@@ -36,6 +36,12 @@ class Profile:
     """Whether its frames leave out the arguments of a call."""
     whole_thoughts = False
     """Whether each chunk of reasoning is a block."""
+    diff_patience: float | None = 1.0
+    """Seconds for which the event of an edit waits for its diff. With `None`, a script in the agent tells of it."""
+    commands_patience: float | None = 2.0
+    """Seconds for which its list of commands is waited for. With `None`, it always sends one."""
+    shows_output = True
+    """Whether the content of a command that runs is its output so far."""
     mode_notice = ""
     """What a chunk of text begins with when it only announces a new mode."""
     trusted_mode = ""

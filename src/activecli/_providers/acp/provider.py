@@ -55,6 +55,7 @@ class Acp(AcpProvider):
         resume=True,
         tools=True,
         models=True,
+        slash_commands=True,
     )
     _option_checks: ClassVar = {"name": _checks.word}
 

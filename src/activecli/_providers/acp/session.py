@@ -15,7 +15,7 @@ from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import TOOL_SERVER, Alarm, Broken, Json, Line, Setup, as_object, as_objects, as_text
 from activecli.errors import ActiveCliError, ResumeError, UnsupportedError
-from activecli.results import Model
+from activecli.results import Model, SlashCommand
 
 _PROTOCOL_VERSION = 1
 _MOST_WAITS = 20  # Times the settling time, for an agent that never falls silent.
@@ -81,6 +81,14 @@ class SessionLayer(ContentLayer):
 
     def list_models(self, then: Callable[[list[Model]], object]) -> None:
         then(frames.models(self.opened.result) if self.opened else [])
+
+    def list_slash_commands(self, then: Callable[[list[SlashCommand]], object]) -> None:
+        if self.commands is not None:
+            then(list(self.commands))
+            return
+        self.on_commands.append(partial(self.list_slash_commands, then))  # The list follows the session's opening.
+        if patience := self.profile.commands_patience:
+            self.output.append(Alarm(patience, lambda: self.take_commands(self.commands or [])))
 
     def lacks(self, what: str) -> UnsupportedError:
         return UnsupportedError(f"{self.profile.label} does not support {what}. Leave it out, or use another provider.")

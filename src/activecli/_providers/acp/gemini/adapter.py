@@ -9,8 +9,8 @@ from activecli._providers import edits
 from activecli._providers.acp import frames
 from activecli._providers.acp.content import Call
 from activecli._providers.acp.gemini.launch import Findings
-from activecli._providers.acp.gemini.observed import ObservedLayer
 from activecli._providers.acp.gemini.rules import EDITORS, Decision, parts, strictest
+from activecli._providers.acp.gemini.tools import ToolLayer
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import Json, Setup, as_text
@@ -18,7 +18,7 @@ from activecli.errors import ActiveCliError
 from activecli.permissions import Permissions
 
 
-class GeminiAdapter(ObservedLayer):
+class GeminiAdapter(ToolLayer):
     def __init__(self, setup: Setup, profile: Profile) -> None:
         super().__init__(setup, profile)
         self._findings = Findings()

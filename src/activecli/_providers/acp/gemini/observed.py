@@ -96,10 +96,13 @@ class ObservedLayer(AcpAdapter):
             case "mcp_servers":
                 self._on_servers(as_object(params.get("statuses")), params.get("complaints"), line)
             case "calling" if role == "main":
+                self.compacting = False  # Nothing tells of a compaction that failed.
                 seen.began, seen.replying, seen.invalid, seen.halt = True, True, None, None
                 seen.model = seen.model or as_text(params.get("model")) or None
-            case "calling":
-                self.compacting |= role in _COMPACTORS and self.in_turn
+            case "calling" if role in _COMPACTORS:  # One compaction takes two calls.
+                self.compacting = self.in_turn
+            case "calling" if role == "subagent":
+                self.compacting = False
             case "called":
                 self._on_called(params, line)
             case "retry" if self.in_turn:
@@ -112,6 +115,7 @@ class ObservedLayer(AcpAdapter):
             case "chat_compressed":
                 self.finish_blocks()
                 self.finish_block("summary", seen.summary, line, thinking=True)
+                self.compacting = False
             case "invalid_stream":
                 seen.invalid = as_text(params.get("type"))
             case "agent_execution_stopped" | "agent_execution_blocked":
@@ -142,7 +146,7 @@ class ObservedLayer(AcpAdapter):
         seen, role, usage = self.seen, call.get("role"), _usage(as_object(call.get("usage")))
         self._used += usage
         if role in _COMPACTORS:
-            self.compacting, seen.summary = False, as_text(call.get("text")) or seen.summary
+            seen.summary = as_text(call.get("text")) or seen.summary
         if not self.in_turn:
             return
         seen.error = as_object(call.get("error")) or None

@@ -1,11 +1,14 @@
 // Node loads this into Gemini CLI. It tells the library, as notifications among the ACP frames, what the CLI knows and
 // ACP leaves out: how each model call ended, what it used, and why a turn stopped. It also runs the user's tool hooks,
-// which the CLI skips over ACP. It reads no file and opens no connection.
+// which the CLI skips over ACP. It opens no connection, and reads no file but one that the CLI is about to replace.
 "use strict";
 
 const TOOL_SERVER = "activecli";
 const LONGEST_TIMER = 2 ** 31 - 1; // Milliseconds.
+const LARGEST_FILE = 16 << 20; // Bytes.
 const OUTCOMES = ["invalid_stream", "agent_execution_stopped", "agent_execution_blocked", "chat_compressed"];
+
+const fs = require("node:fs");
 
 const write = process.stdout.write.bind(process.stdout);
 const tell = (kind, params = {}) => write(`${JSON.stringify({ jsonrpc: "2.0", method: `activecli/${kind}`, params })}\n`);
@@ -42,6 +45,7 @@ function attach(core) {
   watchModelCalls(core);
   watchTurns(core, runToolHooks(core));
   watchMcpServers(core);
+  watchTools(core);
   around(core.coreEvents, "emitFeedback", (emit, severity, message, ...more) => {
     if (severity !== "info") tell("warning", { message });
     return emit(severity, message, ...more);
@@ -238,6 +242,28 @@ function hooked(invocation, build, { callId, name, config, stop, isStopped }) {
   };
   const forward = (key) => (typeof invocation[key] === "function" ? invocation[key].bind(invocation) : invocation[key]);
   return new Proxy(invocation, { get: (_, key) => (Object.hasOwn(own, key) ? own[key] : forward(key)) });
+}
+
+/** ACP shows an edit that is not asked about only afterwards, without its line endings, and never the to-do list. */
+function watchTools(core) {
+  around(core.StandardFileSystemService.prototype, "writeTextFile", (writeFile, path, after) => {
+    try {
+      const found = fs.statSync(path, { throwIfNoEntry: false });
+      if (!found || (found.isFile() && found.size <= LARGEST_FILE)) {
+        tell("writing", { path, before: found ? fs.readFileSync(path, "utf8") : null, after });
+      }
+    } catch {} // The edit then has no diff.
+    return writeFile(path, after);
+  });
+  around(core.WriteTodosTool.prototype, "createInvocation", (create, ...args) => {
+    const invocation = create(...args);
+    around(invocation, "execute", async (execute, ...options) => {
+      const result = await execute(...options);
+      tell("todos", result.returnDisplay);
+      return result;
+    });
+    return invocation;
+  });
 }
 
 function watchMcpServers(core) {

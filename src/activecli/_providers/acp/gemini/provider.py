@@ -28,6 +28,8 @@ class GeminiProfile(Profile):
     settling_time = 0
     forgets_unfinished = True
     hides_input = True
+    diff_patience = commands_patience = None
+    shows_output = False
     whole_thoughts = True
     mode_notice = "[MODE_UPDATE] "
     trusted_mode = "autoEdit"
@@ -86,6 +88,10 @@ class Gemini(AcpProvider):
         tools=True,
         models=True,
         usage=True,
+        context=True,
+        todos=True,
+        subagents=True,
+        slash_commands=True,
     )
 
     def __init__(self, binary: Binary | None = None, **options: Unpack[LaunchOptions]) -> None:

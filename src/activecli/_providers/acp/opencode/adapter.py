@@ -8,25 +8,31 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from functools import partial
 
 from activecli._fetch import Fetched
 from activecli._providers import failures
 from activecli._providers.acp.opencode import config
-from activecli._providers.acp.opencode.requests import RequestLayer
+from activecli._providers.acp.opencode.compaction import CompactionLayer
 from activecli._providers.acp.opencode.rules import Policy
 from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.toolkits import MCP_STATUSES
 from activecli._providers.jsonrpc import Reply
-from activecli.adapter import Json, Line, Prompt, Setup, StartAgain, TurnEnded, as_object, as_objects, as_text
+from activecli.adapter import Json, Line, Prompt, Setup, StartAgain, TurnEnded, as_int, as_object, as_objects, as_text
 from activecli.errors import ActiveCliError, CliExitedError, TurnFailedError, UnsupportedError
 from activecli.permissions import Permissions
+from activecli.results import SlashCommand
+from activecli.status import McpServer, McpStatus
 
 _POSIX_SHELLS = {"sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"}
 _PASSED_OVER = {"", "fish", "nu"}  # In SHELL: OpenCode's tool then uses one of the others.
 _MOVE = "/experimental/control-plane/move-session"
+_MCP_STATUSES: dict[str, McpStatus] = {**MCP_STATUSES, "needs auth": "needs-auth", "": "failed"}
+_COMPACT = SlashCommand(name="compact", description="Replace the conversation with a summary")
 
 
-class OpenCodeAdapter(RequestLayer):
+class OpenCodeAdapter(CompactionLayer):
     counts_calls = True
 
     def __init__(self, setup: Setup, profile: Profile, shell: str) -> None:
@@ -61,10 +67,12 @@ class OpenCodeAdapter(RequestLayer):
                 "permission rules. Update activecli."
             )
         else:
-            if listed := as_objects(as_object(params.get("update")).get("availableCommands")):
-                self._commands = {as_text(each.get("name")) for each in listed}
             return super().on_notification(method, params, line)
         return True
+
+    def take_commands(self, commands: list[SlashCommand]) -> None:
+        self._commands = {command.name for command in commands}
+        super().take_commands(commands if "compact" in self._commands else [*commands, _COMPACT])  # It lists no such.
 
     def _on_initialized(self, reply: Reply) -> None:
         if self.server is None or reply.error:
@@ -83,6 +91,7 @@ class OpenCodeAdapter(RequestLayer):
             found[name] = value
             if len(found) == 4:
                 self.priced_models = _priced_models(as_object(found["models"]), as_object(found["config"]))
+                self.windows = _windows(as_object(found["models"]))
                 self._on_resolved(reply, as_object(found["config"]), as_objects(found["agents"]))
 
         self.subscribe(partial(note, "events"))
@@ -136,18 +145,30 @@ class OpenCodeAdapter(RequestLayer):
         super()._on_opened(reply)
 
     def _on_servers(self, servers: object) -> None:
-        statuses = {**{name: {} for name in self.setup.mcp_servers}, **as_object(servers)}
-        for name, status in statuses.items():
-            state = as_text(as_object(status).get("status")).replace("_", " ")
-            if state not in ("connected", "disabled"):
-                why = as_text(as_object(status).get("error")) or state or "it gave no reason"
-                self.notice(f"OpenCode goes on without the MCP server {name}, which did not start: {why}")
+        for server in self._servers(servers):
+            if server.status not in ("connected", "disabled"):
+                self.notice(
+                    f"OpenCode goes on without the MCP server {server.name}, which did not start: {server.detail}"
+                )
         self._next()
+
+    def list_mcp_servers(self, then: Callable[[list[McpServer]], object]) -> None:
+        self.get("/mcp", lambda servers: then(self._servers(servers)))
+
+    def _servers(self, listed: object) -> list[McpServer]:
+        servers = []
+        for name, about in {**dict.fromkeys(self.setup.mcp_servers), **as_object(listed)}.items():
+            words = as_text(as_object(about).get("status")).replace("_", " ")
+            status = _MCP_STATUSES.get(words, "unknown")
+            why = as_text(as_object(about).get("error")) or words or "it gave no reason"
+            servers.append(
+                McpServer(name=name, status=status, detail=None if status in ("connected", "disabled") else why)
+            )
+        return servers
 
     def _next(self) -> None:
         if self.server is not None and self.model:
-            without_variant = self.model.rpartition("/")[0]
-            self.has_prices = self.priced_models.get(self.model, self.priced_models.get(without_variant, False))
+            self.has_prices = self.priced_models.get(self.listed_model(), False)
         super()._next()
 
     # Prompts that never reach the model
@@ -159,7 +180,12 @@ class OpenCodeAdapter(RequestLayer):
             error = UnsupportedError("OpenCode's /compact takes no instructions. Send it alone.")
             self.output.append(TurnEnded(error=error, cost_usd=0.0 if self.has_prices else None))
         else:
+            self.asked_to_compact = self._command == "compact"
             super().prompt(prompt)
+
+    def compact(self, instructions: str | None) -> None:
+        self._command = ""
+        super().compact(instructions)
 
     def turn_error(self, reply: Reply) -> ActiveCliError | None:
         error = super().turn_error(reply)
@@ -183,6 +209,15 @@ class OpenCodeAdapter(RequestLayer):
     def amend(self, ended: TurnEnded) -> None:
         super().amend(ended)
         ended.withheld, self._withheld = self._withheld, False
+
+
+def _windows(listed: Json) -> dict[str, int | None]:
+    return {
+        f"{as_text(provider.get('id'))}/{model_id}": as_int(as_object(as_object(model).get("limit")).get("context"))
+        or None
+        for provider in as_objects(listed.get("providers"))
+        for model_id, model in as_object(provider.get("models")).items()
+    }
 
 
 def _priced_models(listed: Json, resolved: Json) -> dict[str, bool]:

@@ -143,7 +143,7 @@ function onEvent(listener) {
   EventEmitter.prototype.on = function (name, ...rest) {
     if (name === "event" && !buses.has(this)) {
       buses.add(this)
-      on.call(this, name, (event) => event?.payload?.properties && listener(event.payload))
+      on.call(this, name, (event) => event?.payload?.properties && listener(event.payload, this))
     }
     return on.call(this, name, ...rest)
   }
@@ -163,6 +163,7 @@ if (/\$bunfs|~BUN/.test(process.argv[1] ?? "")) {
   if (settings.announce) {
     changeEnvironments(withoutOurVariables)
     explainRetries()
+    require("./progress.js")(onEvent)
     tell("activecli/guarded")
   }
 }

@@ -6,7 +6,7 @@ retry: the new text then has the same message id as the broken text, and only th
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from activecli import _wire
 from activecli._providers import failures
@@ -17,7 +17,7 @@ from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import Abort, Json, Line, Prompt, Setup, Spent, TurnEnded, as_float, as_int, as_object, as_text
 from activecli.errors import _SHORT_WAIT, ActiveCliError, RateLimitError
-from activecli.events import BlockDiscardedEvent, RetryEvent
+from activecli.events import BlockDiscardedEvent, ContextEvent, RetryEvent
 from activecli.results import Usage
 
 _MOST_REPEATS = 5  # Of a reply without a finish reason, for which OpenCode would ask again without end.
@@ -56,6 +56,8 @@ class MessageLayer(StreamLayer):
         super().__init__(setup, profile)
         self.priced_models: Mapping[str, bool] = {}
         """Whether a cost of 0 is true, for each model that OpenCode lists."""
+        self.windows: Mapping[str, int | None] = {}
+        """The size of each such model's context."""
         self.latest: dict[str, Message] = {}
         """By session."""
         self.status = ""
@@ -71,12 +73,17 @@ class MessageLayer(StreamLayer):
         self._used: Usage | None = None
         self._cost: float | None = 0.0
 
-    def prompt(self, prompt: Prompt) -> None:
+    def listed_model(self) -> str:
+        """The session's model, without the variant that its name may end with."""
+        model = self.model or ""
+        return plain if model not in self.windows and (plain := model.rpartition("/")[0]) in self.windows else model
+
+    def begin_turn(self, prompt: Prompt, instructions: str | None) -> Callable[[Reply], None]:
         self._earlier, self._messages = set(self._messages) or self._earlier, {}
         self.latest.clear()
         self._answering, self.status, self._calls, self._repeats = None, "", 0, 0
         self._answered, self._summaries = None, {}
-        super().prompt(prompt)
+        return super().begin_turn(prompt, instructions)
 
     # The stream
 
@@ -109,13 +116,17 @@ class MessageLayer(StreamLayer):
                 self._on_summary(message.session, self.latest.get(message.session))
             self._messages[message.id] = self.latest[message.session] = message
             if message.session == self.session_id:
-                self.follow_deltas(False)
-                if message.is_summary:
-                    self._summary = message
-                else:
-                    self._answering = message
+                self.on_message(message)
         message.finish = as_text(info.get("finish")) or message.finish
         message.error = as_object(info.get("error")) or message.error
+
+    def on_message(self, message: Message) -> None:
+        """The main agent has begun a message."""
+        self.follow_deltas(False)
+        if message.is_summary:
+            self._summary = message
+        else:
+            self._answering = message
 
     def _on_summary(self, session: str, before: Message | None) -> None:
         """After any compaction OpenCode tells the model to go on, even if it had finished or can never fit."""
@@ -160,6 +171,11 @@ class MessageLayer(StreamLayer):
         elif message.session == self.session_id:
             spent.goes_on = self._compacts_to_go_on
         self.output.append(spent)
+        if message is self._answering and usage.total_tokens:
+            self.output.append(ContextEvent(used=usage.total_tokens, window=self.windows.get(message.model)))
+        elif message.is_summary and message.session == self.session_id and message.finish == "stop":
+            # The size of what is left is not known before the next model call.
+            self.output.append(ContextEvent(used=None, window=self.windows.get(self.listed_model())))
         if message.finish != "unknown" or message.has_tools:
             self._repeats = 0
         elif not message.is_summary and (error := endings.finish_failure("unknown", self.profile)):
@@ -207,6 +223,10 @@ class MessageLayer(StreamLayer):
             self._replace(message)
 
     # ACP
+
+    def on_usage(self, update: Json, line: Line) -> None:
+        if self.server is None:  # It comes once a turn, lacks the output, and after a compaction is the old size.
+            super().on_usage(update, line)
 
     def is_early(self, frame: Json) -> bool:
         if self.is_last(frame):

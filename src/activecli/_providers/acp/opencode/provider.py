@@ -25,6 +25,8 @@ class OpenCodeProfile(Profile):
     settling_time = 0
     asks_twice = True
     titles_are_names = True
+    diff_patience = commands_patience = None
+    shows_output = False
 
     def mode(self, permissions: Permissions) -> str:
         from activecli._providers.acp.opencode.config import agent_name
@@ -78,6 +80,13 @@ class OpenCode(AcpProvider):
         models=True,
         usage=True,
         cost=True,
+        tool_output=True,
+        context=True,
+        todos=True,
+        subagents=True,
+        compact=True,
+        slash_commands=True,
+        mcp_status=True,
     )
     _option_checks: ClassVar = {"config": _config}
 

@@ -16,8 +16,9 @@ from typing import Any
 from activecli import _wire
 from activecli._fetch import Fetched
 from activecli._providers import edits
-from activecli._providers.acp import frames
+from activecli._providers.acp import changes, frames
 from activecli._providers.acp.content import Call
+from activecli._providers.acp.opencode.edits import asked as asked_edits
 from activecli._providers.acp.opencode.rules import Policy, Verdict
 from activecli._providers.acp.opencode.tools import KINDS, ToolLayer
 from activecli._providers.acp.profile import Profile
@@ -79,20 +80,23 @@ class RequestLayer(ToolLayer):
     def move_on(self) -> None:
         super().move_on()
         for request in list(self._requests.values()):
-            if not request.call_id or self._announced(request) or self._cancelling or not self._turn:
+            if not request.call_id or self._started(request) or self._cancelling or not self._turn:
                 self._take(request)
         self._send_refusals()
 
+    def has_requests(self) -> bool:
+        return bool(self._requests)
+
     # Deciding
 
-    def _announced(self, request: _Request) -> Call | None:
+    def _started(self, request: _Request) -> Call | None:
         call = self.calls.get(request.call_id)
-        return call if call and call.announced and not call.ended else None
+        return call if call and call.started and not call.ended else None
 
     def _take(self, request: _Request) -> None:
         if request.taken or request.id not in self._requests:
             return
-        call, details = self._announced(request), request.details
+        call, details = self._started(request), request.details
         self._request, request.taken, request.knows_input = request, True, call is not None
         request.verdict = self._verdict(request, request.permission, request.patterns)
         request.reason = "A permission rule forbids this."
@@ -159,6 +163,13 @@ class RequestLayer(ToolLayer):
             request, kind, [os.path.relpath(self.setup.machine.realpath(file), self._root(request))]
         )
         return "allow" if (verdict, kind) == ("open", "edit") else verdict  # It goes on to ask about the edit.
+
+    def asked_diff(self, call: Call, about: Json) -> str | None:
+        request = self._request
+        if call.python or not request.knows_input or request.permission not in ("edit", "external_directory"):
+            return None
+        given = as_object(call.fields.get("rawInput"))
+        return changes.diff(asked_edits(call.name, given, request.details, self.setup), self.setup)
 
     def is_refused(self, call: Call, about: Json) -> bool:
         refused = self._request.verdict == "deny" and not call.python

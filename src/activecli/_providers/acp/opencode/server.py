@@ -33,7 +33,7 @@ class Server:
         self._authorization = "Basic " + b2a_base64(f"opencode:{password}".encode(), newline=False).decode()
 
     def fetch(self, path: str, directory: str, then: Callable[[Fetched], object], **more: Any) -> Fetch:
-        query = {"directory": directory}
+        query = {"directory": directory, **more.pop("query", {})}
         return Fetch(port=self.port, path=path, query=query, then=then, authorization=self._authorization, **more)
 
 

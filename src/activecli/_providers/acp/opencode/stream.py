@@ -19,13 +19,14 @@ from activecli._fetch import Fetched
 from activecli._providers.acp.adapter import AcpAdapter
 from activecli._providers.acp.opencode.server import Server
 from activecli._providers.acp.profile import Profile
+from activecli._providers.jsonrpc import Reply
 from activecli.adapter import Alarm, Fetch, Json, Line, Setup, as_object, as_objects, as_text
 from activecli.errors import UnsupportedError
 
 # The stream repeats each delta, which is dropped undecoded. Within a string a quote is escaped, so no text matches.
 _TYPES = (
     rb"server\.connected|session\.(?:status|error)|permission\.(?:asked|replied)|tui\.toast\.show|"
-    rb"message\.(?:part\.)?updated"
+    rb"message\.(?:part\.)?updated|activecli\.output"
 )
 _WITHOUT_DELTAS = re.compile(rb'"type":"(?:%s)"' % _TYPES)
 _WITH_DELTAS = re.compile(rb'"type":"(?:%s|message\.part\.delta)"' % _TYPES)
@@ -47,16 +48,24 @@ class StreamLayer(AcpAdapter):
         self._waiting: list[Line] = []  # Its line, and those after it.
         self._marker = ""  # What has been sent through the stream to learn that it has nothing more to show.
         self._excused: Line | None = None  # A line that waits no longer.
+        self._aborts = 0  # Those that the server has yet to answer.
+        self._after_aborts: Callable[[], object] | None = None
 
     # The server
 
-    def get(self, path: str, then: Callable[[Any], object]) -> None:
+    def get(self, path: str, then: Callable[[Any], object], **more: Any) -> None:
         """Have `then` called with a response's body. A failure ends the process."""
-        self.fetch(path, lambda got: self.lose_server(path, got) if got.problem else then(got.body))
+        self.fetch(path, lambda got: self.lose_server(path, got) if got.problem else then(got.body), **more)
 
     def fetch(self, path: str, then: Callable[[Fetched], object], **more: Any) -> None:
         if self.server is not None and not self._server_lost:
             self.output.append(self.server.fetch(path, self.setup.working_dir, then, **more))
+
+    def expect_reply(self, then: Callable[[Reply], object]) -> int:
+        """The id for a reply that the adapter will make itself, from an answer of the server."""
+        self._last_id += 1
+        self._awaited[self._last_id] = then
+        return self._last_id
 
     def subscribe(self, then: Callable[[], object]) -> None:
         if self.server is not None:
@@ -99,6 +108,27 @@ class StreamLayer(AcpAdapter):
         if self._early is not None and not self._must_wait(self._early, self._waiting[0]):
             self._stop_waiting()
         self.move_on()
+
+    # Interrupts
+
+    def send_cancel(self) -> None:
+        """ACP's cancel has no reply. If the turn ended by itself while that was under way, it would hit the next."""
+        if self.server is None or self._server_lost:
+            return super().send_cancel()
+        self._aborts += 1
+        self.fetch(f"/session/{self.session_id}/abort", self._on_aborted, method="POST")
+
+    def _on_aborted(self, got: Fetched) -> None:
+        self._aborts -= 1
+        if not self._aborts and (then := self._after_aborts):
+            self._after_aborts = None
+            then()
+
+    def settle(self, then: Callable[[], object], waits: int = 0) -> None:
+        if self._aborts:
+            self._after_aborts = then
+        else:
+            then()
 
     # The order
 
