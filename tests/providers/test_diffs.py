@@ -34,3 +34,9 @@ def test_distant_changes_to_a_long_file_stay_small(tmp_path):
     diff = diffs.unified(str(tmp_path), "file", old, "".join(lines))
     assert diff.count("\n") == 2 + 2 * 9
     assert applied(diff, {"file": old}) == {"file": "".join(lines)}
+
+
+def test_an_empty_file_is_created_and_deleted_among_other_diffs(tmp_path):
+    steps = ("new one", None, ""), ("text", "a\n", "b\n"), ("gone", "", None)
+    diff = "".join(diffs.unified(str(tmp_path), *step) for step in steps)
+    assert applied(diff, {"text": "a\n", "gone": ""}) == {"new one": "", "text": "b\n"}

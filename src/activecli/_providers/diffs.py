@@ -16,10 +16,13 @@ _Change = tuple[int, int, int, int]
 """Lines `[0]` to `[1]` of the old text give way to lines `[2]` to `[3]` of the new."""
 
 
-def unified(working_dir: str, path: str, old: str | None, new: str | None, *, new_path: str | None = None) -> str:
+def unified(working_dir: str, path: str, old: str | None, new: str | None) -> str:
     """The diff of one whole file. `old` is `None` for a file that is created, and `new` for one that is deleted."""
     before, after = _lines(old or ""), _lines(new or "")
-    head = header(working_dir, None if old is None else path, None if new is None else new_path or path)
+    if not (before or after) and old != new:  # Only git's own header can tell of an empty file.
+        names = " ".join(_name(working_dir, path, side).removesuffix("\t") for side in "ab")
+        return f"diff --git {names}\n{'new' if old is None else 'deleted'} file mode 100644\n\n"
+    head = header(working_dir, None if old is None else path, None if new is None else path)
     return head + "".join(line for group in _groups(_changes(before, after)) for line in _hunk(before, after, group))
 
 
