@@ -12,9 +12,9 @@ from functools import partial
 from typing import Any, Literal
 from uuid import uuid4
 
-from activecli._providers.claude import endings, frames
+from activecli._providers.claude import endings, frames, reports
+from activecli._providers.claude.context import ContextLayer
 from activecli._providers.claude.options import ORIGINS
-from activecli._providers.claude.spending import SpendingLayer
 from activecli.adapter import (
     Abort,
     AgentTurnStarted,
@@ -32,16 +32,19 @@ from activecli.adapter import (
     as_text,
 )
 from activecli.errors import ActiveCliError, BudgetExceededError, CliExitedError, MaxTurnsError, UnsupportedError
+from activecli.events import QuotaEvent
 
+_LONGEST_ERRAND = 5.0  # Seconds for which a result is held back.
 _FOLLOW_UP_WAIT = 1.0  # Seconds from the end of a background command in which its follow-up turn may still begin.
+_HOOK_FRAMES = "hook_started", "hook_progress", "hook_response"
 _SILENT_FRAMES = {"keep_alive", "tool_progress"}
 _SILENT_SYSTEM_FRAMES = {
     *("thinking_tokens", "permission_denied", "session_title_changed", "ui_invalidate"),
-    *("task_started", "task_progress"),
+    *("task_progress", "elicitation_complete"),
 }
 
 
-class ClaudeAdapter(SpendingLayer):
+class ClaudeAdapter(ContextLayer):
     counts_turns = True
 
     def __init__(self, setup: Setup, environ: Mapping[str, str], options: Mapping[str, Any], run: Json) -> None:
@@ -63,6 +66,7 @@ class ClaudeAdapter(SpendingLayer):
         self._steered: list[str] = []  # The uuids of messages added to the turn that have not been taken up yet.
         self._working = False  # Whether the CLI's last word on its state was other than idle.
         self._follow_up: object = None  # Set while a turn may yet follow tasks that ended. An alarm knows its own.
+        self._is_held = False  # Whether the next result has been held back once.
 
     def prompt(self, prompt: Prompt) -> None:
         if prompt.expand and (error := self._unknown_command(prompt.text)):
@@ -72,6 +76,15 @@ class ClaudeAdapter(SpendingLayer):
         self._prompt, self._prompt_state, self._interrupt_wanted = str(uuid4()), "", False
         literal = {} if prompt.expand else {"client_composed": True}
         self.send({**frames.user_frame(prompt), "uuid": self._prompt, **literal})
+
+    def compact(self, instructions: str | None) -> None:
+        # The CLI acts on no `@path` in the arguments of this command.
+        self.prompt(Prompt(text=f"/compact {instructions or ''}".strip(), expand=True))
+
+    def hang_up(self) -> None:
+        while self.backlog is not None:
+            self._stop_waiting(self.backlog)
+        super().hang_up()
 
     def steer(self, text: str, then: Callable[[bool], object]) -> None:
         self._steered.append(str(uuid4()))
@@ -120,10 +133,14 @@ class ClaudeAdapter(SpendingLayer):
                 self.signs.compaction_failed |= frame.get("compact_result") == "failed"
                 if "permissionMode" not in frame and frame.get("status") != "requesting":
                     self.compacting = frame.get("status") == "compacting"
+                if self.compacting and self._prompt and self._prompt_state == "started" and self._running is None:
+                    self._running = "user"  # `/compact` has its `init` only when it is done.
+                    if self._interrupt_wanted:
+                        self._interrupt_turn()
             case "compact_boundary":
                 self.compacting = False
                 self.note_compaction(frame)
-                return False  # No event stands for it, so a caller gets the frame.
+                self.note_emptied()
             case "api_retry" if frame.get("error") == "authentication_failed":
                 # Left alone, the CLI would try for three minutes. It announces no retry that renews a key.
                 self.output.append(Abort(endings.retry_cause(frame, self.account)))
@@ -131,15 +148,20 @@ class ClaudeAdapter(SpendingLayer):
                 self.signs.retries_left = (as_int(frame.get("attempt")) or 0) < (as_int(frame.get("max_retries")) or 0)
                 self.output.append(frames.retry_event(frame, line, self.account))
             case "commands_changed":
-                self.commands = frames.command_names(frame)
-                return False
-            case "hook_started" | "hook_progress" | "hook_response" if self._hides_hook(frame):
+                self.note_commands(frame)
+            case "task_started":
+                self.note_task(frame)
+                if frame.get("task_type") == "local_agent":
+                    self.start_subagent(as_text(frame.get("task_id")), as_text(frame.get("description")), line)
+            case _ if subtype in _HOOK_FRAMES and self._hides_hook(frame):
                 self._note_stop(frame)
             case "background_tasks_changed":
                 listed = as_objects(frame.get("tasks"))
                 self._on_tasks({as_text(task.get("task_id")): as_text(task.get("description")) for task in listed})
             case "task_updated" | "task_notification":
                 if frames.ends_task(frame):  # A new list of tasks does not always follow.
+                    self.release_calls(as_text(frame.get("task_id")))
+                    self.end_subagent(as_text(frame.get("task_id")), line)
                     self._on_tasks({task: about for task, about in self.tasks.items() if task != frame.get("task_id")})
             case "session_state_changed":
                 self._working = frame.get("state") != "idle"
@@ -151,8 +173,9 @@ class ClaudeAdapter(SpendingLayer):
                     self.withdraw(frame["retracted_message_uuids"])
                 if told := frames.notice(frame):
                     self.notice(told[0], line, level=told[1])
-                    return subtype != "hook_response"  # A caller who asked for hook events gets the frame too.
-                return subtype in _SILENT_SYSTEM_FRAMES
+                if subtype in _HOOK_FRAMES:  # Only a caller who asked for hook events gets the frame.
+                    return self.findings.overhears_hooks or "--include-hook-events" not in self.launch.args
+                return bool(told) or subtype in _SILENT_SYSTEM_FRAMES
         return True
 
     def on_command_lifecycle(self, frame: Json, line: Line) -> bool:
@@ -169,17 +192,25 @@ class ClaudeAdapter(SpendingLayer):
 
     def on_rate_limit_event(self, frame: Json, line: Line) -> bool:
         self._quota = as_object(frame.get("rate_limit_info"))
-        return False  # No event stands for it, so a caller gets the frame.
+        if windows := reports.quota_windows(self._quota):
+            self.output.append(QuotaEvent(windows=windows, _line=line))
+        return True
 
     def on_conversation_reset(self, frame: Json, line: Line) -> bool:
         self._total, self._resuming = 0.0, False  # `/clear` starts a session with a new id.
         self.forget_spending()
+        self.forget_todos()
+        self.note_emptied()
         return True
 
     def on_result(self, frame: Json, line: Line) -> bool:
         if not self._introduced and (frame.get("startup_failure_reason") or not self.ready):
             self.give_up(frames.startup_failure(frame, as_text(self._run.get("resume")) or self.session_id))
             return True
+        if self._holds_back(frame, line):
+            return True
+        self.release_calls(None)
+        self.stop_polling()
         mine = self._answers_prompt(frame)
         if mine and self._running == "agent":
             self._fold_into_prompt()
@@ -199,6 +230,21 @@ class ClaudeAdapter(SpendingLayer):
         if not self._working:
             self._expect_no_follow_up()
         return True
+
+    def _holds_back(self, result: Json, line: Line) -> bool:
+        """Wait for the context's size and the to-do list, so that both are right when the turn is over."""
+        if not self._is_held:
+            self.settle_context(result)
+        self._is_held = bool(self.errands) and not self._is_held
+        if self._is_held:
+            self.backlog = [line]
+            self.output.append(Alarm(_LONGEST_ERRAND, partial(self._stop_waiting, self.backlog)))
+        return self._is_held
+
+    def _stop_waiting(self, backlog: list[Line]) -> None:
+        if backlog is self.backlog:
+            self.errands.clear()
+            self.go_on()
 
     def _unknown_command(self, text: str) -> UnsupportedError | None:
         """The CLI would send a slash command that it lacks to the model. It lists a server's prompts late."""
@@ -237,6 +283,7 @@ class ClaudeAdapter(SpendingLayer):
         self.model = as_text(frame.get("model")) or self.model
         self.note_mode(frame)
         if self._running is None:
+            self.stop_polling()
             prompted = self._prompt is not None and (self._prompt_state == "started" or not self._has_lifecycle)
             self._running = "user" if prompted else "agent"
             if not prompted:
@@ -247,6 +294,7 @@ class ClaudeAdapter(SpendingLayer):
             self.output.append(frames.session_event(frame, line, self.account))
             for what in frames.load_failures(frame):
                 self.notice(f"Claude Code could not load {what}, and goes on without it.", line)
+        self.recall_todos(frame)
         if self._prompt and self._interrupt_wanted:
             self._interrupt_turn()
 
@@ -293,7 +341,7 @@ class ClaudeAdapter(SpendingLayer):
         signs.unfinished, self.compacting = self.resuming, False
         if signs.retries_left is None:
             signs.retries_left = endings.retries(self._environ, self.findings.files)
-        interrupted = endings.is_interrupt(result, self._interrupt_sent)
+        interrupted = endings.is_interrupt(result, signs, self._interrupt_sent)
         error = None if interrupted else endings.error_of(result, signs, self.account, self._quota)
         output = None if error or interrupted else result.get("structured_output")
         says_answer = not (error or interrupted) and (output is not None or not self.has_replied)

@@ -54,16 +54,23 @@ class ContentLayer(AnswerLayer):
         self._answers: set[str] = set()  # Calls of the CLI's tool for a typed answer. To a caller they are no tools.
         self._kept: list[object] = []  # The uuids of the messages that a compaction kept, and that may come again.
         self._summary_is_next = False
+        self.backlog: list[Line] | None = None
+        """While a result is held back: it, and the lines that have followed it."""
 
     def receive(self, lines: list[Line]) -> None:
+        if self.backlog is not None:
+            self._hold(lines)
+            return
         # Nearly every line is a text delta, so this loop has `delta()` inlined for the block that is already open.
-        output, block = self.output, None
-        for line in lines:
+        output, block, rest = self.output, None, iter(lines)
+        for line in rest:
             try:
                 delta = _decode_delta(line).event.delta
             except _wire.REJECTED:
                 self.receive_line(line)
                 block = None
+                if self.backlog is not None:
+                    self._hold(list(rest))
                 continue
             text = delta.text
             if text and block is not None:
@@ -74,6 +81,26 @@ class ContentLayer(AnswerLayer):
                 block = self.blocks[TEXT]
             elif delta.thinking:
                 self.add_delta(THINKING, delta.thinking, line, None)
+
+    def _hold(self, lines: list[Line]) -> None:
+        """Only answers get past a result that is held back, since it waits for one of them."""
+        for at, line in enumerate(lines):
+            if self.backlog is None:
+                self.receive(lines[at:])
+                return
+            if as_object(_wire.loads(line)).get("type") == "control_response":
+                self.receive_line(line)
+            else:
+                self.backlog.append(line)
+
+    def put_call(self, call: ToolCallEvent) -> None:
+        self.output.append(call)
+
+    def put_result(self, result: ToolResultEvent, frame: Json) -> None:
+        self.output.append(result)
+
+    def note_summary(self) -> None:
+        """A compaction's summary has taken the place of the history."""
 
     def on_stream_event(self, frame: Json, line: Line) -> bool:
         event, agent = as_object(frame.get("event")), frames.agent_id(frame)
@@ -136,7 +163,7 @@ class ContentLayer(AnswerLayer):
                     self._answers.remove(call)
                     continue
                 text, failed = frames.text_of(block.get("content")), block.get("is_error") is True
-                self.output.append(ToolResultEvent(id=call, text=text, is_error=failed, agent_id=agent, _line=line))
+                self.put_result(ToolResultEvent(id=call, text=text, is_error=failed, agent_id=agent, _line=line), frame)
         return True
 
     def on_tombstone(self, frame: Json, line: Line) -> bool:
@@ -160,6 +187,7 @@ class ContentLayer(AnswerLayer):
             self._summary_is_next = False
             summary = re.split(_AFTER_SUMMARY, re.sub(_BEFORE_SUMMARY, "", words))[0]
             self.finish_block("summary", summary, line, thinking=True)
+            self.note_summary()
         elif not words.startswith("[Request interrupted"):
             self.note_nudge(words)
 
@@ -179,6 +207,6 @@ class ContentLayer(AnswerLayer):
                 return True
             fields = frames.call_fields(name, as_object(block.get("input")))
             fields["name"] = self.python_tool(name) or name
-            self.output.append(ToolCallEvent(id=call, agent_id=agent, _line=line, **fields))
+            self.put_call(ToolCallEvent(id=call, agent_id=agent, _line=line, **fields))
             return True
         return kind in _SILENT_BLOCKS

@@ -7,14 +7,15 @@ from typing import Any
 
 import msgspec
 
-from activecli._providers.claude import credentials, frames, settings
+from activecli._providers.claude import credentials, frames, reports, settings
 from activecli._providers.claude.guards import PLAN_REFUSAL, GuardLayer
 from activecli._providers.claude.options import MODE_FLAGS
 from activecli.adapter import TOOL_SERVER, Answer, Broken, Json, Line, Setup, Withdrawn, as_object, as_objects, as_text
 from activecli.errors import ActiveCliError, UnsupportedError
-from activecli.events import Event, PermissionRequestEvent, PlanEvent, QuestionEvent
+from activecli.events import Event, FormEvent, PermissionRequestEvent, PlanEvent, QuestionEvent
 from activecli.permissions import Permissions
-from activecli.results import Model
+from activecli.results import Model, SlashCommand
+from activecli.status import McpServer
 
 _REFUSALS = {
     Permissions.PLAN: PLAN_REFUSAL,
@@ -34,6 +35,10 @@ class ControlLayer(GuardLayer):
         self.account: Json = {}
         self.commands: frozenset[str] = frozenset()
         """The names of the slash commands."""
+        self.errands: set[object] = set()
+        """What has been asked for that belongs ahead of the turn's end. Call `go_on()` once one is taken out."""
+        self._listing: Json = {}  # The CLI's latest frame that lists the slash commands.
+        self._forms: set[str] = set()  # The ids of those that are open.
         self._sandboxed: object = None  # What the handshake says of the sandbox.
         self._unchosen_auto = False  # For some accounts the CLI starts in that mode when nothing names another.
         self._unanswered = 0  # Requests of the handshake.
@@ -68,6 +73,31 @@ class ControlLayer(GuardLayer):
     def list_models(self, then: Callable[[list[Model]], object]) -> None:
         then(list(self._models))
 
+    def list_slash_commands(self, then: Callable[[list[SlashCommand]], object]) -> None:
+        then(reports.slash_commands(self._listing))
+
+    def list_mcp_servers(self, then: Callable[[list[McpServer] | ActiveCliError], object]) -> None:
+        def on_status(response: Json) -> None:
+            if response.get("subtype") == "success":
+                then(list(map(reports.mcp_server, as_objects(as_object(response.get("response")).get("mcpServers")))))
+            else:
+                then(UnsupportedError(f"Claude Code did not list its MCP servers: {response.get('error')}"))
+
+        self.request("mcp_status", on_status)
+
+    def note_commands(self, listing: Json) -> None:
+        self._listing, self.commands = listing, frames.command_names(listing)
+
+    def go_on(self) -> None:
+        """Take a result that was held back, if it waits for nothing more."""
+        if self.backlog is not None and not self.errands:
+            lines, self.backlog = self.backlog, None
+            self.receive(lines)
+
+    def put_request(self, request: PermissionRequestEvent) -> None:
+        if request.request_id in self._asked:  # The CLI may have withdrawn it meanwhile.
+            self.output.append(request)
+
     def needs_restart(self, setup: Setup) -> bool:
         wanted = setup.permissions
         if setup.output_schema != self.setup.output_schema:  # A process keeps its schema for every turn.
@@ -90,6 +120,12 @@ class ControlLayer(GuardLayer):
         return True
 
     def answer(self, request_id: str, answer: Answer) -> None:
+        if request_id in self._forms:
+            self._forms.remove(request_id)
+            refusal = {"action": "cancel" if answer.outcome == "withdrawn" else "decline"}
+            self.respond(
+                request_id, refusal if answer.values is None else {"action": "accept", "content": answer.values}
+            )
         if request_id not in self._asked:
             return
         tool, arguments = self._asked.pop(request_id)
@@ -132,6 +168,7 @@ class ControlLayer(GuardLayer):
     def on_control_cancel_request(self, frame: Json, line: Line) -> bool:
         request_id = as_text(frame.get("request_id"))
         self._asked.pop(request_id, None)
+        self._forms.discard(request_id)
         if request_id:
             self.output.append(Withdrawn(request_id))
         return bool(request_id)
@@ -141,6 +178,9 @@ class ControlLayer(GuardLayer):
         subtype = request.get("subtype")
         if isinstance(request_id, str):
             if subtype == "can_use_tool" and self._on_can_use_tool(request_id, request, line):
+                return True
+            if subtype == "elicitation":
+                self._on_elicitation(request_id, request, line)
                 return True
             hook, call = request.get("callback_id"), as_object(request.get("input"))
             if subtype == "hook_callback" and self.on_own_hook(request_id, hook, call):
@@ -175,8 +215,21 @@ class ControlLayer(GuardLayer):
             fields = frames.call_fields(tool, msgspec.to_builtins(arguments))
             event = PermissionRequestEvent(id=call, can_edit=True, **fields, **about)
         self._asked[request_id] = tool, arguments
-        self.output.append(event)
+        if isinstance(event, PermissionRequestEvent):
+            self.put_request(event)
+        else:
+            self.output.append(event)
         return True
+
+    def _on_elicitation(self, request_id: str, request: Json, line: Line) -> None:
+        server, message = as_text(request.get("mcp_server_name")), as_text(request.get("message"))
+        if request.get("mode") not in (None, "form"):  # Its address may hold a token, and a notice is logged.
+            self.respond(request_id, {"action": "decline"})
+            self.notice(f"The MCP server {server!r} asked for a web page to be opened, which was declined.", line)
+            return
+        self._forms.add(request_id)
+        schema = as_object(request.get("requested_schema"))
+        self.output.append(FormEvent(request_id=request_id, server=server, message=message, schema=schema, _line=line))
 
     def _refusal(self, tool: str) -> str | None:
         """Why the mode does not let the user be asked about this tool. The CLI's plan mode would ask about an edit."""
@@ -187,7 +240,7 @@ class ControlLayer(GuardLayer):
     def _on_initialized(self, response: Json) -> None:
         about = as_object(response.get("response"))
         self.account = as_object(about.get("account"))
-        self.commands = frames.command_names(about)
+        self.note_commands(about)
         self.version = as_text(about.get("claude_code_version")) or None
         self.may_be_old = bool(about) and self.version is None
         self._sandboxed = about.get("sandbox_enabled")

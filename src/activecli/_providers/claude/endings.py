@@ -111,8 +111,10 @@ class Signs(msgspec.Struct):
     """Whether the CLI would have tried its latest request once more, if it has tried that again at all."""
 
 
-def is_interrupt(result: Json, asked: bool) -> bool:
+def is_interrupt(result: Json, signs: Signs, asked: bool) -> bool:
     """An interrupted turn looks like a failed one in all but `terminal_reason`."""
+    if asked and signs.compaction_failed and result.get("local_command") == "compact":
+        return True
     if reason := result.get("terminal_reason"):
         return reason in INTERRUPTS
     return asked and result.get("subtype") == "error_during_execution"

@@ -23,11 +23,14 @@ _CHECKS: dict[str, _checks.Check] = {
     **{name: flag.check for name, flag in table.FLAGS.items()},
     "hooks": hooks.checked,
     "subscription_only": _checks.boolean,
+    "todos": _checks.boolean,
     RUN: lambda _, checked: checked,
 }
 _BACKGROUND = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": None, "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1"}
 # The first alone leaves workflows and scheduled prompts, which go on after the turn too.
 _FOREGROUND = {f"CLAUDE_CODE_DISABLE_{what}": "1" for what in ("BACKGROUND_TASKS", "WORKFLOWS", "CRON")}
+
+_TODOS = {"CLAUDE_CODE_ENABLE_TODO_TOOLS": "1", "CLAUDE_CODE_ENABLE_TASKS": "false"}
 
 
 class ClaudeOptions(LaunchOptions, table.Options, total=False):
@@ -36,6 +39,8 @@ class ClaudeOptions(LaunchOptions, table.Options, total=False):
     hooks: hooks.Hooks
     subscription_only: bool
     """Keep inherited API keys from the CLI, and raise `AuthError` before the prompt if it is on no subscription."""
+    todos: bool
+    """Give the model a tool for a to-do list, which most models lack."""
 
 
 class Claude(Provider):
@@ -66,6 +71,16 @@ class Claude(Provider):
         models=True,
         usage=True,
         cost=True,
+        tool_output=True,
+        context=True,
+        quota=True,
+        todos=True,
+        subagents=True,
+        forms=True,
+        compact=True,
+        compact_instructions=True,
+        slash_commands=True,
+        mcp_status=True,
     )
     _option_checks = _CHECKS
     _install_folders = (".claude/local",)
@@ -140,6 +155,8 @@ class Claude(Provider):
         if setup.max_turns:
             args += "--max-turns", str(setup.max_turns)
         env: dict[str, str | None] = dict(_BACKGROUND if setup.background else _FOREGROUND)
+        if self.options.get("todos"):
+            env |= _TODOS
         if self.options.get("hermetic") == "full":  # The notes that it keeps for itself are no setting source.
             env["CLAUDE_CODE_DISABLE_AUTO_MEMORY"] = "1"
         options, raw = self._options_for(setup) | run, (*run.get("global_args", ()), *self.args)

@@ -11,15 +11,18 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import NoReturn
 
+from . import forms
 from .host import Host, Json, new_uuid
-from .model import key_source
+from .model import has_subscription, key_source
 from .permissions import set_mode
-from .session import DEFAULT_MODEL, MODES, VERSION, Session
-from .tools import read_file
+from .session import DEFAULT_MODEL, MODES, VERSION, WINDOW, Session
+from .tools import output_of, read_file
 from .turn import Turn, lifecycle
 
 # Flags whose promise the stand-in cannot keep. Others that it does not know change nothing that it does.
 _UNSUPPORTED = ("--continue", "--max-budget-usd")
+_COMPACT = {"name": "compact", "description": "Summarise the conversation", "argumentHint": "<instructions>"}
+_BYTES_PER_TOKEN = 4
 _PROMPT_FLAGS = ("--system-prompt", "--append-system-prompt")
 _PROMPT_FIELDS = ("systemPrompt", "appendSystemPrompt")
 
@@ -129,16 +132,23 @@ def _control(host: Host, session: Session, request: Json) -> Json:
             for index, field in enumerate(_PROMPT_FIELDS):
                 if (text := request.get(field)) is not None:
                     session.system[index] = text if isinstance(text, str) else "\n".join(text)
+            login = {"tokenSource": "CLAUDE_CODE_OAUTH_TOKEN"} if has_subscription() else {}
             response = {
-                "commands": [],
+                "commands": [] if "--disable-slash-commands" in session.flags else [_COMPACT],
                 "agents": [],
                 "models": [{"value": DEFAULT_MODEL}],
-                "account": {"apiKeySource": key_source(), "apiProvider": "firstParty"},
+                "account": {"apiKeySource": key_source(), "apiProvider": "firstParty", **login},
                 "pid": os.getpid(),
                 "claude_code_version": VERSION,
             }
         case "get_usage":
             response = {"session": {"model_usage": dict(session.spent)}}
+        case "get_context_usage":
+            response = {"totalTokens": len(json.dumps(session.messages)) // _BYTES_PER_TOKEN, "maxTokens": WINDOW}
+        case "get_task_output":
+            response = output_of(host, request["task_id"])
+        case "mcp_status":
+            response = {"mcpServers": forms.servers(session)}
         case "interrupt":
             response = {"still_queued": []}
         case "set_model":

@@ -33,6 +33,14 @@ class Host:
         self._waiting: dict[str, SimpleQueue[Json]] = {}
         self._abort: Callable[[], object] | None = None
         self._gone = False
+        self.call = ""
+        """The id of the tool call that is running."""
+        self.outputs: dict[str, str] = {}
+        """The file to which each running command writes, by task id."""
+        self.agent: Json = {}
+        """While a subagent runs, the fields that mark its frames."""
+        self.quota: Json = {}
+        """The limits that were told last."""
 
     def write(self, frame: Json) -> None:
         line = json.dumps(frame, separators=(",", ":")).encode() + b"\n"
@@ -41,6 +49,8 @@ class Host:
             sys.stdout.buffer.flush()
 
     def emit(self, kind: str, **fields: Any) -> None:
+        if kind in ("assistant", "user"):
+            fields |= self.agent
         self.write({"type": kind, **fields, "session_id": self.session_id, "uuid": new_uuid()})
 
     def ask(self, subtype: str, **fields: Any) -> Json:

@@ -12,6 +12,7 @@ from typing import BinaryIO
 from .host import Host, Json
 
 _KINDS = {401: "authentication_failed", 404: "model_not_found", 429: "rate_limit"}
+_WINDOWS = {"five_hour": "5h", "seven_day": "7d"}
 _LONGEST_WAIT = 60  # Seconds. Claude Code gives up at once on a limit that lasts longer.
 
 
@@ -32,6 +33,10 @@ class StreamBroke(ApiError):
 
 def key_source() -> str:
     return "ANTHROPIC_API_KEY" if os.environ.get("ANTHROPIC_API_KEY") else "none"
+
+
+def has_subscription() -> bool:
+    return key_source() == "none" and bool(os.environ.get("CLAUDE_CODE_OAUTH_TOKEN"))
 
 
 def stream(host: Host, body: Json, on_event: Callable[[Json], None], headers: str = "") -> None:
@@ -55,9 +60,22 @@ def fetch(host: Host, body: Json) -> Json:
         return dict(json.load(reply))
 
 
+def _tell_quota(host: Host, headers: dict[str, str]) -> None:
+    told = {name.removeprefix("anthropic-ratelimit-unified-"): value for name, value in headers.items()}
+    windows = {
+        name: {"utilization": float(told[f"{span}-utilization"]), "resetsAt": int(told[f"{span}-reset"])}
+        for name, span in _WINDOWS.items()
+        if f"{span}-utilization" in told
+    }
+    limits = {"status": told.get("status", "allowed"), "resetsAt": int(told.get("reset", 0)), "unifiedWindows": windows}
+    if has_subscription() and limits != host.quota:
+        host.quota = limits
+        host.emit("rate_limit_event", rate_limit_info=limits)
+
+
 @contextmanager
 def _post(host: Host, body: Json, headers: str = "") -> Iterator[BinaryIO]:
-    if key_source() == "none":
+    if key_source() == "none" and not has_subscription():
         raise ApiError("Not logged in · Please run /login", kind="authentication_failed", api_error="no_credential")
     address, _, prefix = os.environ.get("ANTHROPIC_BASE_URL", "").removeprefix("http://").partition("/")
     name, _, port = address.partition(":")
@@ -72,9 +90,11 @@ def _post(host: Host, body: Json, headers: str = "") -> Iterator[BinaryIO]:
             host.check()  # An interrupt cannot shut a socket that is not yet connected.
             sock.sendall(head.encode() + data)
             with sock.makefile("rb") as reply:
-                status, wait = int(reply.readline()[9:12]), 0.0
-                while header := reply.readline().strip():
-                    wait = float(header[12:]) if header.startswith(b"retry-after:") else wait
+                status = int(reply.readline()[9:12])
+                lines = iter(lambda: reply.readline().decode().strip(), "")
+                told = dict(line.split(": ", 1) for line in lines)
+                wait = float(told.get("retry-after", 0))
+                _tell_quota(host, told)
                 if status != 200:
                     error = json.load(reply)["error"]
                     raise ApiError(

@@ -22,8 +22,13 @@ class Denied(ToolError):
 def authorize(host: Host, session: Session, call: Json) -> Json:
     """Return the arguments to run `call` with, or raise `Denied`."""
     name, arguments = call["name"], call["input"]
+    denying = "--disallowedTools", "--disallowed-tools"
+    # No hook is called for an edit that a rule denies, or for one of a file that may not be read.
+    is_edit = name in ("Edit", "Write")
+    if is_edit and any(_has_rule(session, denying, {**call, "name": tool}) for tool in (name, "Read")):
+        raise Denied(f"Permission to use {name} has been denied.")
     verdict = _ask_hooks(host, session, call)
-    if _has_rule(session, ("--disallowedTools", "--disallowed-tools"), call):
+    if _has_rule(session, denying, call):
         raise Denied(f"Permission to use {name} has been denied.")
     if name not in _INTERACTIVE and verdict != "ask" and (verdict == "allow" or _runs_unasked(session, call)):
         return dict(arguments)
@@ -32,7 +37,8 @@ def authorize(host: Host, session: Session, call: Json) -> Json:
         message = f"Permission to use {name} has been denied in {session.mode} mode."
         host.emit("system", subtype="permission_denied", tool_name=name, tool_use_id=call["id"], message=message)
         raise Denied(message)
-    extra = {"requires_user_interaction": True} if name in _INTERACTIVE else {}
+    extra: Json = {"requires_user_interaction": True} if name in _INTERACTIVE else {}
+    extra |= {"agent_id": host.agent["agent_id"]} if host.agent else {}
     answer = host.ask(
         "can_use_tool", tool_name=name, display_name=name, input=arguments, tool_use_id=call["id"], **extra
     )
@@ -77,6 +83,8 @@ def _ask_hooks(host: Host, session: Session, call: Json) -> str | None:
 def _runs_unasked(session: Session, call: Json) -> bool:
     if session.mode == "bypassPermissions" or _has_rule(session, ("--allowedTools", "--allowed-tools"), call):
         return True
+    if call["name"] not in ("Bash", "Edit", "Read", "Write"):
+        return call["name"] in ("Agent", "TodoWrite")
     accepts_edits = session.mode == "acceptEdits"
     if call["name"] != "Bash":
         path = call["input"]["file_path"]

@@ -56,11 +56,11 @@ class Replies:
                 )
             self._host.interrupted.wait(delay)
 
-    def summarise(self) -> str:
+    def summarise(self, trigger: str, instructions: str) -> str:
         """The model's summary of the conversation. None of it is passed on."""
-        asking = [*self._session.messages, {"role": "user", "content": _SUMMARY_PROMPT}]
+        asking = [*self._session.messages, {"role": "user", "content": f"{_SUMMARY_PROMPT} {instructions}".strip()}]
         events: list[Json] = []
-        model.stream(self._host, self._body(asking, []), events.append, "x-claude-code-compaction: auto\r\n")
+        model.stream(self._host, self._body(asking, []), events.append, f"x-claude-code-compaction: {trigger}\r\n")
         first = events[0]["message"]
         self._charge({**first, "usage": first["usage"] | events[-2]["usage"]})
         text = "".join(event["delta"].get("text", "") for event in events if event["type"] == "content_block_delta")
@@ -128,7 +128,7 @@ class Replies:
         self._pass_on(event)
 
     def _pass_on(self, event: Json) -> None:
-        if "--include-partial-messages" in self._session.flags:
+        if "--include-partial-messages" in self._session.flags and not self._host.agent:
             self._host.emit("stream_event", event=event, parent_tool_use_id=None, api_message_id=self._message["id"])
 
     def _close_block(self, block: Json, **extra: Any) -> None:

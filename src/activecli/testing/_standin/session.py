@@ -9,6 +9,7 @@ from .host import Json
 
 VERSION = "2.1.358"
 DEFAULT_MODEL = "stand-in"
+WINDOW = 400_000  # Tokens of context, past which the conversation is compacted.
 MODES = ("default", "acceptEdits", "plan", "dontAsk", "auto", "bypassPermissions")
 
 
@@ -26,6 +27,7 @@ class Session:
         self.model = DEFAULT_MODEL
         self.messages: list[Json] = []
         self.spent: dict[str, Json] = {}  # by model, over the whole conversation
+        self.is_subagent = False  # whose messages are not saved
 
     def flag(self, name: str, default: str = "") -> str:
         return (self.flags.get(name) or [default])[-1]
@@ -47,6 +49,8 @@ class Session:
                 file.write(f"{record}\n")
 
     def save(self) -> None:
+        if self.is_subagent:
+            return
         path = self.path(self.id)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         # Replaced whole, so that a kill at any moment leaves a file that loads.

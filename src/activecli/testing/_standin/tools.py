@@ -7,7 +7,9 @@ import signal
 import sys
 from collections.abc import Callable, Collection
 
-from .host import Host, Json
+from .host import Host, Json, new_uuid
+
+_TAIL = 8192  # Bytes of a running command's output that are told.
 
 
 class ToolError(Exception):
@@ -27,7 +29,7 @@ def _bash(host: Host, arguments: Json) -> str:
             os.killpg(process.pid, signal.SIGKILL)
 
     # As under Claude Code, a command leads its own session and writes to a file, which its children may keep open.
-    with tempfile.TemporaryFile() as output:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, open(f"{folder}/output", "w+b") as output:
         process = subprocess.Popen(
             arguments["command"],
             shell=True,
@@ -37,13 +39,30 @@ def _bash(host: Host, arguments: Json) -> str:
             stderr=output,
             start_new_session=True,
         )
-        with host.abortable(kill):
-            status = process.wait()
+        task = f"b{new_uuid()[:8]}"
+        host.outputs[task] = output.name
+        host.emit("system", subtype="task_started", task_type="local_bash", task_id=task, tool_use_id=host.call)
+        try:
+            with host.abortable(kill):
+                status = process.wait()
+        finally:
+            del host.outputs[task]
         output.seek(0)
         text = output.read().decode(errors="replace").rstrip()
     if status:
         raise ToolError(f"Exit code {status}\n{text}".rstrip())
     return text or "(Bash completed with no output)"
+
+
+def output_of(host: Host, task: str) -> Json:
+    """The end of what a command has printed. Nothing, once it has ended."""
+    try:
+        with open(host.outputs[task], "rb") as file:
+            start = file.seek(max(file.seek(0, os.SEEK_END) - _TAIL, 0))
+            data = file.read(_TAIL)
+    except (KeyError, OSError):
+        return {}
+    return {"output": data.decode(errors="replace"), "total_bytes": start + len(data), "truncated": start > 0}
 
 
 def read_file(path: str) -> str:
@@ -67,10 +86,15 @@ def _write(host: Host, arguments: Json) -> str:
 def _edit(host: Host, arguments: Json) -> str:
     path, old = arguments["file_path"], arguments["old_string"]
     text = read_file(path)
+    if crlf := 0 < text.count("\r\n") == text.count("\n"):
+        text, old = text.replace("\r\n", "\n"), old.replace("\r\n", "\n")
     count = text.count(old)
     if count == 0 or (count > 1 and not arguments.get("replace_all")):
         raise ToolError(f"Found {count} matches of the string to replace in {path}.")
-    _write(host, {"file_path": path, "content": text.replace(old, arguments["new_string"])})
+    if not arguments["new_string"] and not old.endswith("\n") and f"{old}\n" in text:
+        old += "\n"
+    text = text.replace(old, arguments["new_string"])
+    _write(host, {"file_path": path, "content": text.replace("\n", "\r\n") if crlf else text})
     return f"The file {path} has been updated successfully."
 
 
@@ -79,17 +103,27 @@ def _question(host: Host, arguments: Json) -> str:
     return f"Your questions have been answered: {answers}." if answers else "The user did not answer the questions."
 
 
+def _todos(host: Host, arguments: Json) -> str:
+    return "Todos have been modified successfully."
+
+
+def _agent(host: Host, arguments: Json) -> str:
+    raise ToolError("A subagent cannot start another.")  # The main agent's turn runs this tool itself.
+
+
 def _exit_plan(host: Host, arguments: Json) -> str:
     return f"User has approved your plan. You can now start coding.\n\n## Approved Plan:\n{arguments['plan']}"
 
 
 # Each tool's function, and the arguments that it cannot do without.
 TOOLS: dict[str, tuple[Callable[[Host, Json], str], dict[str, type]]] = {
+    "Agent": (_agent, {"prompt": str, "description": str}),
     "AskUserQuestion": (_question, {"questions": list}),
     "Bash": (_bash, {"command": str}),
     "Edit": (_edit, {"file_path": str, "old_string": str, "new_string": str}),
     "ExitPlanMode": (_exit_plan, {"plan": str}),
     "Read": (_read, {"file_path": str}),
+    "TodoWrite": (_todos, {"todos": list}),
     "Write": (_write, {"file_path": str, "content": str}),
 }
 

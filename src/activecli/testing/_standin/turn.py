@@ -6,15 +6,15 @@ import json
 import os
 import time
 from contextlib import suppress
+from copy import copy
 from typing import Any
 
-from . import model, tools
+from . import forms, model, tools
 from .host import Host, Interrupted, Json, new_uuid
 from .permissions import Denied, authorize
 from .replies import DROPPED, Replies
-from .session import VERSION, Session
+from .session import VERSION, WINDOW, Session
 
-_WINDOW = 400_000  # Tokens of context, past which the conversation is compacted.
 _EMPTY = "empty"
 _RESUME = "Resume directly from where it stops."
 # After a reply that ended so: how often in a row the model is asked again, and what it is told.
@@ -39,6 +39,9 @@ class Turn:
         self._prompt = prompt
         chosen = session.flag("--tools", "default").split(",")
         self._built_in = [name for name in tools.TOOLS if name in chosen or "default" in chosen]
+        if not os.environ.get("CLAUDE_CODE_ENABLE_TODO_TOOLS"):
+            self._built_in = [name for name in self._built_in if name != "TodoWrite"]
+        self._forms = forms.tools(session)
         self._calls = 0
         self._replies = Replies(host, session)
         self._hosted: dict[str, tuple[str, str]] = {}  # the server and the own name of each of the host's tools
@@ -51,7 +54,12 @@ class Turn:
         self._host.interrupted.clear()
         lifecycle(self._host, uuid, "started")
         self._begin()
-        outcome = self._converse()
+        command, _, instructions = str(self._prompt["message"]["content"]).partition(" ")
+        if command == "/compact" and not self._prompt.get("client_composed"):
+            outcome = self._compact_as_asked(instructions)
+        else:
+            self._take_prompt()
+            outcome = self._converse()
         self._session.save()
         self._host.emit(
             "result",
@@ -74,19 +82,22 @@ class Turn:
         lifecycle(self._host, uuid, "cancelled" if outcome["is_error"] else "completed")
         return not outcome["is_error"]
 
-    def _begin(self) -> None:
+    def _take_prompt(self) -> None:
         session = self._session
         content = self._prompt["message"]["content"]
         blocks = [_text(content)] if isinstance(content, str) else list(content)
         if session.mode == "plan":
             blocks.insert(0, _text(f"Plan mode is active. You should create your plan at {session.plan_path} first."))
         session.add("user", blocks)
+
+    def _begin(self) -> None:
+        session = self._session
         self._host.emit(
             "system",
             subtype="init",
             cwd=os.getcwd(),
             tools=self._built_in,
-            mcp_servers=[{"name": name, "status": "failed"} for name in _mcp_servers(session)],
+            mcp_servers=[{"name": one["name"], "status": one["status"]} for one in forms.servers(session)],
             model=session.model,
             permissionMode=session.mode,
             apiKeySource=model.key_source(),
@@ -145,8 +156,8 @@ class Turn:
         """The blocks of the model's next reply that needs no further nudge."""
         tries = dict.fromkeys(_NUDGES, 0)
         while True:
-            if self._replies.context > _WINDOW:
-                self._compact()
+            if self._replies.context > WINDOW:
+                self._compact("auto")
             self._calls += 1
             message = self._replies.ask(self._tool_names())
             content, reason = list(message["content"]), message["stop_reason"]
@@ -163,12 +174,46 @@ class Turn:
             else:
                 return [_text("")]
 
-    def _compact(self) -> None:
+    def _compact_as_asked(self, instructions: str) -> Json:
+        """Claude Code calls even a compaction that has failed a success."""
+        words = ""
+        try:
+            if self._session.messages:
+                self._compact("manual", instructions)
+            else:
+                words = "Error: No messages to compact"
+        except Interrupted:
+            return _ending("error_during_execution", "aborted_streaming", errors=["Compaction canceled."])
+        except model.ApiError as error:
+            self._host.emit("system", subtype="status", status=None, compact_result="failed")
+            words = f"Error during compaction: {error}"
+        return _ending("success", "completed", is_error=False, result=words, local_command="compact")
+
+    def _delegate(self, call: str, arguments: Json) -> str:
+        """Run a subagent to its end, and return its answer."""
+        host, session, task = self._host, copy(self._session), f"a{new_uuid()[:8]}"
+        session.messages, session.schema, session.is_subagent = [], None, True
+        turn = Turn(host, session, {"message": {"content": arguments["prompt"]}})
+        turn._replies.spent, turn._denials = self._replies.spent, self._denials
+        about = {"task_id": task, "tool_use_id": call, "description": arguments["description"]}
+        host.emit("system", subtype="task_started", task_type="local_agent", **about)
+        host.agent = {"parent_tool_use_id": call, "agent_id": task}
+        turn._take_prompt()
+        outcome = turn._converse()
+        host.agent = {}
+        host.emit(
+            "system", subtype="task_notification", status="failed" if outcome["is_error"] else "completed", **about
+        )
+        if outcome["is_error"]:
+            raise tools.ToolError(outcome.get("result") or "The subagent was stopped.")
+        return str(outcome["result"])
+
+    def _compact(self, trigger: str, instructions: str = "") -> None:
         self._host.emit("system", subtype="status", status="compacting")
-        summary = self._replies.summarise()
+        summary = self._replies.summarise(trigger, instructions)
         self._host.emit("system", subtype="status", status=None, compact_result="success")
-        self._host.emit("system", subtype="compact_boundary", compact_metadata={"trigger": "auto"})
         self._session.messages = []
+        self._host.emit("system", subtype="compact_boundary", compact_metadata={"trigger": trigger})
         opening = "This session is being continued from a previous conversation that ran out of context."
         self._tell_model(_text(f"{opening}\n\nSummary:\n{summary}"), isSynthetic=True)
 
@@ -176,7 +221,7 @@ class Turn:
         for server in () if self._hosted else self._session.servers:
             for listed in self._mcp(server, "tools/list").get("tools", ()):
                 self._hosted[f"mcp__{server}__{listed['name']}"] = server, listed["name"]
-        return [*self._built_in, *self._hosted, *(["StructuredOutput"] if self._session.schema else [])]
+        return [*self._built_in, *self._hosted, *self._forms, *(["StructuredOutput"] if self._session.schema else [])]
 
     def _mcp(self, server: str, method: str, **params: Any) -> Json:
         message = {"jsonrpc": "2.0", "id": new_uuid(), "method": method, "params": params}
@@ -194,12 +239,19 @@ class Turn:
             self._host.check()
             if call["name"] in self._hosted:
                 text, failed = self._use_hosted(call)
+            elif call["name"] in self._forms:
+                arguments = authorize(self._host, self._session, call)
+                text, failed = forms.ask(self._host, self._forms[call["name"]], arguments), False
             elif call["name"] == "StructuredOutput" and self._session.schema:
                 text, failed = "Structured output provided successfully", False
             else:
                 tools.validate(call["name"], call["input"], self._built_in)
                 arguments = authorize(self._host, self._session, call)
-                text, failed = tools.use(self._host, call["name"], arguments), False
+                self._host.call = call["id"]
+                if call["name"] == "Agent" and not self._host.agent:
+                    text, failed = self._delegate(call["id"], arguments), False
+                else:
+                    text, failed = tools.use(self._host, call["name"], arguments), False
         except (tools.ToolError, Interrupted) as error:
             text = str(error) or "The user doesn't want to proceed with this tool use."
             if arguments is None and isinstance(error, Denied | Interrupted):
@@ -224,11 +276,3 @@ def _ending(subtype: str, reason: str, **fields: Any) -> Json:
 
 def _total(ledger: dict[str, Json], key: str) -> Any:
     return sum(amounts[key] for amounts in ledger.values())
-
-
-def _mcp_servers(session: Session) -> list[str]:
-    """The names of the configured servers. The stand-in starts none, so it reports each as failed."""
-    configs = (
-        text if text.startswith("{") else tools.read_file(text) for text in session.flags.get("--mcp-config", ())
-    )
-    return [name for config in configs for name in json.loads(config)["mcpServers"]]
