@@ -71,7 +71,7 @@ async def test_a_session_resumes_each_turn_and_counts_each_cost_once(client, age
 async def test_a_conversation_keeps_one_process_through_requests_interrupts_and_compaction(
     client, agent_script, project
 ):
-    agent_script.add(run("touch asked"), say("one two"), hang("wait"), say("a summary"))
+    agent_script.add(run("touch asked"), say("one two"), hang("wait"))
     session = AsyncDuplexSession(client, permission_mode="manual", on_permission=lambda event: event.defer())
     async with AsyncConversation(session) as conversation, session.subscribe() as events:
         turn = await conversation.send("go")
@@ -84,7 +84,7 @@ async def test_a_conversation_keeps_one_process_through_requests_interrupts_and_
         await AsyncTools.until(lambda: len(agent_script.requests) == 3)
         await conversation.interrupt()
         await conversation.compact(" keep the plums ")
-        assert "keep the plums" in agent_script.requests[-1].text
+        assert "keep the plums" in str(agent_script.summary_requests[-1])
         assert (session.pid, session.exit_status.state) == (pid, "running")
     seen = [event async for event in events]
     assert [path.name for path in project.iterdir()] == ["edited"]
@@ -122,11 +122,11 @@ async def test_a_compaction_that_fails_raises_and_leaves_nothing_in_the_next(cli
         await session.ask("one")
         await session.ask("two")
         for status, kind in (429, RateLimitError), (500, TurnFailedError):
-            agent_script.default = fail(status)
+            agent_script.summarize(fail(status))
             with pytest.raises(kind) as caught:
                 await session.compact()
             assert (caught.value.status, caught.value.retryable) == (status, True)
-        agent_script.default = say("a summary")
+        agent_script.summarize(say("a summary"))
         assert (await session.compact()).text == ""
 
 

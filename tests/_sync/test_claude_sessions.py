@@ -72,7 +72,7 @@ def test_a_session_resumes_each_turn_and_counts_each_cost_once(client, agent_scr
 def test_a_conversation_keeps_one_process_through_requests_interrupts_and_compaction(
     client, agent_script, project
 ):
-    agent_script.add(run("touch asked"), say("one two"), hang("wait"), say("a summary"))
+    agent_script.add(run("touch asked"), say("one two"), hang("wait"))
     session = DuplexSession(client, permission_mode="manual", on_permission=lambda event: event.defer())
     with Conversation(session) as conversation, session.subscribe() as events:
         turn = conversation.send("go")
@@ -85,7 +85,7 @@ def test_a_conversation_keeps_one_process_through_requests_interrupts_and_compac
         Tools.until(lambda: len(agent_script.requests) == 3)
         conversation.interrupt()
         conversation.compact(" keep the plums ")
-        assert "keep the plums" in agent_script.requests[-1].text
+        assert "keep the plums" in str(agent_script.summary_requests[-1])
         assert (session.pid, session.exit_status.state) == (pid, "running")
     seen = [event for event in events]
     assert [path.name for path in project.iterdir()] == ["edited"]
@@ -123,11 +123,11 @@ def test_a_compaction_that_fails_raises_and_leaves_nothing_in_the_next(client, a
         session.ask("one")
         session.ask("two")
         for status, kind in (429, RateLimitError), (500, TurnFailedError):
-            agent_script.default = fail(status)
+            agent_script.summarize(fail(status))
             with pytest.raises(kind) as caught:
                 session.compact()
             assert (caught.value.status, caught.value.retryable) == (status, True)
-        agent_script.default = say("a summary")
+        agent_script.summarize(say("a summary"))
         assert (session.compact()).text == ""
 
 

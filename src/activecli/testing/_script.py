@@ -118,8 +118,10 @@ class Script:
             if base.name not in self._environments:
                 own = dialect_of(base.name).configure(f"{self._server.url}/{base.name}", self._home)
                 self._environments[base.name] = {**_surroundings(self._server.url, self._home), **own}
-        login = dialect_of(base.name).SUBSCRIPTION if subscription else {}
-        return base.replace(clear_env=True, env={**self._environments[base.name], **login, **base.env})
+        login, ours = dialect_of(base.name).SUBSCRIPTION if subscription else {}, self._environments[base.name]
+        # A provider that came from this script already has the dummy key, which would outrank the login.
+        theirs = {name: value for name, value in base.env.items() if name not in ours or ours[name] != value}
+        return base.replace(clear_env=True, env={**ours, **login, **theirs})
 
     def close(self) -> None:
         """Stop serving and remove the home. If a function step raised, raise its error."""

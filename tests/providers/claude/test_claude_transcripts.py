@@ -24,7 +24,7 @@ from activecli import (
     ToolResultEvent,
     UnknownEvent,
 )
-from activecli.adapter import AgentTurnStarted, Answer, Broken, Prompt, Setup, TurnEnded, Withdrawn
+from activecli.adapter import AgentTurnStarted, Answer, Broken, Invoke, Prompt, Setup, TurnEnded, Withdrawn
 from tests.support import FIXTURES
 from tests.support.fakes import only
 
@@ -53,9 +53,18 @@ class Replay:
         self.ends = only(TurnEnded, self.output)
 
     def _collect(self):
-        self.output += self.adapter.take_output()
-        self.sent += map(json.loads, b"".join(self.adapter.outgoing).splitlines())
-        self.adapter.outgoing.clear()
+        """Also does what the recorded host never asked for: the adapter's reading, and its question about the window."""
+        while (output := self.adapter.take_output()) or self.adapter.outgoing:
+            sent = list(map(json.loads, b"".join(self.adapter.outgoing).splitlines()))
+            self.adapter.outgoing.clear()
+            self.output += output
+            self.sent += sent
+            for invoke in only(Invoke, output):
+                invoke.then(invoke.function(), None)
+            for frame in sent:
+                if frame.get("request", {}).get("subtype") == "get_context_usage":
+                    response = {"subtype": "success", "request_id": frame["request_id"], "response": {}}
+                    self._from_cli({"type": "control_response", "response": response})
 
     def _from_cli(self, frame):
         line = json.dumps(frame, separators=(",", ":"))

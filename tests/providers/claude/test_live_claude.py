@@ -101,6 +101,23 @@ def test_each_command_of_a_reply_has_its_own_output(either, agent_script, projec
 
 
 @posix
+@pytest.mark.thorough
+def test_the_commands_of_two_subagents_have_their_own_output(claude, agent_script, project):
+    agent_script.add([subagent("task-red"), subagent("task-blue")])
+    for colour in "red", "blue":
+        agent_script.route(f"task-{colour}", run(f"echo {colour}; {until('red')}; {until('blue')}"), say("done"))
+    events = []
+    with Command.open(claude, working_dir=project, on_permission=approve) as command:
+        for event in command.send("go"):
+            events.append(event)
+            if isinstance(event, ToolOutputEvent):
+                (project / event.text.strip()).touch()
+    calls = [event for event in of_type(ToolCallEvent, events) if event.command]
+    expected = {(one.id, one.agent_id, one.command[5:].partition(";")[0] + "\n") for one in calls}
+    assert {(one.id, one.agent_id, one.text) for one in of_type(ToolOutputEvent, events)} == expected
+
+
+@posix
 def test_nothing_is_polled_for_a_caller_who_only_waits(either, agent_script, project, asked):
     agent_script.add(run("echo one; sleep 0.7"))
     with Command.open(either, working_dir=project, on_permission=approve) as command:
@@ -250,6 +267,17 @@ def test_a_form_is_submitted_denied_or_withdrawn(either, agent_script, project):
     assert outcomes == ["answered", "denied", "withdrawn"]
     told = [json.loads(request.tool_results[0].partition("\n")[0]) for request in agent_script.requests[1:3]]
     assert told == [{"action": "accept", "content": {"city": "Oslo"}}, {"action": "decline"}]
+    assert of_type(UnknownEvent, events) == []
+
+
+@pytest.mark.thorough
+def test_a_hook_at_the_start_of_a_session_is_no_unknown_event(claude, project):
+    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "echo hello"}]}]}
+    events = []
+    with Command.open(
+        claude.replace(settings={"hooks": hooks}), working_dir=project, on_event=events.append
+    ) as command:
+        command.ask("go")
     assert of_type(UnknownEvent, events) == []
 
 

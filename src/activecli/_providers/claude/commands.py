@@ -1,7 +1,7 @@
 """The layer of the adapter that shows what running commands print.
 
 The CLI pushes no output, but gives the end of it for a task id. It names that id only if background work is on, and
-then after three seconds. So the id is taken from the file that appears once the command's hook has been answered.
+then after three seconds. So the id is taken from the file that appears once the command has been let go ahead.
 
 Only a command that began in the running turn is polled. `idle_timeout` rests while such a call is open, so an answer
 to a poll cannot pass for a sign of life.
@@ -16,7 +16,7 @@ from typing import Any
 from activecli._providers.claude.callbacks import hook_entry
 from activecli._providers.claude.edits import EditLayer
 from activecli._providers.claude.task_output import Tail, TaskFolder
-from activecli.adapter import Alarm, Invoke, Json, Setup, as_int, as_object, as_text
+from activecli.adapter import Alarm, Answer, Invoke, Json, Setup, as_int, as_object, as_text
 from activecli.events import PermissionRequestEvent, ToolCallEvent, ToolOutputEvent, ToolResultEvent
 
 _HOOK = "activecli-output"
@@ -35,6 +35,8 @@ class _Run:
         """The tasks that were there before it could start. `None` until then."""
         self.is_starting = False
         """Whether its file is about to appear."""
+        self.request = ""
+        """The id of its request for permission."""
         self.task = ""
         self.is_asked = False
         self.tail = Tail()
@@ -55,13 +57,21 @@ class CommandLayer(EditLayer):
     def on_own_hook(self, request_id: str, hook: object, call: Json) -> bool:
         if hook != _HOOK:
             return super().on_own_hook(request_id, hook, call)
-        self._start(self._runs.setdefault(as_text(call.get("tool_use_id")), _Run()), request_id, _LOOKS_AT_START)
+        run = self._runs.setdefault(as_text(call.get("tool_use_id")), _Run())
+        self._start(run, partial(self.respond, request_id, {}))
         return True
 
     def put_request(self, request: PermissionRequestEvent) -> None:
-        if run := self._runs.get(request.id):
-            run.is_starting = False
+        if (run := self._runs.get(request.id)) and run.earlier is not None:
+            run.request, run.earlier, run.is_starting = request.request_id, None, False
         super().put_request(request)
+
+    def answer(self, request_id: str, answer: Answer) -> None:
+        run = next((run for run in self._runs.values() if run.request == request_id), None)
+        if run and answer.outcome == "approved":
+            self._start(run, partial(super().answer, request_id, answer))
+        else:
+            super().answer(request_id, answer)
 
     def put_call(self, call: ToolCallEvent) -> None:
         if call.name in _SHELLS:
@@ -85,18 +95,18 @@ class CommandLayer(EditLayer):
         if not self.tasks:
             self._runs.clear()
 
-    def _start(self, run: _Run, request_id: str, looks: int) -> None:
+    def _start(self, run: _Run, then: Callable[[], None], looks: int = _LOOKS_AT_START) -> None:
         """Let a command go ahead once the one before it has its file, or the two could not be told apart."""
 
         def decide(sizes: dict[str, int]) -> None:
             before = [other for other in self._runs.values() if other.is_starting and not other.task]
             if before and looks and self.is_watched():
-                self.output.append(Alarm(_INTERVAL_AT_START, partial(self._start, run, request_id, looks - 1)))
+                self.output.append(Alarm(_INTERVAL_AT_START, partial(self._start, run, then, looks - 1)))
                 return
             for other in before:
                 other.is_starting = False
             run.earlier, run.is_starting = set(sizes), True
-            self.respond(request_id, {})
+            then()
             self._keep_ticking()
 
         self._survey(decide)
