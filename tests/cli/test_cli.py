@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from activecli.testing import call, fail, hang, say, write
+from tests.cli.emulator import rows_shown
 from tests.support import ROOT
 from tests.support.leaks import is_running
 
@@ -49,15 +50,18 @@ class Shell:
         return done.returncode, done.stdout.decode(), done.stderr.decode()
 
     @contextlib.contextmanager
-    def terminal(self, *args, **streams):
+    def terminal(self, *args, size=(24, 80), **streams):
+        import termios
+
         master, slave = os.openpty()
+        termios.tcsetwinsize(slave, size)
         # A session leader adopts the first terminal that it opens.
         argv = ["/bin/sh", "-c", ': <>"$0"; exec "$@"', os.ttyname(slave), *PROGRAM, *args]
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), slave) | streams
         try:
             with subprocess.Popen(argv, **streams, **self._options) as process:
                 try:
-                    yield Terminal(process, master)
+                    yield Terminal(process, master, size)
                 finally:
                     process.kill()
         finally:
@@ -66,14 +70,21 @@ class Shell:
 
 
 class Terminal:
-    def __init__(self, process, master):
+    def __init__(self, process, master, size):
         self.process = process
+        self._size = size
         self._master = master
         self._bytes = b""
 
     @property
     def shown(self):
         return self._bytes.decode(errors="replace").replace("\r\n", "\n")
+
+    @property
+    def rows(self):
+        """What the terminal holds now, once the program's redrawing is carried out."""
+        height, columns = self._size
+        return rows_shown(self.shown, columns, height)
 
     def type(self, keys):
         os.write(self._master, keys.encode())
@@ -191,7 +202,7 @@ def test_an_edit_is_asked_at_the_terminal_though_both_streams_are_piped(real_she
     with real_shell.terminal("ask", "Write it", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as terminal:
         terminal.process.stdin.close()
         terminal.expect("Allow?")
-        assert "  | first\n  | second\n" in terminal.shown
+        assert "  | +first\n  | +second\n" in "\n".join(terminal.rows)
         assert not (project / "a.txt").exists()
         terminal.type("Y\n")
         assert terminal.exit_code() == 0
@@ -253,7 +264,7 @@ def test_the_agent_cannot_control_the_terminal(shell, agent_script, project):
         assert terminal.exit_code() == 0
     assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]", terminal.shown)
     assert "a\\x1b]0;title\\x07b\\x9b2Jcd\\x08e\n" in terminal.shown
-    assert "\\u202e\n  | Allow nothing" in terminal.shown
+    assert "\\u202e\n  | +Allow nothing" in terminal.shown
 
 
 def test_text_that_the_output_cannot_encode_is_spelled_out(shell, agent_script):

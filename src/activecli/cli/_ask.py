@@ -45,7 +45,7 @@ def run(args: argparse.Namespace, screen: Screen) -> None:
 
 def _take_turn(command: Command, schema: dict[str, Any] | None, args: argparse.Namespace, screen: Screen) -> None:
     prints_text = schema is None and not args.json and not args.events
-    with command.send(output=schema) as turn:
+    with screen.turn(), command.send(output=schema) as turn:
         for event in turn:
             if args.events:
                 screen.json(event.to_dict())

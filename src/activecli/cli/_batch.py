@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from activecli.budget import BudgetTracker
 from activecli.cli._exit import UsageError
 from activecli.cli._options import add_agent_options, add_schema_option, in_flags, read_schema
-from activecli.cli._screen import Screen, literal
+from activecli.cli._screen import Screen
+from activecli.cli._text import literal
 from activecli.errors import ActiveCliError
 
 if TYPE_CHECKING:

@@ -5,29 +5,45 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 from activecli._host import discovery
 from activecli._host.environment import environment
 from activecli._providers import BUILT_IN, resolve
 from activecli._sync.command.command import Command
+from activecli.cli import _listings, _status
+from activecli.cli._activity import todo_rows
 from activecli.cli._exit import UsageError
 from activecli.cli._options import add_command_options, in_flags, open_command, resume_options
 from activecli.cli._person import put_to_person
-from activecli.cli._screen import Screen, literal, summary, write
+from activecli.cli._screen import Screen, summary
+from activecli.cli._text import Page, Row, literal, write
 from activecli.errors import ActiveCliError
+from activecli.events import UsageEvent
 from activecli.permissions import Permissions
+from activecli.provider import Provider
+
+T = TypeVar("T")
 
 _HELP = """\
 /provider [NAME]     switch CLI; the new one is told the conversation so far
 /model [NAME]        switch model, or list the models; `default` leaves it to the CLI
 /permissions [MODE]  switch what may run unasked
 /attach [PATH]       send a file or folder with the next message; with no path, send none
-/status              show the settings, the session and the cost so far
+/compact [HOW]       have the CLI replace its history with a summary
+/status              show the settings, the session, the context, the quota and the cost so far
+/todos               show the agent's to-do list
+/mcp                 show the CLI's MCP servers, and whether they work
+/commands            list the CLI's own commands and skills
+/run NAME [TEXT]     run one of those
 /new                 start a new conversation with the same settings
 /quit, /exit         leave, as Ctrl-D does
 Ctrl-C interrupts a turn. End a line with \\ to go on in the next. Begin with // to send a leading /."""
+# These CLIs leave their to-do tools off unless they are asked for.
+_ASKED_FOR_TODOS = "claude", "codex"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -46,16 +62,23 @@ class _Chat:
     """A person at the keyboard can go on after an error or Ctrl-C. A script cannot see them, so they end it."""
 
     def __init__(self, args: argparse.Namespace, screen: Screen) -> None:
-        self.command = open_command(args)
+        self.command = open_command(args, _with_todos)
         self._fixed = {name: getattr(args, name) for name in ("allow", "trust_project", "timeout")}
         self._screen = screen
+        self._cost: float | None = None  # Of the conversation, with the running turn so far.
+        screen.status = lambda: _status.facts(self.command.context, self.command.quota, self._cost)
         self._attended = sys.stdin is not None and sys.stdin.isatty()
         self._actions: dict[str, Callable[[str], None]] = {
             "provider": self._provider,
             "model": self._model,
             "permissions": self._permissions,
             "attach": self._attach,
+            "compact": self._compact,
             "status": self._status,
+            "todos": self._todos,
+            "mcp": lambda _: self._list(_listings.servers, self.command.mcp_status()),
+            "commands": lambda _: self._list(_listings.commands, self.command.slash_commands()),
+            "run": self._run,
             "new": self._new,
             "help": lambda _: screen.tell(_HELP),
         }
@@ -67,6 +90,8 @@ class _Chat:
             self._screen.note(f"{self._settings()}\n/help lists the commands. Ctrl-D leaves.")
         while True:
             try:
+                self._cost = self.command.total_cost_usd
+                self._screen.show_status()
                 line = self._read()
                 if line is None or line.strip() in ("/quit", "/exit"):
                     break
@@ -119,16 +144,45 @@ class _Chat:
         elif line.strip():
             self._send(line[1:] if line.startswith("//") else line)
 
-    def _send(self, message: str) -> None:
-        with self.command.send(message) as turn:
+    def _send(self, message: str, *, expand: bool = False) -> None:
+        self._cost = before = self.command.total_cost_usd
+        with self._screen.turn(), self.command.send(message, expand=expand) as turn:
             for event in turn:
+                if isinstance(event, UsageEvent) and before is not None and event.cost_usd is not None:
+                    self._cost = before + event.cost_usd
                 self._screen.show(event)
                 put_to_person(event, self._screen)
             self._screen.note(f"[{summary(turn.result())}]")
 
+    def _compact(self, instructions: str) -> None:
+        self._screen.note("[compacting the conversation]")
+        result = self.command.compact(instructions or None)
+        self._screen.note(f"[{'compacted' if result.status == 'completed' else result.status}: {summary(result)}]")
+
+    def _run(self, line: str) -> None:
+        if not line:
+            raise UsageError("/run takes the name of a command or skill. /commands lists them.")
+        wanted = line.lstrip("/$")
+        for offered in self.command.slash_commands():
+            if re.match(rf"{re.escape(offered.name)}(\s|$)", wanted):  # A name may have spaces in it.
+                self._send(offered.prefix + wanted, expand=True)
+                return
+        raise UsageError(
+            f"{self.command.provider.name} does not offer {line.split()[0]!r}. /commands lists what it does."
+        )
+
+    def _list(self, lay_out: Callable[[list[T], Page], Iterable[Row]], items: list[T]) -> None:
+        self._screen.tell_rows(partial(lay_out, items))
+
+    def _todos(self, _: str) -> None:
+        if (items := self.command.todos) is None:
+            self._screen.tell(f"{self.command.provider.name} has told of no to-do list.")
+        else:
+            self._screen.tell_rows(partial(todo_rows, items))
+
     def _provider(self, name: str) -> None:
         if name:
-            self._switch("provider", resolve(name))
+            self._switch("provider", _with_todos(name))
         else:
             self._screen.tell(f"{self.command.provider.name} (one of {', '.join(BUILT_IN)})")
 
@@ -165,6 +219,9 @@ class _Chat:
         cost = "unknown" if command.total_cost_usd is None else f"${command.total_cost_usd:.4f}"
         self._screen.tell(f"{self._settings()}\nsession {command.session_id or 'not started'}")
         self._screen.tell(f"turns {len(command.history)}, cost {cost}")
+        # At a terminal, the status line follows anyway.
+        if not sys.stderr.isatty() and (told := _status.facts(command.context, command.quota, None)):
+            self._screen.tell("\n".join(told))
 
     def _new(self, _: str) -> None:
         old = self.command
@@ -189,6 +246,11 @@ class _Chat:
     def _hint_resume(self) -> None:
         if (history := self.command.history) and history[-1].session_id:
             self._screen.note(f"To continue: activecli chat {resume_options(self.command, history[-1])}")
+
+
+def _with_todos(name: str) -> Provider:
+    provider = resolve(name)
+    return provider.replace(todos=True) if provider.name in _ASKED_FOR_TODOS else provider
 
 
 def _paths(typed: str) -> list[str]:

@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from activecli._sync.command.command import Command
-from activecli.cli._screen import BOLD, DIM, Screen
+from activecli.cli._screen import Screen
+from activecli.cli._text import BOLD, DIM
 from activecli.events import PermissionRequestEvent, TextDeltaEvent
 
 _GAP = 0.03
@@ -43,7 +44,7 @@ def run(args: argparse.Namespace, screen: Screen) -> None:
 
 def _turn(command: Command, screen: Screen, message: str, *, interrupt: bool = False) -> None:
     screen.say(f"\n> {message}", BOLD)
-    with command.send(message) as turn:
+    with screen.turn(), command.send(message) as turn:
         for event in turn:
             screen.show(event)
             if isinstance(event, PermissionRequestEvent):

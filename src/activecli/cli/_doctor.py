@@ -9,7 +9,8 @@ from activecli._host import discovery
 from activecli._host.machine import LOCAL
 from activecli._providers import BUILT_IN, resolve
 from activecli.cli._exit import Exit, UsageError
-from activecli.cli._screen import BOLD, YELLOW, Screen, literal
+from activecli.cli._screen import Screen
+from activecli.cli._text import BOLD, YELLOW, literal
 from activecli.errors import ActiveCliError, AuthError, CliNotFoundError
 from activecli.provider import Provider
 from activecli.status import Version, VersionStatus

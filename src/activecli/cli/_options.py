@@ -4,13 +4,15 @@ import argparse
 import json
 import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from activecli._providers import BUILT_IN
+from activecli._providers import BUILT_IN, resolve
 from activecli._sync.command.command import Command
 from activecli.cli._exit import UsageError
 from activecli.permissions import Permissions
+from activecli.provider import Provider
 from activecli.results import Result
 
 DEFAULT_PROVIDER = "claude"
@@ -76,10 +78,10 @@ def read_schema(given: str | None) -> dict[str, Any] | None:
     return schema
 
 
-def open_command(args: argparse.Namespace) -> Command:
+def open_command(args: argparse.Namespace, choose: Callable[[str], Provider] = resolve) -> Command:
     try:
         return Command.open(
-            args.provider,
+            choose(args.provider),
             working_dir=args.dir,
             model=args.model,
             permissions=args.permissions,

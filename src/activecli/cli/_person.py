@@ -1,112 +1,87 @@
 """Puts the agent's requests to the person at the terminal. Anything but a clear yes is a denial."""
 
 import json
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from typing import Protocol, TextIO
+from collections.abc import Callable, Container, Iterator, Mapping
+from typing import TypeAlias
 
-from activecli.cli._screen import BOLD, Screen, describe, literal, write
-from activecli.events import Event, PermissionRequestEvent, PlanEvent, Question, QuestionEvent
+from activecli.cli._activity import describe
+from activecli.cli._form import Person as Person
+from activecli.cli._form import fill_in
+from activecli.cli._screen import Screen
+from activecli.cli._terminal import open_terminal
+from activecli.events import Event, FormEvent, PermissionRequestEvent, PlanEvent, Question, QuestionEvent
+
+Request: TypeAlias = PermissionRequestEvent | QuestionEvent | PlanEvent | FormEvent
 
 _DECLINED = "The user declined."
 _DEEPEST = 4
-
-
-class Person(Protocol):
-    """Where a request is shown and its answer typed: a terminal, or a notebook's cell."""
-
-    def heading(self, text: str) -> None: ...
-
-    def quote(self, text: str) -> None: ...
-
-    def read(self, prompt: str) -> str: ...
+# What the CLIs call the parts of an edit that its diff shows.
+_IN_DIFF = {"content", "old_string", "new_string", "oldString", "newString", "diff", "patchText", "move_path"}
 
 
 def put_to_person(event: Event, screen: Screen) -> None:
     """Settle `event` if it is a request."""
-    if not isinstance(event, PermissionRequestEvent | QuestionEvent | PlanEvent):
+    if not isinstance(event, Request):
         return
     screen.end_line()
-    with _terminal() as terminal:
+    with open_terminal() as terminal:
         if terminal is None:
             event.deny("Nobody is at a terminal to answer.")
             screen.warn(_unanswerable(event))
         else:
-            settle(event, terminal)
+            settle(event, terminal, show_diff=terminal.diff)
 
 
-def settle(event: PermissionRequestEvent | QuestionEvent | PlanEvent, person: Person) -> None:
-    if isinstance(event, PermissionRequestEvent):
-        _permit(event, person)
-    elif isinstance(event, QuestionEvent):
-        _answer(event, person)
-    else:
-        _review(event, person)
+def settle(event: Request, person: Person, *, show_diff: Callable[[str], None] | None = None) -> None:
+    try:
+        if isinstance(event, PermissionRequestEvent):
+            _permit(event, person, show_diff or person.quote)
+        elif isinstance(event, QuestionEvent):
+            _answer(event, person)
+        elif isinstance(event, PlanEvent):
+            _review(event, person)
+        elif not fill_in(event, person):
+            event.deny(_DECLINED)
+    except EOFError:
+        event.deny(_DECLINED)
 
 
-def _unanswerable(event: PermissionRequestEvent | QuestionEvent | PlanEvent) -> str:
+def _unanswerable(event: Request) -> str:
     if isinstance(event, PermissionRequestEvent):
         return f"no terminal to ask at, so denied: {describe(event)} (--permissions sets what runs unasked)"
     if isinstance(event, PlanEvent):
         return f"no terminal to ask at, so this plan was denied:\n{event.text}"
+    if isinstance(event, FormEvent):
+        return f"no terminal to ask at, so declined a form from the MCP server {event.server!r}: {event.message}"
     return "no terminal to ask at, so denied a question: " + " ".join(question.text for question in event.questions)
 
 
-class _Terminal:
-    def __init__(self, keyboard: TextIO, display: TextIO) -> None:
-        self._keyboard = keyboard
-        self._display = display
-
-    def heading(self, text: str) -> None:
-        write(self._display, literal(text), BOLD)
-        write(self._display, "\n")
-
-    def quote(self, text: str) -> None:
-        """Show all of `text`, behind a margin, so that no line of it can pass for the program's own."""
-        write(self._display, "".join(f"  | {literal(line)}\n" for line in text.removesuffix("\n").split("\n")))
-
-    def read(self, prompt: str) -> str:
-        if sys.platform != "win32":
-            import termios
-
-            # What was typed before the request appeared is no answer to it.
-            termios.tcflush(self._keyboard, termios.TCIFLUSH)
-        write(self._display, prompt, BOLD)
-        return self._keyboard.readline().strip()
+def beside_diff(event: PermissionRequestEvent) -> Iterator[str]:
+    """The fields of a request's input, less the texts that its diff shows."""
+    return fields(event.input, omit=_IN_DIFF if event.diff else ())
 
 
-@contextmanager
-def _terminal() -> Iterator[_Terminal | None]:
-    """Open the controlling terminal itself, since stdin and stdout may be pipes."""
-    keyboard, display = ("CONIN$", "CONOUT$") if sys.platform == "win32" else ("/dev/tty", "/dev/tty")
-    with ExitStack() as stack:
-        try:
-            terminal = _Terminal(
-                stack.enter_context(open(keyboard, errors="replace")), stack.enter_context(open(display, "w"))
-            )
-        except OSError:
-            terminal = None
-        yield terminal
-
-
-def fields(values: Mapping[str, object], prefix: str = "") -> Iterator[str]:
+def fields(values: Mapping[str, object], prefix: str = "", omit: Container[str] = ()) -> Iterator[str]:
     """Each value of a tool's input under its name. Nested ones are opened up, since a patch may be among them."""
     for key, value in values.items():
+        if key in omit and isinstance(value, str | None):
+            continue
         name = f"{prefix}{key}"
         if isinstance(value, list) and any(isinstance(item, dict) for item in value):
             value = {str(number): item for number, item in enumerate(value, 1)}
         if isinstance(value, dict) and value and name.count(".") < _DEEPEST:
-            yield from fields(value, f"{name}.")
+            yield from fields(value, f"{name}.", omit)
         else:
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             yield f"{name}:\n{text}" if "\n" in text else f"{name}: {text}"
 
 
-def _permit(event: PermissionRequestEvent, person: Person) -> None:
-    person.heading(f"The agent asks to use {event.name}")
-    for field in fields(event.input):
+def _permit(event: PermissionRequestEvent, person: Person, show_diff: Callable[[str], None]) -> None:
+    person.heading(f"{'The agent' if event.agent_id is None else 'A subagent'} asks to use {event.name}")
+    for field in beside_diff(event):
         person.quote(field)
+    if event.diff:
+        show_diff(event.diff)
     reply = person.read("Allow? [y]es, [a]lways this one, [N]o: ").lower()
     if reply in ("y", "yes", "a", "always"):
         event.approve(remember=reply.startswith("a"))
