@@ -132,7 +132,7 @@ def test_output_is_in_order_and_none_of_it_comes_twice(user):
 @thorough
 @pytest.mark.parametrize("read", [True, False])
 def test_a_gigabyte_of_output_neither_stalls_nor_stays(user, read):
-    user.script.add(run("sleep 0.5; yes 0123456789abcdef | head -c 1000000000"), say("done"))
+    user.script.add(run("echo START; sleep 0.5; yes 0123456789abcdef | head -c 1000000000; echo END"), say("done"))
     with user.open(permissions="bypass") as command:
         command.start()
         tracemalloc.start()

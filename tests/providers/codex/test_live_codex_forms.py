@@ -121,3 +121,10 @@ def test_a_slow_server_holds_up_no_answer_and_a_dead_one_has_failed(user, projec
         while (found := standing(0))["slow"][0] == "connected":
             pass
         assert found["slow"] == ("failed", "The connection to the server was lost.")
+
+
+def test_a_server_that_codex_has_yet_to_mention_is_pending():
+    peer, answers = codex.Peer(mcp_servers={"one": {"command": "x"}, "two": {"command": "x"}}), []
+    peer.adapter.list_mcp_servers(answers.append)
+    peer.tell("mcpServer/startupStatus/updated", name="one", status="starting")
+    assert [[server.status for server in servers] for servers in answers] == [["pending", "pending"]]

@@ -26,16 +26,14 @@ def diff(changes: list[Json], setup: Setup, *, pending: bool) -> str | None:
             patch.add(change)
     except OSError:  # What would be overwritten cannot be shown, and a diff without it would mislead.
         return None
-    return "".join(patch.plain + patch.extended) or None
+    return "".join(patch.parts) or None
 
 
 class _Patch:
     def __init__(self, setup: Setup, pending: bool) -> None:
         self._files, self._pending = setup.machine, pending
         self._roots = setup.working_dir, setup.machine.realpath(setup.working_dir)
-        self.plain: list[str] = []
-        self.extended: list[str] = []
-        """The parts that need git's own header. They go last: with no hunks, one would take the next file's names."""
+        self.parts: list[str] = []
 
     def add(self, change: Json) -> None:
         path, text, kind = as_text(change.get("path")), as_text(change.get("diff")), as_object(change.get("kind"))
@@ -50,31 +48,22 @@ class _Patch:
             self._update(path, target or path, text.removesuffix(f"\n\nMoved to: {target}"))
 
     def _whole(self, path: str, old: str | None, new: str | None) -> None:
-        path = self._local(path)
-        if old == new:
-            return
-        if old or new:
-            self.plain.append(diffs.unified(self._roots[0], path, old, new))
-        else:
-            self._extend(path, path, f"{'new' if old is None else 'deleted'} file mode 100644\n")
+        if old != new:
+            self.parts.append(diffs.unified(self._roots[0], self._local(path), old, new))
 
     def _update(self, path: str, target: str, hunks: str) -> None:
         hunks = self._by_line_feeds(hunks, path, target)
         old, new = self._local(path), self._local(target)
-        body = diffs.header(self._roots[0], old, new) + hunks if hunks else ""
-        if old == new:
-            self.plain.append(body)
-            return
-        if self._pending and (replaced := self._read(target)) is not None:
-            self._whole(target, replaced, None)
-        source, destination = (re.sub(r'^("?)[ab]/', r"\1", name) for name in self._names(old, new))
-        self._extend(old, new, f"rename from {source}\nrename to {destination}\n{body}")
-
-    def _extend(self, old: str, new: str, rest: str) -> None:
-        self.extended.append(f"diff --git {' '.join(self._names(old, new))}\n{rest}")
-
-    def _names(self, old: str, new: str) -> list[str]:
-        return [line[4:].removesuffix("\t") for line in diffs.header(self._roots[0], old, new).split("\n")[:2]]
+        header = diffs.header(self._roots[0], old, new)
+        if old != new:
+            if self._pending and (replaced := self._read(target)) is not None:
+                self._whole(target, replaced, None)
+            # Only git's own header can tell of a move. With no hunks, it needs a blank line to end it.
+            names = [line[4:].removesuffix("\t") for line in header.split("\n")[:2]]
+            source, destination = (re.sub(r'^("?)[ab]/', r"\1", name) for name in names)
+            self.parts.append(f"diff --git {' '.join(names)}\nrename from {source}\nrename to {destination}\n")
+        if hunks or old != new:
+            self.parts.append(header + hunks if hunks else "\n")
 
     def _local(self, path: str) -> str:
         """Codex names files by the working directory's real path."""

@@ -14,7 +14,7 @@ from activecli.errors import ActiveCliError, UnsupportedError
 from activecli.status import McpServer, McpStatus
 
 _STATUSES: dict[str, McpStatus] = {
-    "notStarted": "not-checked",
+    "notStarted": "pending",
     "starting": "pending",
     "ready": "connected",
     "connected": "connected",
@@ -34,6 +34,7 @@ class Servers:
 
     def __init__(self) -> None:
         self._known: dict[str, McpServer] = {}
+        self._starting: set[str] = set()
         self._waiting: list[Listener] = []
         self._asked = False
 
@@ -45,13 +46,15 @@ class Servers:
     def on_status(self, params: Json) -> None:
         needs_login = params.get("failureReason") == "reauthenticationRequired"
         status = "authenticationRequired" if needs_login else as_text(params.get("status"))
-        self._note(as_text(params.get("name")), status, as_text(params.get("error")))
+        self._note(name := as_text(params.get("name")), status, as_text(params.get("error")))
+        self._starting.discard(name)
         if status == "starting":
+            self._starting.add(name)
             self._tell()
 
     def ask(self, adapter: JsonRpcAdapter, then: Listener) -> None:
         self._waiting.append(then)
-        if any(server.status == "pending" for server in self._known.values()):
+        if self._starting:
             self._tell()
         elif not self._asked:
             self._ask_for_page(adapter, None)
@@ -91,7 +94,7 @@ def _described(name: str, server: Json) -> McpServer:
     command, args, url = as_text(server.get("command")), tuple(as_texts(server.get("args"))), as_text(server.get("url"))
     return McpServer(
         name=name,
-        status="disabled" if server.get("enabled") is False else "not-checked",
+        status="disabled" if server.get("enabled") is False else "pending",
         transport="http" if url else "stdio",
         target=url or " ".join((command, *args)),
         command=command or None,
