@@ -12,9 +12,10 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from opentelemetry.trace import SpanKind, StatusCode
 
-from activecli import AsyncCommand, Claude, Command, PermissionRequestEvent, RetryPolicy, TurnFailedError
+from activecli import AsyncCommand, Claude, Command, PermissionRequestEvent, RetryPolicy, TurnFailedError, Usage
+from activecli.integrations._model_calls import ModelCalls
 from activecli.integrations.otel import instrument, uninstrument
-from activecli.testing import call, fail, run, say, tool, write
+from activecli.testing import call, fail, form, run, say, subagent, tool, write
 from tests.cli.test_cli import installed
 from tests.support import ROOT
 
@@ -139,8 +140,10 @@ def test_a_subagent_is_under_its_call_and_the_agents_own_turn_has_no_parent(trac
         command.ask("delegate this")
         answered.set()
         assert command.wait_idle(30)
-    assert traces.named("execute_tool Bash")[0].parent == traces.named("execute_tool Agent")[0].context
-    turns = [(span.attributes["activecli.origin"], span.parent) for span in traces.named("invoke_agent")]
+    (used,), (child,) = traces.named("execute_tool Bash"), traces.named("invoke_agent subagent")
+    assert (used.parent, child.parent) == (child.context, traces.named("execute_tool Agent")[0].context)
+    assert (child.attributes["activecli.unfinished"], child.status.status_code) == (True, StatusCode.UNSET)
+    turns = [(span.attributes["activecli.origin"], span.parent) for span in traces.named("invoke_agent claude")]
     assert turns == [("user", traces.named("caller")[0].context), ("agent", None)]
 
 
@@ -161,3 +164,86 @@ def test_example_runs(agent_script, project, tmp_path):
     env = installed(tmp_path / "bin", agent_script.provider())
     done = subprocess.run([sys.executable, example], cwd=project, env=env, capture_output=True, text=True, check=True)
     assert '"name": "invoke_agent claude"' in done.stdout
+
+
+MODEL_CALL = "gen_ai.client.inference.operation.details"
+
+
+def total(holders, name):
+    return sum(holder.attributes.get(name, 0) for holder in holders)
+
+
+@pytest.mark.thorough
+def test_model_calls_add_up_to_their_turn(traces, provider, agent_script, project):
+    agent_script.add(run("echo one"), run("echo two"), say("Done."))
+    with Command.open(provider, working_dir=project, on_permission=lambda request: request.approve()) as command:
+        command.ask("Go")
+    (turn,) = traces.named("invoke_agent")
+    calls = [event for event in turn.events if event.name == MODEL_CALL]
+    counts = [[call.attributes[f"gen_ai.usage.{side}_tokens"] for side in ("input", "output")] for call in calls]
+    assert counts == [[100, 10]] * 3
+    assert total(traces.named(), "gen_ai.usage.input_tokens") == 300
+    assert total(calls, "activecli.cost_usd") == pytest.approx(turn.attributes.get("activecli.cost_usd", 0))
+    assert 100 <= turn.attributes["activecli.context.used"] < turn.attributes["activecli.context.window"]
+
+
+def test_with_chat_spans_a_sum_over_spans_still_counts_all_once(traces, agent_script, project):
+    instrument(traces.provider, chat_spans=True)
+    agent_script.add(run("echo one"), say("Done."))
+    with Command.open(agent_script.provider(), working_dir=project, model="sonnet") as command:
+        result = command.ask("Go")
+    (turn,), calls = traces.named("invoke_agent"), traces.named("chat sonnet")
+    assert [(call.parent, call.attributes["gen_ai.usage.output_tokens"]) for call in calls] == [(turn.context, 10)] * 2
+    assert total(traces.named(), "gen_ai.usage.input_tokens") == turn.attributes["activecli.usage.input_tokens"] == 200
+    assert total(traces.named(), "activecli.cost_usd") == result.cost_usd
+    assert total(calls, "activecli.call.cost_usd") == pytest.approx(result.cost_usd)
+    assert MODEL_CALL not in [event.name for event in turn.events]
+
+
+def test_a_call_is_the_rise_in_the_totals_and_never_bears_the_cost_of_others():
+    calls, name = ModelCalls(), "gen_ai.usage.output_tokens"
+    totals = (10, None), (10, None), (8, None), (25, 3.0), (30, 4.0)
+    assert [calls.next(Usage(output_tokens=tokens), cost) for tokens, cost in totals] == [
+        {name: 10},
+        None,
+        None,
+        {name: 15},
+        {name: 5, "activecli.cost_usd": 1.0},
+    ]
+
+
+@pytest.mark.parametrize("content", [False, True])
+def test_diffs_are_content_a_compaction_is_no_prompt_and_form_values_stay_out(
+    traces, content, claude, agent_script, project
+):
+    instrument(traces.provider, capture_content=content)
+    schema = {"type": "object", "properties": {"password": {"type": "string"}}}
+    agent_script.add(write(project / "a.txt", "private\n"), form("private", schema), say("Done."))
+    handlers = {"on_permission": lambda ask: ask.approve(), "on_form": lambda ask: ask.submit({"password": "hunter2"})}
+    with Command.open(claude, working_dir=project, mcp_servers=agent_script.mcp_servers, **handlers) as command:
+        command.mcp_status(wait=60)
+        assert "hunter2" in command.ask("Go").tool_calls[-1].output
+        result = command.compact("private")
+
+    exported = "".join(span.to_json() for span in traces.named())
+    assert ("hunter2" in exported, "private" in exported) == (False, content)
+    assert ("+private" in traces.named("execute_tool Write")[0].attributes.get("activecli.tool.diff", "")) == content
+    (turn,), (compact,), (compaction,) = map(traces.named, ("invoke_agent", "compact claude", "compaction"))
+    assert {"type": "form", "outcome": "answered"} in [dict(event.attributes) for event in turn.events]
+    assert compaction.parent == compact.context
+    assert not {"gen_ai.input.messages", "gen_ai.output.messages"} & compact.attributes.keys()
+    assert compact.attributes.get("activecli.compaction.instructions") == ("private" if content else None)
+    assert compact.attributes["gen_ai.usage.output_tokens"] == result.usage.output_tokens == 10
+
+
+@pytest.mark.thorough("claude", "codex", "gemini", "opencode")
+def test_a_subagent_has_a_span_without_its_description(traces, provider, agent_script, project):
+    if not provider.capabilities.subagents:
+        pytest.skip("this CLI does not announce subagents")
+    agent_script.add(subagent("count-the-files", "private"))
+    with Command.open(provider, working_dir=project, on_permission=lambda request: request.approve()) as command:
+        command.ask("Go")
+    (span,) = traces.named("invoke_agent subagent")
+    assert span.context.trace_id == traces.named(f"invoke_agent {provider.name}")[0].context.trace_id
+    assert span.attributes["gen_ai.agent.id"]
+    assert "private" not in span.to_json()
