@@ -69,6 +69,11 @@ async def interrupt(key: str):
     await conversations[key].interrupt()
 
 
+@app.post("/conversations/{key}/compact")
+async def compact(key: str):
+    return (await conversations[key].compact()).to_dict()
+
+
 @app.delete("/conversations/{key}", status_code=204)
 async def end(key: str):
     await conversations.close(key)

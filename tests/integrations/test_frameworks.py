@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from activecli import Acp, AsyncCommand, AuthError, Command, TextDeltaEvent, UnsupportedError
-from activecli.testing import answer, fail, hang, say, write
+from activecli.testing import answer, fail, form, hang, say, write
 from tests.cli.test_cli import installed
 from tests.support import ROOT
 
@@ -142,6 +142,15 @@ async def test_cancelling_the_run_ends_the_turn_and_a_shared_command_goes_on(fra
     assert [told[:2] for told in await framework.run(tool, "second", "third")] == [("ok", False)] * 2
     assert all(task in agent_script.requests[-1].transcript for task in ("first", "second", "third"))
     await command.aclose() if kind is AsyncCommand else command.close()
+
+
+@on_asyncio
+async def test_a_form_goes_to_its_handler(framework, claude, agent_script, project):
+    agent_script.add(form("Where to?", {"type": "object", "properties": {"city": {"type": "string"}}}), say("Booked."))
+    handlers = {"on_permission": lambda ask: ask.approve(), "on_form": lambda ask: ask.submit({"city": "Oslo"})}
+    tool = framework.tool(claude, working_dir=project, mcp_servers=agent_script.mcp_servers, **handlers)
+    assert [told[:2] for told in await framework.run(tool, "Book it")] == [("Booked.", False)]
+    assert "Oslo" in "".join(agent_script.requests[-1].tool_results)
 
 
 def test_wrong_arguments_raise_where_the_tool_is_made(framework, agent_script):

@@ -6,17 +6,21 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from itertools import chain
 
 import anyio
 import httpx
 import psutil
 import pytest
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 
-from activecli import Command
-from activecli.integrations.web import Conversations
+from activecli import Command, Todo, TodoEvent, ToolOutputEvent
+from activecli._command import queues
+from activecli.integrations.web import Conversations, event_stream, snapshot
 from activecli.testing import call, hang, say, write
 from tests.cli.test_cli import installed
+from tests.command.test_live_state import Plays
 from tests.support import ROOT
 from tests.support.leaks import is_running
 
@@ -155,6 +159,26 @@ async def test_an_idle_process_is_stopped_and_its_conversation_resumes(agent_scr
         await command.ask("What is it called?")
     assert "Heron" in agent_script.requests[-1].transcript
     assert (command.pid, len(conversations)) == (None, 0)
+
+
+async def test_a_client_that_stalls_during_a_flood_is_sent_a_bounded_part_and_catches_up(monkeypatch):
+    monkeypatch.setattr(queues, "REPLAY_BYTES", 2_000)  # of the CLI's lines, which here have 3 bytes for each event
+    plays = Plays()
+    flood = (ToolOutputEvent(id="call", text="x" * 10_000) for _ in range(3000))
+    plays.turns.append(lambda adapter: chain([TodoEvent(items=(Todo(text="Early"),))], flood))
+    conversations = Conversations(plays.provider())
+    async with conversations.lifespan():
+        command = conversations[key := conversations.open()]
+        body = event_stream(command, Request({"type": "http", "headers": [], "query_string": b""})).body_iterator
+        await anext(body)
+        await command.ask("Go")
+        assert snapshot(command)["todos"] == [{"text": "Early", "status": "pending"}]
+        await conversations.close(key)
+        pieces = [piece async for piece in body]
+    first, *output, last = (json.loads(line) for line in re.findall(r"(?m)^data: (.*)", "".join(pieces)))
+    assert (first["type"], first["missed"] + len(output), last["type"]) == ("lagged", 3001, "result")
+    assert 0 < len(output) < 1000
+    assert max(map(len, pieces)) < 100_000
 
 
 def test_common_options_mean_the_same_for_each_conversation(agent_script, project, monkeypatch):

@@ -5,17 +5,18 @@ from __future__ import annotations
 import secrets
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, Literal, Unpack
 
 from activecli import _checks, errors
 from activecli._async.command.command import AsyncCommand
 from activecli._command.options import CommandOptions
-from activecli.events import PermissionRequestEvent, PlanEvent, QuestionEvent, RequestEvent
+from activecli.events import FormEvent, PermissionRequestEvent, PlanEvent, QuestionEvent, RequestEvent
 from activecli.integrations._extras import needs
 from activecli.integrations._options import reusable
 from activecli.provider import ProviderLike
+from activecli.results import _plain
 
 with needs("anyio", "starlette"):
     import anyio
@@ -36,6 +37,7 @@ _STATUS: dict[type[Exception], int] = {
     errors.RateLimitError: 429,
     errors.DeadlineError: 504,
 }
+_WANTED: dict[type[RequestEvent], str] = {QuestionEvent: "'answer', with answers,", FormEvent: "'submit', with values,"}
 
 
 class Conversations:
@@ -110,7 +112,7 @@ class Conversations:
 
     def _make(self, overrides: Mapping[str, Any]) -> AsyncCommand:
         options: dict[str, Any] = {**self._options, **overrides}
-        for handler in "on_permission", "on_question", "on_plan":
+        for handler in "on_permission", "on_question", "on_plan", "on_form":
             options[handler] = options.get(handler) or RequestEvent.defer
         command = AsyncCommand.open(self._provider, **options)
         command.to_argv()  # raises now for what the provider cannot honour
@@ -138,11 +140,13 @@ class Conversations:
 class Reply:
     """A person's answer to a request, as an HTTP body. It cannot change a tool's input or pick a mode."""
 
-    action: Literal["approve", "deny", "answer"]
+    action: Literal["approve", "deny", "answer", "submit"]
     message: str = ""
     """Why it is denied."""
     remember: bool = False
     answers: dict[str, str | list[str]] | None = None
+    values: dict[str, Any] | None = field(default=None, repr=False)
+    """What a form is filled in with, which may be secret."""
 
     def apply(self, command: AsyncCommand, request_id: str) -> None:
         """409 if the request no longer waits, and 422 if this is no answer to it, which leaves it waiting."""
@@ -164,7 +168,9 @@ class Reply:
                 return plan.approve()
             case "answer", QuestionEvent() as question if self.answers:
                 return question.answer(self.answers)
-        wanted = "'answer', with answers," if isinstance(request, QuestionEvent) else "'approve'"
+            case "submit", FormEvent() as form if self.values is not None:
+                return form.submit(self.values)
+        wanted = _WANTED.get(type(request), "'approve'")
         raise ValueError(f"a {request.type} takes {wanted} or 'deny'")
 
 
@@ -186,12 +192,16 @@ def event_stream(command: AsyncCommand, request: Request, *, keepalive: float | 
 def snapshot(command: AsyncCommand) -> dict[str, Any]:
     """What a client that has missed events needs, as JSON-able values. Events after `seq` carry on from it."""
     seq, running, turns = command._snapshot()
+    context = command.context  # These three may be newer than `seq`. That is harmless, as an event replaces one whole.
     return {
         "seq": seq,
         "running": running,
         "pending_requests": [request.to_dict() for request in command.pending_requests.values()],
         "history": [{"message": turn.message, **turn.result.to_dict()} for turn in turns],
         "total_cost_usd": command.total_cost_usd,
+        "context": None if context is None else {"used": context.used, "window": context.window},
+        "quota": _plain(command.quota),
+        "todos": _plain(command.todos),
     }
 
 
