@@ -272,6 +272,7 @@ def test_no_field_can_inject_markup():
         ToolCall(id=kind, name=HOSTILE, kind=kind, input=inputs, command=HOSTILE, paths=(HOSTILE,), output=HOSTILE)
         for kind in ("edit", "execute")
     ]
+    calls.append(ToolCall(id="diff", name="edit", kind="edit", diff=HOSTILE))
     result = Result(text=HOSTILE, plan=HOSTILE, tool_calls=calls, provider=HOSTILE, model=HOSTILE)
     job = Job(HOSTILE.replace("\x1b", ""), id="<script>")
     for value in (
@@ -288,24 +289,16 @@ def test_no_field_can_inject_markup():
         assert "\x1b" not in markup.text
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        {"old_string": "same\nold", "new_string": "same\nnew"},
-        {"oldString": "old", "newString": "new"},
-        {"oldText": "old\n", "newText": "new\n"},
-        {"edits": [{"old_string": "old", "new_string": "new"}]},
-        {"changes": [{"path": "a", "kind": {"type": "update"}, "diff": "@@ -1 +1 @@\n-old\n+new\n"}]},
-        {"changes": [{"kind": {"type": "delete"}, "diff": "old\n"}, {"kind": {"type": "add"}, "diff": "new\n"}]},
-    ],
-)
-def test_each_form_of_edit_is_a_diff(arguments):
-    html = Result(text="", tool_calls=[ToolCall(id="1", name="edit", kind="edit", input=arguments)])._repr_html_()
-    assert re.search(r">\+1<.*>-1<.*>-old<.*>\+new<", html)
+def test_an_edit_shows_its_diff_or_else_its_input():
+    call = {"id": "1", "name": "edit", "kind": "edit", "input": {"content": "whole"}}
+    calls = ToolCall(**call, diff="--- a/a\n+++ b/a\n@@ -1 +1 @@\n-old\n+new\n"), ToolCall(**call)
+    told, untold = (Result(text="", tool_calls=[each])._repr_html_() for each in calls)
+    assert re.search(r">\+1<.*>-1<.*>-old<.*>\+new<", told)
+    assert ("whole" in told, "content: whole" in untold) == (False, True)
 
 
 def test_a_huge_edit_is_cut_short():
-    call = ToolCall(id="1", name="Write", kind="edit", input={"content": "line\n" * 100_000})
+    call = ToolCall(id="1", name="Write", kind="edit", diff="@@ -0,0 +1,100000 @@\n" + "+line\n" * 100_000)
     html = Result(text="", tool_calls=[call])._repr_html_()
     assert "+100000" in html
     assert "more characters" in html

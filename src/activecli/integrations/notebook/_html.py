@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from html import escape
 from typing import Any
@@ -16,7 +16,6 @@ from typing import Any
 from activecli._command.base import CommandBase
 from activecli.cli._person import fields
 from activecli.cli._screen import literal, prose, summary
-from activecli.integrations.notebook._diffs import diff_lines
 from activecli.jobs import Outcome
 from activecli.results import Result, ToolCall, _plain
 
@@ -28,6 +27,7 @@ _MOST_TURNS = 20
 _MOST_CALLS = 8  # more are folded into one line
 _PRE = "margin:4px 0;padding:6px 8px;background:#8881;white-space:pre-wrap;overflow-wrap:anywhere;font-size:0.9em"
 _DIFF_STYLES = {"+": "background:#22c55e30", "-": "background:#ef444430", "@": "opacity:0.6"}
+_HUNK = re.compile(r"@@ -\d+(?:,(\d{1,12}))? \+\d+(?:,(\d{1,12}))? @@")
 _WEB_LINK = re.compile(r"(?i)https?://|mailto:")
 
 
@@ -41,6 +41,16 @@ def text(line: str, longest: int | None = None) -> str:
 def block(content: str, *, whole: bool = False) -> str:
     lines = content.replace("\r\n", "\n").removesuffix("\n").split("\n")
     return _pre(map(text, lines if whole else _clipped(lines)), "\n")
+
+
+def diff_block(diff: str, *, whole: bool = False) -> str:
+    lines = _lines(diff)
+    shown = lines if whole else _clipped(lines)
+    spans = (
+        f'<span style="display:block;{_DIFF_STYLES.get(mark, "")}">{text(line) or " "}</span>'
+        for line, mark in zip(shown, _marks(shown), strict=True)
+    )
+    return _pre(spans, "")
 
 
 def markdown(source: str) -> str:
@@ -92,13 +102,12 @@ def error_html(error: BaseException) -> str:
 def call_html(call: ToolCall, state: str = "", *, opened: bool = False) -> str:
     """`state` is a word such as "denied"; by default, whether the call failed."""
     state = state or "failed" * call.is_error
-    diff = list(diff_lines(call.input)) if call.kind == "edit" else []
     subject = call.command or ", ".join(os.path.basename(path) or path for path in call.paths)
     title = f"<b>{text(call.name, 80)}</b>" + (f" <code>{text(subject, 100)}</code>" if subject else "")
-    if diff:
-        added, removed = (sum(line[:1] == sign and line[:4] != f"{sign * 3} " for line in diff) for sign in "+-")
+    if call.diff:
+        added, removed = map(list(_marks(_lines(call.diff))).count, "+-")
         title += f' <span style="color:#16a34a">+{added}</span> <span style="color:{RED}">-{removed}</span>'
-        body = small(", ".join(call.paths)) + _pre(map(_diff_line, _clipped(diff)), "")
+        body = diff_block(call.diff)
     else:
         body = block("\n".join(fields(call.input))) if call.input else ""
     if state:
@@ -135,8 +144,7 @@ def outcome_html(outcome: Outcome[Any]) -> str:
     title = f"<div><b>{text(name, 80)}</b> {text(outcome.job.message, 200)}</div>"
     body = "" if outcome.result is None else _body(outcome.result)
     if outcome.diff:
-        lines = outcome.diff.removesuffix("\n").split("\n")
-        body += folded("<b>Changes in the worktree</b>", _pre(map(_diff_line, _clipped(lines)), ""))
+        body += folded("<b>Changes in the worktree</b>", diff_block(outcome.diff))
     if outcome.kept:
         body += small(f"more is kept in {outcome.kept}")
     if outcome.replayed:
@@ -178,8 +186,22 @@ def _body(result: Result[Any]) -> str:
     return shown + plan + (markdown(result.text) if result.output is None else "") + ending_html(result)
 
 
-def _diff_line(line: str) -> str:
-    return f'<span style="display:block;{_DIFF_STYLES.get(line[:1], "")}">{text(line) or " "}</span>'
+def _lines(diff: str) -> list[str]:
+    return diff.removesuffix("\n").split("\n")
+
+
+def _marks(lines: list[str]) -> Iterator[str]:
+    """The first character of each line, or `@` for a header. In a hunk, `--- x` is the removal of `-- x`."""
+    left = 0  # of the old and the new lines of this hunk together
+    for line in lines:
+        mark = line[:1]
+        if hunk := _HUNK.match(line):
+            left = sum(int(count or 1) for count in hunk.groups())
+        elif left > 0:
+            left -= {"+": 1, "-": 1, "\\": 0}.get(mark, 2)
+        elif line.startswith(("--- ", "+++ ")):
+            mark = "@"
+        yield mark
 
 
 def _pre(lines_html: Iterable[str], between: str) -> str:

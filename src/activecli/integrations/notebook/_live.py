@@ -12,10 +12,11 @@ from typing import Any, overload
 
 from activecli import _checks
 from activecli._async.command.turn import AsyncTurn
+from activecli._command.latest import Latest
 from activecli._sync.command.turn import Turn
-from activecli.cli._person import put_to_person, settle
+from activecli.cli._person import Request, put_to_person, settle
 from activecli.cli._screen import Screen
-from activecli.events import Event, PermissionRequestEvent, PlanEvent, QuestionEvent, RequestEvent
+from activecli.events import Event, PermissionRequestEvent, RequestEvent
 from activecli.integrations.notebook import _history, _html
 from activecli.integrations.notebook._transcript import Transcript
 
@@ -46,7 +47,7 @@ def show(turn: Turn[Any] | AsyncTurn[Any]) -> Coroutine[Any, Any, None] | None:
 
 
 def _follow(turn: Turn[Any]) -> None:
-    view = _view()
+    view = _view(turn)
     try:
         with turn, suppress(StopIteration):
             while True:
@@ -60,7 +61,7 @@ def _follow(turn: Turn[Any]) -> None:
 
 
 async def _follow_async(turn: AsyncTurn[Any]) -> None:
-    view = _view()
+    view = _view(turn)
     try:
         async with turn:
             with suppress(StopAsyncIteration):
@@ -75,9 +76,10 @@ async def _follow_async(turn: AsyncTurn[Any]) -> None:
             view.draw()
 
 
-def _view() -> _Cell | _Console:
+def _view(turn: Turn[Any] | AsyncTurn[Any]) -> _Cell | _Console:
     _history.watch()
-    return _Cell() if hasattr(_history.current_shell(), "kernel") else _Console()
+    earlier = turn._engine.state.status.latest.get(turn._state.spec.provider.name) or Latest()
+    return _Cell(earlier) if hasattr(_history.current_shell(), "kernel") else _Console()
 
 
 class _Console:
@@ -102,11 +104,12 @@ class _Console:
 class _Cell:
     """One output of a cell, drawn again as the turn goes on. It is also the `Person` for the turn's requests."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier: Latest) -> None:
         from IPython.display import DisplayHandle
 
-        self._transcript = Transcript()
+        self._transcript = Transcript(earlier)
         self._question: list[str] = []
+        self._lines: list[str] = []  # the one-line quotes that end the question
         self._due = 0.0
         handle: Any = DisplayHandle
         self._handle = handle()
@@ -119,7 +122,7 @@ class _Cell:
     def take(self, event: Event | None, *, ask: bool = True) -> None:
         if event is not None:
             self._transcript.take(event)
-        if ask and isinstance(event, PermissionRequestEvent | QuestionEvent | PlanEvent) and event._awaits_reader():
+        if ask and isinstance(event, Request) and event._awaits_reader():
             self._ask(event)
         elif self._transcript.changed and monotonic() >= self._due:
             self.draw()
@@ -131,25 +134,43 @@ class _Cell:
         self._due = now + max(_SHORTEST_PAUSE, size / _CHARACTERS_A_SECOND, 4 * (now - began))
 
     def heading(self, text: str) -> None:
-        self._question.append(_html.heading(text))
+        self._add(_html.heading(text))
 
     def quote(self, text: str) -> None:
-        self._question.append(_html.block(text, whole=True))
+        """Single lines share a box. A longer text has its own, so that its lines cannot pass for other fields."""
+        if "\n" in text:
+            self._add(_html.block(text, whole=True))
+        else:
+            self._lines.append(text)
 
     def read(self, prompt: str) -> str:
+        self._add("")
         self.draw()
         with _stoppable():
             return input(prompt).strip()
 
-    def _ask(self, event: PermissionRequestEvent | QuestionEvent | PlanEvent) -> None:
+    def _ask(self, event: Request) -> None:
+        if isinstance(event, PermissionRequestEvent):
+            self._transcript.fold(event.id)
         try:
-            settle(event, self)
-        except (EOFError, NotImplementedError):  # The second is IPython's, under a runner such as nbconvert.
+            settle(event, self, show_diff=self._show_diff)
+        except NotImplementedError:  # IPython raises it under a runner such as nbconvert.
             event.deny("Nobody is at the notebook to answer.")
             self._transcript.add(_html.small("Denied, as this front end takes no input."))
         finally:
             self._question.clear()
+            self._lines.clear()
             self._transcript.changed = True
+
+    def _show_diff(self, diff: str) -> None:
+        self._add(_html.diff_block(diff, whole=True))
+
+    def _add(self, html: str) -> None:
+        """Add to the question, after the lines that have been quoted."""
+        if self._lines:
+            self._question.append(_html.block("\n".join(self._lines), whole=True))
+            self._lines.clear()
+        self._question.append(html)
 
     def _bundle(self) -> dict[str, str]:
         question = _html.card(*self._question, colour=_html.AMBER) if self._question else ""
