@@ -1,4 +1,4 @@
-"""What a bare `Acp` passes on while its agent works, on a stand-in. Also OpenCode's diffs, rebuilt from its own."""
+"""What a bare `Acp` passes on while its agent works, on a stand-in. Also OpenCode's adapter, with no process."""
 
 import difflib
 import json
@@ -8,11 +8,24 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from activecli import Acp, Command, SlashCommand, Todo, ToolCallEvent, ToolOutputEvent, UnknownEvent, UnsupportedError
+from activecli import (
+    Acp,
+    Command,
+    CompactionEvent,
+    SlashCommand,
+    ThinkingDeltaEvent,
+    Todo,
+    ToolCallEvent,
+    ToolOutputEvent,
+    UnknownEvent,
+    UnsupportedError,
+)
+from activecli._fetch import Fetched
 from activecli._providers.acp.opencode import edits
 from activecli._providers.acp.profile import Profile
 from activecli.adapter import Alarm, Prompt, Setup
 from tests.providers.acp.test_results_acp import PLAYER, said
+from tests.providers.acp.test_results_opencode_channels import Channels, Turn
 from tests.support.agents import of_type
 from tests.support.patches import applied
 
@@ -113,3 +126,20 @@ def test_the_indentation_that_opencode_trims_is_put_back(old, new, start, remove
     if before != after:
         text, wanted = ("".join(line + ending for line in lines) for lines in (before, after))
         assert edits._patched(text, as_opencode_has_it(before, after), added, ending) == wanted
+
+
+@pytest.mark.parametrize("requested", [False, True])
+def test_a_compaction_is_announced_even_if_its_first_event_shows_its_end(requested):
+    turn, channels = Turn().message("1", summary=True, finish="stop").say("S").finish("stop").status("idle"), Channels()
+    if requested:
+        channels.adapter.compact(None)
+        [post] = channels.adapter.output[1:]
+        post.then(Fetched(status=200))
+    for frame in turn.frames:
+        channels.frame(frame)
+    for event in turn.events:
+        channels.event(event)
+    if requested:
+        channels.adapter.output[-1].then(Fetched(status=200, body=[]))
+    told = channels.take((CompactionEvent, ThinkingDeltaEvent))
+    assert [getattr(each, "stage", None) or each.text for each in told] == ["started", "S", "ended"]

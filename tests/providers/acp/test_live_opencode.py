@@ -283,3 +283,18 @@ def test_a_prompt_is_answered_after_a_process_was_lost_while_it_compacted(openco
         with pytest.raises(TurnFailedError):
             command.ask("/compact", expand=True)
         assert command.ask("and on").text == "third"
+
+
+@pytest.mark.thorough
+def test_a_slow_formatter_is_no_silence_and_no_part_of_the_diff(opencode, agent_script, project):
+    formatter = {"command": ["sh", "-c", 'sleep 12; echo formatted >> "$0"', "$FILE"], "extensions": [".txt"]}
+    agent_script.add(say("warm"), [write("a.txt", "x\n"), say("Meanwhile")], say("done"))
+    options = {"permissions": "bypass", "trust_project": True, "idle_timeout": 8, "timeout": 90}
+    with Command.open(
+        opencode.replace(config={"formatter": {"slow": formatter}}), working_dir=project, **options
+    ) as one:
+        one.ask("go")
+        events = list(one.send("go"))
+    [written] = of_type(ToolCallEvent, events)
+    assert (applied(written.diff, {}), texts(project)) == ({"a.txt": "x\n"}, {"a.txt": "x\nformatted\n"})
+    assert of_type(UnknownEvent, events) == []

@@ -1,7 +1,7 @@
 """The first layer of the adapter: `session/update`, as text, reasoning, tool calls and their results.
 
 ACP has no end of a block. One ends when something else begins: the other kind, a new message, a tool call.
-The event of an edit is held until its diff is known, or until something else has to be told.
+The event of an edit is held until its diff is known.
 Before the first turn nothing is put out, as a session that is loaded replays its history as ordinary updates.
 """
 
@@ -151,8 +151,7 @@ class ContentLayer(JsonRpcAdapter):
         call_id, name = as_text(fields.get("toolCallId")) or self.new_id(), self.profile.true_name(fields)
         call = self.calls.get(call_id)
         if call is None or (begins and call.ended):
-            if self.profile.diff_patience:
-                self.release_edits()
+            self._keep_order()
             self.finish_blocks()
             self.said.clear()
             self.rounds += not self.calls or next(reversed(self.calls.values())).ended
@@ -211,6 +210,11 @@ class ContentLayer(JsonRpcAdapter):
         for call in list(self.held):
             self._release(call)
 
+    def _keep_order(self) -> None:
+        """Something else is about to be told. Only a diff that is sure to come is worth being overtaken for."""
+        if self.profile.diff_patience:
+            self.release_edits()
+
     def _release(self, call: Call) -> None:
         if call in self.held:
             self.announce(call, None)
@@ -253,7 +257,7 @@ class ContentLayer(JsonRpcAdapter):
                 self.mode = mode
                 return True
         if text:
-            self.release_edits()
+            self._keep_order()
             self._retrying = False
             message_id = as_text(update.get("messageId")) or None
             if kind not in self.blocks or message_id != self._message_id:

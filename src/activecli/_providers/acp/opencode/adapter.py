@@ -66,7 +66,7 @@ class OpenCodeAdapter(CompactionLayer):
                 "A command was not run, as it cannot be told whether this release of OpenCode held it against the "
                 "permission rules. Update activecli."
             )
-        else:
+        elif method != "activecli/editing":  # That is only a sign of life.
             return super().on_notification(method, params, line)
         return True
 

@@ -27,15 +27,15 @@ _INTERNAL_ERROR = -32603
 class CompactionLayer(RequestLayer):
     def __init__(self, setup: Setup, profile: Profile) -> None:
         super().__init__(setup, profile)
-        self._only_compacts = self._tidying = False
+        self._tidying = False
         self.asked_to_compact = False
         """Whether the turn is a `compact()`, or the prompt `/compact`."""
         self._summaries_told: set[str] = set()  # The ids of those summaries, and of their reasoning.
 
     def compact(self, instructions: str | None) -> None:
         provider, _, model = self.listed_model().partition("/")
-        self._only_compacts = self.asked_to_compact = True
         self._turn = self.expect_reply(self.begin_turn(Prompt(text=""), None))
+        self.only_compacts = self.asked_to_compact = self.compacting = True
         path, body = f"/session/{self.session_id}/summarize", {"providerID": provider, "modelID": model}
         self.fetch(path, partial(self._on_compacted, self._turn, path), method="POST", body=body)
 
@@ -49,7 +49,7 @@ class CompactionLayer(RequestLayer):
 
     def on_message(self, message: Message) -> None:
         super().on_message(message)
-        if self._only_compacts and message.is_summary:
+        if self.only_compacts and message.is_summary:
             message.reached, message.replacement = True, []
             self._summaries_told.add(message.id)
             self.follow_deltas(True)
@@ -69,7 +69,7 @@ class CompactionLayer(RequestLayer):
 
     def amend(self, ended: TurnEnded) -> None:
         super().amend(ended)
-        self._only_compacts = self.asked_to_compact = False
+        self.only_compacts = self.asked_to_compact = False
 
     # What is left of one that failed
 

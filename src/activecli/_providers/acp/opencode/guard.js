@@ -163,7 +163,7 @@ if (/\$bunfs|~BUN/.test(process.argv[1] ?? "")) {
   if (settings.announce) {
     changeEnvironments(withoutOurVariables)
     explainRetries()
-    require("./progress.js")(onEvent)
+    require("./progress.js")(onEvent, tell)
     tell("activecli/guarded")
   }
 }

@@ -62,6 +62,8 @@ class MessageLayer(StreamLayer):
         """By session."""
         self.status = ""
         """The session's, as the stream has told it since the prompt. It is empty until work begins."""
+        self.only_compacts = False
+        """Whether the turn is a `compact()`."""
         self._messages: dict[str, Message] = {}  # Also by the ids of their reasoning, which ACP goes by.
         self._earlier: set[str] = set()  # The last turn's, which can be updated after its end.
         self._answering: Message | None = None  # The main agent's last one that is no summary.
@@ -124,7 +126,7 @@ class MessageLayer(StreamLayer):
         """The main agent has begun a message."""
         self.follow_deltas(False)
         if message.is_summary:
-            self._summary = message
+            self._summary, self.compacting = message, True  # The event may already show its end.
         else:
             self._answering = message
 
@@ -262,7 +264,7 @@ class MessageLayer(StreamLayer):
         summary, message = self._summary, self.latest.get(self.session_id or "")
         if summary and message and summary.finish and (summary.reached or message.reached):
             self._summary = None
-        self.compacting = self._summary is not None
+        self.compacting = self.only_compacts or self._summary is not None
 
     # The end
 

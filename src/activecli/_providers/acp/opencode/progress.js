@@ -7,6 +7,7 @@ const path = require("node:path")
 const { StringDecoder } = require("node:string_decoder")
 
 const INTERVAL = 50 // Milliseconds between two pieces of a command's output.
+const PULSE = 250 // Milliseconds.
 const LONGEST_PIECE = 1 << 20 // Characters. Of a command that prints faster, the older output is skipped.
 const LARGEST_FILE = 16 << 20 // Bytes.
 const MOST_KEPT = 256 // Files and commands that no call has claimed.
@@ -97,7 +98,7 @@ function followCommands(onEvent) {
 
 // OpenCode's own diffs cannot be applied, and `write` has none. An edit that is not asked about is over before the library
 // could read its file, so the text is taken as it is replaced, and added to the event of the call's end.
-function followEdits(onEvent) {
+function followEdits(onEvent, tell) {
   const writes = []
 
   function read(file, data) {
@@ -122,13 +123,17 @@ function followEdits(onEvent) {
     }
   }
 
-  const open = new Set()
+  const open = new Map() // Whether each edit that has not ended runs, by the id of its part.
+  let pulse
   onEvent(({ type, properties }) => {
     const { id, type: kind, tool, state } = (type === "message.part.updated" && properties.part) || {}
     if (kind === "step-finish" && !open.size) writes.length = 0
     if (!["edit", "write", "apply_patch"].includes(tool)) return
-    if (["pending", "running"].includes(state.status)) open.add(id)
+    if (["pending", "running"].includes(state.status)) open.set(id, state.status === "running")
     else open.delete(id)
+    // The library has not announced the call, and would take a slow formatter or language server for an idle CLI.
+    clearInterval(pulse)
+    if ([...open.values()].includes(true)) pulse = setInterval(() => writes.length && tell("activecli/editing"), PULSE).unref()
     if (state.status !== "completed") return
     const { files, filepath, filediff } = state.metadata ?? {}
     const names = files?.flatMap((file) => [file.filePath, file.movePath]) ?? [filepath ?? filediff?.file]
@@ -140,7 +145,7 @@ function followEdits(onEvent) {
   })
 }
 
-module.exports = (onEvent) => {
+module.exports = (onEvent, tell) => {
   followCommands(onEvent)
-  followEdits(onEvent)
+  followEdits(onEvent, tell)
 }
