@@ -53,7 +53,7 @@ class Replay:
         self.ends = only(TurnEnded, self.output)
 
     def _collect(self):
-        """Also does what the recorded host never asked for: the adapter's reading, and its question about the window."""
+        """Also runs the adapter's own functions, and answers its question about the window."""
         while (output := self.adapter.take_output()) or self.adapter.outgoing:
             sent = list(map(json.loads, b"".join(self.adapter.outgoing).splitlines()))
             self.adapter.outgoing.clear()

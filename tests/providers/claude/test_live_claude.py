@@ -65,7 +65,6 @@ def test_an_ordinary_turn_has_only_typed_events(either, agent_script, project, a
     agent_script.add(edit("a", "1", "2"), call("Read", file_path="a"), subagent("help", "Helping"), run("ls"), say("s"))
     agent_script.add(fill_context(), say("done"))
     provider = agent_script.provider(either.replace(todos=True), subscription=True)
-    provider = provider.replace(env={**provider.env, "ANTHROPIC_API_KEY": None})
     with Command.open(provider, working_dir=project, on_permission=approve) as command:
         events = list(command.send("go"))
         assert (command.context.used, command.context.window) == (110, 400_000)
