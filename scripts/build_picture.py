@@ -22,7 +22,7 @@ from tests.cli.test_cli import installed
 from tests.support import ROOT
 from tests.support.network import keep_to_loopback
 
-COLUMNS, LINES = 104, 44
+COLUMNS, LINES = 108, 44
 CELL, ROW, EDGE = 8.4, 18, 16
 COLOURS = {"31": "#ff7b72", "32": "#7ee787", "33": "#e3b341", "36": "#79c0ff"}
 FILES = {

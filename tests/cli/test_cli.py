@@ -90,18 +90,18 @@ class Terminal:
         os.write(self._master, keys.encode())
 
     def expect(self, text, times=1):
-        self._read_until(lambda: self.shown.count(text) >= times)
+        self.read_until(lambda: self.shown.count(text) >= times)
 
     def reply(self, prompt, line):
         self.expect(prompt)
         self.type(line + "\n")
 
     def exit_code(self):
-        self._read_until(lambda: self.process.poll() is not None and not select.select([self._master], [], [], 0)[0])
+        self.read_until(lambda: self.process.poll() is not None and not select.select([self._master], [], [], 0)[0])
         assert "Traceback" not in self.shown
         return self.process.returncode
 
-    def _read_until(self, condition):
+    def read_until(self, condition):
         deadline = time.monotonic() + PATIENCE
         while not condition():
             assert time.monotonic() < deadline, self.shown

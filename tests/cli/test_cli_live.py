@@ -1,5 +1,6 @@
 """What the terminal program shows while a real CLI works: diffs, output, to-dos, the status line and forms."""
 
+import itertools
 import json
 import re
 import subprocess
@@ -108,8 +109,9 @@ def test_a_compaction_can_fail_be_interrupted_and_succeed(shell_of, agent_script
         converse(terminal, cli, "/compact")
         assert terminal.shown.count("activecli: ") >= 2
         agent_script.summarize(hang())
+        asked = len(agent_script.summary_requests)
         terminal.type("/compact\n")
-        terminal.expect("[compacting", times=3)
+        terminal.read_until(lambda: len(agent_script.summary_requests) > asked)
         terminal.type("\x03")
         terminal.expect(f"{cli}> ", times=5)
         assert "[compacted" not in terminal.shown
@@ -183,10 +185,12 @@ def test_a_long_diff_can_be_read_by_the_page_on_a_narrow_terminal(shell_of, agen
     shell.env["NO_COLOR"] = "1"
     with shell.terminal("ask", "Write it", size=(20, 30)) as terminal:
         terminal.reply("this one", "/view")
-        for page in 1, 2:
-            terminal.expect("Enter goes on", times=page)
+        for page in itertools.count(1):  # How many there are depends on the length of the path.
+            terminal.read_until(lambda page=page: len(re.findall("Enter goes on|this one", terminal.shown)) > page)
+            if terminal.shown.count("this one") == 2:
+                break
             terminal.type("\n")
-        terminal.expect("this one", times=2)
+        assert page > 2
         assert not (project / "a.txt").exists()
         terminal.type("y\n")
         assert terminal.exit_code() == 0

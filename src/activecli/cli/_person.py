@@ -16,7 +16,10 @@ Request: TypeAlias = PermissionRequestEvent | QuestionEvent | PlanEvent | FormEv
 _DECLINED = "The user declined."
 _DEEPEST = 4
 # What the CLIs call the parts of an edit that its diff shows.
-_IN_DIFF = {"content", "old_string", "new_string", "oldString", "newString", "diff", "patchText", "move_path"}
+_IN_DIFF = {
+    *("content", "diff", "patchText", "move_path"),
+    *("old_string", "new_string", "oldString", "newString", "oldText", "newText"),
+}
 
 
 def put_to_person(event: Event, screen: Screen) -> None:

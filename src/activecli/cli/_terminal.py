@@ -34,19 +34,19 @@ class Terminal:
     def read(self, prompt: str) -> str:
         """Raises `EOFError` on Ctrl-D, or if the terminal has gone."""
         rows, self._unanswered = self._unanswered, []
+        told = f"This is {len(rows):,} rows long, and starts above the screen. {_VIEW} shows it by the page."
         while True:
             page = Page(self._display)
-            if overflows := len(rows) >= page.height - 1:
-                warning = f"This is {len(rows):,} rows long, and starts above the screen. {_VIEW} shows it by the page."
-                write(self._display, page.render([*page.wrap(warning, YELLOW, rest="")]))
-            reply = self._input(prompt)
-            if not (overflows and reply == _VIEW):
+            room = page.height - len([*page.wrap(prompt, rest="")])
+            if len(rows) <= room:
+                return self._input(prompt)
+            warning = [*page.wrap(told, YELLOW, rest="")]
+            write(self._display, page.render(warning))
+            if (reply := self._input(prompt)) != _VIEW:
                 return reply
-            self._page_through(rows)
+            self._page_through(rows, page, max(room - len(warning), 1))  # Both follow the last page.
 
-    def _page_through(self, rows: list[Row]) -> None:
-        page = Page(self._display)
-        step = max(page.height - 4, 1)  # The warning and the prompt follow the last page, and may wrap.
+    def _page_through(self, rows: list[Row], page: Page, step: int) -> None:
         for start in range(0, len(rows), step):
             write(self._display, page.render(rows[start : start + step]))
             left = len(rows) - start - step
