@@ -27,6 +27,7 @@ from activecli import (
 from activecli._providers.claude.adapter import ClaudeAdapter
 from activecli._providers.claude.task_output import Tail
 from activecli.testing import call, edit, fail, fill_context, form, hang, quota, run, say, subagent, think, todos, write
+from activecli.testing._dialects import claude as dialect
 from tests.support.agents import approve, of_type
 from tests.support.patches import applied
 
@@ -193,6 +194,16 @@ def test_a_compaction_can_be_interrupted(either, agent_script, project):
         stopper.join()
         assert (command.ask("on").text, command.pid) == ("second", pid)
     assert "first" in agent_script.requests[-1].transcript
+
+
+@pytest.mark.safety
+def test_the_context_is_measured_without_the_api(claude, project, monkeypatch):
+    paths, read = [], dialect.read
+    monkeypatch.setattr(dialect, "read", lambda http: paths.append(http.path) or read(http))
+    with Command.open(claude, working_dir=project) as command:
+        command.ask("go")
+        assert command.context.window > command.context.used == 110
+    assert [path for path in paths if "messages" in path] == ["/v1/messages"]
 
 
 def test_the_window_follows_the_model(claude, agent_script, project):
