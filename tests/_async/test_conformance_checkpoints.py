@@ -1,0 +1,53 @@
+"""Checkpoints and worktrees with the real CLIs, judged by the disk."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from activecli import AsyncCommand
+from activecli.testing import run, say, write
+from tests.support.checkouts import contents, shell
+from tests.workspace.helpers import COMMIT, kinds
+
+OPTIONS = {"permissions": "auto-edit", "on_permission": lambda event: event.approve(), "trust_project": True}
+CHANGES = {"written.txt": "added", "kept": "modified", "gone": "deleted"}
+
+
+@pytest.fixture(autouse=True)
+def _repository(project):
+    """OpenCode installs packages in a trusted project's `.opencode`."""
+    shell(project, f"mkdir .opencode; echo '{{}}' > .opencode/notes.json; echo 0 | tee kept > gone; {COMMIT}")
+
+
+@pytest.mark.thorough("gemini", "opencode")
+async def test_a_rewind_undoes_an_edit_and_a_shell_write(open_command, agent_script, project):
+    before = contents(project)
+    agent_script.add(write("written.txt", "new\n"), run("echo 1 >> kept; rm gone"), say("Done."))
+    async with open_command(checkpoints=True, **OPTIONS) as command:
+        result = await command.ask("Work")
+        assert kinds(result.changes) == CHANGES
+        assert await command.rewind(files=True) == result.changes
+        assert (await command.ask("Look")).changes == ()
+    installed = ".opencode/" if command.provider.name == "opencode" else "/"
+    assert {
+        name: x for name, x in contents(project).items() if name in before or not name.startswith(installed)
+    } == before
+
+
+@pytest.mark.thorough("codex", "gemini", "opencode")
+async def test_an_agent_stays_in_its_worktree_under_a_git_hooks_variables(provider, agent_script, project, monkeypatch):
+    before, state = contents(project), Path(os.environ["ACTIVECLI_STATE_DIR"])
+    for name in os.environ.keys() - {"PATH", "HOME", "ACTIVECLI_STATE_DIR", "PYTEST_CURRENT_TEST"}:
+        monkeypatch.delenv(name)  # The CLI is to inherit, but nothing of this machine's.
+    monkeypatch.setenv("GIT_DIR", str(project / ".git"))
+    monkeypatch.setenv("GIT_WORK_TREE", str(project))
+    work = 'cd "$(git rev-parse --show-toplevel)" && echo 1 >> kept && rm gone'
+    agent_script.add(write("written.txt", "new\n"), run(work), say("Done."))
+    inheriting = provider.replace(clear_env=False)
+    async with AsyncCommand.open(inheriting, working_dir=project, worktree=True, **OPTIONS) as command:
+        await command.ask("Work")
+    assert contents(project) == before
+    assert kinds(await command.apply()) == CHANGES
+    assert {*contents(project)} == {*before, "written.txt"} - {"gone"}
+    assert list(state.glob("copies/*")) == []
