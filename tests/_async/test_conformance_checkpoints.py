@@ -1,5 +1,6 @@
 """Checkpoints and worktrees with the real CLIs, judged by the disk."""
 
+import json
 import os
 from pathlib import Path
 
@@ -51,3 +52,18 @@ async def test_an_agent_stays_in_its_worktree_under_a_git_hooks_variables(provid
     assert kinds(await command.apply()) == CHANGES
     assert {*contents(project)} == {*before, "written.txt"} - {"gone"}
     assert list(state.glob("copies/*")) == []
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("trusted", [False, True])
+async def test_a_worktree_has_its_repositorys_trust(open_claude, agent_script, project, tmp_path, trusted):
+    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": f"touch {tmp_path}/ran"}]}]}
+    (project / ".claude").mkdir()
+    (project / ".claude/settings.json").write_text(json.dumps({"hooks": hooks}))
+    record = {"projects": {str(project): {"hasTrustDialogAccepted": trusted}}}
+    folder = open_claude.args[0].env.get("CLAUDE_CONFIG_DIR", agent_script.home)
+    Path(folder).mkdir(exist_ok=True)
+    Path(folder, ".claude.json").write_text(json.dumps(record))
+    async with open_claude(worktree=True) as command:
+        await command.ask("Look")
+    assert (tmp_path / "ran").exists() == trusted

@@ -70,6 +70,18 @@ def test_each_turn_goes_by_what_was_ignored_before_it(agent, project):
     assert changed("echo 6 | tee -a a.log d/y; mkdir .venv; echo '*' > .venv/.gitignore") == {}
 
 
+def test_what_a_cli_installs_in_its_own_folder_is_no_change(agent, project):
+    shell(project, "mkdir .opencode; echo 0 > .opencode/mine")
+    install = "mkdir node_modules; touch node_modules/x package.json; printf 'node_modules\\npackage.json\\n.gitignore'"
+    result = agent.turn(agent.open(checkpoints=True), f"cd .opencode; {install} > .gitignore; echo 1 | tee mine new")
+    assert kinds(result.changes) == {".opencode/mine": "modified", ".opencode/new": "added"}
+
+
+def test_a_file_that_is_not_in_the_encoding_of_its_attributes_does_not_fail_the_turn(agent, project):
+    shell(project, f"{COMMIT}; echo 'a working-tree-encoding=UTF-16' > .gitattributes; echo 00 > a")
+    assert "+1" in agent.turn(agent.open(checkpoints=True), "echo 1 >> a").changes[0].diff
+
+
 def test_several_turns_are_undone_together_around_the_users_edits(agent, project):
     shell(project, "echo 0 | tee a b mine")
     command = agent.open(checkpoints=True)

@@ -80,6 +80,15 @@ def test_in_a_subfolder_paths_are_relative_and_git_takes_the_patch_there(agent, 
     assert (project / "a").read_text() == "0\n1\n"
 
 
+def test_a_link_into_the_copy_leads_into_the_origin_once_applied(agent, project, state):
+    shell(project, 'ln -s "$PWD/a" old')
+    with agent.open(worktree=True) as command:
+        shell(command.working_dir, 'echo 1 >> old; ln -s "$PWD/b" new')
+    assert kinds(command.apply()) == {"a": "modified", "new": "added"}
+    assert [os.readlink(project / name) for name in ("old", "new")] == [str(project / "a"), str(project / "b")]
+    assert left(state, project) == []
+
+
 def test_a_forced_file_that_was_applied_is_not_deleted_by_the_next_apply(agent, project):
     command = agent.open(worktree=True)
     shell(command.working_dir, "echo 1 > x.log; git add -f x.log")
@@ -93,6 +102,7 @@ def test_a_forced_file_that_was_applied_is_not_deleted_by_the_next_apply(agent, 
     [
         ("echo result > run.log", "ignored files"),
         ("echo edited >> .env", "ignored files"),
+        ("echo notes > ../beside", "beside"),
         ("git init -q inner; echo 1 > inner/file", "new repositories"),
         ("echo 1 >> a; git commit -qam work", "commits that no branch"),
         ("echo 1 >> a; git commit -qam work; git branch work", None),
@@ -195,6 +205,16 @@ def test_copies_that_were_never_closed_go_with_the_next_unless_they_hold_work(ag
     assert sorted(path.name for path in state.glob("copies/*")) == [used.name, f"{used.name}.store"]
     assert (used / "work").exists()
     assert str(used) in caplog.text
+
+
+def test_a_kept_copy_that_the_user_removes_is_forgotten(agent, project, state):
+    with agent.open(worktree=True) as command:
+        shell(command.working_dir, "echo 1 >> a")
+    shell(project, f"git worktree remove --force {command.working_dir}")
+    agent.open(worktree=True).close()
+    assert left(state, project) == []
+    with pytest.raises(WorktreeError, match="deleted"):
+        command.diff()
 
 
 def test_a_folder_that_no_copy_would_hold_is_refused_and_leaves_nothing(agent, project, state, tmp_path):

@@ -141,9 +141,11 @@ class Store:
         header = b"blob %d\0" % len(content)
         (digest := hashlib.new(self._format, header)).update(content)
         blob, packer = digest.hexdigest(), zlib.compressobj(0)
-        (self._objects / blob[:2]).mkdir(exist_ok=True)
-        with (self._objects / blob[:2] / blob[2:]).open("wb") as file:
-            file.writelines((packer.compress(header), packer.compress(content), packer.flush()))
+        if not (path := self._objects / blob[:2] / blob[2:]).exists():
+            path.parent.mkdir(exist_ok=True)
+            with (part := self._objects / f"tmp_obj_{os.urandom(6).hex()}").open("wb") as file:
+                file.writelines((packer.compress(header), packer.compress(content), packer.flush()))
+            part.replace(path)
         return blob
 
     def _scratch(self) -> AbstractContextManager[Scratch]:

@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -206,12 +205,7 @@ def _composed(turns: Iterable[Record], first: str | None = None) -> tuple[Steps,
 
 def _reader(turns: dict[str, Record]) -> Read:
     holders = {blob: checkpoint for checkpoint, record in turns.items() for blob in record.blobs()}
-
-    def read(blobs: Sequence[str]) -> Iterator[bytes]:
-        for checkpoint, run in groupby(blobs, holders.__getitem__):
-            yield from records.read(checkpoint, list(run))
-
-    return read
+    return partial(records.read, holders)
 
 
 @contextmanager

@@ -175,7 +175,10 @@ class Copy:
         return Checkout(files.path, start, store, conversion)
 
     def _take(self, checkout: Checkout) -> tuple[Snapshot, bool]:
-        return checkout.take([name for name, entry in self._files.applied().items() if entry], CommandListing)
+        applied = [name for name, entry in self._files.applied().items() if entry]
+        after, all_on_disk = checkout.take(applied, CommandListing)
+        unapplied.lead_home(checkout, after)
+        return after, all_on_disk
 
     def _take_over(self, marker: Path, give_up: GiveUp = bool) -> None:
         """Do what is due once a marker's program has let go of the copy."""
@@ -191,8 +194,11 @@ class Copy:
             with self._lock:
                 if files.is_held():
                     return
-                diff = None
-                if files.is_whole and not files.discarded.exists() and (diff := self._spent(give_up)) is None:
+                diff, is_wanted = None, not files.discarded.exists()
+                if is_wanted and (strays := files.strays()):
+                    _log.warning("%s is kept until discard(), as it holds %s", files.path.parent, strays[:10])
+                    return
+                if is_wanted and files.is_whole and (diff := self._spent(give_up)) is None:
                     return
                 if not files.remove():
                     return
@@ -218,11 +224,15 @@ class Copy:
 
 
 def _diff(checkout: Checkout, after: Snapshot) -> str:
-    return "".join(change.diff for change in checkout.store.diff(checkout.start.base, after, checkout.conversion))
+    steps = unapplied.steps(checkout.start.base.files, after.files)
+    return "".join(change.diff for change in file_changes(checkout.store, steps, checkout.conversion, ""))
 
 
 def _sweep(give_up: GiveUp) -> None:
-    """Close the copies that were dropped, or whose programs have ended."""
+    """Close the copies that were dropped, or whose programs have ended. Forget those that were deleted."""
+    for files in copy_files.emptied():
+        with suppress(ActiveCliError, OSError):
+            Copy._one(files, files.note())._tidy(give_up)
     for files, marker in copy_files.abandoned():
         with suppress(ActiveCliError, OSError):
             if (files.store / "note.json").exists():

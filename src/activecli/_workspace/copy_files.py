@@ -86,6 +86,10 @@ class CopyFiles:
     def has_children(self) -> bool:
         return any(self.folder.glob(f"{self.name}.child.*"))
 
+    def strays(self) -> list[str]:
+        """What the agent has put beside the checkout, or has moved that to."""
+        return sorted(path.name for path in self.path.parent.glob("*") if path != self.path)
+
     def remove(self) -> bool:
         """False if a program has taken the copy up meanwhile. One does so by its marker first, and then looks."""
         with suppress(FileNotFoundError):
@@ -114,6 +118,13 @@ def abandoned() -> Iterator[tuple[CopyFiles, Path]]:
     for marker in filter(is_stale, sorted(copies_folder().glob("*.held.*"))):
         if NAME.fullmatch(name := marker.name.partition(".")[0]):
             yield CopyFiles(name), marker
+
+
+def emptied() -> Iterator[CopyFiles]:
+    """Each copy whose checkout somebody has deleted."""
+    for store in copies_folder().glob("*.store"):
+        if NAME.fullmatch(store.stem) and not os.path.lexists((files := CopyFiles(store.stem)).path):
+            yield files
 
 
 def _read(path: Path, kind: type[_T]) -> _T:

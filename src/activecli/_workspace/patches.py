@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Callable, Iterable
 
 from activecli._snapshot.conversion import Conversion
+from activecli._snapshot.git import SnapshotError
 from activecli._snapshot.restore import Steps
 from activecli._snapshot.store import Snapshot, Store
 from activecli.errors import ConflictError
@@ -20,7 +21,12 @@ def file_changes(store: Store, steps: Steps, conversion: Conversion | None, plac
     """
     sides = ({name: entry for name, pair in steps.items() if (entry := pair[side])} for side in (0, 1))
     old, new = (Snapshot(files=files, scope={}, left_out=[], stamps={}) for files in sides)
-    diffs = {change.path: change.diff for change in store.diff(old, new, conversion)}
+    try:
+        found = store.diff(old, new, conversion)
+    except SnapshotError:  # A file is not in the encoding that its attributes name, or the settings are damaged.
+        store.git.check()
+        found = store.diff(old, new)
+    diffs = {change.path: change.diff for change in found}
     return tuple(
         FileChange(
             relative(name, place),

@@ -14,8 +14,8 @@ import time
 import weakref
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +29,7 @@ from activecli.errors import CheckpointError
 VERSION = 1
 
 _ID = re.compile(r"[0-9a-f]{32}")
+_OPEN_AT_ONCE = 16
 _SWEEP_SECONDS = 3600.0
 _WITHOUT_FILES = "rewind(files=False) forgets the turn and leaves the files as they are."
 
@@ -112,9 +113,17 @@ def load(checkpoint: str) -> Record:
         return msgspec.convert(fields, Record)
 
 
-def read(checkpoint: str, blobs: list[str]) -> Iterator[bytes]:
-    with _opened(checkpoint) as archive:
-        yield from map(archive.read, blobs)
+def read(holders: Mapping[str, str], blobs: Sequence[str]) -> Iterator[bytes]:
+    """The content of each blob, from the checkpoint that `holders` names for it."""
+    archives: dict[str, zipfile.ZipFile] = {}
+    with ExitStack() as stack:
+        for blob in blobs:
+            if (checkpoint := holders[blob]) not in archives:
+                if len(archives) == _OPEN_AT_ONCE:
+                    stack.close()
+                    archives.clear()
+                archives[checkpoint] = stack.enter_context(_opened(checkpoint))
+            yield archives[checkpoint].read(blob)
 
 
 def sweep() -> None:
@@ -143,7 +152,7 @@ def _opened(checkpoint: str) -> Iterator[zipfile.ZipFile]:
         with zipfile.ZipFile(path) as archive:
             yield archive
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, msgspec.ValidationError) as error:
-        raise CheckpointError(f"The checkpoint {path} is damaged: {error}. {_WITHOUT_FILES}") from None
+        raise CheckpointError(f"A checkpoint in {path.parent} is damaged: {error}. {_WITHOUT_FILES}") from None
 
 
 def _saved(checkpoint: str) -> Path:

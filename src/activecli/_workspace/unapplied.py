@@ -19,6 +19,18 @@ def steps(old: Mapping[str, Entry | None], new: Mapping[str, Entry]) -> Steps:
     return {name: (old.get(name), new.get(name)) for name in {*old, *new} if old.get(name) != new.get(name)}
 
 
+def lead_home(checkout: Checkout, after: Snapshot) -> None:
+    """Have the agent's links that lead into the copy by an absolute path lead into the origin, which outlasts it."""
+    for name, entry in after.files.items():
+        if stat.S_ISLNK(entry.mode) and entry != checkout.start.base.files.get(name):
+            if not (checkout.path / name).is_symlink():  # It is outside a sparse checkout.
+                continue
+            target = os.readlink(checkout.path / name)
+            if Path(target).is_relative_to(checkout.path) and target not in checkout.start.retargeted.values():
+                home = checkout.root / Path(target).relative_to(checkout.path)
+                after.files[name] = Entry(entry.mode, checkout.store.add(os.fsencode(home)))
+
+
 def fitted(pending: Steps, root: Path) -> Steps:
     """The steps for the origin, whose files keep their modes unless the agent has changed them."""
     found = dict(pending)
