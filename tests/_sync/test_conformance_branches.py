@@ -164,7 +164,9 @@ def test_a_portable_save_resumes_in_another_home_and_folder(open_command, provid
     with Script(run("touch here"), say("done")) as script:
         there = script.provider(resolve(provider.name).replace(binary=real_cli(provider.name)))
         approve = lambda request: request.approve()  # noqa: E731
-        with Command.load(state, there, working_dir=folder, on_permission=approve) as loaded:
+        with Command.load(
+            state, there, working_dir=folder, permissions="ask-before-edit", on_permission=approve
+        ) as loaded:
             loaded.ask("Go on")
         assert re.findall(r"word-(\w+)", script.requests[-1].transcript) == ["amber", "cedar"]
         assert was_retold(script) is not provider.capabilities.native_fork

@@ -39,7 +39,6 @@ from activecli.events import PlanEvent, QuestionEvent
 from activecli.permissions import Permissions
 
 _SUBAGENT_WAIT = 2.0  # Seconds in which a subagent that was given work must begin it, to count as part of the turn.
-_CARRY_OUT = Prompt(text="The plan is approved. Implement it.")
 _SILENT = (
     *("account/", "app/", "hook/", "mcpServer/", "model/", "modelProvider/", "project/", "rawResponse/"),
     *("item/autoApprovalReview/", "item/commandExecution/", "item/fileChange/", "item/mcpToolCall/", "item/plan/"),
@@ -61,8 +60,7 @@ class CodexAdapter(ProgressLayer):
         self._descriptions: dict[str, str] = {}  # Of each subagent that has been announced.
         self._thread_model: str | None = None  # That of the latest turn.
         self._noted = False
-        self._planning = setup.resume  # Whether the thread may be in Codex's plan mode.
-        self._instructed = not (setup.resume and setup.instructions)
+        self._planning = self.has_past  # Whether the thread may be in Codex's plan mode.
 
     def _begin(self, turn: Turn) -> Turn:
         self.turn = turn
@@ -78,11 +76,9 @@ class CodexAdapter(ProgressLayer):
     def prompt(self, prompt: Prompt) -> None:
         turn = self._begin(Turn(starting=True, typed=prompt.typed, only_compacts=commands.is_compact(prompt)))
         items = frames.history(prompt.missed)
-        if prompt.mark:
-            note = f"The last {len(prompt.missed)} of the turns above took place without you. <!-- {prompt.mark} -->"
-            items.append(frames.message("developer", note))
-        if not self._instructed:  # A resumed thread ignores new `developerInstructions`.
-            items.insert(0, frames.message("developer", self.setup.instructions or ""))
+        if prompt.missed:
+            items.append(frames.told_note(prompt))
+        items[:0] = (frames.message("developer", text) for text in self.instructions)
         if self.findings.notes and not self._noted:
             items.insert(0, frames.message("user", f"{_NOTES}\n\n{self.findings.notes}"))
         if items:
@@ -130,7 +126,7 @@ class CodexAdapter(ProgressLayer):
             mode = answer.permissions or Permissions.ASK_BEFORE_EDIT
             self.move_to(msgspec.structs.replace(self.setup, permissions=mode))
             turn.answer = FinalAnswer()
-            self._start_turn(turn, _CARRY_OUT)
+            self._start_turn(turn, Prompt(text=frames.CARRY_OUT))
         self._advance()
 
     def _pass_on(self, turn: Turn, request_id: str, answer: Answer) -> None:
@@ -169,7 +165,7 @@ class CodexAdapter(ProgressLayer):
         if reply.error:
             self._refused(turn, "the conversation so far", reply.error.message)
         else:
-            self._instructed = self._noted = True
+            self.instructions, self._noted = [], True
             self._disarm(turn, prompt)
 
     def _disarm(self, turn: Turn, prompt: Prompt) -> None:

@@ -13,6 +13,9 @@ from activecli.events import Question
 from activecli.results import Model, Usage
 
 _COUNTS = "inputTokens", "cachedInputTokens", "cacheWriteInputTokens", "outputTokens", "reasoningOutputTokens"
+HELLO = {"clientInfo": {"name": "activecli", "version": "1"}, "capabilities": {"experimentalApi": True}}
+CARRY_OUT = "The plan is approved. Implement it."
+_TOLD = re.compile(r"The last (\d{1,6}) of the turns above took place without you\. <!-- ")
 _MENTION = re.compile(r"(?<=\[)[$@](?=[\w:-]+\]\s*\()|\$(?=([\w:-]+))", re.ASCII)
 
 
@@ -101,6 +104,15 @@ def reply_to_questions(answers: Mapping[str, Sequence[str]]) -> str:
     return "\n\n".join(f"You asked: {text}\nMy answer: {', '.join(chosen)}" for text, chosen in answers.items())
 
 
+def is_follow_up(text: str) -> bool:
+    """Whether a message is one of the library's own, with which a turn goes on."""
+    return text == CARRY_OUT or (text.startswith("You asked: ") and "\nMy answer: " in text)
+
+
+def is_withheld(message: Json) -> bool:
+    return bool(as_object(as_object(message.get("moderation")).get("display")).get("mode", "show") != "show")
+
+
 def model(listed: Json) -> Model:
     name = as_text(listed.get("model"))
     return Model(
@@ -126,6 +138,17 @@ def message(role: str, text: str) -> Json:
 
 def history(missed: Iterable[Exchange]) -> list[Json]:
     return [item for turn in missed for item in (message("user", turn.message), message("assistant", turn.answer))]
+
+
+def told_note(prompt: Prompt) -> Json:
+    note = f"The last {len(prompt.missed)} of the turns above took place without you. <!-- {prompt.mark} -->"
+    return message("developer", note)
+
+
+def count_told(text: str) -> int:
+    """How many turns a `told_note` speaks of. For any other text it is 0."""
+    found = _TOLD.match(text)
+    return int(found[1]) if found else 0
 
 
 def mcp_server(server: Mapping[str, Any]) -> Json:

@@ -20,7 +20,15 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")  # As Codex counts them.
 
 def diff(changes: list[Json], setup: Setup, *, pending: bool) -> str | None:
     """`pending` says that Codex waits for an approval. Otherwise the files may be changing while they are read."""
-    patch = _Patch(setup, pending)
+    return _joined(_Patch(setup, pending), changes)
+
+
+def stored_diff(changes: list[Json], setup: Setup) -> str | None:
+    """For a patch of the past, of which the files as they are now say nothing."""
+    return _joined(_PastPatch(setup, False), changes)
+
+
+def _joined(patch: _Patch, changes: list[Json]) -> str | None:
     try:
         for change in changes:
             patch.add(change)
@@ -85,6 +93,11 @@ class _Patch:
         if new is None:  # The file has been changed already.
             old, new = _patched(found, hunks, "+") or "", found
         return diffs.unified("/", "file", old, new).split("\n", 2)[2] if old else hunks
+
+
+class _PastPatch(_Patch):
+    def _read(self, path: str) -> str | None:
+        return None
 
 
 def _patched(text: str, hunks: str, side: str) -> str | None:

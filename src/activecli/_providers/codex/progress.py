@@ -91,7 +91,7 @@ class ProgressLayer(SessionLayer):
             return True
         if phase != "commentary":
             self._answered.setdefault(thread, True)
-        if as_object(as_object(item.get("moderation")).get("display")).get("mode", "show") != "show":
+        if frames.is_withheld(item):
             self.discard_block((thread, item_id))
             if turn:
                 turn.answer.forget(item_id)
@@ -117,6 +117,8 @@ class ProgressLayer(SessionLayer):
             turn.end.error = turn.end.error or self._error_of(turn, ended)
             turn.end.interrupted = status == "interrupted" and turn.end.error is None
             turn.end.withheld &= not turn.delivered
+            kept = status == "completed" if turn.only_compacts else turn.delivered or turn.end.origin == "agent"
+            turn.end.anchor = (as_text(ended.get("id")) or None) if kept and status in endings.STATUSES else None
             called_no_tool = status == "completed" and turn.calls == 1
             self.may_run_unasked |= not called_no_tool and self.policy.params.get("approvalPolicy") != "untrusted"
 
@@ -197,6 +199,8 @@ class ProgressLayer(SessionLayer):
 
     def on_usage(self, thread: str, params: Json, line: Line) -> None:
         """Codex counts for a thread's whole life, and repeats the count after a resume and after a failed call."""
+        if self.rewinding:  # The count is that of turns which are about to go.
+            return
         tokens = as_object(params.get("tokenUsage"))
         before, total = self._totals.get(thread), frames.counts(tokens.get("total"))
         self._totals[thread] = total
@@ -207,7 +211,7 @@ class ProgressLayer(SessionLayer):
         if before is not None:
             spent = list(map(sub, total, before))
         else:  # A thread that began elsewhere has tokens that are not this turn's.
-            spent = frames.counts(tokens.get("last")) if self.setup.resume or self.agent(thread) else total
+            spent = frames.counts(tokens.get("last")) if self.has_past or self.agent(thread) else total
         if any(count > 0 for count in spent):
             self.turn.end.usage += frames.usage(spent)
             self._end_call(self.turn, thread, line)

@@ -40,6 +40,8 @@ _LOOSENS = "danger-full-access", "workspace-write", "on-request"
 class Findings(msgspec.Struct, kw_only=True):
     """What the adapter needs to know of the disk."""
 
+    home: str = ""
+    """`CODEX_HOME`."""
     uses_key: bool = False
     """Whether to log in with `CODEX_API_KEY`."""
     trust_keys: tuple[str, ...] = ()
@@ -105,7 +107,9 @@ class Project:
         env: dict[str, str] = {}
         left_out: list[LeftOut] = []
         findings = Findings(
-            trust_keys=self._keys(self._folder), has_hooks=self._machine.exists(self.home / "hooks.json")
+            home=str(self.home),
+            trust_keys=self._keys(self._folder),
+            has_hooks=self._machine.exists(self.home / "hooks.json"),
         )
         with suppress(OSError):  # Codex reports what it cannot read.
             findings.own_rules = self._rules(_SYSTEM) | self._rules(self.home)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from activecli import _checks, _wire
 from activecli._providers.codex import commands
 from activecli._providers.codex.modes import PLAN_ARGS, POLICIES, stock
-from activecli.adapter import Adapter, Json, Launch, PrivateFile, Prompt, Setup
+from activecli.adapter import Adapter, Json, Launch, PrivateFile, Prompt, SessionStore, Setup, StoreAccess
 from activecli.errors import UnsupportedError
 from activecli.permissions import Permissions
 from activecli.provider import Binary, Capabilities, LaunchOptions, Provider
@@ -82,6 +82,9 @@ class Codex(Provider):
         compact=True,
         slash_commands=True,
         mcp_status=True,
+        native_fork=True,
+        native_rewind=True,
+        sessions=True,
     )
     _option_checks = _OPTIONS
 
@@ -116,7 +119,7 @@ class Codex(Provider):
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
         from activecli._providers.codex import retry_log
         from activecli._providers.codex.project import KEY_VARIABLE, NO_LOGIN, Project, trust_setting
-        from activecli._providers.transcripts import has_stored
+        from activecli._providers.codex.rollouts import Rollouts
 
         project = Project(setup, environ, dict(self.options.get("config", {})))
         # Codex's terminal uses a stored login and ignores the variable. Only Codex can look into a keyring.
@@ -138,7 +141,9 @@ class Codex(Provider):
             args += PLAN_ARGS
         launch = project.launch(args)
         launch.findings.uses_key = uses_key
-        stored = has_stored(setup, project.home, "sessions/*/*/*/rollout-*{}*.jsonl", "response_item")
+        stored = (
+            Rollouts(setup.machine, project.home).holds(setup.session_id or "", setup.sought) if setup.sought else None
+        )
         return replace(launch, env={**launch.env, **retry_log.variables(environ)}, has_stored=stored)
 
     def payload(self, setup: Setup, prompt: Prompt) -> dict[str, Any]:
@@ -152,3 +157,8 @@ class Codex(Provider):
         from activecli._providers.codex.adapter import CodexAdapter
 
         return CodexAdapter(setup, self.options, environ)
+
+    def session_store(self, access: StoreAccess) -> SessionStore:
+        from activecli._providers.codex.store import CodexStore
+
+        return CodexStore(access, dict(self.options.get("config", {})))

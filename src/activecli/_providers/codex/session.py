@@ -18,13 +18,12 @@ from activecli._providers.codex.policy import inherited, policy
 from activecli._providers.codex.project import KEY_VARIABLE, NO_LOGIN, Findings
 from activecli._providers.codex.servers import Listener, Servers
 from activecli._providers.jsonrpc import Reply
-from activecli.adapter import TOOL_SERVER, Broken, Json, Line, Setup, StartAgain, as_object, as_objects, as_text
+from activecli.adapter import TOOL_SERVER, Broken, Invoke, Json, Line, Setup, StartAgain, as_object, as_objects, as_text
 from activecli.errors import ActiveCliError, ResumeError, UnsupportedError
 from activecli.events import SessionEvent
 from activecli.permissions import Permissions
 from activecli.results import Model, SlashCommand
 
-_HELLO = {"clientInfo": {"name": "activecli", "version": "1"}, "capabilities": {"experimentalApi": True}}
 _ENDLESS_RETRIES = "unbounded_connection_retries"
 _VARIABLES = "shell_environment_policy"
 _TOOLS = "Tools of the program that runs this conversation."
@@ -34,6 +33,11 @@ class SessionLayer(ApprovalLayer):
     def __init__(self, setup: Setup, options: Mapping[str, Any], environ: Mapping[str, str]) -> None:
         super().__init__(setup)
         self.options = options
+        self.has_past = setup.resume or setup.fork is not None
+        """Whether the thread begins with the history, the settings and the token count of earlier turns."""
+        self.rewinding = setup.resume and setup.rewind_to is not None
+        self.instructions = [setup.instructions] if self.has_past and setup.instructions else []
+        """For the history, ahead of the first prompt: a thread with a past ignores new `developerInstructions`."""
         # Dynamic tools are fixed at the start of a thread, and may not be named like an MCP server's.
         reserved = any(name.partition("__")[0] == "mcp" for name in setup.tools)
         self.wants_bridge = bool(setup.tools) and (reserved or not setup.session_has_tools)
@@ -68,7 +72,7 @@ class SessionLayer(ApprovalLayer):
 
     def start(self) -> None:
         self.findings = self.launch.findings or self.findings
-        self._step("initialize", _HELLO, self._on_initialized)
+        self._step("initialize", frames.HELLO, self._on_initialized)
 
     def needs_restart(self, setup: Setup) -> bool:
         if setup.permissions is Permissions.PLAN and not self._can_plan:
@@ -180,6 +184,8 @@ class SessionLayer(ApprovalLayer):
             held = "active writer" in words
             advice = "Close the other program that has it open." if held else "Check the id and CODEX_HOME."
             return ResumeError(f"Codex cannot resume session {self.session_id}: {words}\n  {advice}")
+        if method in ("thread/fork", "thread/revert"):
+            return ResumeError(f"Codex cannot go back to that point of the session: {words}")
         if method == "account/login/start":
             return endings.auth_error(words, "invalid")
         return UnsupportedError(f"Codex refused {method}: {words}\n  Check its configuration and its version.")
@@ -278,7 +284,7 @@ class SessionLayer(ApprovalLayer):
         if setup.instructions:
             own = as_text(self._config.get("developer_instructions"))
             params["developerInstructions"] = "\n\n".join(filter(None, (own, setup.instructions)))
-        if setup.resume and not setup.permissions and "sandboxPolicy" not in self.policy.params:
+        if self.has_past and not setup.permissions and "sandboxPolicy" not in self.policy.params:
             params |= inherited(self.limits)
         if self.policy.params:
             params |= self.policy.params
@@ -286,11 +292,14 @@ class SessionLayer(ApprovalLayer):
                 params |= {"permissions": sandbox.READ_ONLY} if self._profiles else {"sandbox": "read-only"}
             if "permissions" in params:
                 params.pop("sandbox", None)
-        self.reads_rollouts = setup.resume and (self._watching or self.limits.confines)
-        if (self._watching or self.limits.confines) and not setup.resume:
+        self.reads_rollouts = self.has_past and (self._watching or self.limits.confines)
+        if (self._watching or self.limits.confines) and not self.has_past:
             params["experimentalRawEvents"] = True
-        if setup.resume:
+        method = "thread/resume" if setup.resume else "thread/fork" if setup.fork else "thread/start"
+        if self.has_past:
             params |= {"threadId": setup.session_id, "excludeTurns": True, "cwd": setup.working_dir}
+            if setup.fork and not setup.resume:
+                params |= {"threadId": setup.fork.session_id, "lastTurnId": setup.fork.anchor}
         elif setup.tools and not self.wants_bridge:
             from activecli._providers.mcp import definitions
 
@@ -298,7 +307,7 @@ class SessionLayer(ApprovalLayer):
             tools = [{"type": "function", **tool} for tool in definitions(self)]
             params["dynamicTools"] = [{"type": "namespace", "name": TOOL_SERVER, "description": _TOOLS, "tools": tools}]
         # A new thread gets no `cwd`: with that and a writable sandbox, Codex trusts the project in config.toml.
-        self._step("thread/resume" if setup.resume else "thread/start", params, partial(self._on_thread, params))
+        self._step(method, params, partial(self._on_thread, params))
 
     def _overrides(self) -> Json:
         overrides = merge(self._given, self.limits.overrides())
@@ -323,6 +332,9 @@ class SessionLayer(ApprovalLayer):
         if _ENDLESS_RETRIES not in (self._config.get("features") or ()):
             # Or a turn with no network would never end.
             overrides = merge(overrides, {"features": {_ENDLESS_RETRIES: False}})
+        if self.limits.level != "trusted":
+            # Codex loads even such a project's skills, and could add and start the MCP servers that one names.
+            overrides = merge(overrides, {"features": {"skill_mcp_dependency_install": False}})
         if self.setup.mcp_servers:
             servers = {name: frames.mcp_server(server) for name, server in self.setup.mcp_servers.items()}
             overrides["mcp_servers"] = {**overrides.get("mcp_servers", {}), **servers}
@@ -369,7 +381,41 @@ class SessionLayer(ApprovalLayer):
         self.introduction = SessionEvent(
             session_id=thread, model=self.model, mcp_servers=enabled, credential=self._credential
         )
+        self._bring_up_to_date(as_text(as_object(result.get("thread")).get("path")))
+
+    def _bring_up_to_date(self, path: str) -> None:
+        setup, home = self.setup, self.findings.home
+        if self.rewinding:
+            from activecli._providers.codex.rewinding import first_to_drop
+
+            self.output.append(Invoke(self.new_id(), partial(first_to_drop, setup, home, path), self._revert, own=True))
+        elif setup.fork and not setup.resume:
+            from activecli._providers.codex.instructions import for_fork
+
+            compare = partial(for_fork, setup, home, path, as_text(self._config.get("developer_instructions")))
+            self.output.append(Invoke(self.new_id(), compare, self._on_compared, own=True))
+        else:
+            self.ready = True
+
+    def _on_compared(self, messages: object, error: BaseException | None) -> None:
+        if error is None:
+            self.instructions = list(_wire.as_texts(messages))
         self.ready = True
+
+    def _revert(self, turn: object, error: BaseException | None) -> None:
+        def on_reverted(result: Json) -> None:
+            if turn and self.introduction and self.introduction.mcp_servers:
+                # Codex has stopped the servers, and would start one again only when it is called.
+                self.output.append(Broken(StartAgain("Codex did not keep the rewind", learned=self.setup.learned)))
+            else:
+                self.rewinding, self.ready = False, True
+
+        if error:
+            self.output.append(Broken(self._refusal("thread/revert", str(error))))
+        elif turn:
+            self._step("thread/revert", {"threadId": self.session_id, "beforeTurnId": turn}, on_reverted)
+        else:
+            on_reverted({})
 
     def _on_models(self, result: Json) -> None:
         defaults = (as_text(model.get("model")) for model in as_objects(result.get("data")) if model.get("isDefault"))
