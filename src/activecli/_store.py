@@ -65,6 +65,10 @@ class SessionStore(ABC):
     def sessions(self, limit: int | None) -> list[SessionInfo]:
         """Those of the working directory that have a turn, newest first, without subagents' sessions."""
 
+    def resolve(self, name: str) -> str:
+        """The id of the session that `resume=name` means, for a CLI that also takes a title. Else `name` itself."""
+        return name
+
     @abstractmethod
     def read(self, session_id: str) -> list[StoredTurn]:
         """The turns as they stand, those before a compaction too. It works while a process has the session open."""

@@ -13,7 +13,7 @@ from typing import Any, Literal
 from uuid import uuid4
 
 from activecli._providers.claude import endings, frames, reports
-from activecli._providers.claude.context import ContextLayer
+from activecli._providers.claude.anchors import AnchorLayer
 from activecli._providers.claude.options import ORIGINS
 from activecli.adapter import (
     Abort,
@@ -44,11 +44,11 @@ _SILENT_SYSTEM_FRAMES = {
 }
 
 
-class ClaudeAdapter(ContextLayer):
+class ClaudeAdapter(AnchorLayer):
     counts_turns = True
 
     def __init__(self, setup: Setup, environ: Mapping[str, str], options: Mapping[str, Any], run: Json) -> None:
-        fresh = not setup.resume and ORIGINS.isdisjoint(run)
+        fresh = not setup.resume and setup.fork is None and ORIGINS.isdisjoint(run)
         super().__init__(setup, environ, options, fresh=fresh)
         self._run = run  # See `options.RunOptions`.
         self._introduced = False
@@ -74,6 +74,8 @@ class ClaudeAdapter(ContextLayer):
             return
         # The CLI drops a message whose uuid it has seen, without a word, so a retry too needs a new one.
         self._prompt, self._prompt_state, self._interrupt_wanted = str(uuid4()), "", False
+        if self._running is None:
+            self.take_anchor()  # A frame between two turns, as after a change of model, is the end of neither.
         literal = {} if prompt.expand else {"client_composed": True}
         self.send({**frames.user_frame(prompt), "uuid": self._prompt, **literal})
 
@@ -112,9 +114,10 @@ class ClaudeAdapter(ContextLayer):
             words = f"Claude Code already has a session {self.session_id}."
             if taken and "session_id" in self._run:
                 return CliExitedError(f"{words} Pass it as resume, or choose another session_id.")
-            return SessionTaken(words) if taken else None
+            if taken or self.setup.fork is None:
+                return SessionTaken(words) if taken else None
         if frames.lacks_session(stderr):
-            return frames.resume_error(self.session_id, "it has no such session")
+            return frames.resume_error(self._source(), "it has no such session, or no such point in it")
         return None
 
     def handle(self, frame: Json, line: Line) -> bool:
@@ -205,7 +208,7 @@ class ClaudeAdapter(ContextLayer):
 
     def on_result(self, frame: Json, line: Line) -> bool:
         if not self._introduced and (frame.get("startup_failure_reason") or not self.ready):
-            self.give_up(frames.startup_failure(frame, as_text(self._run.get("resume")) or self.session_id))
+            self.give_up(frames.startup_failure(frame, self._source()))
             return True
         if self._holds_back(frame, line):
             return True
@@ -230,6 +233,11 @@ class ClaudeAdapter(ContextLayer):
         if not self._working:
             self._expect_no_follow_up()
         return True
+
+    def _source(self) -> str | None:
+        """The stored session that the CLI was told to open."""
+        fork = self.setup.fork
+        return fork.session_id if fork else as_text(self._run.get("resume")) or self.session_id
 
     def _holds_back(self, result: Json, line: Line) -> bool:
         """Wait for the context's size and the to-do list, so that both are right when the turn is over."""
@@ -358,6 +366,7 @@ class ClaudeAdapter(ContextLayer):
             error.max_usd, error.total_usd = self.options.get("max_budget_usd"), self._spent or None
         denied = [as_text(denial.get("tool_use_id")) for denial in as_objects(result.get("permission_denials"))]
         refused, self.refused = self.refused, []
+        anchor, withheld = self.take_anchor(), endings.is_blocked(result, signs)
         return TurnEnded(
             interrupted=interrupted,
             error=error,
@@ -365,10 +374,11 @@ class ClaudeAdapter(ContextLayer):
             cost_usd=cost,
             answer=answer,
             model=model,
-            withheld=endings.is_blocked(result, signs),
+            withheld=withheld,
             output=output,
             denied=tuple(filter(None, dict.fromkeys(denied + refused))),
             origin=origin,
+            anchor=None if withheld else anchor,
             line=line,
         )
 

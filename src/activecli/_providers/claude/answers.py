@@ -17,7 +17,7 @@ from activecli.events import BlockDiscardedEvent
 
 TEXT, THINKING = "text", "thinking"
 # The CLI marks what it tells the model between two replies only as synthetic, so its words have to say what it asks.
-_ASKS_TO_RESUME = (
+ASKS_TO_RESUME = (
     r"(?:Output token limit hit|Your response (?:above )?was cut off)[^.]*\. (?:Resume|Continue from where)"
 )
 _ASKS_FOR_TEXT = r"\[Your previous response|Output token limit hit while you were still reasoning"
@@ -137,7 +137,7 @@ class AnswerLayer(Adapter):
 
     def note_nudge(self, words: str) -> None:
         """The CLI has told the model something by itself, and will call it again."""
-        if re.match(_ASKS_TO_RESUME, words):
+        if re.match(ASKS_TO_RESUME, words):
             self.resuming = bool(self._pieces)
         elif words.startswith(_STOP_FEEDBACK):  # The CLI overrules a hook that objects too often, and the reply stands.
             self._close_text()

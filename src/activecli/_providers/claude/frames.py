@@ -182,7 +182,8 @@ def resume_error(session_id: str | None, words: str) -> ResumeError:
 
 
 def lacks_session(words: str) -> bool:
-    return "No conversation found" in words or "--resume requires a valid session" in words
+    signs = "No conversation found", "--resume requires a valid session", "No message found with message.uuid"
+    return any(sign in words for sign in signs)
 
 
 def startup_failure(result: Json, session_id: str | None) -> ActiveCliError:

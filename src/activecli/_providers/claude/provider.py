@@ -8,8 +8,8 @@ from typing import Any, Unpack
 from activecli import _checks
 from activecli._providers.claude import credentials, hooks
 from activecli._providers.claude import options as table
-from activecli.adapter import TOOL_SERVER, Adapter, Json, Launch, Prompt, Setup
-from activecli.errors import UnsupportedError
+from activecli.adapter import TOOL_SERVER, Adapter, Json, Launch, Prompt, SessionStore, Setup, StoreAccess
+from activecli.errors import ResumeError, UnsupportedError
 from activecli.permissions import Permissions, _check_gate
 from activecli.provider import Binary, Capabilities, LaunchOptions, Provider
 
@@ -81,6 +81,9 @@ class Claude(Provider):
         compact_instructions=True,
         slash_commands=True,
         mcp_status=True,
+        native_fork=True,
+        native_rewind=True,
+        sessions=True,
     )
     _option_checks = _CHECKS
     _install_folders = (".claude/local",)
@@ -134,7 +137,6 @@ class Claude(Provider):
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
         from activecli._providers.claude.trust import Loading, Project, is_set
-        from activecli._providers.transcripts import has_stored
 
         if is_set(environ, "CLAUDE_CODE_SIMPLE"):
             self._check_without_hooks(setup, "CLAUDE_CODE_SIMPLE")
@@ -148,6 +150,8 @@ class Claude(Provider):
             args += "--permission-prompt-tool", "stdio"
         if setup.session_id and "session_id" not in run:
             args += "--resume" if setup.resume else "--session-id", setup.session_id
+        if fork := setup.fork:
+            args += f"--resume={fork.session_id}", "--fork-session", f"--resume-session-at={fork.anchor}"
         if setup.permissions:
             args += "--permission-mode", table.MODE_FLAGS[setup.permissions]
         if setup.model not in (None, "default"):
@@ -160,7 +164,7 @@ class Claude(Provider):
         if self.options.get("hermetic") == "full":  # The notes that it keeps for itself are no setting source.
             env["CLAUDE_CODE_DISABLE_AUTO_MEMORY"] = "1"
         options, raw = self._options_for(setup) | run, (*run.get("global_args", ()), *self.args)
-        resumes = setup.resume or not table.ORIGINS.isdisjoint(run)
+        resumes = setup.resume or fork is not None or not table.ORIGINS.isdisjoint(run)
         project = Project(setup, environ)
         loading = Loading(project, options, environ, raw, resumes)
         bare = options.get("bare") or "--bare" in raw or is_set(environ, "CLAUDE_CODE_SIMPLE")
@@ -168,9 +172,21 @@ class Claude(Provider):
         loading.overhear_hooks()
         if not bare and "ANTHROPIC_API_KEY" not in self.env and project.config.passes_over_key():
             loading.pass_over_key()
-        if resumes and not _SYSTEM_PROMPTS.isdisjoint(options):
+        if fork or (resumes and not _SYSTEM_PROMPTS.isdisjoint(options)):
             # Otherwise a resumed session keeps the system prompt of its first launch, and ignores this one.
             options.setdefault("system_prompt_snapshot", False)
+        has_stored = None
+        if setup.rewind_to or setup.sought:
+            from activecli._providers.claude.home import rewinding
+
+            has_stored = rewinding.holds_mark(setup, project.config.folder)
+            try:
+                target = rewinding.first_to_drop(setup, project.config.folder) if setup.rewind_to else None
+            except ResumeError as error:
+                target, loading.findings.error = None, loading.findings.error or error
+            if target:  # Only a session that is opened ahead of a compaction can go back past it.
+                loading.findings.first_to_drop = target
+                args.append(f"--resume-session-at={target}")
         return Launch(
             [*args, *table.render(options)],
             {name: value for name, value in (env | loading.env).items() if name not in self.env},
@@ -178,7 +194,7 @@ class Claude(Provider):
             notices=tuple(loading.notices),
             findings=loading.findings,
             own_mode=loading.own_mode,
-            has_stored=has_stored(setup, project.config.folder, "projects/*/{}.jsonl", "user"),
+            has_stored=has_stored,
         )
 
     def payload(self, setup: Setup, prompt: Prompt) -> dict[str, Any]:
@@ -190,6 +206,11 @@ class Claude(Provider):
         from activecli._providers.claude.adapter import ClaudeAdapter
 
         return ClaudeAdapter(setup, environ, self.options, self._run_for(setup))
+
+    def session_store(self, access: StoreAccess) -> SessionStore:
+        from activecli._providers.claude.home.store import ClaudeStore
+
+        return ClaudeStore(access)
 
     def _check_without_hooks(self, setup: Setup, cause: str) -> None:
         if setup.permissions is Permissions.PLAN:

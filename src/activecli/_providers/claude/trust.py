@@ -60,6 +60,8 @@ class Findings(msgspec.Struct):
     """The project's notes that are in the system prompt, which a subagent does not get."""
     remarks: tuple[str, ...] = ()
     """Harmless things to tell the user."""
+    first_to_drop: str | None = None
+    """For a rewind, the uuid of the user's message from which on all is to go."""
     error: ActiveCliError | None = None
     """Why no prompt may be sent. A preview does not raise it."""
 

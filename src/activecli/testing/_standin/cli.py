@@ -77,20 +77,41 @@ def _prepare(host: Host, session: Session) -> None:
         _exit(1, f"error: option '--permission-mode <mode>' argument '{session.mode}' is invalid.")
     if "--dangerously-skip-permissions" in session.flags:
         session.mode = "bypassPermissions"
-    if earlier := session.flag("--resume"):
-        try:
-            session.load(earlier)
-        except OSError:
-            message = f"No conversation found with session ID: {earlier}"
-            reason = {"errors": [message], "startup_failure_reason": "resume_target_not_found"}
-            host.emit("result", subtype="error_during_execution", is_error=True, num_turns=0, **reason)
-            _exit(1, message)
-    elif os.path.exists(session.path(session.id)):
+    earlier = session.flag("--resume")
+    if earlier != session.id and os.path.exists(session.transcript.path):
         _exit(1, f"Error: Session ID {session.id} is already in use.")
+    if earlier:
+        _resume(host, session, earlier)
     session.model = session.flag("--model", session.model)
     for index, flag in enumerate(_PROMPT_FLAGS):
         path = session.flag(f"{flag}-file")
         session.system[index] = read_file(path) if path else session.flag(flag, session.system[index])
+
+
+def _resume(host: Host, session: Session, earlier: str) -> None:
+    def fail(message: str, **reason: str) -> NoReturn:
+        host.emit("result", subtype="error_during_execution", is_error=True, num_turns=0, errors=[message], **reason)
+        _exit(1, message)
+
+    try:
+        session.transcript.load(earlier)
+    except OSError:
+        fail(f"No conversation found with session ID: {earlier}", startup_failure_reason="resume_target_not_found")
+    if last := session.flag("--resume-session-at"):
+        if (place := session.transcript.place(last)) is None:
+            fail(f"No message found with message.uuid of: {last}")
+        del session.transcript.records[place + 1 :]
+    session.recall()
+
+
+def _rewind(session: Session, target: str) -> Json:
+    if (place := session.transcript.place(target)) is None:
+        return {"rewound": False, "reason": "target_not_found"}
+    model = session.model
+    session.transcript.rewind(place)
+    session.recall()
+    session.model = model
+    return {"rewound": True}
 
 
 def _listen(host: Host, session: Session, prompts: SimpleQueue[Json | None]) -> None:
@@ -149,6 +170,8 @@ def _control(host: Host, session: Session, request: Json) -> Json:
             response = output_of(host, request["task_id"])
         case "mcp_status":
             response = {"mcpServers": forms.servers(session)}
+        case "rewind_conversation":
+            response = _rewind(session, request["target_message_uuid"])
         case "interrupt":
             response = {"still_queued": []}
         case "set_model":

@@ -48,10 +48,13 @@ class Host:
             sys.stdout.buffer.write(line)
             sys.stdout.buffer.flush()
 
-    def emit(self, kind: str, **fields: Any) -> None:
+    def emit(self, kind: str, **fields: Any) -> str:
+        """Return the frame's uuid, which its record in the transcript shares."""
+        uuid = new_uuid()
         if kind in ("assistant", "user"):
             fields |= self.agent
-        self.write({"type": kind, **fields, "session_id": self.session_id, "uuid": new_uuid()})
+        self.write({"type": kind, **fields, "session_id": self.session_id, "uuid": uuid})
+        return uuid
 
     def ask(self, subtype: str, **fields: Any) -> Json:
         """Send a control request and return its answer, which is empty if the host failed or has gone."""

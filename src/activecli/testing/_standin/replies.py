@@ -31,6 +31,7 @@ class Replies:
         self._message: Json = {}  # the reply that is streaming
         self._block: Json | None = None  # its open block
         self._pieces: list[str] = []
+        self._uuid = ""  # of the frame of its latest block
 
     def ask(self, tool_names: list[str]) -> Json:
         """The model's next message. Raises `ApiError` when no try is left."""
@@ -90,8 +91,13 @@ class Replies:
             if self._message:
                 self._charge(self._message)
                 if self._message["content"]:
-                    self._session.add("assistant", self._message["content"])
+                    self._keep(body["model"])
         return self._message
+
+    def _keep(self, asked: str) -> None:
+        message = {"role": "assistant", "content": self._message["content"]}
+        self._session.messages.append(message)
+        self._session.store("assistant", self._uuid, message=self._message | message, requestedModel=asked)
 
     def _recover(self, error: model.StreamBroke, body: Json, *, is_last: bool) -> None:
         """A reply with a whole block is kept. Any other is asked for again, the last time with no stream."""
@@ -110,7 +116,7 @@ class Replies:
             raise error
         self._message = model.fetch(self._host, body)
         for block in self._message["content"]:
-            self._host.emit("assistant", message={**self._message, "content": [block]}, parent_tool_use_id=None)
+            self._emit_block(block)
 
     def _on_event(self, event: Json) -> None:
         match event["type"]:
@@ -138,7 +144,11 @@ class Replies:
             block["input"] = {"plan": tools.read_file(path), "planFilePath": path}
         self._block = None
         self._message["content"].append(block)
-        self._host.emit("assistant", message={**self._message, "content": [block]}, parent_tool_use_id=None, **extra)
+        self._emit_block(block, **extra)
+
+    def _emit_block(self, block: Json, **extra: Any) -> None:
+        message = {**self._message, "content": [block]}
+        self._uuid = self._host.emit("assistant", message=message, parent_tool_use_id=None, **extra)
 
     def _charge(self, message: Json) -> None:
         """Count a reply, once."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import os
 
 from .host import Json
+from .transcript import Transcript
 
 VERSION = "2.1.358"
 DEFAULT_MODEL = "stand-in"
@@ -19,6 +19,7 @@ class Session:
         self.flags = flags
         self.config_dir = os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
         self.plan_path = os.path.join(self.config_dir, "plans", f"{session_id}.md")
+        self.transcript = Transcript(self.config_dir, session_id, persists="--no-session-persistence" not in flags)
         self.mode = self.flag("--permission-mode", "default").replace("manual", "default")
         self.system = ["You are a scripted agent.", ""]  # the prompt, and what is appended to it
         self.hooks: dict[str, list[Json]] = {}  # for PreToolUse
@@ -32,29 +33,24 @@ class Session:
     def flag(self, name: str, default: str = "") -> str:
         return (self.flags.get(name) or [default])[-1]
 
-    def path(self, session_id: str) -> str:
-        return os.path.join(self.config_dir, "stand-in", f"{session_id}.json")
+    def recall(self) -> None:
+        """Take the messages, the model and the totals from the transcript."""
+        self.messages, self.spent = [], self.transcript.spent
+        for record in self.transcript.records:
+            self.model = record.get("requestedModel", self.model)
+            if record.get("subtype") == "compact_boundary":
+                self.messages = []
+            elif "message" in record and not record.get("isApiErrorMessage"):
+                self.messages.append({key: record["message"][key] for key in ("role", "content")})
 
-    def load(self, session_id: str) -> None:
-        with open(self.path(session_id), encoding="utf-8") as file:
-            self.model, self.messages, self.spent = json.load(file)
-
-    def add(self, role: str, content: list[Json]) -> None:
+    def add(self, role: str, content: list[Json], uuid: str | None = None, **marks: object) -> None:
         self.messages.append({"role": role, "content": content})
-        self.save()
-        if role == "user" and "</history>" in (record := json.dumps({"type": role, "message": self.messages[-1]})):
-            # The library looks in Claude Code's transcript for the turns that it has told.
-            os.makedirs(folder := os.path.join(self.config_dir, "projects", "stand-in"), exist_ok=True)
-            with open(os.path.join(folder, f"{self.id}.jsonl"), "a", encoding="utf-8") as file:
-                file.write(f"{record}\n")
+        self.store(role, uuid, message=self.messages[-1], **marks)
 
-    def save(self) -> None:
-        if self.is_subagent:
-            return
-        path = self.path(self.id)
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        # Replaced whole, so that a kill at any moment leaves a file that loads.
-        draft = f"{path}.{os.getpid()}"
-        with open(draft, "w", encoding="utf-8") as file:
-            file.write(json.dumps([self.model, self.messages, self.spent]))
-        os.replace(draft, path)
+    def store(self, kind: str, uuid: str | None, **fields: object) -> None:
+        if not self.is_subagent:
+            self.transcript.add(kind, uuid, **fields)
+
+    def save_totals(self) -> None:
+        cost = sum(amounts["costUSD"] for amounts in self.spent.values())
+        self.transcript.note("cost-state", totalCostUSD=cost, modelUsage=self.spent)

@@ -60,7 +60,7 @@ class Turn:
         else:
             self._take_prompt()
             outcome = self._converse()
-        self._session.save()
+        self._session.save_totals()
         self._host.emit(
             "result",
             **outcome,
@@ -86,9 +86,11 @@ class Turn:
         session = self._session
         content = self._prompt["message"]["content"]
         blocks = [_text(content)] if isinstance(content, str) else list(content)
+        marks = {"queueSkipSlashCommands": True} if self._prompt.get("client_composed") else {}
+        session.store("user", self._prompt.get("uuid"), message={"role": "user", "content": content}, **marks)
         if session.mode == "plan":
             blocks.insert(0, _text(f"Plan mode is active. You should create your plan at {session.plan_path} first."))
-        session.add("user", blocks)
+        session.messages.append({"role": "user", "content": blocks})
 
     def _begin(self) -> None:
         session = self._session
@@ -145,12 +147,14 @@ class Turn:
 
     def _failed(self, error: model.ApiError) -> Json:
         message = {"id": new_uuid(), "role": "assistant", "model": "<synthetic>", "content": [_text(str(error))]}
-        self._host.emit("assistant", message=message, parent_tool_use_id=None, error=error.kind)
+        uuid = self._host.emit("assistant", message=message, parent_tool_use_id=None, error=error.kind)
+        self._session.store("assistant", uuid, message=message, isApiErrorMessage=True)
         return _ending("success", "api_error", result=str(error), api_error_status=error.status, **error.fields)
 
     def _tell_model(self, block: Json, **marks: bool) -> None:
-        self._session.add("user", [block])
-        self._host.emit("user", message={"role": "user", "content": [block]}, parent_tool_use_id=None, **marks)
+        """`marks` are for the record of what the CLI says by itself."""
+        frame = {"message": {"role": "user", "content": [block]}, **({"isSynthetic": True} if marks else {})}
+        self._session.add("user", [block], self._host.emit("user", **frame, parent_tool_use_id=None), **marks)
 
     def _ask_model(self) -> list[Json]:
         """The blocks of the model's next reply that needs no further nudge."""
@@ -168,7 +172,7 @@ class Turn:
             tries[reason] += 1
             most, words = _NUDGES[reason]
             if tries[reason] <= most:
-                self._tell_model(_text(words), isSynthetic=True)
+                self._tell_model(_text(words), isMeta=True)
             elif reason in _GIVING_UP:
                 raise model.ApiError(_GIVING_UP[reason][1], kind=_GIVING_UP[reason][0])
             else:
@@ -213,9 +217,10 @@ class Turn:
         summary = self._replies.summarise(trigger, instructions)
         self._host.emit("system", subtype="status", status=None, compact_result="success")
         self._session.messages = []
-        self._host.emit("system", subtype="compact_boundary", compact_metadata={"trigger": trigger})
+        uuid = self._host.emit("system", subtype="compact_boundary", compact_metadata={"trigger": trigger})
+        self._session.store("system", uuid, subtype="compact_boundary")
         opening = "This session is being continued from a previous conversation that ran out of context."
-        self._tell_model(_text(f"{opening}\n\nSummary:\n{summary}"), isSynthetic=True)
+        self._tell_model(_text(f"{opening}\n\nSummary:\n{summary}"), isCompactSummary=True)
 
     def _tool_names(self) -> list[str]:
         for server in () if self._hosted else self._session.servers:

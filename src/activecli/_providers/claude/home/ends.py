@@ -28,7 +28,7 @@ _TIME_KEY = b'"timestamp":'
 _OWN_TIME = re.compile(rb'"uuid":"[-0-9a-f]{36}","timestamp":"([-+:.0-9TZ]+)"')
 _UUID_FIELD = len('"uuid":"",') + 36
 # Text that the CLI or an editor sends in the user's name.
-_NOT_TYPED = (
+NOT_TYPED = (
     *("<local-command-", "<system-reminder>", "<ide_", "<session-start-hook>", "[Request interrupted by user"),
     *("<bash-std", "<task-notification>", "<tick>"),
 )
@@ -142,9 +142,22 @@ def _previews(message: object) -> Iterator[tuple[str, bool]]:
             text = " ".join(re.findall(_COMMAND, text))
         elif text.startswith("<bash-input>"):
             text = re.sub(_SHELL_LINE, r"! \1", text, count=1)
-        # The split stops early, as a prompt can be megabytes long.
-        if not text.startswith(_NOT_TYPED) and (words := text.split(None, _PREVIEW)[:_PREVIEW]):
-            yield " ".join(words)[:_PREVIEW], not is_command or (len(words) > 1 and words[0] not in _HOUSEKEEPING)
+        if not text.startswith(NOT_TYPED) and (preview := one_line_preview(text)):
+            yield preview, not (is_command and _says_nothing(preview))
+
+
+def one_line_preview(text: str) -> str:
+    # The split stops early, as a prompt can be megabytes long.
+    return " ".join(text.split(None, _PREVIEW)[:_PREVIEW])[:_PREVIEW]
+
+
+def is_bare_command(preview: str) -> bool:
+    return preview.startswith("/") and _says_nothing(preview)
+
+
+def _says_nothing(command: str) -> bool:
+    name, _, arguments = command.partition(" ")
+    return not arguments or name in _HOUSEKEEPING
 
 
 def _last_time(tail: bytes) -> datetime | None:

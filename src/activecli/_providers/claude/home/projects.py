@@ -56,6 +56,11 @@ def slug_of(working_dir: files.StrPath) -> str:
     return _slug(os.path.realpath(wsl.working_dir("working_dir", working_dir)))
 
 
+def shares_slug(one: str, other: str) -> bool:
+    """Whether the CLI keeps the sessions of two real paths in one folder."""
+    return _slug(one) == _slug(other)
+
+
 def describe_project(folder: Path) -> StoredProject:
     found = sorted(transcripts(folder), reverse=True)
     # A slug loses punctuation, but a transcript records the directory itself.

@@ -1,0 +1,49 @@
+"""What a launch has to know of the stored conversation: where to cut it, and whether it holds a mark."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from activecli._providers.claude import frames
+from activecli._providers.claude.home.branch import Branch
+from activecli._providers.claude.home.files import StoredFileError
+from activecli._providers.claude.home.store import find
+from activecli._providers.claude.home.transcript import texts
+from activecli._providers.claude.home.turns import is_synthetic
+from activecli._wire import as_text
+from activecli.adapter import Setup
+
+
+def first_to_drop(setup: Setup, root: Path) -> str | None:
+    """The uuid of the user's message that follows `setup.rewind_to`, if any. Raises `ResumeError` if none will do."""
+    try:
+        branch = _branch(setup, root)
+        if branch is None or setup.rewind_to not in branch.uuids:
+            raise frames.resume_error(setup.session_id, "the point to go back to is gone")
+        records = branch.records()
+        next((record for record in records if record.get("uuid") == setup.rewind_to), None)
+        for record in records:
+            kind = record.get("type")
+            if kind == "user" and not record.get("isMeta") and "toolUseResult" not in record:
+                return as_text(record.get("uuid"))
+            if record.get("subtype") == "compact_boundary" or (kind == "assistant" and not is_synthetic(record)):
+                raise frames.resume_error(setup.session_id, "it can go back only to just before a message")
+    except StoredFileError as error:
+        raise frames.resume_error(setup.session_id, str(error)) from None
+    return None
+
+
+def holds_mark(setup: Setup, root: Path) -> bool | None:
+    """Whether `setup.sought` is in the conversation, and not only in a turn that was rewound."""
+    try:
+        if not setup.sought or (branch := _branch(setup, root)) is None:
+            return None
+        said = (record.get("message") for record in branch.records() if record.get("type") == "user")
+        return any(setup.sought in text for message in said for text in texts(message))
+    except StoredFileError:
+        return None
+
+
+def _branch(setup: Setup, root: Path) -> Branch | None:
+    path = find(str(root), setup.working_dir, setup.session_id or "")
+    return Branch(path) if path else None
