@@ -57,6 +57,11 @@ class BatchBase:
         self._state = BatchState(
             provider, dict(options), concurrency, _checks.instance("rate_limit", rate_limit, RetryPolicy)
         )
+        if options.get("checkpoints") and not worktree:
+            raise ValueError(
+                "checkpoints=True needs worktree=True in a batch: in a folder that jobs share with each other and with "
+                "your program, one job's changes cannot be told from the rest"
+            )
         self._state.own_files = () if self._journal is None else (self._journal,)
         self._open_maps: set[MapState] = set()
         self._bar = None

@@ -11,9 +11,11 @@ from msgspec.structs import replace
 from activecli import _providers
 from activecli._batch.gate import Gate
 from activecli._batch.handover import Handover
+from activecli._batch.routes import Links
 from activecli._batch.task import Task
+from activecli._command.base import CommandBase
 from activecli._command.notices import NoticeLog
-from activecli._command.options import Options
+from activecli._command.options import Options, model_name
 from activecli._host import wsl
 from activecli.errors import ClosedError
 from activecli.jobs import BatchStats, Job
@@ -40,8 +42,11 @@ class BatchState:
         self.budget = checked.budget
         if self.budget is not None:
             self.budget._check_countable(self.provider)
+        if checked.fallback:
+            CommandBase(self.provider, checked)  # It raises for a fallback that could not take over.
         self.options = {**options, "working_dir": checked.working_dir, "model": checked.model, "budget": None}
-        self.options["allow"] = checked.allow  # it may have been an iterator
+        self.options |= {"allow": checked.allow, "fallback": checked.fallback}  # They may have been iterators.
+        self._links = Links(checked.fallback, backoff.max_backoff)
         self.notice_log = NoticeLog()
         self.backoff = backoff
         self.gate = Gate(concurrency, backoff)
@@ -70,7 +75,8 @@ class BatchState:
         given: Any = job.attachments
         items = tuple(absolute(x) if x and isinstance(x, str) else x for x in given)
         task = Task(job=job, provider=provider, options=options, attachments=items, output=output, worktree=worktree)
-        return replace(task, own_files=self.own_files)
+        options["fallback"], chain = None, self._links.chain(provider, model_name(options["model"]))
+        return replace(task, own_files=self.own_files, chain=chain)
 
     def open_journal(self, path: str) -> None:
         from activecli._batch.journal import Journal

@@ -99,7 +99,9 @@ class Recorder:
         if self._journal.has_version_1:
             old_key = entry.key if job.id is not None else self._numbered(fingerprint.version_1(task))
         record, entry.changes = self._match(entry, task, old_key)
-        if record is not None and record.result is not None:
+        if record and record.result and record.result.changes is None and self._options.checkpoints:
+            entry.changes = ("checkpoints",)
+        elif record is not None and record.result is not None:
             try:
                 result = _typed(record, record.result, task, output)
             except stored_answers.LostAnswerError:

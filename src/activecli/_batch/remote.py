@@ -20,12 +20,12 @@ import msgspec
 from msgspec.structs import replace
 
 from activecli import _wire
+from activecli._batch.legs import Totals
 from activecli._batch.task import Report, Task
 from activecli._command.notices import NoticeLog
-from activecli.adapter import Spent
 from activecli.budget import BudgetTracker
 from activecli.errors import ActiveCliError, StructuredOutputError
-from activecli.events import NoticeEvent, UsageEvent
+from activecli.events import NoticeEvent
 from activecli.provider import Provider
 from activecli.results import Usage
 
@@ -54,11 +54,10 @@ class Mailbox:
     def has(self, kind: _Kind) -> bool:
         return os.path.exists(f"{self._path}.{kind}")
 
-    def read_spending(self) -> tuple[Spent, str | None] | None:
-        """The job's running totals and its model, unless there are none or they are being written."""
+    def read_spending(self) -> list[Totals] | None:
+        """The totals of the job's legs, unless there are none or they are being written."""
         with suppress(OSError, msgspec.DecodeError), open(f"{self._path}.usage", "rb") as file:
-            model, usage, cost_usd = msgspec.json.decode(file.read(), type=tuple[str | None, Usage, float | None])
-            return Spent(usage=usage, cost_usd=cost_usd), model
+            return msgspec.json.decode(file.read(), type=list[Totals])
         return None
 
     def clear(self, *kinds: _Kind) -> None:
@@ -173,8 +172,8 @@ def run_job(task: Task, mailbox: Mailbox, allowance: Allowance) -> Report:
     notices = _Notices()
     attempt, over = JobAttempt(task, _WorkerBudget(mailbox, allowance), notices), threading.Event()
 
-    def on_usage(event: UsageEvent, model: str | None) -> None:
-        mailbox.post("usage", msgspec.json.encode((model, event.usage, event.cost_usd)))
+    def on_usage(legs: list[Totals]) -> None:
+        mailbox.post("usage", msgspec.json.encode(legs))
 
     def watch() -> None:
         while not over.wait(mailbox.POLL):

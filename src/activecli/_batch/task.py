@@ -6,7 +6,10 @@ from typing import Any
 
 import msgspec
 
+from activecli._batch.legs import Totals
+from activecli._batch.routes import Link
 from activecli.attachments import Attachment
+from activecli.errors import RateLimitError
 from activecli.events import NoticeEvent
 from activecli.jobs import Job
 from activecli.provider import Provider
@@ -25,6 +28,8 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
     worktree: bool
     own_files: tuple[str, ...] = ()
     """The files that the batch writes, such as its journal. A worktree gets no copy of them."""
+    chain: tuple[Link, ...] = ()
+    """The job's provider and then its fallbacks, if it has any."""
 
 
 class Report(msgspec.Struct, kw_only=True):
@@ -39,7 +44,11 @@ class Report(msgspec.Struct, kw_only=True):
     has_side_effects: bool = False
     """Whether the agent did anything that a second attempt would do twice."""
     throttled: bool = False
-    """Whether the CLI met a rate limit, even one that it got over."""
+    """Whether the CLI met a rate limit that no fallback covered, even one that it got over."""
+    limits: dict[int, RateLimitError] = {}
+    """The limits that were met, by their place in the task's chain."""
+    legs: list[Totals] = []
+    """What had been spent each time that a provider was left."""
     notices: list[NoticeEvent] = []
     """From a worker, for the caller's log."""
     diff: str | None = None

@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from activecli._batch.budget import JobBudget
+from activecli._batch.legs import LegMeter, Totals
 from activecli._batch.map_state import MapState, Slot
 from activecli._batch.task import Report
-from activecli._command.meter import Meter
 from activecli._runtime import Backend
 from activecli._sync.batch.attempt import JobAttempt
-from activecli.adapter import Spent
 from activecli.errors import AuthError, BudgetExceededError, RateLimitError, UnsupportedError
 from activecli.retry import _Retries
 
@@ -94,7 +93,7 @@ class JobRunner:
 
         map_state, slot, backend = self._map, self._slot, self._backend
         report, mailbox, budget = Report(), Mailbox(), JobBudget(map_state, slot)
-        meter = Meter(lambda: budget)
+        meter = LegMeter(budget)
         if self._admitted(report):
             try:
                 task = portable(slot.task, map_state.output)
@@ -107,16 +106,17 @@ class JobRunner:
                         slot.signal, lambda: future.done() or map_state.aborted, monotonic() + mailbox.POLL
                     ):
                         if spending := mailbox.read_spending():
-                            meter.note(*spending)
+                            meter.note(spending)
                         if budget._breach():
                             mailbox.post("spent")
                 finally:
                     if not future.done():
                         mailbox.post("stop")
-                deadline = monotonic() + slot.task.provider.kill_grace + _WORKER_PATIENCE
+                providers = [link.choice.provider for link in task.chain] or [task.provider]
+                deadline = monotonic() + max(one.kill_grace for one in providers) + _WORKER_PATIENCE
                 if backend.wait(slot.signal, future.done, deadline):
                     if spending := mailbox.read_spending():  # it is still there if the worker died
-                        meter.note(*spending)
+                        meter.note(spending)
                     mailbox.clear()
                     report = restore_type(future.result(), map_state.output)
                 else:
@@ -125,10 +125,13 @@ class JobRunner:
             except Exception as error:  # the worker died, or the task or its report could not be pickled
                 report.error = error
         if (result := report.result) is not None:
-            meter.note(spent := Spent(usage=result.usage, cost_usd=result.cost_usd), result.model)
-            result = report.result = replace(result, cost_usd=spent.cost_usd)
+            cost_usd = meter.note([*report.legs, Totals(result.model, result.usage, result.cost_usd)])
+            result = report.result = replace(result, cost_usd=cost_usd if result.cost_usd is None else result.cost_usd)
+        for place, limit in report.limits.items():
+            slot.task.chain[place].note(limit)
         if isinstance(report.error, BudgetExceededError) and self._stops_the_batch(report.error):
-            report.error = (budget._refusal() or report.error)._fill(provider=slot.task.provider.name, result=result)
+            provider = slot.task.provider.name if result is None else result.provider
+            report.error = (budget._refusal() or report.error)._fill(provider=provider, result=result)
         for notice in report.notices:
             map_state.batch.notice_log.write(notice)
         self._settle(report)
