@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from activecli.cli import _ask, _batch, _chat, _demo, _doctor
+from activecli.cli import _ask, _batch, _chat, _demo, _doctor, _sessions
 from activecli.cli._exit import Exit, UsageError, exit_for
 from activecli.cli._options import in_flags
 from activecli.cli._screen import Screen
@@ -15,7 +15,7 @@ from activecli.errors import ActiveCliError
 
 __all__ = ["main"]
 
-_SUBCOMMANDS = {"ask": _ask, "chat": _chat, "batch": _batch, "doctor": _doctor, "demo": _demo}
+_SUBCOMMANDS = {"ask": _ask, "chat": _chat, "batch": _batch, "sessions": _sessions, "doctor": _doctor, "demo": _demo}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,7 +24,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     log, handler = logging.getLogger("activecli"), _ShowWarnings(screen)
     log.addHandler(handler)
     try:
-        return _run(_parser().parse_args(argv), screen)
+        args = _parser().parse_args(argv)
+        if args.subcommand != "batch":  # A turn's events tell of a fallback in their place, and with its reason.
+            handler.addFilter(lambda record: record.module != "handovers")
+        return _run(args, screen)
     except BrokenPipeError:
         # Python flushes both streams at exit, and would report the closed pipe there.
         with open(os.devnull, "wb") as nowhere:

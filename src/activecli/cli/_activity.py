@@ -17,6 +17,7 @@ from activecli.events import (
     ToolOutputEvent,
     ToolResultEvent,
 )
+from activecli.results import ToolCall
 
 _NOTE_WIDTH = 200
 _TAIL_LINES = 6
@@ -27,7 +28,7 @@ _MARKS = {"done": ("[x]", DIM), "in-progress": ("[>]", BOLD), "pending": ("[ ]",
 _TODO_TOOLS = {"TaskCreate", "TaskUpdate", "TodoWrite", "todowrite"}
 
 
-def describe(call: ToolCallEvent | PermissionRequestEvent) -> str:
+def describe(call: ToolCall | ToolCallEvent | PermissionRequestEvent) -> str:
     return _one_line(f"{call.name} {call.command or ' '.join(map(str, call.paths))}")
 
 

@@ -11,7 +11,7 @@ from activecli.cli._options import add_command_options, add_schema_option, open_
 from activecli.cli._person import put_to_person
 from activecli.cli._screen import Screen, summary
 from activecli.errors import ActiveCliError
-from activecli.events import TextDeltaEvent, TextEvent
+from activecli.events import ProviderChangedEvent, TextDeltaEvent, TextEvent
 from activecli.results import Result
 
 _MAX_PIPED_CHARS = 10_000_000
@@ -49,6 +49,8 @@ def _take_turn(command: Command, schema: dict[str, Any] | None, args: argparse.N
         for event in turn:
             if args.events:
                 screen.json(event.to_dict())
+                if isinstance(event, ProviderChangedEvent):
+                    screen.show(event)
             elif prints_text or not isinstance(event, TextDeltaEvent | TextEvent):
                 screen.show(event)
             put_to_person(event, screen)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from activecli.budget import BudgetTracker
 from activecli.cli._exit import UsageError
-from activecli.cli._options import add_agent_options, add_schema_option, in_flags, read_schema
+from activecli.cli._options import add_agent_options, add_schema_option, in_flags, read_fallback, read_schema
 from activecli.cli._screen import Screen
 from activecli.cli._text import literal
 from activecli.errors import ActiveCliError
@@ -65,7 +65,10 @@ def run(args: argparse.Namespace, screen: Screen) -> None:
     )
     try:
         budget = BudgetTracker(max_usd=args.max_usd, max_tokens=args.max_tokens) if limited else None
-        batch = Batch(args.provider, working_dir=folder, budget=budget, **{key: getattr(args, key) for key in passed})
+        options = {key: getattr(args, key) for key in passed}
+        batch = Batch(
+            args.provider, working_dir=folder, budget=budget, fallback=read_fallback(args.fallback), **options
+        )
         written = args.output, "/dev/stdout", "/dev/stderr"  # the shell may have sent those two to files
         batch._state.own_files += tuple(os.path.realpath(os.path.expanduser(path)) for path in written if path)
         outcomes = batch.map(jobs, output=schema, ordered=args.ordered)

@@ -8,20 +8,21 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from activecli._host import discovery
 from activecli._host.environment import environment
 from activecli._providers import BUILT_IN, resolve
 from activecli._sync.command.command import Command
-from activecli.cli import _listings, _status
+from activecli._sync.command.turn import Turn
+from activecli.cli import _listings, _status, _undo
 from activecli.cli._activity import todo_rows
 from activecli.cli._exit import UsageError
-from activecli.cli._options import add_command_options, in_flags, open_command, resume_options
+from activecli.cli._options import add_command_options, in_flags, open_command, read_fallback, resume_options
 from activecli.cli._person import put_to_person
 from activecli.cli._screen import Screen, summary
 from activecli.cli._text import Page, Row, literal, write
-from activecli.errors import ActiveCliError
+from activecli.errors import ActiveCliError, CheckpointError
 from activecli.events import UsageEvent
 from activecli.permissions import Permissions
 from activecli.provider import Provider
@@ -39,6 +40,11 @@ _HELP = """\
 /mcp                 show the CLI's MCP servers, and whether they work
 /commands            list the CLI's own commands and skills
 /run NAME [TEXT]     run one of those
+/diff                show what this conversation's turns have changed in the files
+/undo                take back the last turn, and its changes to files
+/undo conversation   take back the last turn, and leave the files as they are
+/fork                go on in a copy of the conversation
+/back                leave a fork for the conversation that it was made from
 /new                 start a new conversation with the same settings
 /quit, /exit         leave, as Ctrl-D does
 Ctrl-C interrupts a turn. End a line with \\ to go on in the next. Begin with // to send a leading /."""
@@ -48,6 +54,12 @@ _ASKED_FOR_TODOS = "claude", "codex"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_command_options(parser)
+    parser.add_argument(
+        "--checkpoints",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="whether to record each turn's changes to files, for /undo and /diff (default: yes)",
+    )
 
 
 def run(args: argparse.Namespace, screen: Screen) -> None:
@@ -55,15 +67,19 @@ def run(args: argparse.Namespace, screen: Screen) -> None:
     try:
         chat.hold()
     finally:
-        chat.command.close()
+        chat.close()
 
 
 class _Chat:
     """A person at the keyboard can go on after an error or Ctrl-C. A script cannot see them, so they end it."""
 
     def __init__(self, args: argparse.Namespace, screen: Screen) -> None:
-        self.command = open_command(args, _with_todos)
-        self._fixed = {name: getattr(args, name) for name in ("allow", "trust_project", "timeout")}
+        self.command = open_command(args, _with_todos, checkpoints=args.checkpoints)
+        self._fixed = {name: getattr(args, name) for name in ("allow", "trust_project", "timeout", "checkpoints")}
+        self._fixed["fallback"] = read_fallback(args.fallback, _with_todos)
+        self._chosen = self.command.provider, self.command.model  # By the person, and not by a fallback.
+        self._originals: list[Command] = []  # Those that were left for a fork, oldest first. They have no process.
+        self._rewound: set[Command] = set()  # Those that have had no turn since an /undo.
         self._screen = screen
         self._cost: float | None = None  # Of the conversation, with the running turn so far.
         screen.status = lambda: _status.facts(self.command.context, self.command.quota, self._cost)
@@ -79,6 +95,10 @@ class _Chat:
             "mcp": lambda _: self._list(_listings.servers, self.command.mcp_status()),
             "commands": lambda _: self._list(_listings.commands, self.command.slash_commands()),
             "run": self._run,
+            "diff": lambda _: _undo.show_diff(self.command, screen),
+            "undo": self._undo,
+            "fork": self._fork,
+            "back": self._back,
             "new": self._new,
             "help": lambda _: screen.tell(_HELP),
         }
@@ -105,6 +125,10 @@ class _Chat:
                     raise
                 self._screen.warn(in_flags(str(error)))
         self._hint_resume()
+
+    def close(self) -> None:
+        for command in self.command, *self._originals:
+            command.close()
 
     def _read(self) -> str | None:
         lines: list[str] = []
@@ -146,13 +170,20 @@ class _Chat:
 
     def _send(self, message: str, *, expand: bool = False) -> None:
         self._cost = before = self.command.total_cost_usd
-        with self._screen.turn(), self.command.send(message, expand=expand) as turn:
-            for event in turn:
-                if isinstance(event, UsageEvent) and before is not None and event.cost_usd is not None:
-                    self._cost = before + event.cost_usd
-                self._screen.show(event)
-                put_to_person(event, self._screen)
-            self._screen.note(f"[{summary(turn.result())}]")
+        with self._screen.turn(), _undo.send(self.command, message, self._screen, expand=expand) as turn:
+            self._rewound.discard(self.command)
+            try:
+                self._follow(turn, before)
+            except CheckpointError as error:  # The agent has done its work all the same.
+                self._screen.warn(error.args[0])
+
+    def _follow(self, turn: Turn[Any], before: float | None) -> None:
+        for event in turn:
+            if isinstance(event, UsageEvent) and before is not None and event.cost_usd is not None:
+                self._cost = before + event.cost_usd
+            self._screen.show(event)
+            put_to_person(event, self._screen)
+        self._screen.note(f"[{summary(turn.result())}]")
 
     def _compact(self, instructions: str) -> None:
         self._screen.note("[compacting the conversation]")
@@ -212,6 +243,8 @@ class _Chat:
         except BaseException:
             setattr(self.command, setting, before)
             raise
+        if setting in ("provider", "model"):
+            self._chosen = self.command.provider, self.command.model
         self._screen.note(self._settings())
 
     def _status(self, _: str) -> None:
@@ -223,18 +256,46 @@ class _Chat:
         if not sys.stderr.isatty() and (told := _status.facts(command.context, command.quota, None)):
             self._screen.tell("\n".join(told))
 
-    def _new(self, _: str) -> None:
+    def _undo(self, what: str) -> None:
+        _undo.undo(self.command, what, self._screen)
+        self._rewound.add(self.command)
+
+    def _fork(self, _: str) -> None:
         old = self.command
+        fork = old.fork(checkpoints=_undo.has_checkpoints(old)).set_attachments(old.attachments)
+        self._originals.append(old)
+        self.command = fork
+        if old in self._rewound:
+            self._rewound.add(fork)
+        old.stop()
+        self._screen.tell("This is a fork, in the same folder. /back returns to the original.")
+        if way := self._way_to(old):
+            self._screen.tell(f"To continue the original later: {way}")
+
+    def _back(self, _: str) -> None:
+        if not self._originals:
+            raise UsageError("this conversation is no fork. /fork makes one.")
+        fork, self.command = self.command, self._originals.pop()
+        fork.close()
+        self._screen.tell("This is the original again. The files are as the fork left them.")
+        if (way := self._way_to(fork)) and way != self._way_to(self.command):
+            self._screen.tell(f"To continue the fork later: {way}")
+
+    def _new(self, _: str) -> None:
+        old, (provider, model) = self.command, self._chosen
         self._hint_resume()
         old.stop()
         self.command = Command.open(
-            old.provider,
+            provider,
             working_dir=old.working_dir,
-            model=old.model,
+            model=model,
             permissions=old.permissions,
             **self._fixed,
         )
-        old.close()
+        for command in old, *self._originals:
+            command.close()
+        self._originals.clear()
+        self._rewound.clear()
         self._screen.note("[new conversation]")
 
     def _settings(self) -> str:
@@ -244,8 +305,15 @@ class _Chat:
         return f"{line}, in {literal(command.working_dir)}{attached}"
 
     def _hint_resume(self) -> None:
-        if (history := self.command.history) and history[-1].session_id:
-            self._screen.note(f"To continue: activecli chat {resume_options(self.command, history[-1])}")
+        if way := self._way_to(self.command):
+            self._screen.note(f"To continue: {way}")
+
+    def _way_to(self, command: Command) -> str | None:
+        """The command line that resumes a conversation. A CLI may store a rewind only with the next message."""
+        if not (history := command.history) or not history[-1].session_id:
+            return None
+        caveat = "\nThat session may still have the turns that were undone last." if command in self._rewound else ""
+        return f"activecli chat {resume_options(command, history[-1])}{caveat}"
 
 
 def _with_todos(name: str) -> Provider:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from activecli import _checks
 from activecli._providers import BUILT_IN, resolve
 from activecli._sync.command.command import Command
 from activecli.cli._exit import UsageError
@@ -22,6 +23,13 @@ def add_agent_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--provider", default=DEFAULT_PROVIDER, metavar="NAME", help=f"{', '.join(BUILT_IN)} (default: %(default)s)")
     add("--model", metavar="NAME", help="the model (default: the CLI's own choice)")
+    add(
+        "--fallback",
+        action="append",
+        default=[],
+        metavar="NAME[:MODEL]",
+        help="the CLI that goes on after a usage limit or an outage; may be repeated",
+    )
     add(
         "--permissions",
         default=Permissions.ASK_BEFORE_EDIT.value,
@@ -78,7 +86,21 @@ def read_schema(given: str | None) -> dict[str, Any] | None:
     return schema
 
 
-def open_command(args: argparse.Namespace, choose: Callable[[str], Provider] = resolve) -> Command:
+def read_fallback(given: list[str], choose: Callable[[str], Provider] = resolve) -> list[tuple[Provider, str | None]]:
+    """A model's name may have colons of its own."""
+    choices = []
+    for text in given:
+        name, colon, model = text.partition(":")
+        try:
+            choices.append((choose(name), _checks.word("the model", model) if colon else None))
+        except ValueError as error:
+            raise UsageError(f"--fallback takes NAME or NAME:MODEL, and {text!r} cannot be used: {error}") from None
+    return choices
+
+
+def open_command(
+    args: argparse.Namespace, choose: Callable[[str], Provider] = resolve, *, checkpoints: bool = False
+) -> Command:
     try:
         return Command.open(
             choose(args.provider),
@@ -89,6 +111,8 @@ def open_command(args: argparse.Namespace, choose: Callable[[str], Provider] = r
             trust_project=args.trust_project,
             timeout=args.timeout,
             resume=args.resume,
+            fallback=read_fallback(args.fallback, choose),
+            checkpoints=checkpoints,
         ).set_attachments(args.attach)
     except ValueError as error:
         raise UsageError(error) from None

@@ -15,6 +15,7 @@ from activecli.cli._text import prose as prose
 from activecli.events import (
     BlockDiscardedEvent,
     Event,
+    ProviderChangedEvent,
     ResultEvent,
     TextDeltaEvent,
     TextEvent,
@@ -69,6 +70,8 @@ class Screen:
                     self.end_line()
                 case BlockDiscardedEvent() if event.block_id in self._printed:
                     self.warn("the agent withdrew text that is printed above, so it is no part of the answer")
+                case ProviderChangedEvent():
+                    self.warn(f"falling back to {event.provider}: {literal(' '.join(event.reason.split()))}")
                 case ResultEvent() | TurnFailedEvent():
                     self._end_turn()
                     return

@@ -26,10 +26,10 @@ class Terminal:
         self._show(Page(self._display).wrap(text, BOLD, rest=_CONTINUED))
 
     def quote(self, text: str) -> None:
-        self._quote((line, None) for line in _lines(text))
+        self._show(_quoted(((line, None) for line in _lines(text)), Page(self._display)))
 
     def diff(self, text: str) -> None:
-        self._quote(_coloured(_lines(text)))
+        self._show(diff_rows(text, Page(self._display)))
 
     def read(self, prompt: str) -> str:
         """Raises `EOFError` on Ctrl-D, or if the terminal has gone."""
@@ -68,10 +68,6 @@ class Terminal:
             raise EOFError
         return line.strip()
 
-    def _quote(self, lines: Iterable[tuple[str, str | None]]) -> None:
-        page = Page(self._display)
-        self._show(row for line, style in lines for row in page.wrap(line, style, _MARGIN, _CONTINUED))
-
     def _show(self, rows: Iterable[Row]) -> None:
         listed = list(rows)
         self._unanswered += listed
@@ -90,6 +86,14 @@ def open_terminal() -> Iterator[Terminal | None]:
         except OSError:
             terminal = None
         yield terminal
+
+
+def diff_rows(text: str, page: Page) -> Iterator[Row]:
+    return _quoted(_coloured(_lines(text)), page)
+
+
+def _quoted(lines: Iterable[tuple[str, str | None]], page: Page) -> Iterator[Row]:
+    return (row for line, style in lines for row in page.wrap(line, style, _MARGIN, _CONTINUED))
 
 
 def _lines(text: str) -> list[str]:
