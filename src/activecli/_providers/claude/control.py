@@ -69,11 +69,6 @@ class ControlLayer(GuardLayer):
         if self.findings.checks_settings:  # With `-p`, the CLI silently ignores a source that has one invalid value.
             self._unanswered += 1
             self.request("get_settings", self._on_settings)
-        if target := self.findings.first_to_drop:  # The session was opened at that message, so it is the last.
-            self._unanswered += 1
-            self.request(
-                "rewind_conversation", self._on_rewound, target_message_uuid=target, last_seen_user_message_uuid=target
-            )
 
     def list_models(self, then: Callable[[list[Model]], object]) -> None:
         then(list(self._models))
@@ -273,16 +268,6 @@ class ControlLayer(GuardLayer):
             self.give_up(error)
         else:
             self._end_handshake()
-
-    def _on_rewound(self, response: Json) -> None:
-        told = as_object(response.get("response"))
-        if self.broken:
-            return
-        if told.get("rewound") is True:  # A refusal too comes as a success.
-            self._end_handshake()
-        else:
-            why = told.get("reason") or told.get("error") or response.get("error")
-            self.give_up(frames.resume_error(self.session_id, f"it refused to go back: {why}"))
 
     def _end_handshake(self) -> None:
         self._unanswered -= 1

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from activecli._providers.claude import frames
 from activecli._providers.claude.home.branch import Branch
-from activecli._providers.claude.home.files import StoredFileError
+from activecli._providers.claude.home.files import StoredFileError, StrPath
 from activecli._providers.claude.home.store import find
 from activecli._providers.claude.home.transcript import texts
 from activecli._providers.claude.home.turns import is_synthetic
@@ -14,7 +12,7 @@ from activecli._wire import as_text
 from activecli.adapter import Setup
 
 
-def first_to_drop(setup: Setup, root: Path) -> str | None:
+def first_to_drop(setup: Setup, root: StrPath) -> str | None:
     """The uuid of the user's message that follows `setup.rewind_to`, if any. Raises `ResumeError` if none will do."""
     try:
         branch = _branch(setup, root)
@@ -33,7 +31,12 @@ def first_to_drop(setup: Setup, root: Path) -> str | None:
     return None
 
 
-def holds_mark(setup: Setup, root: Path) -> bool | None:
+def has_dropped(setup: Setup, root: StrPath, uuid: str) -> bool:
+    branch = _branch(setup, root)
+    return branch is not None and uuid not in branch.uuids
+
+
+def holds_mark(setup: Setup, root: StrPath) -> bool | None:
     """Whether `setup.sought` is in the conversation, and not only in a turn that was rewound."""
     try:
         if not setup.sought or (branch := _branch(setup, root)) is None:
@@ -44,6 +47,6 @@ def holds_mark(setup: Setup, root: Path) -> bool | None:
         return None
 
 
-def _branch(setup: Setup, root: Path) -> Branch | None:
+def _branch(setup: Setup, root: StrPath) -> Branch | None:
     path = find(str(root), setup.working_dir, setup.session_id or "")
     return Branch(path) if path else None
