@@ -96,7 +96,7 @@ def test_the_text_of_a_cut_stream_is_discarded(gemini, agent_script, project):
     agent_script.add(break_stream("lost", error=True), say("kept"))
     with Command.open(gemini, working_dir=project) as command:
         events = list(command.send("go"))
-    kinds = ["session", "text_delta", "block_discarded", "retry", "text_delta", "text", "usage", "result"]
+    kinds = ["session", "text_delta", "block_discarded", "retry", "text_delta", "context", "text", "usage", "result"]
     assert ([event.type for event in events], events[-1].result.text) == (kinds, "kept")
 
 
