@@ -107,6 +107,15 @@ def provider(request, real_cli, agent_script):
     return _scripted(request.param, real_cli, agent_script)
 
 
+def providers_with(capability):
+    """Marks a test for which `provider` is only each CLI that has this capability."""
+    from activecli._providers import resolve
+
+    able = [name for name in CONFORMANCE if getattr(resolve(name).capabilities, capability)]
+    params = [pytest.param(name, marks=pytest.mark.runtimes(*CONFORMANCE[name])) for name in able]
+    return pytest.mark.parametrize("provider", params, indirect=True)
+
+
 @pytest.fixture
 def other_model(provider):
     return _OTHER_MODELS[provider.name]
