@@ -4,11 +4,16 @@
     uvicorn web_service:app --app-dir examples --timeout-graceful-shutdown 1
 
 Run both in a clone of activecli. It prints a token as it starts, and each request needs `Authorization: Bearer TOKEN`.
+Conversations outlast a restart: they are kept in the SQLite file that `STORE` names, by default in your home folder.
 """
 
+import atexit
 import os
 import secrets
+import sqlite3
 import sys
+from collections.abc import MutableMapping
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import Body, Depends, FastAPI, HTTPException, Request
@@ -30,7 +35,36 @@ async def check_token(request: Request):
         raise HTTPException(401, "Send the token that the service printed.", {"WWW-Authenticate": "Bearer"})
 
 
-conversations = Conversations(os.environ.get("AGENT", "claude"), permissions="ask-before-edit")
+class Table(MutableMapping):
+    """Any mapping will do as a store. This one is whole after a kill, and several workers can share it."""
+
+    def __init__(self, path):
+        path.touch(0o600)
+        database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        self.run, self.close = database.execute, database.close
+        self.run("CREATE TABLE IF NOT EXISTS store (key TEXT PRIMARY KEY, value TEXT)")
+
+    def __getitem__(self, key):
+        return dict(self.run("SELECT key, value FROM store WHERE key = ?", [key]))[key]
+
+    def __setitem__(self, key, value):
+        self.run("REPLACE INTO store VALUES (?, ?)", [key, value])
+
+    def __delitem__(self, key):
+        self.run("DELETE FROM store WHERE key = ?", [key])
+
+    def __iter__(self):
+        return iter([key for (key,) in self.run("SELECT key FROM store")])
+
+    def __len__(self):
+        return len(list(iter(self)))
+
+
+# Keep it out of the agent's folder, as it says what each conversation may do.
+store = Table(Path(os.environ.get("STORE") or Path.home() / ".web_service.sqlite"))
+atexit.register(store.close)
+agent = os.environ.get("AGENT", "claude")
+conversations = Conversations(agent, permissions="ask-before-edit", checkpoints=True, store=store)
 app = FastAPI(
     lifespan=conversations.lifespan,
     dependencies=[Depends(check_token)],
@@ -72,6 +106,15 @@ async def interrupt(key: str):
 @app.post("/conversations/{key}/compact")
 async def compact(key: str):
     return (await conversations[key].compact()).to_dict()
+
+
+@app.post("/conversations/{key}/undo")
+async def undo(key: str):
+    try:
+        changes = await conversations[key].rewind(files=True)
+    except ValueError as error:  # There is no turn.
+        raise HTTPException(409, str(error)) from error
+    return [{"path": change.path, "kind": change.kind} for change in changes]
 
 
 @app.delete("/conversations/{key}", status_code=204)

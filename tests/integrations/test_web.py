@@ -1,11 +1,13 @@
 """The example service under uvicorn on loopback, and the parts that it is made of."""
 
 import json
+import os
 import re
 import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 
 import anyio
@@ -28,10 +30,24 @@ EXAMPLES = ROOT / "examples"
 
 
 @pytest.fixture
-def service(agent_script, project, tmp_path):
+def start_service(agent_script, project, tmp_path):
     argv = [sys.executable, "-m", "uvicorn", "web_service:app", "--app-dir", EXAMPLES, "--port", "0", "--no-access-log"]
     env = installed(tmp_path / "bin", agent_script.provider())
+    env |= {"STORE": str(tmp_path / "store"), "ACTIVECLI_STATE_DIR": str(tmp_path / "state")}
+    env |= {name: os.environ[name] for name in ["PYTHONPATH"] if name in os.environ}
     argv += "--timeout-graceful-shutdown", "1"
+    return partial(running, argv, project, env)
+
+
+@pytest.fixture
+def service(start_service):
+    with start_service() as started:
+        yield started
+
+
+@contextmanager
+def running(argv, project, env):
+    """Leaving the block kills the service."""
     with subprocess.Popen(argv, cwd=project, env=env, stderr=subprocess.PIPE, text=True) as server:
         try:
             token = next(found[1] for line in server.stderr if (found := re.search(r"Bearer (\S+)", line)))
@@ -203,7 +219,7 @@ def test_the_example_answers_nobody_who_lacks_its_token(service, agent_script):
     chat = f"/conversations/{client.post('/conversations').json()['id']}"
     token = client.headers.pop("authorization").removeprefix("Bearer ")
     routes = [("POST", "/conversations"), ("GET", chat), ("GET", f"{chat}/events"), ("DELETE", chat)]
-    routes += [("POST", f"{chat}/{rest}") for rest in ("messages", "interrupt", "requests/1")]
+    routes += [("POST", f"{chat}/{rest}") for rest in ("messages", "interrupt", "undo", "requests/1")]
     for headers in {}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer é".encode()}, {"Cookie": "token="}:
         for method, path in routes:
             assert client.request(method, path, headers=headers, json={"text": "hi"}).status_code == 401
@@ -211,3 +227,35 @@ def test_the_example_answers_nobody_who_lacks_its_token(service, agent_script):
     assert client.post(f"{chat}/messages", headers=cookie, json={"text": "hi"}).status_code == 401
     assert client.get(chat, headers=cookie).json()["history"] == []
     assert agent_script.requests == []
+
+
+def test_a_killed_service_comes_back_with_its_conversation_and_its_undo(start_service, agent_script, project):
+    agent_script.add(say("Noted."), write("a.txt", "a"), say("Written."), hang("Thinking"))
+    seen = []
+    with start_service() as (_, client):
+        chat = begin(client)
+        client.post(f"{chat}/messages", json={"text": "Call it Heron"})
+        read_until(client, chat, "result", seen)
+        client.post(f"{chat}/messages", json={"text": "Write of egrets"})
+        request = read_until(client, chat, "permission_request", seen)
+        client.post(f"{chat}/requests/{request['request_id']}", json={"action": "approve"})
+        read_until(client, chat, "result", seen)
+        client.post(f"{chat}/messages", json={"text": "Think of storks"})
+        read_until(client, chat, "text_delta", seen)
+
+    with start_service() as (_, client):
+        with listening(client, chat, seen[-1]["seq"]) as events:
+            assert next(events)["type"] == "lagged"
+            assert [turn["message"] for turn in client.get(chat).json()["history"]][1:] == ["Write of egrets"]
+            (project / "a.txt").write_text("mine")
+            refused = client.post(f"{chat}/undo")
+            assert (refused.status_code, refused.json()["paths"]) == (409, ["a.txt"])
+            (project / "a.txt").write_text("a")
+            assert client.post(f"{chat}/undo").json() == [{"path": "a.txt", "kind": "added"}]
+            seen.append(next(events))
+        assert (seen[-1]["type"], list(project.iterdir())) == ("lagged", [])
+        client.post(f"{chat}/messages", json={"text": "What is it called?"})
+        read_until(client, chat, "result", seen)
+        told = agent_script.requests[-1].transcript
+        assert [word in told for word in ("Heron", "egrets", "storks")] == [True, False, False]
+        assert client.post(f"{begin(client)}/undo").status_code == 409

@@ -32,6 +32,7 @@ def client(request, real_cli, agent_script, project, monkeypatch):
         return Conversations(provider, working_dir=project, mcp_servers=agent_script.mcp_servers, **options)
 
     monkeypatch.setattr("activecli.integrations.web.Conversations", scripted)
+    monkeypatch.delenv("STORE", raising=False)
     example = runpy.run_path(str(EXAMPLES / "web_service.py"))
     server = uvicorn.Server(uvicorn.Config(example["app"], log_config=None, ws="none", timeout_graceful_shutdown=1))
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -45,6 +46,7 @@ def client(request, real_cli, agent_script, project, monkeypatch):
         finally:
             server.should_exit = True
             serving.join()
+            example["store"].close()
 
 
 def approve_until(client, chat, kind, seen):

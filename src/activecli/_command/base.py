@@ -120,7 +120,8 @@ class CommandBase:
         if portable:
             fields |= {"portable": True, "carried": self._export(providers)}
         state.workspace.keep(turns)
-        settings = [part for one in providers.values() for part in (one.env, one.options)]
+        every = [*providers.values(), *state.started.copy(), *(choice.provider for choice in options.fallback)]
+        settings = [part for one in every for part in (one.env, one.options)]
         return saved.dumps(fields, [os.environ, options.mcp_servers, *settings])
 
     def _export(self, providers: Mapping[str, Provider]) -> dict[str, Any]:

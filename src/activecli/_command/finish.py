@@ -82,4 +82,4 @@ def _record(state: CommandState, turn: TurnState, error: BaseException | None) -
     _log.debug("a turn of %s ended after %.1f s: %s", result.provider, result.duration, failed or result.status)
     turn.trace.end(result, error)
     last = ResultEvent(result=result, _line=result._line) if error is None else TurnFailedEvent(error=error)
-    state.feed.publish([last], turn)
+    state.feed.publish([*(state.keeper.keep() if state.keeper else ()), last], turn)

@@ -26,7 +26,7 @@ class Limits:
     def __init__(self, state: CommandState, adapter: Adapter) -> None:
         self.background_overspent = False
         """Whether the budget ran out during work that outlives its turn, and that has yet to be interrupted."""
-        self._inbox = state.inbox
+        self._state, self._inbox = state, state.inbox
         self._adapter = adapter
         self._meter = Meter(lambda: state.inbox.budget)
 
@@ -63,6 +63,8 @@ class Limits:
     def _charge(self, charge: Callable[[], object], turn: TurnState | None) -> None:
         try:
             charge()
+            if self._state.keeper is not None:
+                self._state.keeper.keep_spend()
         except BaseException as error:  # from one of the user's callbacks
             if turn is None:
                 _log.error("a callback of the budget raised", exc_info=error)

@@ -192,6 +192,7 @@ class Replay:
         self._ring: deque[Event] = deque(maxlen=REPLAY_LIMIT)
         self._lock = threading.RLock()
         self._read = 0
+        self._first = 0  # the `seq` at which the numbers began
         self._marks: deque[tuple[int, int]] = deque()  # now and then: the bytes read, and the `seq` by then
 
     def make_room(self, size: int) -> None:
@@ -213,11 +214,27 @@ class Replay:
             self._ring += events
             self.seq += len(events)
 
+    def begin_at(self, seq: int) -> None:
+        """Carry on from another replay, whose numbers were all lower. Its readers get a `LaggedEvent`."""
+        self._first = self.seq = seq
+
+    def forget(self) -> None:
+        """What was told no longer holds. Every reader gets a `LaggedEvent`, even one that has missed nothing."""
+        with self._lock:
+            self._ring.clear()
+            self.seq += 1
+
+    def place(self, after: int | None) -> int:
+        """Where a new reader begins. A number that has not been given out may be another replay's."""
+        if after is None or after <= self.seq:
+            return self.seq if after is None else after
+        return 0 if self._first else self.seq
+
     def between(self, after: int, until: int | None) -> list[Event]:
         """The first `BATCH_BYTES` or so of the events that follow `after`, up to `until`."""
         with self._lock:
             last = self.seq if until is None else until
             events = list(islice(reversed(self._ring), self.seq - last, self.seq - min(after, last)))[::-1]
-        if (missed := last - after - len(events)) > 0:
-            events.insert(0, LaggedEvent(seq=after + missed, missed=missed))
+        if (gap_end := last - len(events)) > after:
+            events.insert(0, LaggedEvent(seq=gap_end, missed=gap_end - max(after, self._first)))
         return events[: _count_within(events, BATCH_BYTES)]

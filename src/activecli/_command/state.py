@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from typing import Protocol
 
 import msgspec
 
@@ -15,7 +16,21 @@ from activecli._command.status import Status
 from activecli._command.workspace import Workspace
 from activecli._runtime.base import Signal
 from activecli.adapter import Setup
+from activecli.events import Event
 from activecli.provider import Provider
+
+
+class Keeper(Protocol):
+    """Stores a conversation as it changes."""
+
+    shared: bool
+    """Whether it came from the store, so that an idle process of another program may still hold its session."""
+
+    def keep(self) -> list[Event]:
+        """Called before anyone can see that a turn has ended. It does not raise, and returns what to tell of that."""
+
+    def keep_spend(self) -> None:
+        """Called when the budget has been charged for a model call, which a kill in the turn must not take back."""
 
 
 class CommandState:
@@ -26,6 +41,8 @@ class CommandState:
         self.providers = {choice.provider.name: choice.provider for choice in options.fallback}
         """The provider that each name last stood for, to reach its stored sessions. Anyone may add one."""
         self.providers[provider.name] = provider
+        self.started: set[Provider] = set()
+        """Each provider that has had a process, whose credentials its output may hold. The driver adds them."""
         self.options = options
         self.policy = policy
         self.transcript = transcript
@@ -36,6 +53,8 @@ class CommandState:
         self.status = Status()
         self.feed = Feed(self.changed, observed=options.on_event is not None)
         self.requests = Requests(options, self.inbox, self.status, self.lock)
+        self.keeper: Keeper | None = None
+        """Set before the first turn, by whoever stores the conversation."""
         self.tools_digest = None
         if options.tools:
             from activecli._typed.tools import digest

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, MutableMapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, Literal, Unpack
 
-from activecli import _checks, errors
+from activecli import _checks, _wire, errors
 from activecli._async.command.command import AsyncCommand
-from activecli._command.options import CommandOptions
+from activecli._command.options import OpenOptions
 from activecli.events import FormEvent, PermissionRequestEvent, PlanEvent, QuestionEvent, RequestEvent
 from activecli.integrations._extras import needs
-from activecli.integrations._options import reusable
+from activecli.integrations._options import listed
 from activecli.provider import ProviderLike
 from activecli.results import _plain
 
@@ -24,12 +24,17 @@ with needs("anyio", "starlette"):
     from starlette.requests import Request
     from starlette.responses import JSONResponse, StreamingResponse
 
+from activecli.integrations._conversations.keeper import Keeper
+from activecli.integrations._conversations.roster import Roster, StoredRoster
+from activecli.integrations._conversations.service import Service
+
 __all__ = ["Conversations", "Reply", "error_response", "event_stream", "snapshot"]
 
 # The first match wins. Any other error is the CLI's or its model's, which is 502: a bad login is not the client's.
 _STATUS: dict[type[Exception], int] = {
     errors.TurnInFlightError: 409,
     errors.SessionBusyError: 409,
+    errors.ConflictError: 409,
     errors.ClosedError: 410,
     errors.AttachmentError: 422,
     errors.UnsupportedError: 422,
@@ -44,7 +49,8 @@ class Conversations:
     """Commands by an id that cannot be guessed, whose requests all wait for a `Reply` unless they have a handler.
 
     `options` are those of `open()`. Under `lifespan`, a process that has been idle for `stop_after` seconds is stopped,
-    and its conversation resumes with the next message.
+    and its conversation resumes with the next message. With a `store`, such as a shelf, conversations outlast the
+    program, and `limit` bounds only those in memory.
     """
 
     def __init__(
@@ -53,46 +59,46 @@ class Conversations:
         *,
         limit: int = 100,
         stop_after: float | None = 300.0,
-        **options: Unpack[CommandOptions],
+        store: MutableMapping[Any, Any] | None = None,
+        **options: Unpack[OpenOptions],
     ) -> None:
-        self._limit = _checks.count("limit", limit)
         self._stop_after = _checks.seconds("stop_after", stop_after)
-        self._provider, self._options = provider, reusable(options)
-        self._commands: dict[str, AsyncCommand] = {}
-        self._make({})
+        limit, service = _checks.count("limit", limit), Service(provider, options)
+        self._roster = Roster(service, limit) if store is None else StoredRoster(service, limit, store)
 
-    def open(self, **options: Unpack[CommandOptions]) -> str:
+    def open(self, **options: Unpack[OpenOptions]) -> str:
         """Begin a conversation, with these options over the common ones, and return its id. 503 past the limit."""
-        if len(self._commands) >= self._limit:
-            raise HTTPException(503, f"There are already {self._limit} conversations. Close one first.")
         key = secrets.token_urlsafe(16)
-        self._commands[key] = self._make(options)
+        self._roster.open(key, listed(options))
         return key
 
+    def reopen(self, key: str, provider: ProviderLike | None = None, **options: Unpack[OpenOptions]) -> AsyncCommand:
+        """Take up a stored conversation with these in place of what it had, such as a handler that no store holds."""
+        if not isinstance(self._roster, StoredRoster):
+            raise ValueError("reopen() takes a conversation from the store: pass store= to Conversations()")
+        return self._roster.reopen(key, provider, listed(options))
+
     def __getitem__(self, key: str) -> AsyncCommand:
-        """404 if there is none."""
-        if key not in self._commands:
-            raise HTTPException(404, "There is no such conversation.")
-        return self._commands[key]
+        """404 if there is none, and 409 if a stored one cannot have the options that it had."""
+        return self._roster.get(key)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._commands
+        return self._roster.has(key)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(list(self._commands))
+        return iter(self._roster.ids())
 
     def __len__(self) -> int:
-        return len(self._commands)
+        return len(self._roster.ids())
 
     async def close(self, key: str) -> None:
-        """End a conversation, its process and its event streams."""
-        command = self[key]
-        del self._commands[key]
-        await command.aclose()
+        """End a conversation, its process and its event streams, and delete it from the store."""
+        if (command := self._roster.remove(key)) is not None:
+            await command.aclose()
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
-        """For `FastAPI(lifespan=...)`, or for `async with` inside your own. Leaving it closes every conversation."""
+        """For `FastAPI(lifespan=...)`, or for `async with` inside your own. Leaving it closes every command."""
         failure = None
         async with anyio.create_task_group() as group:
             if self._stop_after is not None:
@@ -103,27 +109,24 @@ class Conversations:
                 failure = error
             finally:
                 with anyio.CancelScope(shield=True):
+                    commands = self._roster.clear()
                     async with anyio.create_task_group() as closing:
-                        while self._commands:
-                            closing.start_soon(self._commands.popitem()[1].aclose)
+                        for command in commands:
+                            closing.start_soon(command.aclose)
                 group.cancel_scope.cancel()
+        unsaved = [command for command in commands if not command._save_again()]
         if failure is not None:
             raise failure
-
-    def _make(self, overrides: Mapping[str, Any]) -> AsyncCommand:
-        options: dict[str, Any] = {**self._options, **overrides}
-        for handler in "on_permission", "on_question", "on_plan", "on_form":
-            options[handler] = options.get(handler) or RequestEvent.defer
-        command = AsyncCommand.open(self._provider, **options)
-        command.to_argv()  # raises now for what the provider cannot honour
-        return command
+        if unsaved:
+            raise RuntimeError(f"The store lacks the latest state of {len(unsaved)} conversations. The log says why.")
 
     async def _stop_idle(self, seconds: float) -> None:
         quiet: dict[str, tuple[int, float]] = {}  # the latest event, and when it was first seen to be that
         while True:
             await anyio.sleep(seconds / 4)
             before, quiet = quiet, {}
-            for key, command in list(self._commands.items()):
+            self._roster.tidy()
+            for key, command in list(self._roster.commands.items()):
                 latest, running, _ = command._snapshot()
                 if command.pid is None or running:
                     continue
@@ -202,10 +205,14 @@ def snapshot(command: AsyncCommand) -> dict[str, Any]:
         "context": None if context is None else {"used": context.used, "window": context.window},
         "quota": _plain(command.quota),
         "todos": _plain(command.todos),
+        **({"saved": keeper.saved} if isinstance(keeper := command._state.keeper, Keeper) else {}),
     }
 
 
 async def error_response(request: Request, error: Exception) -> JSONResponse:
     """An exception handler for `ActiveCliError`. The CLI's stderr stays out of the response."""
     status = next((status for kind, status in _STATUS.items() if isinstance(error, kind)), 502)
-    return JSONResponse({"error": type(error).__name__, "detail": str(error.args[0]) if error.args else ""}, status)
+    body: dict[str, Any] = {"error": type(error).__name__, "detail": str(error.args[0]) if error.args else ""}
+    if isinstance(error, errors.ConflictError):
+        body["paths"] = error.paths or ()
+    return JSONResponse(_wire.scrub(body), status)

@@ -123,6 +123,7 @@ class AsyncCommand(CommandBase):
             for command in made:
                 await command.aclose()
             raise
+        made[0]._state.started.update(self._state.started)
         made[0]._state.providers.update({**self._state.providers, chosen.name: chosen})
         return made[0] if options.get("model") is None else made[0].set_model(checked.model)
 
@@ -138,7 +139,11 @@ class AsyncCommand(CommandBase):
                 await engine.stop()
             if (count := branching.count_to_keep(state, after, files=files)) == len(state.transcript.turns):
                 return ()
-            changes = await run_blocking(partial(branching.rewind, state, count, files))
+            try:
+                changes = await run_blocking(partial(branching.rewind, state, count, files))
+            finally:
+                if len(state.transcript.turns) == count:
+                    self._rewound()
             await engine.stop()
             for latest in state.status.latest.values():
                 latest.forget_session()
@@ -164,6 +169,9 @@ class AsyncCommand(CommandBase):
         await self._engine.stop(final=True)
         await run_blocking(lambda give_up: copy.discard())
         await self.aclose()
+
+    def _rewound(self) -> None:
+        """For a subclass: turns have been forgotten, even if `rewind()` is then cancelled."""
 
     async def _read_history(self) -> None:
         if self._state.transcript.unread is not None:

@@ -33,6 +33,7 @@ class AsyncSessionSetup:
     async def prepare(self) -> None:
         state, provider, transcript = self._state, self._spec.provider, self._state.transcript
         state.providers[provider.name] = provider
+        state.started.add(provider)
         if provider.name in transcript.carried and provider.capabilities.sessions:
             await self._restore(provider)
         if transcript.unread is not None:
@@ -51,6 +52,9 @@ class AsyncSessionSetup:
             return first
         if session.rewind_to is not None:
             transcript.branch(provider.name)
+        elif isinstance(error, SessionBusyError) and self._is_left_open():
+            self._tell(f"Session {session.id} is still open elsewhere, so this conversation forks from it.")
+            transcript.branch(provider.name)
         elif isinstance(error, SessionBusyError) or self._was_taken:
             return False
         elif session.fork is not None and session.stage == "new":
@@ -67,6 +71,12 @@ class AsyncSessionSetup:
         else:
             return False
         return True
+
+    def _is_left_open(self) -> bool:
+        """Whether a busy session may be held by the program that stored this conversation, and can be left to it."""
+        keeper, transcript, provider = self._state.keeper, self._state.transcript, self._spec.provider
+        stored = keeper is not None and keeper.shared and transcript.session(provider).shared
+        return stored and transcript.can_branch(provider, len(transcript.turns))
 
     async def _restore(self, provider: Provider) -> None:
         transcript = self._state.transcript
@@ -88,12 +98,14 @@ class AsyncSessionSetup:
         session_id, stored = transcript.sessions[name].id, None
         if provider is not None and provider.capabilities.sessions and session_id:
             try:
+                session_id = await self._backend.offload(partial(self._resolve, provider, session_id))
+                transcript.note_id(provider, session_id)
                 stored = await self._backend.offload(partial(self._read, provider, session_id))
             except ActiveCliError as error:
                 if self._gives_up():
                     return
                 if provider != self._spec.provider or isinstance(error, CliNotFoundError | WorkingDirError):
-                    raise  # Else the CLI says itself what is wrong, or finds the session by its title.
+                    raise  # Else the CLI says itself what is wrong.
         if stored is None:
             self._tell(f"The earlier turns of session {session_id} cannot be read, so only {name} knows them.")
         transcript.take_stored(stored)
@@ -111,6 +123,9 @@ class AsyncSessionSetup:
         if transcript.has_moved_on(provider, stored):
             self._tell(f"Session {session_id} has moved on since it was saved, so this conversation forks from it.")
             transcript.branch(provider.name)
+
+    def _resolve(self, provider: Provider, name: str) -> str:
+        return self._store(provider).resolve(name)
 
     def _read(self, provider: Provider, session_id: str) -> list[StoredTurn]:
         return self._store(provider).read(session_id)

@@ -124,6 +124,7 @@ class Command(CommandBase):
             for command in made:
                 command.close()
             raise
+        made[0]._state.started.update(self._state.started)
         made[0]._state.providers.update({**self._state.providers, chosen.name: chosen})
         return made[0] if options.get("model") is None else made[0].set_model(checked.model)
 
@@ -139,7 +140,11 @@ class Command(CommandBase):
                 engine.stop()
             if (count := branching.count_to_keep(state, after, files=files)) == len(state.transcript.turns):
                 return ()
-            changes = run_blocking(partial(branching.rewind, state, count, files))
+            try:
+                changes = run_blocking(partial(branching.rewind, state, count, files))
+            finally:
+                if len(state.transcript.turns) == count:
+                    self._rewound()
             engine.stop()
             for latest in state.status.latest.values():
                 latest.forget_session()
@@ -165,6 +170,9 @@ class Command(CommandBase):
         self._engine.stop(final=True)
         run_blocking(lambda give_up: copy.discard())
         self.close()
+
+    def _rewound(self) -> None:
+        """For a subclass: turns have been forgotten, even if `rewind()` is then cancelled."""
 
     def _read_history(self) -> None:
         if self._state.transcript.unread is not None:

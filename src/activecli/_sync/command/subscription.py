@@ -22,8 +22,7 @@ class Subscription:
 
     def __init__(self, engine: Engine, after: int | None) -> None:
         self._engine = engine
-        latest = engine.state.feed.replay.seq
-        self._place = latest if after is None else min(after, latest)
+        self._place = engine.state.feed.replay.place(after)
         self._until: int | None = None
         self._ready: deque[Event] = deque()
 
