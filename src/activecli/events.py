@@ -301,6 +301,8 @@ class ProviderChangedEvent(Event, kw_only=True):
     reason: str
     _cause: Any = None
     """The error of the provider before it."""
+    _model: str | None = None
+    """The model that the fallback is asked for."""
 
 
 class NoticeEvent(Event, kw_only=True):

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from activecli import Acp, AsyncCommand, AuthError, Command, TextDeltaEvent, UnsupportedError
-from activecli.testing import answer, fail, form, hang, say, write
+from activecli.testing import answer, fail, form, hang, say, usage_limit, write
 from tests.cli.test_cli import installed
 from tests.support import ROOT
 
@@ -198,3 +198,17 @@ for name in "pydantic_ai", "langchain", "otel", "web":
 """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     assert printed.splitlines() == ["pydantic-ai-slim", "langchain-core", "opentelemetry-api", "anyio starlette"]
+
+
+@on_asyncio
+async def test_each_call_has_the_fallback_and_checkpoints(framework, agent_script, project):
+    provider = agent_script.provider()
+    options = {"working_dir": project, "permissions": "auto-edit", "checkpoints": True}
+    tool = framework.tool(provider, fallback=iter([(provider, "haiku")]), **options)
+    for name in "a.txt", "b.txt":
+        agent_script.add(write(name, "x"), usage_limit(), say("Done."))
+        [(text, failed, result)] = await framework.run(tool, "Write")
+        assert (text, failed, "haiku" in result["model"]) == ("Done.", False, True)
+        assert [change["path"] for change in result["changes"]] == [name]
+    with pytest.raises(ValueError, match="a copy that nobody applies"):
+        framework.tool(provider, worktree=True)

@@ -12,10 +12,10 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from opentelemetry.trace import SpanKind, StatusCode
 
-from activecli import AsyncCommand, Claude, Command, PermissionRequestEvent, RetryPolicy, TurnFailedError, Usage
+from activecli import AsyncCommand, Claude, Codex, Command, PermissionRequestEvent, RetryPolicy, TurnFailedError, Usage
 from activecli.integrations._model_calls import ModelCalls
 from activecli.integrations.otel import instrument, uninstrument
-from activecli.testing import call, fail, form, run, say, subagent, tool, write
+from activecli.testing import call, fail, form, run, say, subagent, tool, usage_limit, write
 from tests.cli.test_cli import installed
 from tests.support import ROOT
 
@@ -247,3 +247,26 @@ def test_a_subagent_has_a_span_without_its_description(traces, provider, agent_s
     assert span.context.trace_id == traces.named(f"invoke_agent {provider.name}")[0].context.trace_id
     assert span.attributes["gen_ai.agent.id"]
     assert "private" not in span.to_json()
+
+
+@pytest.mark.parametrize("name", ["claude", pytest.param("codex", marks=pytest.mark.thorough)])
+def test_a_fallback_is_recorded_and_the_turn_says_who_answered(name, traces, agent_script, project, request):
+    first = spare = agent_script.provider()
+    model, vendor = ("haiku", "anthropic") if name == "claude" else ("gpt-6-sol", "openai")
+    if name == "codex":
+        spare = agent_script.provider(Codex(binary=request.getfixturevalue("real_cli")(name)))
+    agent_script.add(run("echo hi"), usage_limit(), say("Done."))
+    options = {"model": "sonnet", "allow": ["echo *"], "fallback": [(spare, model)]}
+    instrument(traces.provider, chat_spans=True)
+    with Command.open(first, working_dir=project, **options) as command:
+        result = command.ask("Go")
+
+    [turn] = traces.named("invoke_agent")
+    names = "provider.name", "agent.name", "request.model", "response.model"
+    assert [turn.attributes[f"gen_ai.{one}"] for one in names] == [vendor, name, "sonnet", result.model]
+    assert (turn.name, model in result.model) == (f"invoke_agent {name}", True)
+    [change] = [dict(event.attributes) for event in turn.events if event.name == "activecli.provider_changed"]
+    before, after = {"from.agent": "claude", "from.model": "sonnet"}, {"to.agent": name, "to.model": model}
+    assert change == {**before, **after, "error.type": "RateLimitError"}
+    calls = [(span.name, span.attributes["gen_ai.provider.name"]) for span in traces.named("chat")]
+    assert calls == [("chat sonnet", "anthropic"), (f"chat {model}", vendor)]

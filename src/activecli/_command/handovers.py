@@ -95,7 +95,8 @@ class Handovers:
             state.transcript.note_model(spec.provider, spec.setup.model)
             state.inbox.fall_back(self._turn.taker, spec.provider)
         _log.warning("a turn goes on with %s after %s", spec.provider.name, type(cause).__name__)
-        return ProviderChangedEvent(provider=spec.provider.name, reason=str(cause.args[0]), _cause=copy(cause))
+        reason, model = str(cause.args[0]), spec.setup.model
+        return ProviderChangedEvent(provider=spec.provider.name, reason=reason, _cause=copy(cause), _model=model)
 
     def _notice(self, text: str) -> None:
         self._state.policy.notice_log.write(notice := NoticeEvent(text=text))

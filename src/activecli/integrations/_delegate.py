@@ -56,6 +56,11 @@ class Delegate:
                 raise TypeError(f"{', '.join(options)} cannot go with a command that is open: pass it to open()")
             sample, memory = agent, _CONTINUED
         else:
+            if options.get("worktree"):
+                raise ValueError(
+                    "worktree would leave each call's changes in a copy that nobody applies: "
+                    "pass a command that you opened with worktree=True, and call its apply() or discard()"
+                )
             self._options = reusable(options)
             sample, memory = Command.open(agent, **self._options), _FRESH
         sample.to_argv(output=output)  # raises now for what the provider cannot honour

@@ -14,6 +14,7 @@ from activecli.events import (
     Event,
     FormEvent,
     PermissionRequestEvent,
+    ProviderChangedEvent,
     RequestEvent,
     RequestResolvedEvent,
     RetryEvent,
@@ -68,7 +69,7 @@ class _TurnTrace:
         self._subagents: dict[str, Span] = {}
         self._compactions: dict[str | None, Span] = {}  # by the agent whose history it is
         self._model_calls = ModelCalls()
-        self._vendor, self._model = _VENDORS.get(name, name), spec.setup.model
+        self._agent, self._vendor, self._model = name, _VENDORS.get(name, name), spec.setup.model
         operation = "compact" if spec.compact else "invoke_agent"
         attributes = {
             "gen_ai.operation.name": operation,
@@ -110,6 +111,8 @@ class _TurnTrace:
             reason = event.reason if self._content else None
             details = {"attempt": event.attempt, "delay": event.delay, "reason": reason}
             self._span.add_event("activecli.retry", _known(details))
+        elif isinstance(event, ProviderChangedEvent):
+            self._note_fallback(event)
         elif isinstance(event, UsageEvent):
             self._note_usage(event.usage, event.cost_usd)
         elif isinstance(event, ContextEvent):
@@ -122,11 +125,7 @@ class _TurnTrace:
 
     def end(self, result: Result[Any], error: BaseException | None) -> None:
         self._denied.update(call.id for call in result.denials)
-        for call in list(self._running):
-            self._end_call(call, "unfinished")
-        for part in *self._compactions.values(), *self._subagents.values():
-            part.set_attribute("activecli.unfinished", True)  # It is no error: a subagent may outlive its turn.
-            part.end()
+        self._end_unfinished()
         self._note_usage(result.usage, result.cost_usd)
         span, totals = self._span, figures(result.usage, result.cost_usd)
         if self._chat_spans:  # Many backends add up these attributes over all the spans of a trace.
@@ -150,6 +149,33 @@ class _TurnTrace:
             span.set_attribute("error.type", type(error).__name__)
             span.set_status(StatusCode.ERROR, str(error) if self._content else None)  # it can quote the agent
         span.end()
+
+    def _end_unfinished(self) -> None:
+        for call in list(self._running):
+            self._end_call(call, "unfinished")
+        for parts in self._compactions, self._subagents:
+            for part in parts.values():
+                part.set_attribute("activecli.unfinished", True)  # It is no error: a subagent may outlive its turn.
+                part.end()
+            parts.clear()
+
+    def _note_fallback(self, event: ProviderChangedEvent) -> None:
+        """From here on, the turn's span and its model calls name the provider that took over."""
+        self._end_unfinished()
+        self._calls.clear()  # The next CLI may use the same ids.
+        details = {
+            "from.agent": self._agent,
+            "from.model": self._model,
+            "to.agent": event.provider,
+            "to.model": event._model,
+            "error.type": None if event._cause is None else type(event._cause).__name__,
+            "reason": event.reason if self._content else None,
+        }
+        self._span.add_event("activecli.provider_changed", _known(details))
+        self._agent, self._model, self._reported_at = event.provider, event._model, time_ns()
+        self._vendor = _VENDORS.get(event.provider, event.provider)
+        self._span.update_name(f"invoke_agent {self._agent}")
+        self._span.set_attributes({"gen_ai.provider.name": self._vendor, "gen_ai.agent.name": self._agent})
 
     def _note_usage(self, usage: Usage, cost_usd: float | None) -> None:
         if (used := self._model_calls.next(usage, cost_usd)) is None:

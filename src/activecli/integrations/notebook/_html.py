@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from html import escape
 from typing import Any
@@ -16,8 +16,9 @@ from typing import Any
 from activecli._command.base import CommandBase
 from activecli.cli._person import fields
 from activecli.cli._screen import literal, prose, summary
+from activecli.errors import ActiveCliError
 from activecli.jobs import Outcome
-from activecli.results import Result, ToolCall, _plain
+from activecli.results import FileChange, Result, ToolCall, _plain
 
 GREY, BLUE, AMBER, RED = "#8888", "#3b82f6", "#d97706", "#dc2626"
 
@@ -25,6 +26,9 @@ _MOST_LINES = 400
 _MOST_CHARACTERS = 20_000
 _MOST_TURNS = 20
 _MOST_CALLS = 8  # more are folded into one line
+_MOST_FILES = 100
+_MOST_OF_CHANGES = 100_000  # characters of the diffs of all files together
+MOST_UNFOLDED = 30  # lines of a diff
 _PRE = "margin:4px 0;padding:6px 8px;background:#8881;white-space:pre-wrap;overflow-wrap:anywhere;font-size:0.9em"
 _DIFF_STYLES = {"+": "background:#22c55e30", "-": "background:#ef444430", "@": "opacity:0.6"}
 _HUNK = re.compile(r"@@ -\d+(?:,(\d{1,12}))? \+\d+(?:,(\d{1,12}))? @@")
@@ -99,14 +103,19 @@ def error_html(error: BaseException) -> str:
     return f'<div style="color:{RED};font-weight:bold">{text(type(error).__name__)}</div>{block(str(error))}'
 
 
+def failure_html(error: BaseException) -> str:
+    """A turn's error, after the changes that the turn had made by then."""
+    partial = error.result if isinstance(error, ActiveCliError) else None
+    return changes_html(None if partial is None else partial.changes) + error_html(error)
+
+
 def call_html(call: ToolCall, state: str = "", *, opened: bool = False) -> str:
     """`state` is a word such as "denied"; by default, whether the call failed."""
     state = state or "failed" * call.is_error
     subject = call.command or ", ".join(os.path.basename(path) or path for path in call.paths)
     title = f"<b>{text(call.name, 80)}</b>" + (f" <code>{text(subject, 100)}</code>" if subject else "")
     if call.diff:
-        added, removed = map(list(_marks(_lines(call.diff))).count, "+-")
-        title += f' <span style="color:#16a34a">+{added}</span> <span style="color:{RED}">-{removed}</span>'
+        title += _counts(call.diff)
         body = diff_block(call.diff)
     else:
         body = block("\n".join(fields(call.input))) if call.input else ""
@@ -117,15 +126,41 @@ def call_html(call: ToolCall, state: str = "", *, opened: bool = False) -> str:
     return folded(title, body + (block(call.output) if call.output else ""), opened=opened)
 
 
+def changes_html(changes: Sequence[FileChange] | None) -> str:
+    """What a turn with checkpoints did to the files. It is unfolded only if it is short."""
+    if not changes:
+        return "" if changes is None else small("no file changed")
+    short = len(changes) <= _MOST_CALLS and sum(one.diff.count("\n") for one in changes) <= MOST_UNFOLDED
+    short = short and sum(len(one.diff) for one in changes) <= _MOST_CHARACTERS // 5
+    rows, room = [], _MOST_OF_CHANGES
+    for change in changes[:_MOST_FILES]:
+        title = f"<code>{text(_shortened(change.path))}</code> <i>{text(change.kind)}</i>"
+        head, binary, _ = change.diff.partition("\nGIT binary patch\n")
+        if binary:
+            title, body = f"{title} <i>(binary)</i>", block(head)
+        else:
+            title += _counts(change.diff)
+            body = diff_block(change.diff) if room > 0 else small("The diff is in .changes")
+        room -= len(body)
+        rows.append(folded(title, body, opened=short))
+    if len(changes) > _MOST_FILES:
+        rows.append(small(f"… {len(changes) - _MOST_FILES:,} more files are in .changes"))
+    return folded(f"<b>Changes</b> {len(changes):,} file{'s' * (len(changes) > 1)}", card(*rows), opened=short)
+
+
 def ending_html(result: Result[Any]) -> str:
-    """The typed answer, if any, and the last line of a card."""
+    """The typed answer and the changes, if any, and the last line of a card."""
     output = ""
     if result.output is not None:
         try:
             output = block(json.dumps(_plain(result.output), indent=2, ensure_ascii=False))
         except (TypeError, ValueError):
             output = block(repr(result.output))
-    return output + small("interrupted, " * (result.status == "interrupted") + summary(result))
+    return (
+        output
+        + changes_html(result.changes)
+        + small("interrupted, " * (result.status == "interrupted") + summary(result))
+    )
 
 
 def value_html(value: Result[Any] | Outcome[Any] | CommandBase) -> str:
@@ -184,6 +219,15 @@ def _body(result: Result[Any]) -> str:
     plan = folded("<b>Plan</b>", markdown(result.plan), opened=True) if result.plan else ""
     # The text of a typed answer is the same JSON again.
     return shown + plan + (markdown(result.text) if result.output is None else "") + ending_html(result)
+
+
+def _shortened(path: str) -> str:
+    return path if len(path) <= 200 else f"…{path[-200:]}"
+
+
+def _counts(diff: str) -> str:
+    added, removed = map(list(_marks(_lines(diff))).count, "+-")
+    return f' <span style="color:#16a34a">+{added}</span> <span style="color:{RED}">-{removed}</span>'
 
 
 def _lines(diff: str) -> list[str]:

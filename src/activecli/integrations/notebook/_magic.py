@@ -63,6 +63,13 @@ def _parser() -> _Parser:
     add("--model", metavar="NAME", help="the model; `default` leaves it to the CLI")
     add("--permissions", metavar="MODE", help=f"{', '.join(Permissions)} (at first: ask-before-edit)")
     add_trust_options(parser)
+    add("--checkpoints", action=argparse.BooleanOptionalAction, help="record and show each turn's changes to files")
+    add(
+        "--fallback",
+        action="append",
+        metavar="NAME[:MODEL]",
+        help="a provider that takes over after a usage limit or an outage; may be repeated; `none` for no fallback",
+    )
     add("--new", action="store_true", help="start a new conversation")
     add("--dir", metavar="PATH", help="the working directory of a new conversation")
     add("--resume", metavar="ID", help="the session that a new conversation continues")
@@ -126,6 +133,8 @@ class _Conversation:
             allow=allow,
             trust_project=trusted if args.trust_project is None else args.trust_project,
             resume=args.resume,
+            checkpoints=bool(before and before.checkpoints) if args.checkpoints is None else args.checkpoints,
+            fallback=self._fallback(args.fallback) if args.fallback else before.fallback if before else None,
         )
         fresh.to_argv()
         if current is None or args.new:
@@ -134,6 +143,8 @@ class _Conversation:
             _refuse("--dir and --resume are for a new conversation: add --new")
         if any(getattr(fresh._state.options, name) != getattr(before, name) for name in ("allow", "trust_project")):
             _refuse("--allow and --trust-project are for a new conversation: add --new")
+        if any(getattr(fresh._state.options, name) != getattr(before, name) for name in ("checkpoints", "fallback")):
+            _refuse("--checkpoints and --fallback are for a new conversation: add --new")
         current.provider, current.permissions = fresh.provider, fresh.permissions
         if args.model:
             current.model = args.model
@@ -151,6 +162,10 @@ class _Conversation:
         value = self._shell.user_ns.get(name)
         is_provider = isinstance(value, Provider) or (isinstance(value, type) and issubclass(value, Provider))
         return resolve(value if is_provider else name)
+
+    def _fallback(self, entries: list[str]) -> list[tuple[Provider, str | None]]:
+        parts = [entry.partition(":") for entry in entries if entry != "none"]
+        return [(self._provider(name), model or None) for name, _, model in parts]
 
     def _variable(self, name: str) -> Any:
         if name not in self._shell.user_ns:

@@ -39,6 +39,10 @@ class Status:
                 return False
         return True
 
+    def change_provider(self) -> None:
+        """All but the cost was the last provider's."""
+        self._context, self._quota, self._todos = None, (), ()
+
     def todos_html(self) -> str:
         if not self._todos:
             return ""

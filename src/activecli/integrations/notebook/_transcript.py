@@ -15,7 +15,6 @@ from activecli.integrations.notebook._status import Status
 from activecli.integrations.notebook._tail import Tail
 from activecli.results import ToolCall
 
-_MOST_UNFOLDED = 30  # lines of a diff
 _OUTPUT_KEPT = 4000  # characters of a result, once it has been rendered
 
 
@@ -75,6 +74,10 @@ class Transcript:
                 self.add(_html.folded("<b>Plan</b>", _html.markdown(event.text), opened=True))
             case events.RetryEvent():
                 self.add(_html.small(f"retry {event.attempt}: {event.reason}"))
+            case events.ProviderChangedEvent():
+                self._leave_unfinished()
+                self._status.change_provider()
+                self.add(_change_html(event))
             case events.NoticeEvent():
                 self.add(_html.small(f"{event.level}: {event.text}"))
             case events.ResultEvent(result=result):
@@ -83,7 +86,7 @@ class Transcript:
                 self._ending_has_cost = result.cost_usd is not None
                 self.end(_html.ending_html(result), _html.AMBER if result.status == "interrupted" else _html.GREY)
             case events.TurnFailedEvent():
-                self.end(_html.error_html(event.error), _html.RED)
+                self.end(_html.failure_html(event.error), _html.RED)
             case _ if not self._status.take(event):
                 return
         self.changed = True
@@ -94,6 +97,9 @@ class Transcript:
 
     def end(self, html: str, colour: str) -> None:
         self._ending, self._colour, self.changed = html, colour, True
+        self._leave_unfinished()
+
+    def _leave_unfinished(self) -> None:
         for key, state in self._states.items():
             if state in ("running", "waiting"):
                 self._call(self._calls[key], "unfinished")
@@ -101,6 +107,8 @@ class Transcript:
             self._parts["subagent", key] = _subagent_html(description, "unfinished")
         for agent_id, part in self._compactions.items():
             self._parts[part] = _compaction_html(agent_id, "unfinished")
+        self._subagents.clear()
+        self._compactions.clear()
 
     def fold(self, call_id: str) -> None:
         """For a call that the question below shows in full."""
@@ -145,7 +153,7 @@ class Transcript:
     def _call_html(self, call: ToolCall, state: str, *, may_open: bool = True) -> str:
         """What is to be watched is not behind a fold, as each update of the view undoes a click on one."""
         diff, tail = call.diff, self._tails.get(call.id)
-        short = diff is not None and diff.count("\n") <= _MOST_UNFOLDED and state != "denied" and not call.is_error
+        short = diff is not None and diff.count("\n") <= _html.MOST_UNFOLDED and state != "denied" and not call.is_error
         opened = may_open and (short or (state == "waiting" and call.kind == "edit"))
         return _html.call_html(call, state, opened=opened) + (_html.block(str(tail)) if tail else "")
 
@@ -155,6 +163,11 @@ class Transcript:
         if event.stage == "started":
             self._subagents[key] = description
         self._parts["subagent", key] = _subagent_html(description, "running" if key in self._subagents else "ended")
+
+
+def _change_html(event: events.ProviderChangedEvent) -> str:
+    title = f'<b style="color:{_html.AMBER}">Going on with {_html.text(event.provider, 80)}</b>'
+    return f'<div style="margin:4px 0">{title} {_html.text(event.reason, 300)}</div>'
 
 
 def _subagent_html(description: str, state: str) -> str:
