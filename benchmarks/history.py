@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import time
 from pathlib import Path
@@ -42,11 +43,12 @@ def _lines(session: str, cwd: str):
         yield result | {"toolUseResult": {"type": "text", "file": {"filePath": cwd, "content": output}}}
 
 
-def write_session(root: Path, number: int, size: int) -> None:
-    folder = root / "projects" / f"-home-me-project{number % 40}"
+def write_session(root: Path, number: int, size: int, project: str = "") -> None:
+    project = project or f"/home/me/project{number % 40}"
+    folder = root / "projects" / re.sub("[^A-Za-z0-9]", "-", project)
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / f"{session_id(number)}.jsonl", "w") as file:
-        for record in _lines(session_id(number), f"/home/me/project{number % 40}"):
+        for record in _lines(session_id(number), project):
             size -= file.write(json.dumps(record, separators=(",", ":")) + "\n")
             if size <= 0:
                 break

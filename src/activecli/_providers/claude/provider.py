@@ -172,7 +172,7 @@ class Claude(Provider):
         loading.overhear_hooks()
         if not bare and "ANTHROPIC_API_KEY" not in self.env and project.config.passes_over_key():
             loading.pass_over_key()
-        if fork or (resumes and not _SYSTEM_PROMPTS.isdisjoint(options)):
+        if fork or (resumes and (setup.instructions is not None or not _SYSTEM_PROMPTS.isdisjoint(options))):
             # Otherwise a resumed session keeps the system prompt of its first launch, and ignores this one.
             options.setdefault("system_prompt_snapshot", False)
         has_stored = None
@@ -184,7 +184,7 @@ class Claude(Provider):
                 target = rewinding.first_to_drop(setup, project.config.folder) if setup.rewind_to else None
             except ResumeError as error:
                 target, loading.findings.error = None, loading.findings.error or error
-            if target:  # Only a session that is opened ahead of a compaction can go back past it.
+            if target:  # The CLI goes back only for a caller who has seen the last message, so this is made the last.
                 loading.findings.first_to_drop = target
                 args.append(f"--resume-session-at={target}")
         return Launch(

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from itertools import dropwhile
+from typing import Literal
+
 from activecli._providers.claude import frames
 from activecli._providers.claude.home.branch import Branch
 from activecli._providers.claude.home.files import StoredFileError, StrPath
 from activecli._providers.claude.home.store import find
 from activecli._providers.claude.home.transcript import texts
 from activecli._providers.claude.home.turns import is_synthetic
-from activecli._wire import as_text
+from activecli._wire import Json, as_text
 from activecli.adapter import Setup
 
 
@@ -18,17 +21,16 @@ def first_to_drop(setup: Setup, root: StrPath) -> str | None:
         branch = _branch(setup, root)
         if branch is None or setup.rewind_to not in branch.uuids:
             raise frames.resume_error(setup.session_id, "the point to go back to is gone")
-        records = branch.records()
-        next((record for record in records if record.get("uuid") == setup.rewind_to), None)
-        for record in records:
-            kind = record.get("type")
-            if kind == "user" and not record.get("isMeta") and "toolUseResult" not in record:
-                return as_text(record.get("uuid"))
-            if record.get("subtype") == "compact_boundary" or (kind == "assistant" and not is_synthetic(record)):
-                raise frames.resume_error(setup.session_id, "it can go back only to just before a message")
+        onward = dropwhile(lambda record: record.get("uuid") != setup.rewind_to, branch.records())
+        later = [(_part(record), as_text(record.get("uuid"))) for record in onward][1:]
     except StoredFileError as error:
         raise frames.resume_error(setup.session_id, str(error)) from None
-    return None
+    if any(part == "compaction" for part, _ in later):
+        raise frames.resume_error(setup.session_id, "only a fork can go back past a compaction")
+    part, uuid = next(((part, uuid) for part, uuid in later if part), (None, None))
+    if part == "reply":
+        raise frames.resume_error(setup.session_id, "it can go back only to just before a message")
+    return uuid
 
 
 def has_dropped(setup: Setup, root: StrPath, uuid: str) -> bool:
@@ -50,3 +52,11 @@ def holds_mark(setup: Setup, root: StrPath) -> bool | None:
 def _branch(setup: Setup, root: StrPath) -> Branch | None:
     path = find(str(root), setup.working_dir, setup.session_id or "")
     return Branch(path) if path else None
+
+
+def _part(record: Json) -> Literal["message", "reply", "compaction"] | None:
+    if record.get("type") == "user" and not record.get("isMeta") and "toolUseResult" not in record:
+        return "message"
+    if record.get("type") == "assistant" and not is_synthetic(record):
+        return "reply"
+    return "compaction" if record.get("subtype") == "compact_boundary" else None
