@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from activecli.testing import answer, hang, run
+from activecli.testing import answer, hang, run, usage_limit
 from tests.cli.test_cli import installed
 from tests.support.agents import SLEEPER, sleeper_pid
 from tests.support.leaks import is_running
@@ -137,3 +137,15 @@ def test_ctrl_c_that_also_reaches_a_pools_workers_is_a_clean_stop(host, agent_sc
         os.killpg(group, signal.SIGINT)
         assert read() == [0, 0, 0]
     assert "Traceback" not in capfd.readouterr().err
+
+
+def test_a_process_pool_hears_of_a_limit(host, agent_script):
+    agent_script.add(usage_limit())
+    main = """
+    with ProcessPoolExecutor(1) as pool:
+        with Batch("claude", model="first", fallback=[("claude", "second")], executor=pool, concurrency=1) as batch:
+            print(json.dumps([one.result.model for one in batch.map(["a", "b"], output=Review)]), flush=True)
+"""
+    with host(main) as read:
+        assert read() == ["second"] * 2
+    assert [request.model for request in agent_script.requests].count("first") == 1

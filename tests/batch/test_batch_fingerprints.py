@@ -63,6 +63,7 @@ SHAPING = {
     "on_permission": print,
     "on_question": print,
     "on_plan": print,
+    "on_form": print,
 }
 
 

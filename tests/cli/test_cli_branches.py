@@ -102,7 +102,14 @@ def test_a_diff_is_coloured_text_and_a_conflict_changes_nothing(shell, agent_scr
     assert "Heron" in agent_script.requests[-1].transcript
 
 
-@pytest.mark.parametrize("why", ["no git", "a huge folder", "a folder that grows", "turned off"])
+@pytest.mark.parametrize(
+    "why",
+    [
+        "no git",
+        "a folder that grows",
+        *(pytest.param(x, marks=pytest.mark.thorough) for x in ("a huge folder", "turned off")),
+    ],
+)
 def test_a_chat_works_without_checkpoints(shell, agent_script, project, why):
     (project / "note.txt").write_text("text")
     if why == "no git":

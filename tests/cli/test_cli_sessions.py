@@ -65,8 +65,10 @@ def test_a_broken_cli_is_named_and_hides_no_other(shell, agent_script, project, 
     assert (code, "activecli: codex: " in err, session in out) == (1, True, True)
 
 
-@pytest.mark.thorough("claude", "codex", "gemini", "opencode")
-def test_each_cli_lists_and_shows_its_session(provider, project, tmp_path):
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_each_cli_lists_and_shows_its_session(name, agent_script, real_cli, project, tmp_path):
+    provider = agent_script.provider(resolve(name).replace(binary=real_cli(name), kill_grace=10))
     session, shell = stored(provider, project, "Heron"), Shell(tmp_path / "bin", provider, project)
     assert f"{session}  " in shell.run("sessions", "--provider", provider.name)[1]
     assert shell.run("sessions", session, "--provider", provider.name)[:2] == (0, "> Heron\n  ok\n")

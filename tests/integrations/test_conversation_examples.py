@@ -83,6 +83,7 @@ def test_nothing_is_left_if_no_fix_passes(best_of_three, repository):
     assert (code, "No fix passes" in output, git(repository, "status", "--porcelain", "--ignored")) == (1, True, "")
 
 
+@pytest.mark.thorough
 def test_nothing_is_left_after_ctrl_c(best_of_three, repository, agent_script):
     def interrupt(process):
         Tools.until(lambda: len(agent_script.requests) == 5, timeout=60)
