@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -50,6 +50,12 @@ class StoreAccess(Protocol):
 
     def start(self, launch: Launch) -> AbstractContextManager[Peer]:
         """Run the CLI in the working directory, under the project's trust. Its whole tree ends with the block."""
+
+    def put(self, path: str, chunks: Iterable[bytes], *, replace: bool) -> bool:
+        """Write a private file, whole or not at all, and any folders above it. False if it exists and is to stay."""
+
+    def lock(self, path: str) -> AbstractContextManager[bool]:
+        """Hold a file's `flock` for the block. It gives `False` at once if another has it, and always on Windows."""
 
 
 class SessionStore(ABC):

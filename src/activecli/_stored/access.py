@@ -12,6 +12,7 @@ from activecli._command.options import unsupported
 from activecli._host.machine import Machine
 from activecli._runtime import Backend
 from activecli._runtime.base import Signal
+from activecli._stored import writing
 from activecli._sync.process import serve, shut_down
 from activecli.adapter import Launch, SessionStore, Setup
 from activecli.errors import CliExitedError, DeadlineError, OutputLimitError, RunCancelledError
@@ -31,6 +32,9 @@ def open_store(provider: Provider, machine: Machine, setup: Setup, give_up: Call
 
 class Access:
     """A `StoreAccess`."""
+
+    put = staticmethod(writing.put)
+    lock = staticmethod(writing.lock)
 
     def __init__(self, provider: Provider, machine: Machine, setup: Setup, give_up: Callable[[], bool]) -> None:
         self.files = machine

@@ -15,7 +15,7 @@ _QUOTED = 200
 
 def for_fork(setup: Setup, home: str, path: str, own: str) -> list[str]:
     """The developer's messages that bring a fork up to date. `own` are the instructions of the user's configuration."""
-    standing = _standing(Rollouts(setup.machine, home).records(path))
+    standing = _standing(Rollouts(setup, home).records(path))
     wanted = "\n\n".join(filter(None, (own, setup.instructions)))
     if standing and set(standing) <= {wanted, setup.instructions, own} and {wanted, setup.instructions} & {*standing}:
         return []

@@ -7,17 +7,13 @@ secret would shift. Both ways it passes the same filter, so that no setting, acc
 from __future__ import annotations
 
 import os
-import sys
-import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from activecli import _wire
-from activecli._files import Files
 from activecli._providers.codex.rollouts import Rollouts, payload, turn_ids
-from activecli.adapter import Json, as_int, as_object
+from activecli.adapter import Json, StoreAccess, as_int, as_object
 
 _OF_HEAD = {"base_instructions": dict, "dynamic_tools": list, "multi_agent_version": str, "cli_version": str}
 _OF_TURN = "turn_id", "root_turn_id", "model", "comp_hash", "multi_agent_version", "summary", "effort"
@@ -64,9 +60,9 @@ def _portable(record: Json) -> Json | None:
 
 
 class Restorer:
-    def __init__(self, files: Files, rollouts: Rollouts, working_dir: str, model_provider: str) -> None:
-        self._files, self._rollouts, self._model_provider = files, rollouts, model_provider
-        self._folder = files.realpath(working_dir)
+    def __init__(self, access: StoreAccess, rollouts: Rollouts, model_provider: str) -> None:
+        self._access, self._rollouts, self._model_provider = access, rollouts, model_provider
+        self._folder = access.files.realpath(access.working_dir)
 
     def restore(self, thread: str, value: Json) -> str:
         """The id of a thread that has these turns. It is a new one if that of `thread` has gone another way."""
@@ -81,7 +77,8 @@ class Restorer:
             return True
         if (path := self._rollouts.latest(thread)) is None:
             return False
-        with self._writer_lock(thread) as locked:
+        # A process that has the thread open holds this lock.
+        with self._access.lock(os.path.join(self._rollouts.home, "thread-writer-locks", f"{thread}.lock")) as locked:
             try:
                 own = exported(self._rollouts.records(path))["records"]
             except OSError:
@@ -96,28 +93,24 @@ class Restorer:
             if self._rollouts.ever_had(thread, theirs[len(ours)]):  # This copy was rewound, and so is the newer one.
                 return False
             # Forks and Codex's index point into the bytes that are there, so those stay as they are.
-            content = self._files.read(path, 1 << 30)
+            content = self._access.files.read(path, 1 << 30)
             last = as_object(_wire.loads(content[content.rfind(b"\n", 0, -1) + 1 :]))
             if not last or not content.endswith(b"\n"):
                 return False
             ordinal = as_int(last.get("ordinal"))
             added = self._lines(thread, value["records"][len(own) :], None if ordinal is None else ordinal + 1)
-            with _written(os.path.dirname(path), [content, *added]) as draft:
-                os.replace(draft, path)
-            return True
+            return self._access.put(path, [content, *added], replace=True)
 
     def _create(self, thread: str, value: Json) -> bool:
         """False if another load has just done so. The name follows from the id, so that only one can take it."""
         begun = datetime.fromtimestamp(min(int(thread[:8] + thread[9:13], 16) // 1000, 1 << 32), UTC)
-        folder = self._make("sessions", f"{begun:%Y}", f"{begun:%m}", f"{begun:%d}")
+        folder = os.path.join(self._rollouts.home, "sessions", f"{begun:%Y}", f"{begun:%m}", f"{begun:%d}")
         head = {"cli_version": "", **value["head"], "id": thread, "session_id": thread, "timestamp": _now()}
         head |= {"cwd": self._folder, "originator": "activecli", "source": "vscode"}
         first = {"type": "session_meta", "payload": {**head, "model_provider": self._model_provider}}
         lines = self._lines(thread, [first, *value["records"]], 0 if head["history_mode"] == "paginated" else None)
-        with _written(folder, lines) as draft, suppress(FileExistsError):
-            os.link(draft, os.path.join(folder, f"rollout-{begun:%Y-%m-%dT%H-%M-%S}-{thread}.jsonl"))
-            return True
-        return False
+        path = os.path.join(folder, f"rollout-{begun:%Y-%m-%dT%H-%M-%S}-{thread}.jsonl")
+        return self._access.put(path, lines, replace=False)
 
     def _lines(self, thread: str, records: list[Json], first: int | None) -> Iterator[bytes]:
         now = _now()
@@ -130,32 +123,6 @@ class Restorer:
             ordinal = {} if first is None else {"ordinal": first + place}
             yield _wire.one_line({"timestamp": now, **ordinal, **record, "payload": held}) + b"\n"
 
-    def _make(self, *names: str) -> str:
-        folder = self._rollouts.home
-        os.makedirs(folder, 0o700, exist_ok=True)
-        for name in names:
-            os.makedirs(folder := os.path.join(folder, name), 0o700, exist_ok=True)
-        return folder
-
-    @contextmanager
-    def _writer_lock(self, thread: str) -> Iterator[bool]:
-        """Codex's own lock on a thread. It gives `False` if a process has the thread open, or if nobody can tell."""
-        if sys.platform == "win32":
-            yield False
-            return
-        import fcntl
-
-        path = os.path.join(self._make("thread-writer-locks"), f"{thread}.lock")
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-        try:
-            locked = False
-            with suppress(BlockingIOError):
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                locked = True
-            yield locked
-        finally:
-            os.close(descriptor)
-
 
 def _identity(record: Json) -> object:
     """Enough to tell a record by, whether or not a secret in it has been masked."""
@@ -165,18 +132,3 @@ def _identity(record: Json) -> object:
 
 def _now() -> str:
     return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "Z"
-
-
-@contextmanager
-def _written(folder: str, lines: Iterable[bytes]) -> Iterator[str]:
-    """A private file with these lines, for the block to give its name."""
-    descriptor, draft = tempfile.mkstemp(".tmp", ".restore-", folder)
-    try:
-        with open(descriptor, "wb") as file:
-            file.writelines(lines)
-            file.flush()
-            os.fsync(descriptor)
-        yield draft
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)

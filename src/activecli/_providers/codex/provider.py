@@ -141,9 +141,7 @@ class Codex(Provider):
             args += PLAN_ARGS
         launch = project.launch(args)
         launch.findings.uses_key = uses_key
-        stored = (
-            Rollouts(setup.machine, project.home).holds(setup.session_id or "", setup.sought) if setup.sought else None
-        )
+        stored = Rollouts(setup, project.home).holds(setup.session_id or "", setup.sought) if setup.sought else None
         return replace(launch, env={**launch.env, **retry_log.variables(environ)}, has_stored=stored)
 
     def payload(self, setup: Setup, prompt: Prompt) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from activecli.adapter import Setup
 
 def first_to_drop(setup: Setup, home: str, path: str) -> str | None:
     """The turn after `setup.rewind_to`, if there is one. Raises if cutting there would not leave just that much."""
-    turns = [turn.get("id") for turn in history.listed(Rollouts(setup.machine, home).records(path))]
+    turns = [turn.get("id") for turn in history.listed(Rollouts(setup, home).records(path))]
     if setup.rewind_to not in turns:
         raise LookupError("it has no such turn.")
     following = turns[turns.index(setup.rewind_to) + 1 :]

@@ -9,11 +9,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
-from io import BytesIO
 
 from activecli import _wire
-from activecli._files import Files, StrPath
-from activecli.adapter import Json, as_int, as_object, as_text
+from activecli._files import StrPath
+from activecli.adapter import Json, Setup, as_int, as_object, as_text
 
 _LARGEST = 1 << 30
 _MOST_FILES = 10_000
@@ -40,8 +39,8 @@ def turn_ids(records: Iterable[Json]) -> list[str]:
 class Rollouts:
     """The files in one `CODEX_HOME`. Reading raises `OSError` if one is missing, compressed or no regular file."""
 
-    def __init__(self, files: Files, home: StrPath) -> None:
-        self._files, self.home = files, os.fspath(home)
+    def __init__(self, setup: Setup, home: StrPath) -> None:
+        self._machine, self.home = setup.machine, os.fspath(home)
 
     def latest(self, thread: str) -> str | None:
         """The file that the thread now writes to. Each rewind adds one, named by a later id."""
@@ -59,8 +58,8 @@ class Rollouts:
             parts[path], head = as_int(base.get("end_byte_offset")) or 0, self._head(path)
         yield first
         for path, end in reversed(parts.items()):
-            for line in BytesIO(self._files.read(path, end or _LARGEST, cut=end is not None)):
-                record = as_object(_wire.loads(line))  # The last line may be half written.
+            for line in re.finditer(rb".+", self._machine.read(path, end or _LARGEST, cut=end is not None)):
+                record = as_object(_wire.loads(line[0]))  # The last line may be half written.
                 if record and record.get("type") != "session_meta":
                     yield record
 
@@ -75,16 +74,16 @@ class Rollouts:
 
     def ever_had(self, thread: str, turn: str) -> bool:
         """Whether any file of the thread's names this turn, even if a rewind has dropped it."""
-        return any(_wire.dumps(turn) in self._files.read(path, _LARGEST) for path in self._named(thread))
+        return any(_wire.dumps(turn) in self._machine.read(path, _LARGEST) for path in self._named(thread))
 
     def _head(self, path: str) -> Json:
         for size in 1 << 16, 1 << 24:
-            line, whole, _ = self._files.read(path, size, cut=True).partition(b"\n")
+            line, whole, _ = self._machine.read(path, size, cut=True).partition(b"\n")
             if whole and payload(record := as_object(_wire.loads(line)), "session_meta"):
                 return record
         raise OSError(f"{path} does not begin as a session does")
 
     def _named(self, name: str) -> list[str]:
         patterns = (f"{folder}/rollout-*{name}*.jsonl*" for folder in ("sessions/*/*/*", "archived_sessions"))
-        found = (path for one in patterns if is_id(name) for path in self._files.glob(self.home, one, _MOST_FILES))
+        found = (path for one in patterns if is_id(name) for path in self._machine.glob(self.home, one, _MOST_FILES))
         return [os.path.join(self.home, path) for path in found]

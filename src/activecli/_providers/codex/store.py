@@ -75,7 +75,7 @@ class CodexStore(SessionStore):
         super().__init__(access)
         self._setup = Setup(working_dir=access.working_dir, machine=access.files)
         self._config = config
-        self._rollouts = Rollouts(access.files, Project(self._setup, access.environ, config).home)
+        self._rollouts = Rollouts(self._setup, Project(self._setup, access.environ, config).home)
 
     def sessions(self, limit: int | None) -> list[SessionInfo]:
         folders = [self.access.working_dir, self.access.files.realpath(self.access.working_dir)]
@@ -136,7 +136,7 @@ class CodexStore(SessionStore):
                 read = server.call("config/read", cwd=access.files.realpath(access.working_dir))
             named = as_text(as_object(read.get("config")).get("model_provider")) or "openai"
         try:
-            return Restorer(access.files, self._rollouts, access.working_dir, named).restore(session_id, value)
+            return Restorer(access, self._rollouts, named).restore(session_id, value)
         except OSError as error:
             raise ResumeError(f"Session {session_id} cannot be restored: {error}", provider="codex") from None
 
