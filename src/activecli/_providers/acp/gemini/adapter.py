@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
+from functools import partial
 
 from activecli._providers import edits
 from activecli._providers.acp import frames
@@ -13,14 +15,15 @@ from activecli._providers.acp.gemini.rules import EDITORS, Decision, parts, stri
 from activecli._providers.acp.gemini.tools import ToolLayer
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import Reply
-from activecli.adapter import Json, Setup, as_text
+from activecli.adapter import Invoke, Json, Setup, as_text
 from activecli.errors import ActiveCliError
 from activecli.permissions import Permissions
 
 
 class GeminiAdapter(ToolLayer):
-    def __init__(self, setup: Setup, profile: Profile) -> None:
+    def __init__(self, setup: Setup, profile: Profile, environ: Mapping[str, str]) -> None:
         super().__init__(setup, profile)
+        self._environ = environ
         self._findings = Findings()
         self._edits_freely = False  # Whether the library stands in for the user's own `auto_edit` mode.
 
@@ -31,6 +34,22 @@ class GeminiAdapter(ToolLayer):
         super().start()
 
     def _on_initialized(self, reply: Reply) -> None:
+        if not (self.setup.resume and self.observing):
+            self._open(reply)
+        elif re.fullmatch(r"\d+|latest", self.session_id or ""):  # The CLI would open the session at that place.
+            self._give_up(self._resume_error("that is not the id of a session"))
+        else:
+            self.output.append(Invoke(self.new_id(), self._bring_session, partial(self._open, reply), own=True))
+
+    def _bring_session(self) -> None:
+        from activecli._providers.acp.gemini.chats.folders import Folders
+
+        Folders(self.setup.machine, self.setup.working_dir, self._environ).bring(self.session_id or "")
+
+    def _open(self, reply: Reply, _: object = None, error: BaseException | None = None) -> None:
+        if error is not None:
+            self._give_up(self._resume_error(f"it could not be filed under {self.setup.working_dir}: {error}"))
+            return
         super()._on_initialized(reply)
         self.may_be_old = self.version is None and "authMethods" in reply.result
 

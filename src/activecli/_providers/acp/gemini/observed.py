@@ -66,6 +66,7 @@ class ObservedLayer(AcpAdapter):
         self.seen = _Turn()
         self._unobserved = "a launcher may have dropped NODE_OPTIONS"
         self._used = Usage()
+        self._last_stored: str | None = None  # The id of the last message in the session's file.
 
     def _on_initialized(self, reply: Reply) -> None:
         if self.observing or reply.error or not self.launch.findings:
@@ -91,6 +92,8 @@ class ObservedLayer(AcpAdapter):
                 self.observing = True
             case "unobserved":
                 self._unobserved = as_text(params.get("reason"))
+            case "stored":
+                self._last_stored = as_text(params.get("id")) or None
             case "warning":
                 self.notice("Gemini CLI: " + as_text(params.get("message")).partition(" Press F12")[0].strip(), line)
             case "mcp_servers":
@@ -211,6 +214,8 @@ class ObservedLayer(AcpAdapter):
         if isinstance(ended, TurnEnded):
             ended.model, ended.denied = seen.model, tuple(seen.blocked)
             ended.withheld = seen.halt is not None and not seen.began
+            # Also after a turn that was not kept: nothing forks there, and any later turn is then known as another's.
+            ended.anchor = self._last_stored
 
 
 def _usage(counts: Json) -> Usage:

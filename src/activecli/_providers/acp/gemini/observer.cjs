@@ -1,6 +1,7 @@
 // Node loads this into Gemini CLI. It tells the library, as notifications among the ACP frames, what the CLI knows and
 // ACP leaves out: how each model call ended, what it used, and why a turn stopped. It also runs the user's tool hooks,
-// which the CLI skips over ACP. It opens no connection, and reads no file but one that the CLI is about to replace.
+// which the CLI skips over ACP, and keeps the CLI from losing parts of a stored session. It opens no connection, and
+// reads no file but one that the CLI is about to replace.
 "use strict";
 
 const TOOL_SERVER = "activecli";
@@ -12,6 +13,8 @@ const fs = require("node:fs");
 
 const write = process.stdout.write.bind(process.stdout);
 const tell = (kind, params = {}) => write(`${JSON.stringify({ jsonrpc: "2.0", method: `activecli/${kind}`, params })}\n`);
+
+let redoing = false; // Whether the CLI itself has written what the main agent is being sent.
 
 /** Replaces a method with `replacement`, whose first argument calls the original. */
 function around(owner, name, replacement) {
@@ -46,6 +49,7 @@ function attach(core) {
   watchTurns(core, runToolHooks(core));
   watchMcpServers(core);
   watchTools(core);
+  watchSession(core);
   around(core.coreEvents, "emitFeedback", (emit, severity, message, ...more) => {
     if (severity !== "info") tell("warning", { message });
     return emit(severity, message, ...more);
@@ -138,6 +142,7 @@ function watchTurns(core, guard) {
     const depth = depths.get(promptId) ?? 0;
     tell(depth ? "redoing" : "sending");
     depths.set(promptId, depth + 1);
+    redoing = depth > 0;
     try {
       for await (const event of send(parts, signal, promptId, ...more)) {
         if (event.type !== "content" && !seen.has(event)) {
@@ -263,6 +268,45 @@ function watchTools(core) {
       return result;
     });
     return invocation;
+  });
+}
+
+/** Tells where the stored session ends, and keeps it whole. */
+function watchSession(core) {
+  const recorder = core.ChatRecordingService.prototype;
+  let last = null;
+  function tellEnd(service) {
+    if (service.kind === "subagent" || !service.conversationFile) return;
+    const hasTurn = service.messageOrder.some((id) => service.messageMetaMap.get(id)?.isResumable);
+    const id = hasTurn ? service.messageOrder.at(-1) : null;
+    if (id !== last) tell("stored", { id: (last = id) });
+  }
+  around(recorder, "pushMessage", function (push, message) {
+    if (redoing && message.type === "user") message.continues = true;
+    // Each start of the CLI deletes the project's sessions that have no turn yet, also those that are open.
+    // The file would come back without its header, and could never be loaded.
+    const gone = this.conversationFile && this.cachedConversation && !fs.existsSync(this.conversationFile);
+    if (gone) this.rewriteConversationFile(this.cachedConversation);
+    push(message);
+    tellEnd(this);
+  });
+  around(recorder, "updateMessagesFromHistory", function (update, history) {
+    update(history);
+    tellEnd(this);
+  });
+  // On loading, the CLI takes a prompt that begins with `?` or `/` for a command of its screen, and drops it.
+  around(core.GeminiClient.prototype, "resumeChat", (resume, history, stored) => {
+    const messages = stored?.conversation?.messages ?? [];
+    const loaded = new Set(history.map((turn) => turn.id));
+    const lost = new Map(); // By the id of the reply.
+    messages.forEach(({ id, type, content }, at) => {
+      const parts = [content].flat().map((part) => (typeof part === "string" ? { text: part } : part));
+      if (type === "user" && !loaded.has(id) && /^\s*[?/]/.test(parts[0]?.text) && messages[at + 1]?.type === "gemini") {
+        lost.set(messages[at + 1].id, { id, content: { role: "user", parts } });
+      }
+    });
+    const whole = history.flatMap((turn) => (lost.has(turn.id) ? [lost.get(turn.id), turn] : [turn]));
+    return resume(whole, stored);
   });
 }
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from activecli._providers.acp.profile import Profile
 from activecli._providers.acp.provider import AcpProvider
-from activecli.adapter import Adapter, Json, Launch, Line, Prompt, Setup, as_object, as_text
+from activecli.adapter import Adapter, Json, Launch, Line, Prompt, SessionStore, Setup, StoreAccess, as_object, as_text
 from activecli.errors import UnsupportedError
 from activecli.events import RetryEvent
 from activecli.permissions import Permissions
@@ -92,6 +92,7 @@ class Gemini(AcpProvider):
         todos=True,
         subagents=True,
         slash_commands=True,
+        sessions=True,
     )
 
     def __init__(self, binary: Binary | None = None, **options: Unpack[LaunchOptions]) -> None:
@@ -123,4 +124,9 @@ class Gemini(AcpProvider):
     def adapter(self, setup: Setup, environ: Mapping[str, str]) -> Adapter:
         from activecli._providers.acp.gemini.adapter import GeminiAdapter
 
-        return GeminiAdapter(setup, self.profile)
+        return GeminiAdapter(setup, self.profile, environ)
+
+    def session_store(self, access: StoreAccess) -> SessionStore:
+        from activecli._providers.acp.gemini.chats.store import GeminiStore
+
+        return GeminiStore(access)

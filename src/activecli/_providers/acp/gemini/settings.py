@@ -68,13 +68,18 @@ def belongs_to_root(machine: Files, path: Path) -> bool:
     return all(found and found.st_uid == 0 and not found.st_mode & 0o022 for found in statuses)
 
 
+def home_folder(machine: Files, working_dir: str, environ: Mapping[str, str]) -> Path:
+    """The folder that holds the user's `.gemini`."""
+    home = environ.get("GEMINI_CLI_HOME") or environ.get("USERPROFILE" if sys.platform == "win32" else "HOME")
+    return machine.resolve(Path(working_dir, home or machine.folder("account")))  # As Node does.
+
+
 class Settings:
     """The settings of the user and the administrator, and after `add_project()`, those of a trusted project."""
 
     def __init__(self, machine: Files, working_dir: str, environ: Mapping[str, str], args: Sequence[str]) -> None:
         self.machine, self.folder, self.environ, self.args = machine, machine.resolve(working_dir), environ, args
-        home = environ.get("GEMINI_CLI_HOME") or environ.get("USERPROFILE" if sys.platform == "win32" else "HOME")
-        self.home = machine.resolve(self.folder / (home or machine.folder("account")))  # As Node does.
+        self.home = home_folder(machine, working_dir, environ)
         self.own_folder = self.home / ".gemini"
         system = self.folder / (environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or SYSTEM_FOLDER / "settings.json")
         defaults = self.folder / (
