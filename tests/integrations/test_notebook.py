@@ -94,7 +94,6 @@ def started_kernel(folder, env, cwd):
 @pytest.fixture
 def kernel(tmp_path, agent_script, project):
     env = installed(tmp_path / "bin", agent_script.provider()) | {"ACTIVECLI_STATE_DIR": str(tmp_path / "state")}
-    env |= {name: os.environ[name] for name in ["PYTHONPATH"] if name in os.environ}
     with started_kernel(tmp_path, env, project) as kernel:
         yield kernel
 

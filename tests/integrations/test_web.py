@@ -1,7 +1,6 @@
 """The example service under uvicorn on loopback, and the parts that it is made of."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -34,7 +33,6 @@ def start_service(agent_script, project, tmp_path):
     argv = [sys.executable, "-m", "uvicorn", "web_service:app", "--app-dir", EXAMPLES, "--port", "0", "--no-access-log"]
     env = installed(tmp_path / "bin", agent_script.provider())
     env |= {"STORE": str(tmp_path / "store"), "ACTIVECLI_STATE_DIR": str(tmp_path / "state")}
-    env |= {name: os.environ[name] for name in ["PYTHONPATH"] if name in os.environ}
     argv += "--timeout-graceful-shutdown", "1"
     return partial(running, argv, project, env)
 

@@ -54,7 +54,7 @@ class ProviderSession(msgspec.Struct, kw_only=True):
     shared: bool = False
     """Whether a saved conversation names it, so that another command may have added turns."""
     travelled: bool = False
-    """Whether it comes from a portable save, and may not have arrived."""
+    """Whether it comes from a portable save or from another worktree, and may not have arrived."""
     folder: str | None = None
     """The working directory of the last turn that it completed."""
 
@@ -211,6 +211,9 @@ class Transcript(msgspec.Struct, kw_only=True):
                 session.id = None
 
     def note_place(self, working_dir: str, worktree: Worktree | None, *, checkpoints: bool) -> None:
+        if self.worktree not in (None, worktree):  # The copy is gone, and a CLI may find sessions only by their folder.
+            for session in self.sessions.values():
+                session.travelled = True
         self.working_dir, self.worktree, self.checkpoints = working_dir, worktree, checkpoints
 
     def note_restored(self, provider: Provider, ids: dict[str, str]) -> None:
