@@ -168,7 +168,7 @@ async def test_a_portable_save_resumes_in_another_home_and_folder(open_command, 
         ) as loaded:
             await loaded.ask("Go on")
         assert re.findall(r"word-(\w+)", script.requests[-1].transcript) == ["amber", "cedar"]
-        assert not was_retold(script)
+        assert "word-cedar" not in script.requests[-1].transcript.rpartition("</history>")[0]  # It was not retold.
     assert (folder / "here").exists()
     assert json.loads(loaded.save())["carried"] == {}
 
