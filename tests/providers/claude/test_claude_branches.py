@@ -265,6 +265,10 @@ def test_commands_and_changes_of_model_do_not_count_as_moving_on(claude, agent_s
         command.rewind(files=False, after=command.history[0])
         assert (knows(command), command.session_id) == (["first"], session)
         command.ask("/clear", expand=True)
+        with command.fork() as fork:
+            assert knows(fork) == []
+        command.ask("word-gone")
+        command.rewind(files=False)
         command.ask("word-new")
         with command.fork() as fork:
             assert knows(fork) == ["new"]

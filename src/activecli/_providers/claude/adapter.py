@@ -75,7 +75,7 @@ class ClaudeAdapter(AnchorLayer):
         # The CLI drops a message whose uuid it has seen, without a word, so a retry too needs a new one.
         self._prompt, self._prompt_state, self._interrupt_wanted = str(uuid4()), "", False
         if self._running is None:
-            self.take_anchor()  # A frame between two turns, as after a change of model, is the end of neither.
+            self.note_anchor(None)  # A frame between two turns, as after a change of model, is the end of neither.
         literal = {} if prompt.expand else {"client_composed": True}
         self.send({**frames.user_frame(prompt), "uuid": self._prompt, **literal})
 
@@ -201,6 +201,7 @@ class ClaudeAdapter(AnchorLayer):
 
     def on_conversation_reset(self, frame: Json, line: Line) -> bool:
         self._total, self._resuming = 0.0, False  # `/clear` starts a session with a new id.
+        self.note_anchor(self._prompt)  # It begins with a record of that command, which no frame repeats.
         self.forget_spending()
         self.forget_todos()
         self.note_emptied()

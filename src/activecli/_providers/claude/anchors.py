@@ -47,11 +47,14 @@ class AnchorLayer(ContextLayer):
             self._anchor = None
         super().withdraw(uuids)
 
+    def note_anchor(self, uuid: str | None) -> None:
+        self._anchor, self._results_in_a_row = uuid, 0
+
     def take_anchor(self) -> str | None:
         """The uuid of the last record since the last call, if a fork at it would know all before it."""
         # The results of parallel calls are stored side by side, so a cut at one of them could lose the others.
         anchor = self._anchor if self._results_in_a_row < 2 else None
-        self._anchor, self._results_in_a_row = None, 0
+        self.note_anchor(None)
         return None if self.options.get("no_session_persistence") else anchor
 
     def _on_rewound(self, target: str, response: Json) -> None:
