@@ -30,6 +30,7 @@ class Fetch(msgspec.Struct, kw_only=True):
 
     port: int
     path: str
+    """It may have `%` escapes. Other characters are escaped as needed."""
     then: Callable[[Fetched], object]
     """Called once when the response is over, unless the process ends first."""
     method: str = "GET"

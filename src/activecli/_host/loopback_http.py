@@ -218,7 +218,8 @@ class _ThreadConnection(_Connection):
 def _request(fetch: Fetch) -> bytes:
     query = urlencode(fetch.query, quote_via=quote, errors="surrogateescape")
     body = b"" if fetch.body is None else _wire.dumps(fetch.body)
-    lines = [f"{fetch.method} {quote(fetch.path)}{query and '?'}{query} HTTP/1.0", f"Host: 127.0.0.1:{fetch.port}"]
+    path = quote(fetch.path, safe="/%")
+    lines = [f"{fetch.method} {path}{query and '?'}{query} HTTP/1.0", f"Host: 127.0.0.1:{fetch.port}"]
     if fetch.authorization:
         lines.append(f"Authorization: {fetch.authorization}")
     if body:

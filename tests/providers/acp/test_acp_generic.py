@@ -1,11 +1,23 @@
 """`Acp`, on an agent that has none of the optional parts of the protocol and on one that has most."""
 
 import pickle
+import re
 import sys
 
 import pytest
 
-from activecli import Acp, Attachment, Command, Gemini, OpenCode, ResumeError, TextEvent, UnsupportedError, Usage
+from activecli import (
+    Acp,
+    Attachment,
+    Client,
+    Command,
+    Gemini,
+    OpenCode,
+    ResumeError,
+    TextEvent,
+    UnsupportedError,
+    Usage,
+)
 from activecli.testing import run, say
 from tests.support import FIXTURES
 from tests.support.agents import PNG, approve
@@ -78,3 +90,21 @@ def test_providers_are_values():
     for wrong in lambda: Acp(None), lambda: Gemini(config={}), lambda: OpenCode(config="{}"):
         with pytest.raises(TypeError):
             wrong()
+
+
+def test_a_bare_agent_forks_and_rewinds_by_retelling(project):
+    def told(command):
+        """The stand-in answers with its prompt. This gives the messages that came with it as history."""
+        return re.findall(r"(?m)^<user>\n(\w+)\n</user>$", command.ask("and now?").text)
+
+    with Command.open(MINIMAL, working_dir=project, on_permission=approve) as command:
+        first = command.ask("amber")
+        command.ask("birch")
+        with command.fork() as whole, command.fork(after=first) as early:
+            assert (told(whole), told(early)) == (["amber", "birch"], ["amber"])
+        assert told(command) == []  # Its own session goes on.
+        command.rewind(files=False, after=first)
+        assert told(command) == ["amber"]
+        assert len(command.history) == 2
+    with pytest.raises(UnsupportedError, match="stored sessions"):
+        Client(MINIMAL, working_dir=project).sessions()

@@ -17,7 +17,6 @@ from activecli import (
     MaxTurnsError,
     NoticeEvent,
     RateLimitError,
-    ResumeError,
     RetryEvent,
     TextEvent,
     ThinkingEvent,
@@ -172,9 +171,13 @@ def test_a_resumed_session_works_in_the_new_folder_or_is_refused(opencode, agent
     git = ["git", "-C", tmp_path / "repository", "-c", "user.name=a", "-c", "user.email=a@b.c"]
     for arguments in ["init", "-q"], ["commit", "-qm", "first", "--allow-empty"]:
         subprocess.run([*git, *arguments], check=True, timeout=30)
-    command = Command.open(opencode, working_dir=tmp_path / "repository", **options)
-    with command, pytest.raises(ResumeError, match="another project"):
-        command.ask("go")
+    agent_script.add(run("touch there"), say("done"))
+    events = []
+    with Command.open(opencode, working_dir=tmp_path / "repository", on_event=events.append, **options) as command:
+        assert command.ask("go").session_id == command.session_id != first.session_id
+    assert "REMEMBER" in agent_script.requests[-1].transcript
+    assert names(tmp_path / "repository") == [".git", "there"]
+    assert sum("in a copy of it" in notice.text for notice in of_type(NoticeEvent, events)) == 1
 
 
 @pytest.mark.thorough

@@ -14,7 +14,7 @@ from activecli.adapter import Json, Prompt, as_object, as_objects, as_text
 from activecli.results import Model, ToolKind
 
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
-_WORD_JOINER = "\u2060"  # Agents trim spaces before they look for a command, but not this.
+WORD_JOINER = "\u2060"  # Agents trim spaces before they look for a command, but not this.
 _KINDS: dict[str, ToolKind] = {
     "read": "read",
     "edit": "edit",
@@ -105,7 +105,7 @@ def content_blocks(prompt: Prompt, instructions: str | None) -> list[Json]:
     if instructions:
         text = f"Follow these for the whole conversation:\n<instructions>\n{instructions}\n</instructions>\n\n{text}"
     if not prompt.expand and _looks_like_command(text):
-        text = _WORD_JOINER + text
+        text = WORD_JOINER + text
     blocks: list[Json] = [{"type": "text", "text": text}] if text.strip() else []
     for image in prompt.attachments:
         data = b2a_base64(image.data, newline=False).decode("ascii")

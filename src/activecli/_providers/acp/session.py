@@ -24,7 +24,7 @@ _MOST_WAITS = 20  # Times the settling time, for an agent that never falls silen
 class SessionLayer(ContentLayer):
     def __init__(self, setup: Setup, profile: Profile) -> None:
         super().__init__(setup, profile)
-        self.session_id = setup.session_id if setup.resume else None
+        self.session_id = setup.session_id if setup.resume else None  # One that is set by then is opened, not begun.
         self.wants_bridge = bool(setup.tools)
         self.offers: Json = {}
         """The agent's `agentCapabilities`."""
@@ -111,7 +111,7 @@ class SessionLayer(ContentLayer):
             if "type" in server and not as_object(self.offers.get("mcpCapabilities")).get(server["type"]):
                 return self._give_up(self.lacks(f"MCP servers of the type {server['type']}"))
         params: Json = {"cwd": self.setup.working_dir, "mcpServers": servers}
-        if not self.setup.resume:
+        if not self.session_id:
             method = "session/new"
         elif self._sought and self.offers.get("loadSession"):
             method, self._replayed = "session/load", []
@@ -121,7 +121,7 @@ class SessionLayer(ContentLayer):
             method = "session/load"
         else:
             return self._give_up(self._resume_error("it cannot load sessions"))
-        self.request(method, {**params, "sessionId": self.session_id} if self.setup.resume else params, self._on_opened)
+        self.request(method, {**params, "sessionId": self.session_id} if self.session_id else params, self._on_opened)
 
     def _resume_error(self, words: str) -> ResumeError:
         advice = "Check the id and the working directory, or open a command without `resume`."
@@ -129,7 +129,7 @@ class SessionLayer(ContentLayer):
         return ResumeError(message, session_id=self.session_id)
 
     def _on_opened(self, reply: Reply) -> None:
-        result, profile, resumed = reply.result, self.profile, self.setup.resume
+        result, profile, resumed = reply.result, self.profile, bool(self.session_id)
         if reply.error and resumed and reply.error.code != endings.AUTH_REQUIRED:
             return self._give_up(self._resume_error(frames.complaint(reply.error)))
         if reply.error:

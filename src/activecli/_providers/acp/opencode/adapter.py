@@ -11,10 +11,9 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from activecli._fetch import Fetched
 from activecli._providers import failures
 from activecli._providers.acp.opencode import config
-from activecli._providers.acp.opencode.compaction import CompactionLayer
+from activecli._providers.acp.opencode.branching import BranchLayer
 from activecli._providers.acp.opencode.rules import Policy
 from activecli._providers.acp.profile import Profile
 from activecli._providers.acp.toolkits import MCP_STATUSES
@@ -27,12 +26,11 @@ from activecli.status import McpServer, McpStatus
 
 _POSIX_SHELLS = {"sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"}
 _PASSED_OVER = {"", "fish", "nu"}  # In SHELL: OpenCode's tool then uses one of the others.
-_MOVE = "/experimental/control-plane/move-session"
 _MCP_STATUSES: dict[str, McpStatus] = {**MCP_STATUSES, "needs auth": "needs-auth", "": "failed"}
 _COMPACT = SlashCommand(name="compact", description="Replace the conversation with a summary")
 
 
-class OpenCodeAdapter(CompactionLayer):
+class OpenCodeAdapter(BranchLayer):
     counts_calls = True
 
     def __init__(self, setup: Setup, profile: Profile, shell: str) -> None:
@@ -120,24 +118,8 @@ class OpenCodeAdapter(CompactionLayer):
             # Remote configuration, plugins and agents in Markdown show only in a running process.
             words = "OpenCode's permission rules differ at each start, so the library cannot make them hold."
             self._give_up(StartAgain(words, learned=users))
-        elif self.setup.resume:
-            # A session's tools run in the folder that it is filed under, whatever `cwd` it is resumed with.
-            body = {
-                "sessionID": self.session_id,
-                "destination": {"directory": self.setup.machine.realpath(self.setup.working_dir)},
-            }
-            self.fetch(_MOVE, partial(self._on_moved, initialized), method="POST", body=body)
         else:
-            super()._on_initialized(initialized)
-
-    def _on_moved(self, initialized: Reply, got: Fetched) -> None:
-        if got.status == 400:
-            words = as_text(as_object(as_object(got.body).get("data")).get("message")) or "it knows no such session"
-            self._give_up(self._resume_error(f"{words}. It moves a session only within one repository."))
-        elif got.problem:
-            self.lose_server(_MOVE, got)
-        else:
-            super()._on_initialized(initialized)
+            self.bring_session(partial(super()._on_initialized, initialized))
 
     def _on_opened(self, reply: Reply) -> None:
         if self.server is not None and self._has_servers:

@@ -12,6 +12,7 @@ from activecli import _wire
 from activecli._providers import failures
 from activecli._providers.acp.content import TEXT, THINKING
 from activecli._providers.acp.opencode import endings
+from activecli._providers.acp.opencode.sessions.anchors import anchor_of
 from activecli._providers.acp.opencode.stream import StreamLayer
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import Reply
@@ -29,6 +30,7 @@ class Message:
 
     def __init__(self, info: Json) -> None:
         self.id = as_text(info.get("id"))
+        self.anchor = anchor_of(info)
         self.session = as_text(info.get("sessionID"))
         self.agent = as_text(info.get("agent"))
         self.model = f"{as_text(info.get('providerID'))}/{as_text(info.get('modelID'))}"

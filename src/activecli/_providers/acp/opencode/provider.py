@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypedDict, Unpack
 from activecli import _checks, _wire
 from activecli._providers.acp.profile import Profile
 from activecli._providers.acp.provider import AcpProvider
-from activecli.adapter import Adapter, Json, Launch, PrivateFile, Setup, as_object, as_text
+from activecli.adapter import Adapter, Json, Launch, PrivateFile, SessionStore, Setup, StoreAccess, as_object, as_text
 from activecli.permissions import Permissions
 from activecli.provider import Binary, Capabilities, LaunchOptions
 
@@ -87,6 +87,8 @@ class OpenCode(AcpProvider):
         compact=True,
         slash_commands=True,
         mcp_status=True,
+        native_fork=True,
+        sessions=True,
     )
     _option_checks: ClassVar = {"config": _config}
 
@@ -113,3 +115,8 @@ class OpenCode(AcpProvider):
         from activecli._providers.acp.opencode.adapter import OpenCodeAdapter
 
         return OpenCodeAdapter(setup, self.profile, os.path.basename(environ.get("SHELL", "")))
+
+    def session_store(self, access: StoreAccess) -> SessionStore:
+        from activecli._providers.acp.opencode.sessions.store import OpenCodeStore
+
+        return OpenCodeStore(access, self.profile)

@@ -1,0 +1,1 @@
+"""The sessions in OpenCode's database."""
