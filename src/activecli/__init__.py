@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from activecli.errors import DeadlineError as DeadlineError
     from activecli.errors import MaxTurnsError as MaxTurnsError
     from activecli.errors import OutputLimitError as OutputLimitError
+    from activecli.errors import PlaceError as PlaceError
     from activecli.errors import RateLimitError as RateLimitError
     from activecli.errors import ResumeError as ResumeError
     from activecli.errors import RunCancelledError as RunCancelledError
@@ -91,6 +92,10 @@ if TYPE_CHECKING:
     from activecli.jobs import JournalError as JournalError
     from activecli.jobs import Outcome as Outcome
     from activecli.permissions import Permissions as Permissions
+    from activecli.places import Container as Container
+    from activecli.places import Place as Place
+    from activecli.places import Sandbox as Sandbox
+    from activecli.places import Ssh as Ssh
     from activecli.provider import Provider as Provider
     from activecli.results import FileChange as FileChange
     from activecli.results import Model as Model
@@ -134,9 +139,9 @@ else:
             "cancel": "CancelToken",
             "errors": """ActiveCliError AttachmentError AuthError BudgetExceededError CheckpointError CliExitedError
                 CliNotFoundError ClosedError CommandFailedError ConflictError DangerousNotAllowedError DeadlineError
-                MaxTurnsError OutputLimitError RateLimitError ResumeError RunCancelledError SessionBusyError
-                StructuredOutputError TurnFailedError TurnInFlightError UnsupportedError VersionMismatchError
-                WorkingDirError WorktreeError""",
+                MaxTurnsError OutputLimitError PlaceError RateLimitError ResumeError RunCancelledError
+                SessionBusyError StructuredOutputError TurnFailedError TurnInFlightError UnsupportedError
+                VersionMismatchError WorkingDirError WorktreeError""",
             "events": """BlockDiscardedEvent CompactionEvent ContextEvent Event FormEvent LaggedEvent NoticeEvent
                 PermissionRequestEvent PlanEvent ProviderChangedEvent Question QuestionEvent QuotaEvent QuotaWindow
                 RequestEvent RequestResolvedEvent ResultEvent RetryEvent SessionEvent SubagentEvent TextDeltaEvent
@@ -145,6 +150,7 @@ else:
             "integrations.notebook": "load_ipython_extension",
             "jobs": "BatchStats Job JournalError Outcome",
             "permissions": "Permissions",
+            "places": "Container Place Sandbox Ssh",
             "provider": "Provider",
             "results": "FileChange Model Result SlashCommand ToolCall Usage",
             "retry": "RetryPolicy",

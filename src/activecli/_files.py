@@ -68,6 +68,10 @@ class Files(ABC):
     def free_port(self) -> int:
         """A port of 127.0.0.1 on which nothing listens."""
 
+    def shipped(self, path: str) -> str:
+        """Where the CLI finds a script of the library's, for its arguments or variables. Scripts share one folder."""
+        return path
+
     @contextmanager
     def reliably(self) -> Iterator[None]:
         """Raise after the block if the host was short of descriptors or memory, which can hide a file from a search."""

@@ -75,6 +75,10 @@ class CliExitedError(ActiveCliError):
     """The CLI ended while it was starting or in the middle of a turn."""
 
 
+class PlaceError(ActiveCliError):
+    """The sandbox, the other machine or the container cannot be reached, or the link to it was lost."""
+
+
 class CommandFailedError(ActiveCliError):
     """A one-shot subcommand failed."""
 

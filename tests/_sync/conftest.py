@@ -7,9 +7,9 @@ from activecli import Command
 
 
 @pytest.fixture
-def open_command(provider, project):
+def open_command(provider, project, place):
     """Opens a command in `project`, on each CLI of the conformance suite."""
-    return partial(Command.open, provider, working_dir=project)
+    return partial(Command.open, provider, working_dir=project, place=place)
 
 
 @pytest.fixture

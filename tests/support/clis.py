@@ -35,6 +35,7 @@ _OTHER_MODELS = {
 
 
 def pytest_addoption(parser):
+    parser.addoption("--place", help="run the conformance suite in a place: nearby, sandbox, ssh or container")
     parser.addoption("--thorough", action="store_true", help="run the whole conformance suite on the slow CLIs too")
 
 
@@ -114,6 +115,20 @@ def providers_with(capability):
     able = [name for name in CONFORMANCE if getattr(resolve(name).capabilities, capability)]
     params = [pytest.param(name, marks=pytest.mark.runtimes(*CONFORMANCE[name])) for name in able]
     return pytest.mark.parametrize("provider", params, indirect=True)
+
+
+@pytest.fixture
+def place(request):
+    """What `--place NAME` names: the fixture `NAME_place`."""
+    name = request.config.getoption("place")
+    return name and request.getfixturevalue(f"{name}_place")
+
+
+@pytest.fixture
+def nearby_place():
+    from tests.support.nearby import Nearby
+
+    return Nearby()
 
 
 @pytest.fixture

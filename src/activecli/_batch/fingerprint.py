@@ -34,7 +34,8 @@ ROLES: dict[str, tuple[str, str]] = {
     "open": (
         "working_dir model permissions allow instructions tools mcp_servers trust_project "
         "on_permission on_question on_plan on_form",
-        "budget max_turns timeout idle_timeout retry on_event carry_context resume background fallback checkpoints",
+        "budget max_turns timeout idle_timeout retry on_event carry_context resume background "
+        "fallback checkpoints place",
     ),
     "Provider": (
         "args options env binary",  # of `env` only `_MODEL_VARIABLES`, and `binary` only where it names the agent

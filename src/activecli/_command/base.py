@@ -286,7 +286,7 @@ class CommandBase:
     def _shown_servers(self, servers: list[McpServer]) -> list[McpServer]:
         """Without the server of the Python tools, and with secrets masked in the reasons for failures."""
         options, provider = self._state.options, self._provider
-        hidden = [*secrets(self._state.policy.machine.environment(provider), options.mcp_servers, provider.options)]
+        hidden = [*secrets(self._state.machine(provider).environment(provider), options.mcp_servers, provider.options)]
         return [
             replace(server, detail=server.detail and redact(server.detail, hidden))
             for server in servers
@@ -304,7 +304,7 @@ class CommandBase:
         setup = Setup(
             output_schema=None if typed is None else provider.native_schema(typed.schema),
             tools=options.tools,
-            machine=state.policy.machine,
+            machine=state.machine(provider),
             working_dir=options.working_dir,
             model=self.model,
             permissions=state.inbox.permissions,

@@ -28,6 +28,7 @@ def for_choice(state: CommandState, spec: TurnSpec, choice: Choice) -> TurnSpec:
     model = choice.model or (session.model if session else None)
     schema = None if spec.output is None else provider.native_schema(spec.output.schema)
     setup = replace(spec.setup, model=None if model == "default" else model, output_schema=schema)
+    setup = replace(setup, machine=state.machine(provider))
     check_supported(provider, setup)
     if budget := state.inbox.budget:
         budget._check_countable(provider)

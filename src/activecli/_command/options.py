@@ -15,7 +15,6 @@ from activecli._command.fallback import Choice, Exhausted, FallbackLike
 from activecli._command.notices import NoticeLog
 from activecli._command.workspace import Workspace
 from activecli._host import wsl
-from activecli._host.machine import LOCAL, Machine
 from activecli.adapter import TOOL_SERVER, Setup
 from activecli.attachments import AttachmentLike
 from activecli.budget import BudgetTracker
@@ -27,6 +26,7 @@ from activecli.retry import RetryPolicy
 
 if TYPE_CHECKING:
     from activecli._typed.tools import Tool
+    from activecli.places import Place
 
 
 class CommandOptions(TypedDict, total=False):
@@ -55,6 +55,7 @@ class CommandOptions(TypedDict, total=False):
     carry_context: bool
     fallback: Iterable[FallbackLike] | None
     checkpoints: bool | None
+    place: Place | None
 
 
 class OpenOptions(CommandOptions, total=False):
@@ -110,6 +111,12 @@ def _tools(name: str, value: object) -> Mapping[str, Tool]:
     return checked(name, value)
 
 
+def checked_place(name: str, value: object) -> Place:
+    from activecli.places import Place
+
+    return _checks.instance(name, value, Place)
+
+
 def _of(kind: type[Any]) -> _checks.Check:
     return lambda name, value: _checks.instance(name, value, kind)
 
@@ -139,6 +146,7 @@ _CHECKS: dict[str, _checks.Check] = {
     "fallback": fallback.checked,
     "checkpoints": _checks.boolean,
     "worktree": _checks.boolean,
+    "place": checked_place,
 }
 
 
@@ -169,6 +177,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     fallback: tuple[Choice, ...] = ()
     checkpoints: bool = False
     worktree: bool = False
+    place: Place | None = None
 
     @classmethod
     def checked(cls, given: Mapping[str, Any], inherited: Options | None = None) -> Options:
@@ -208,7 +217,6 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     """The command's folder, if it has been prepared."""
     reads_history: bool = True
     """Whether the turns of a session that `resume` names become the command's."""
-    machine: Machine = LOCAL
 
 
 def unsupported(provider: Provider, what: str) -> UnsupportedError:

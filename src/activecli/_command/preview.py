@@ -61,7 +61,7 @@ def _setup(state: CommandState, spec: TurnSpec) -> Setup:
 
 
 def _own_arguments(state: CommandState, spec: TurnSpec) -> list[str]:
-    return shown(spec.provider.launch(_setup(state, spec), state.policy.machine.environment(spec.provider)))
+    return shown(spec.provider.launch(_setup(state, spec), state.machine(spec.provider).environment(spec.provider)))
 
 
 def shown(launch: Launch) -> list[str]:
@@ -83,7 +83,7 @@ def describe(state: CommandState, spec: TurnSpec) -> str:
 
     provider, setup = spec.provider, _setup(state, spec)
     words = [*masked_arguments(discovery.launcher(provider)), *_own_arguments(state, spec)]
-    hidden = [*secrets(state.policy.machine.environment(provider), setup.mcp_servers, provider.options)]
+    hidden = [*secrets(state.machine(provider).environment(provider), setup.mcp_servers, provider.options)]
     started = setup.resume or provider.name in state.status.spawned
     rows = {
         "provider": provider.name,

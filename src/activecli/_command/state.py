@@ -14,6 +14,7 @@ from activecli._command.options import Options, Policy
 from activecli._command.requests import Requests
 from activecli._command.status import Status
 from activecli._command.workspace import Workspace
+from activecli._host.machine import LOCAL, Machine
 from activecli._runtime.base import Signal
 from activecli.adapter import Setup
 from activecli.events import Event
@@ -44,6 +45,8 @@ class CommandState:
         self.started: set[Provider] = set()
         """Each provider that has had a process, whose credentials its output may hold. The driver adds them."""
         self.options = options
+        self.machines: dict[Provider, Machine] = {}
+        """In a place, each provider has its own."""
         self.policy = policy
         self.transcript = transcript
         self.lock = threading.RLock()
@@ -74,6 +77,24 @@ class CommandState:
     def idle(self) -> bool:
         with self.lock:  # A turn leaves the inbox a moment before it is done.
             return self.inbox.turn is None and not self.has_background_work
+
+    def machine(self, provider: Provider) -> Machine:
+        """Where this provider's CLI runs."""
+        options = self.options
+        if options.place is None:
+            return LOCAL
+        if provider not in self.machines:
+            from activecli._places.sites import machine_for
+
+            urls = [server["url"] for server in options.mcp_servers.values() if "url" in server]
+            made = machine_for(options.place, provider, options.working_dir, urls, self._gives_up)
+            self.machines.setdefault(provider, made)
+        return self.machines[provider]
+
+    def _gives_up(self) -> bool:
+        """Whether nobody wants the start that is under way."""
+        turn, starts = self.inbox.turn, self.inbox.starts[:1]
+        return self.stopping or any(one.stop.wanted for one in ([turn] if turn else starts))
 
     def is_watched(self) -> bool:
         """Whether anyone is reading events. Waiting for a result does not count."""

@@ -26,14 +26,24 @@ from activecli.errors import UnsupportedError
 
 _T = TypeVar("_T")
 
+RELAY = os.path.join(os.path.dirname(__file__), "bridge_relay.py")
 _TIME_TO_PROVE = 5.0
 _LOOK_AGAIN = 0.05
 
 
 class Bridge:
     @trying_to("open a socket for the Python tools")
-    def __init__(self, line_limit: int, on_message: Callable[[], object]) -> None:
-        if (python := own_python()) is None:
+    def __init__(
+        self,
+        line_limit: int,
+        on_message: Callable[[], object],
+        *,
+        python: str | None = None,
+        script: list[str] | None = None,
+        port: int | None = None,
+    ) -> None:
+        """For a CLI elsewhere, the last three are its interpreter, the arguments that run the relay, and its port."""
+        if (python := python or own_python()) is None:
             raise UnsupportedError(
                 "This CLI reaches tools through a Python script, which a frozen or embedded program has no interpreter "
                 "to run. Offer the tools from an MCP server, or use another provider."
@@ -46,11 +56,11 @@ class Bridge:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._sockets = {self._listener}
         self._closed = False
-        relay = os.path.join(os.path.dirname(__file__), "bridge_relay.py")
-        address = f"{self._listener.getsockname()[1]}:{self._token}"
+        self.port: int = self._listener.getsockname()[1]
+        address = f"{port or self.port}:{self._token}"
         self.server: Json = {
             "command": python,
-            "args": ["-I", "-S", relay],
+            "args": ["-I", "-S", *(script or [RELAY])],
             "env": {"ACTIVECLI_BRIDGE_TOKEN": address},
         }
         try:

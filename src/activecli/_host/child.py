@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Literal, TypeAlias
@@ -72,6 +73,10 @@ class Child:
         """Known after `kill()`. Negative for a signal."""
         self.survived: OSError | None = None
         """Why the last `kill()` could not end the tree."""
+        self.failure: BaseException | None = None
+        """Why the process was lost, if that was not its own doing."""
+        self.notices: deque[str] = deque()
+        """What the user is to be told of the place where it runs. Any thread may add to it."""
         self.stdout_open = False
         self.hidden: list[str] = []
         """What to mask in `stderr`."""
@@ -158,6 +163,12 @@ class Child:
         with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(item.content)
         return item.prefix + path
+
+    def descriptors(self) -> list[int]:
+        """Those of stdin, stdout and stderr, for an owner that serves them itself."""
+        popen = self._keeper.popen if self._keeper else None
+        assert popen is not None
+        return [pipe.fileno() for pipe in (popen.stdin, popen.stdout, popen.stderr) if pipe is not None]
 
     def _changed(self) -> None:
         self.changes += 1

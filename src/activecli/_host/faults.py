@@ -47,7 +47,7 @@ class Faults:
 
     def explain_loss(self, session_id: str | None) -> BaseException:
         """The error for a process that failed, or ended without being told to. Call it once that has been reaped."""
-        error = self.broken or self._exit_error()
+        error = self.broken or self._child.failure or self._exit_error()
         if isinstance(error, ActiveCliError):
             self.add_context(error)._fill(session_id=session_id, stderr=self._child.stderr)
         return error

@@ -26,12 +26,17 @@ from activecli._runtime.refusals import raise_if_shortage
 
 _LONGEST_HEAD = 1 << 16
 
+Dial = Callable[[int], socket.socket]
+"""Begins to connect to a port, without a wait."""
+
 
 class LoopbackHttp:
     """One process's requests. Only the driver calls it. `changed` tells the driver to call `deliver` and `watches`."""
 
-    def __init__(self, changed: Callable[[], object], *, threads: bool = sys.platform == "win32") -> None:
-        self._changed = changed
+    def __init__(
+        self, changed: Callable[[], object], *, threads: bool = sys.platform == "win32", dial: Dial | None = None
+    ) -> None:
+        self._changed, self._dial = changed, dial or _dial
         self._kind = _ThreadConnection if threads else _Connection
         self._connections: list[_Connection] = []
         self._due: deque[Callable[[], object]] = deque()
@@ -39,7 +44,7 @@ class LoopbackHttp:
     def start(self, fetch: Fetch) -> None:
         """Raises if this host has no socket to give. Any other failure is the request's, and goes to its callback."""
         try:
-            self._connections.append(self._kind(fetch, self._queue, self._changed))
+            self._connections.append(self._kind(fetch, self._dial(fetch.port), self._queue, self._changed))
         except OSError as error:
             raise_if_shortage("connect to the CLI's own server", error)
             self._queue(partial(fetch.then, Fetched(problem=str(error))))
@@ -69,7 +74,13 @@ class LoopbackHttp:
 class _Connection:
     """One request, and its response."""
 
-    def __init__(self, fetch: Fetch, queue: Callable[[Callable[[], object]], None], changed: Callable[[], object]):
+    def __init__(
+        self,
+        fetch: Fetch,
+        connection: socket.socket,
+        queue: Callable[[Callable[[], object]], None],
+        changed: Callable[[], object],
+    ) -> None:
         self.done = False
         self._fetch = fetch
         self._queue = queue
@@ -80,14 +91,8 @@ class _Connection:
         self._headers: dict[str, str] = {}
         self._events: _wire.LineFramer | None = None
         self._undelivered = 0  # Batches of lines. Until they are delivered, it is not known which lines are wanted.
-        self._socket = socket.socket()
-        try:
-            self._socket.setblocking(False)
-            with suppress(BlockingIOError):
-                self._socket.connect(("127.0.0.1", fetch.port))
-        except OSError:
-            self._socket.close()
-            raise
+        self._socket = connection
+        connection.setblocking(False)
 
     def watches(self) -> list[Watch]:
         if self.done:
@@ -213,6 +218,18 @@ class _ThreadConnection(_Connection):
         super().close()
         if self._turn is not None:
             self._turn.release()
+
+
+def _dial(port: int) -> socket.socket:
+    connection = socket.socket()
+    try:
+        connection.setblocking(False)
+        with suppress(BlockingIOError):
+            connection.connect(("127.0.0.1", port))
+    except OSError:
+        connection.close()
+        raise
+    return connection
 
 
 def _request(fetch: Fetch) -> bytes:

@@ -41,8 +41,11 @@ class Machine(Files):
         """An MCP server that the CLI can start there, to reach the Python tools here."""
 
     @abstractmethod
-    def http(self, on_change: Callable[[], object]) -> LoopbackHttp:
-        """A client for the ports on which the CLI listens there."""
+    def http(self, on_change: Callable[[], object], child: Child) -> LoopbackHttp:
+        """A client for the ports on which this process listens there."""
+
+    def close(self) -> None:
+        """End what was started only to read files. The machine can still be used. This blocks."""
 
 
 class LocalMachine(LocalFiles, Machine):
@@ -67,7 +70,7 @@ class LocalMachine(LocalFiles, Machine):
 
         return Bridge(line_limit, on_message)
 
-    def http(self, on_change: Callable[[], object]) -> LoopbackHttp:
+    def http(self, on_change: Callable[[], object], child: Child) -> LoopbackHttp:
         from activecli._host.loopback_http import LoopbackHttp
 
         return LoopbackHttp(on_change)

@@ -25,6 +25,6 @@ def export(state: CommandState, providers: Mapping[str, Provider]) -> dict[str, 
         wanted = session.id if session.stage != "new" else None, session.fork.session_id if session.fork else None
         for session_id in filter(None, wanted):
             with suppress(ResumeError):
-                exported = open_store(provider, state.policy.machine, setup).export(session_id)
+                exported = open_store(provider, state.machine(provider), setup).export(session_id)
                 carried.setdefault(name, {})[session_id] = exported
     return carried

@@ -232,6 +232,8 @@ class AsyncCommand(CommandBase):
     async def aclose(self) -> None:
         """`stop()` for good. It may be called again, and from any task or thread."""
         await self._engine.stop(final=True)
+        for machine in list(self._state.machines.values()):
+            await run_blocking(lambda give_up, machine=machine: machine.close())  # type: ignore[misc]
         if self._state.workspace.copies and not self._engine.handlers.inside:
             await run_blocking(lambda give_up: self._state.workspace.release())
 

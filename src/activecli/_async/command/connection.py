@@ -26,6 +26,7 @@ from activecli._secrets import secrets
 from activecli._wire import LineFramer, LineTooLong
 from activecli.adapter import Fetch, Launch, Setup
 from activecli.errors import OutputLimitError
+from activecli.events import NoticeEvent
 
 _HEARTBEAT = 0.5
 """Seconds between wake-ups while a time limit runs."""
@@ -47,7 +48,7 @@ class AsyncConnection:
         setup: Setup,
         environ: Mapping[str, str],
     ) -> None:
-        machine, provider = state.policy.machine, spec.provider
+        machine, provider = state.machine(spec.provider), spec.provider
         self.provider = provider
         self.session = state.transcript.session(provider)
         """A rewind replaces it, after which the process will not do."""
@@ -156,6 +157,7 @@ class AsyncConnection:
         router, now = self.router, monotonic()
         if router.alarms:
             router.ring_alarms(now)
+        self._pass_notices()
         router.pass_answers()
         self._ports.deliver()
         router.calls.service(router.turn)
@@ -164,6 +166,10 @@ class AsyncConnection:
         if router.turn is not None and not router.turn.written and self.child.flushed:
             router.note_written(router.turn)
         return times + [when for when, _ in router.alarms]
+
+    def _pass_notices(self) -> None:
+        while self.child.notices:
+            self.router.notice(NoticeEvent(text=self.child.notices.popleft()))
 
     def _receive(self, chunk: bytes) -> None:
         adapter, faults, state, turn = self.adapter, self.faults, self._state, self.router.owner
@@ -220,7 +226,7 @@ class AsyncConnection:
         try:
             if not self._hung_up:
                 with naming_shortages():
-                    self._ports.fetch(fetch)
+                    self._ports.fetch(fetch, self.child)
         except OSError as error:  # The adapter would wait for ever for the response.
             self.faults.note_broken(error)
             self._state.inbox.poke()
@@ -260,6 +266,9 @@ class AsyncConnection:
         idle = self.faults.started and not lost and self.router.turn is None and not state.has_background_work
         self._hang_up()
         await shut_down(self._backend, child, wake, _TIME_TO_LEAVE if idle else 0.0)
+        if child.notices:  # A place can have something to say once all has ended there.
+            self._pass_notices()
+            self.router.route()
         error = self.faults.explain_loss(self.session_id) if lost else None
         self._report_exit(error)
         return error

@@ -122,7 +122,7 @@ class AsyncConnector:
 
     def _plan_launch(self, provider: Provider, setup: Setup) -> tuple[dict[str, str], Launch]:
         """This blocks: it looks for install folders, and a provider may read its CLI's configuration."""
-        machine = self._state.policy.machine
+        machine = self._state.machine(provider)
         with machine.reliably():
             environ = self._state.workspace.environment(machine.environment(provider), provider.env)
             return environ, provider.launch(setup, environ)
@@ -137,7 +137,7 @@ class AsyncConnector:
         from activecli.toolkit import VersionCommand
 
         client = ClientBase(provider, working_dir=adapter.setup.working_dir, timeout=provider.startup_timeout)
-        client._machine = self._state.policy.machine
+        client._machine = self._state.machine(provider)
         run = AsyncRun(client, VersionCommand())
         try:
             run.start()

@@ -233,6 +233,8 @@ class Command(CommandBase):
     def close(self) -> None:
         """`stop()` for good. It may be called again, and from any task or thread."""
         self._engine.stop(final=True)
+        for machine in list(self._state.machines.values()):
+            run_blocking(lambda give_up, machine=machine: machine.close())  # type: ignore[misc]
         if self._state.workspace.copies and not self._engine.handlers.inside:
             run_blocking(lambda give_up: self._state.workspace.release())
 

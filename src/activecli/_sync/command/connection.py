@@ -27,6 +27,7 @@ from activecli._sync.process import serve, shut_down
 from activecli._wire import LineFramer, LineTooLong
 from activecli.adapter import Fetch, Launch, Setup
 from activecli.errors import OutputLimitError
+from activecli.events import NoticeEvent
 
 _HEARTBEAT = 0.5
 """Seconds between wake-ups while a time limit runs."""
@@ -48,7 +49,7 @@ class Connection:
         setup: Setup,
         environ: Mapping[str, str],
     ) -> None:
-        machine, provider = state.policy.machine, spec.provider
+        machine, provider = state.machine(spec.provider), spec.provider
         self.provider = provider
         self.session = state.transcript.session(provider)
         """A rewind replaces it, after which the process will not do."""
@@ -157,6 +158,7 @@ class Connection:
         router, now = self.router, monotonic()
         if router.alarms:
             router.ring_alarms(now)
+        self._pass_notices()
         router.pass_answers()
         self._ports.deliver()
         router.calls.service(router.turn)
@@ -165,6 +167,10 @@ class Connection:
         if router.turn is not None and not router.turn.written and self.child.flushed:
             router.note_written(router.turn)
         return times + [when for when, _ in router.alarms]
+
+    def _pass_notices(self) -> None:
+        while self.child.notices:
+            self.router.notice(NoticeEvent(text=self.child.notices.popleft()))
 
     def _receive(self, chunk: bytes) -> None:
         adapter, faults, state, turn = self.adapter, self.faults, self._state, self.router.owner
@@ -221,7 +227,7 @@ class Connection:
         try:
             if not self._hung_up:
                 with naming_shortages():
-                    self._ports.fetch(fetch)
+                    self._ports.fetch(fetch, self.child)
         except OSError as error:  # The adapter would wait for ever for the response.
             self.faults.note_broken(error)
             self._state.inbox.poke()
@@ -261,6 +267,9 @@ class Connection:
         idle = self.faults.started and not lost and self.router.turn is None and not state.has_background_work
         self._hang_up()
         shut_down(self._backend, child, wake, _TIME_TO_LEAVE if idle else 0.0)
+        if child.notices:  # A place can have something to say once all has ended there.
+            self._pass_notices()
+            self.router.route()
         error = self.faults.explain_loss(self.session_id) if lost else None
         self._report_exit(error)
         return error

@@ -6,6 +6,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from activecli._host.child import Child
 from activecli._host.machine import Machine
 from activecli._runtime.base import Watch
 from activecli.adapter import Adapter, Fetch
@@ -31,8 +32,8 @@ class Ports:
         self._bridge = bridge, ToolServer(adapter)
         adapter.bridge = bridge.server
 
-    def fetch(self, fetch: Fetch) -> None:
-        self._http = self._http or self._machine.http(self._on_change)
+    def fetch(self, fetch: Fetch, child: Child) -> None:
+        self._http = self._http or self._machine.http(self._on_change, child)
         self._http.start(fetch)
 
     def watches(self) -> list[Watch]:

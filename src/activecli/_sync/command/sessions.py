@@ -136,7 +136,7 @@ class SessionSetup:
 
         options = self._state.options
         setup = Setup(working_dir=options.working_dir, trust_project=options.trust_project)
-        return open_store(provider, self._state.policy.machine, setup, self._gives_up)
+        return open_store(provider, self._state.machine(provider), setup, self._gives_up)
 
     def _tell(self, text: str) -> None:
         self.notices.append(NoticeEvent(text=text))

@@ -66,7 +66,7 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
         flags.insert(0, "--no-skip-trust")
     sandboxed = bool(own.get("security.toolSandboxing"))
     findings = Findings((theirs.rules, rules), notes, holds_plan, sandboxed)
-    env["NODE_OPTIONS"] = _with_observer(environ.get("NODE_OPTIONS", ""))
+    env["NODE_OPTIONS"] = _with_observer(environ.get("NODE_OPTIONS", ""), setup)
     return Launch(["--acp", *flags], env, left_out, tuple(notices), findings)
 
 
@@ -81,9 +81,10 @@ def for_subcommand(launch: Launch, setup: Setup, environ: Mapping[str, str], arg
     return Launch(launch.args, {**launch.env, **env, **(_shut_out(project) if left_out else {})}, left_out)
 
 
-def _with_observer(options: str) -> str:
+def _with_observer(options: str, setup: Setup) -> str:
     """The user's own options for Node, and the one that loads `observer.cjs`. That script takes it out again."""
-    path = os.path.join(os.path.dirname(__file__), "observer.cjs").replace("\\", "\\\\").replace('"', '\\"')
+    script = setup.machine.shipped(os.path.join(os.path.dirname(__file__), "observer.cjs"))
+    path = script.replace("\\", "\\\\").replace('"', '\\"')
     return f'{options} --require "{path}"'.lstrip()
 
 

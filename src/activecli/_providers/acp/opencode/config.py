@@ -146,9 +146,13 @@ class Configuration:
             )
         if project is not None:
             guard |= {"root": project.root, "ownFolders": own_folders(self._setup.machine, environ)}
+        guard_script, _ = (
+            self._setup.machine.shipped(os.path.join(os.path.dirname(__file__), name))
+            for name in ("guard.js", "progress.js")
+        )
         env: dict[str, str | None] = {
             VARIABLE: text,
-            _PRELOAD: os.path.join(os.path.dirname(__file__), "guard.js"),
+            _PRELOAD: guard_script,
             "ACTIVECLI_OPENCODE_GUARD": _wire.dumps(guard).decode(),
             **_proxy_exemption(environ),
         }

@@ -1,0 +1,91 @@
+"""The calls that reach the place's files. Each gives JSON-able data, or bytes."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+_STATUS = "mode", "ino", "dev", "nlink", "uid", "gid", "size", "atime_ns", "mtime_ns", "ctime_ns"
+
+
+def read(path: str, limit: int, cut: bool) -> bytes:
+    """EFBIG stands for a file that is too large, or is no regular file."""
+    try:
+        found = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
+    if not stat.S_ISREG(found.st_mode) or (found.st_size > limit and not cut):
+        raise OSError(errno.EFBIG, "refused")
+    with open(path, "rb") as file:
+        return file.read(min(found.st_size, limit))
+
+
+def status(path: str, follow: bool) -> list[int] | None:
+    try:
+        found = os.stat(path, follow_symlinks=follow)
+    except (OSError, ValueError):
+        return None
+    return [getattr(found, f"st_{name}") for name in _STATUS]
+
+
+def realpath(path: str) -> str:
+    return os.path.realpath(path)
+
+
+def can_execute(path: str) -> bool:
+    return os.access(path, os.X_OK)
+
+
+def entries(folder: str) -> dict[str, str]:
+    with os.scandir(folder) as found:
+        return {
+            one.name: "link" if one.is_symlink() else "folder" if one.is_dir() else "file" if one.is_file() else "other"
+            for one in found
+        }
+
+
+def glob(folder: str, pattern: str, limit: int) -> list[str]:
+    from glob import escape, iglob
+
+    above = "" if os.path.isabs(pattern) else os.path.join(folder, "")
+    return [path[len(above) :] for path in islice(iglob(escape(above) + pattern), limit)]
+
+
+def free_port() -> int:
+    import socket
+
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def put(path: str, replace: bool, data: bytes = b"") -> bool:
+    """Write a private file, whole or not at all. False if it exists and is to stay."""
+    draft = os.path.join(_made(os.path.dirname(path)), f".restore-{os.urandom(8).hex()}.tmp")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+        (os.replace if replace else os.link)(draft, path)
+    except FileExistsError:
+        return False
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+    return True
+
+
+def _made(folder: str) -> str:
+    """`os.makedirs` would make only the last folder private."""
+    if not os.path.lexists(folder):
+        _made(os.path.dirname(folder))
+        os.makedirs(folder, 0o700, exist_ok=True)
+    return folder
+
+
+CALLS: dict[str, Any] = {
+    call.__name__: call for call in (read, status, realpath, can_execute, entries, glob, free_port, put)
+}

@@ -1,0 +1,313 @@
+"""Carries messages and byte streams over one pair of pipes. Both ends run it, each on one thread.
+
+A frame is a kind, a channel and a length, and then at most `CHUNK` bytes. A channel may have `WINDOW` bytes on their
+way until its receiver gives credit for more. So a stalled stream holds up no other, and neither end can make the other
+buffer without bound. Anything else raises `ProtocolError`.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import struct
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+
+CHUNK = 1 << 16
+WINDOW = 1 << 20
+MOST_CHANNELS = 256
+STDIN, STDOUT, STDERR = 0, 1, 2
+
+DATA, END, CREDIT, RESET, OPEN, BEAT, PART, MESSAGE = (bytes([kind]) for kind in b"decxohpm")
+HEADER = struct.Struct("!cII")
+_NUMBER = struct.Struct("!I")
+_MOST_QUEUED = 100_000
+"""Frames. An end that lets more pile up is not reading."""
+_DENSE, _DENSE_READS, _REST = 0.004, 32, 0.016
+"""After so many small reads, each this soon after the last, a paced channel rests between reads."""
+
+
+class ProtocolError(Exception):
+    """The other end has broken the rules."""
+
+
+class Channel:
+    """One stream. Either descriptor may be missing, and for a socket they are the same. The channel closes them."""
+
+    def __init__(self, source: int | None, sink: int | None, on_close: Callable[[], object] = bool) -> None:
+        self.source, self.sink, self.on_close = source, sink, on_close
+        self.unwritten = bytearray()
+        self.credit = WINDOW  # what may yet be sent
+        self.owed = 0  # what has been written out, and not yet credited
+        self.ending = self.paced = False
+        self.dense_reads, self.read_at, self.rest_until = 0, 0.0, 0.0
+
+
+class Mux:
+    """`post`, `send_message` and `stop` are for any thread. All else, and each callback, is on the thread of `run`."""
+
+    def __init__(
+        self,
+        source: int,
+        sink: int,
+        on_message: Callable[[bytes], object],
+        on_open: Callable[[int, int], object],
+        lease: float | None,
+    ) -> None:
+        self.channels: dict[int, Channel] = {}
+        self.watched: dict[int, Callable[[], object]] = {}
+        """Further descriptors, with what to call when one is readable."""
+        self.message_limit: Callable[[], int] = lambda: CHUNK
+        self._source, self._sink, self._lease = source, sink, lease
+        self._on_message, self._on_open = on_message, on_open
+        self._received, self._message = bytearray(), bytearray()
+        self._outbox: deque[bytes] = deque()
+        self._posted: deque[Callable[[], object]] = deque()
+        self._stopped, self._lock = False, threading.RLock()
+        self._woken, self._waker = os.pipe()
+        for descriptor in source, sink, self._woken, self._waker:
+            os.set_blocking(descriptor, False)
+
+    def post(self, action: Callable[[], object]) -> bool:
+        """Have the loop call something. False if it has ended."""
+        with self._lock:
+            if self._waker < 0:
+                return False
+            self._posted.append(action)
+            with suppress(BlockingIOError):
+                os.write(self._waker, b"!")
+            return True
+
+    def send_message(self, message: bytes) -> bool:
+        def send() -> None:
+            for start in range(0, len(message), CHUNK):
+                self.send(MESSAGE if start + CHUNK >= len(message) else PART, 0, message[start : start + CHUNK])
+
+        return self.post(send)
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.post(bool)
+
+    @property
+    def flushed(self) -> bool:
+        return not self._outbox
+
+    def send(self, kind: bytes, number: int = 0, data: bytes = b"") -> None:
+        self._outbox.append(HEADER.pack(kind, number, len(data)) + data)
+        if len(self._outbox) > _MOST_QUEUED:
+            raise ProtocolError("it does not read")
+
+    def attach(self, number: int, channel: Channel, port: int | None = None) -> None:
+        """Begin to serve a channel. With `port`, the other end is asked to connect it there."""
+        self.channels[number] = channel
+        for descriptor in channel.source, channel.sink:
+            if descriptor is not None:
+                os.set_blocking(descriptor, False)
+        if port is not None:
+            self.send(OPEN, number, _NUMBER.pack(port))
+
+    def run(self) -> None:
+        """Serve until the other end has gone, or `stop`. Raises `TimeoutError` if it is silent for the lease."""
+        heard = next_beat = monotonic()
+        while not self._stopped:
+            while self._posted:
+                self._posted.popleft()()
+            now = monotonic()
+            if self._lease is not None and now >= next_beat:
+                next_beat = now + min(self._lease / 4, 1.0)
+                self.send(BEAT)
+            if not self._flush():
+                return
+            actions, wake_at = self._wanted(now, None if self._lease is None else next_beat)
+            poll = select.poll()
+            for descriptor, (read, write) in actions.items():
+                poll.register(descriptor, (select.POLLIN if read else 0) | (select.POLLOUT if write else 0))
+            ready = poll.poll(None if wake_at is None else max(wake_at - now, 0.0) * 1000)
+            for descriptor, events in ready:
+                read, write = actions[descriptor]
+                if descriptor == self._source:
+                    heard = monotonic()
+                if write and events & ~select.POLLIN:
+                    write()
+                if read and events & ~select.POLLOUT:
+                    read()
+            if self._lease is not None and monotonic() - heard > self._lease:
+                raise TimeoutError
+
+    def close(self) -> None:
+        """Free all that `run` served, but for the link's own two descriptors."""
+        with self._lock:
+            waker, self._waker = self._waker, -1
+        with suppress(Exception):  # Some of these hand over descriptors.
+            while self._posted:
+                self._posted.popleft()()
+        for number in list(self.channels):
+            self._drop(number)
+        os.close(waker)
+        os.close(self._woken)
+
+    def _wanted(
+        self, now: float, wake_at: float | None
+    ) -> tuple[dict[int, list[Callable[[], object] | None]], float | None]:
+        """For each descriptor, what to do when it is readable and writable; and when to look again."""
+        actions: dict[int, list[Callable[[], object] | None]] = {fd: [call, None] for fd, call in self.watched.items()}
+        actions[self._source] = [self._read_link, None]
+        actions[self._woken] = [lambda: os.read(self._woken, CHUNK), None]
+        if self._outbox:
+            actions.setdefault(self._sink, [None, None])[1] = bool  # The next round flushes.
+        for number, channel in self.channels.items():
+            if channel.source is not None and channel.credit and len(self._outbox) < 64:
+                if channel.rest_until <= now:
+                    actions.setdefault(channel.source, [None, None])[0] = lambda number=number: self._read(number)  # type: ignore[misc]
+                else:
+                    wake_at = min(wake_at or channel.rest_until, channel.rest_until)
+            if channel.sink is not None and channel.unwritten:
+                actions.setdefault(channel.sink, [None, None])[1] = lambda number=number: self._write(number)  # type: ignore[misc]
+        return actions, wake_at
+
+    def _flush(self) -> bool:
+        outbox = self._outbox
+        try:
+            while outbox:
+                frame = outbox.popleft()
+                written = 0
+                try:
+                    written = os.write(self._sink, frame)
+                finally:
+                    if written < len(frame):
+                        outbox.appendleft(frame[written:])
+        except BlockingIOError:
+            pass
+        except OSError:  # What it wrote before it left may yet be read.
+            outbox.clear()
+        return not self._stopped
+
+    def _read_link(self) -> None:
+        try:
+            chunk = os.read(self._source, 4 * CHUNK)
+        except BlockingIOError:
+            return
+        except OSError:
+            chunk = b""
+        self._stopped |= not chunk
+        self.feed(chunk)
+
+    def feed(self, chunk: bytes) -> None:
+        """Take bytes from the other end."""
+        received, start = self._received, 0
+        received += chunk
+        while len(received) - start >= HEADER.size:
+            kind, number, size = HEADER.unpack_from(received, start)
+            if size > CHUNK:
+                raise ProtocolError(f"it sent a frame of {size:,} bytes")
+            if (end := start + HEADER.size + size) > len(received):
+                break
+            self._take(kind, number, bytes(received[start + HEADER.size : end]))
+            start = end
+        del received[:start]
+
+    def _take(self, kind: bytes, number: int, data: bytes) -> None:
+        channel = self.channels.get(number)
+        if kind in (PART, MESSAGE):
+            self._message += data
+            if len(self._message) > self.message_limit():
+                raise ProtocolError("it sent a message that is longer than any that was asked for")
+            if kind == MESSAGE:
+                message, self._message = bytes(self._message), bytearray()
+                self._on_message(message)
+        elif kind == OPEN and len(data) == _NUMBER.size and channel is None:
+            if len(self.channels) < MOST_CHANNELS:
+                self._on_open(number, _NUMBER.unpack(data)[0])
+            if number not in self.channels:
+                self.send(RESET, number)
+        elif kind in (DATA, END, RESET) or (kind == CREDIT and len(data) == _NUMBER.size):
+            if channel is not None:  # Else this end has dropped it, and the other has yet to hear.
+                self._take_for(channel, kind, number, data)
+        elif kind != BEAT:
+            raise ProtocolError(f"it sent a frame of the kind {kind!r} that makes no sense")
+
+    def _take_for(self, channel: Channel, kind: bytes, number: int, data: bytes) -> None:
+        if kind == CREDIT:
+            channel.credit += _NUMBER.unpack(data)[0]
+        elif kind == DATA and channel.sink is not None:
+            channel.unwritten += data
+        elif kind != DATA:
+            channel.ending = True
+        if channel.credit > WINDOW or len(channel.unwritten) + channel.owed > WINDOW:
+            raise ProtocolError("it overran a stream's window")
+        if kind == RESET:
+            self._let_go(number, channel, source=True)
+        self._write(number)
+
+    def _read(self, number: int) -> None:
+        channel = self.channels.get(number)
+        if channel is None or channel.source is None:
+            return
+        try:
+            data = os.read(channel.source, min(CHUNK, channel.credit))
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        channel.credit -= len(data)
+        self.send(DATA if data else END, number, data)
+        if not data:
+            self._let_go(number, channel, source=True)
+        elif channel.paced:  # The other end would be woken for each line.
+            now = monotonic()
+            soon = now - max(channel.read_at, channel.rest_until) < _DENSE
+            channel.dense_reads, channel.read_at = channel.dense_reads + 1 if soon else 0, now
+            if channel.dense_reads > _DENSE_READS and len(data) < CHUNK // 4:
+                channel.rest_until = now + _REST
+
+    def _write(self, number: int) -> None:
+        channel = self.channels.get(number)
+        if channel is None or channel.sink is None:
+            return
+        try:
+            written = os.write(channel.sink, channel.unwritten) if channel.unwritten else 0
+        except BlockingIOError:
+            return
+        except OSError:
+            self.send(RESET, number)
+            self._drop(number)
+            return
+        del channel.unwritten[:written]
+        channel.owed += written
+        if channel.owed >= WINDOW // 4:
+            self.send(CREDIT, number, _NUMBER.pack(channel.owed))
+            channel.owed = 0
+        if channel.ending and not channel.unwritten:
+            self._let_go(number, channel, source=False)
+
+    def _let_go(self, number: int, channel: Channel, *, source: bool) -> None:
+        """End one direction of a channel, and with the last, the channel."""
+        descriptor, other = (channel.source, channel.sink) if source else (channel.sink, channel.source)
+        if other is None:
+            self._drop(number)
+            return
+        channel.source, channel.sink = (None, other) if source else (other, None)
+        if descriptor is not None and not source:
+            _shut_for_writing(descriptor)
+
+    def _drop(self, number: int) -> None:
+        if channel := self.channels.pop(number, None):
+            for descriptor in {channel.source, channel.sink}:
+                if descriptor is not None:
+                    os.close(descriptor)
+            channel.on_close()
+
+
+def _shut_for_writing(descriptor: int) -> None:
+    import socket
+
+    with suppress(OSError):
+        connection = socket.socket(fileno=descriptor)
+        try:
+            connection.shutdown(socket.SHUT_WR)
+        finally:
+            connection.detach()

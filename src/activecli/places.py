@@ -1,0 +1,74 @@
+"""Where a CLI runs, if not beside this program. A place is a plain value, and runs nothing."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+from activecli import _checks
+
+
+class Place(_checks.Frozen):
+    """The base of `Sandbox`, `Ssh` and `Container`: frozen, hashable and picklable."""
+
+    _site: ClassVar[str]
+    """The full name of its `Site`."""
+    _shares_project: ClassVar[bool] = True
+    """Whether the working directory is a folder of this machine's."""
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some settings changed."""
+        return type(self)(**{**vars(self), **changes})
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={value!r}" for name, value in vars(self).items() if value)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+class Sandbox(Place):
+    """A bubblewrap sandbox, in which the agent writes only the project and reaches only its model."""
+
+    _site = "activecli._places.sandbox.site.SandboxSite"
+
+    read: tuple[str, ...]
+    """Further files and folders that it may read."""
+    write: tuple[str, ...]
+    """Further files and folders that it may write."""
+    network: tuple[str, ...]
+    """Further hosts that it and its commands may reach."""
+
+    def __init__(
+        self,
+        *,
+        read: Iterable[str | os.PathLike[str]] = (),
+        write: Iterable[str | os.PathLike[str]] = (),
+        network: Iterable[str] = (),
+    ) -> None:
+        given = {"read": read, "write": write, "network": network}
+        vars(self).update({name: _checks.arguments(name, values) for name, values in given.items()})
+
+
+class Ssh(Place):
+    """Another machine, reached with the user's own `ssh` and its configuration. `place` confines the agent there."""
+
+    _site = "activecli._places.ssh.SshSite"
+    _shares_project = False
+
+    host: str
+    place: Sandbox | None
+
+    def __init__(self, host: str, *, place: Sandbox | None = None) -> None:
+        inner = None if place is None else _checks.instance("place", place, Sandbox)
+        vars(self).update(host=_checks.word("host", host), place=inner)
+
+
+class Container(Place):
+    """A podman or docker container of this image, with the project mounted."""
+
+    _site = "activecli._places.container.ContainerSite"
+
+    image: str
+
+    def __init__(self, image: str) -> None:
+        vars(self).update(image=_checks.word("image", image))
