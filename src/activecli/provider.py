@@ -12,7 +12,7 @@ from activecli._contract import Capabilities as Capabilities
 from activecli._secrets import masked_arguments
 
 if TYPE_CHECKING:
-    from activecli.adapter import Adapter, Launch, Prompt, SessionStore, Setup, StoreAccess
+    from activecli.adapter import Adapter, Files, Launch, Prompt, SessionStore, Setup, StoreAccess
 
 Binary: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -163,6 +163,14 @@ class Provider(_checks.Frozen):
     def session_store(self, access: StoreAccess) -> SessionStore:
         """For the capability `sessions`."""
         raise NotImplementedError
+
+    def _variables(self, files: Files, environ: Mapping[str, str]) -> Sequence[str]:
+        """The variables that it inherits in a place. A `*` stands for any text, but never lets in a key."""
+        return ()
+
+    def _endpoints(self, files: Files, environ: Mapping[str, str]) -> Sequence[str]:
+        """The URLs of its model and of its login's renewal, by the user's own settings and not a project's."""
+        return ()
 
     def __repr__(self) -> str:
         fields = {name: getattr(self, name) for name in ("binary", *_DEFAULTS)}

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from activecli import _checks
 from activecli._providers.claude import credentials, hooks
 from activecli._providers.claude import options as table
-from activecli.adapter import TOOL_SERVER, Adapter, Json, Launch, Prompt, SessionStore, Setup, StoreAccess
+from activecli.adapter import TOOL_SERVER, Adapter, Files, Json, Launch, Prompt, SessionStore, Setup, StoreAccess
 from activecli.errors import ResumeError, UnsupportedError
 from activecli.permissions import Permissions, _check_gate
 from activecli.provider import Binary, Capabilities, LaunchOptions, Provider
@@ -206,6 +206,16 @@ class Claude(Provider):
         from activecli._providers.claude.adapter import ClaudeAdapter
 
         return ClaudeAdapter(setup, environ, self.options, self._run_for(setup))
+
+    def _variables(self, files: Files, environ: Mapping[str, str]) -> list[str]:
+        from activecli._providers.claude import reach
+
+        return reach.variables(files, environ, self.options)
+
+    def _endpoints(self, files: Files, environ: Mapping[str, str]) -> list[str]:
+        from activecli._providers.claude import reach
+
+        return list(reach.endpoints(files, environ, self.options))
 
     def session_store(self, access: StoreAccess) -> SessionStore:
         from activecli._providers.claude.home.store import ClaudeStore

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from activecli import _checks, _wire
 from activecli._providers.codex import commands
 from activecli._providers.codex.modes import PLAN_ARGS, POLICIES, stock
-from activecli.adapter import Adapter, Json, Launch, PrivateFile, Prompt, SessionStore, Setup, StoreAccess
+from activecli.adapter import Adapter, Files, Json, Launch, PrivateFile, Prompt, SessionStore, Setup, StoreAccess
 from activecli.errors import UnsupportedError
 from activecli.permissions import Permissions
 from activecli.provider import Binary, Capabilities, LaunchOptions, Provider
@@ -155,6 +155,16 @@ class Codex(Provider):
         from activecli._providers.codex.adapter import CodexAdapter
 
         return CodexAdapter(setup, self.options, environ)
+
+    def _variables(self, files: Files, environ: Mapping[str, str]) -> list[str]:
+        from activecli._providers.codex import reach
+
+        return reach.variables(self, files, environ)
+
+    def _endpoints(self, files: Files, environ: Mapping[str, str]) -> list[str]:
+        from activecli._providers.codex import reach
+
+        return reach.endpoints(self, files, environ)
 
     def session_store(self, access: StoreAccess) -> SessionStore:
         from activecli._providers.codex.store import CodexStore

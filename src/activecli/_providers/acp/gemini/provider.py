@@ -10,7 +10,19 @@ from msgspec.structs import replace
 
 from activecli._providers.acp.profile import Profile
 from activecli._providers.acp.provider import AcpProvider
-from activecli.adapter import Adapter, Json, Launch, Line, Prompt, SessionStore, Setup, StoreAccess, as_object, as_text
+from activecli.adapter import (
+    Adapter,
+    Files,
+    Json,
+    Launch,
+    Line,
+    Prompt,
+    SessionStore,
+    Setup,
+    StoreAccess,
+    as_object,
+    as_text,
+)
 from activecli.errors import UnsupportedError
 from activecli.events import RetryEvent
 from activecli.permissions import Permissions
@@ -125,6 +137,16 @@ class Gemini(AcpProvider):
         from activecli._providers.acp.gemini.adapter import GeminiAdapter
 
         return GeminiAdapter(setup, self.profile, environ)
+
+    def _variables(self, files: Files, environ: Mapping[str, str]) -> list[str]:
+        from activecli._providers.acp.gemini import reach
+
+        return list(reach.VARIABLES)
+
+    def _endpoints(self, files: Files, environ: Mapping[str, str]) -> list[str]:
+        from activecli._providers.acp.gemini import reach
+
+        return reach.endpoints(files, environ)
 
     def session_store(self, access: StoreAccess) -> SessionStore:
         from activecli._providers.acp.gemini.chats.store import GeminiStore

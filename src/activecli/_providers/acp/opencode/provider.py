@@ -9,7 +9,18 @@ from typing import Any, ClassVar, TypedDict, Unpack
 from activecli import _checks, _wire
 from activecli._providers.acp.profile import Profile
 from activecli._providers.acp.provider import AcpProvider
-from activecli.adapter import Adapter, Json, Launch, PrivateFile, SessionStore, Setup, StoreAccess, as_object, as_text
+from activecli.adapter import (
+    Adapter,
+    Files,
+    Json,
+    Launch,
+    PrivateFile,
+    SessionStore,
+    Setup,
+    StoreAccess,
+    as_object,
+    as_text,
+)
 from activecli.permissions import Permissions
 from activecli.provider import Binary, Capabilities, LaunchOptions
 
@@ -115,6 +126,16 @@ class OpenCode(AcpProvider):
         from activecli._providers.acp.opencode.adapter import OpenCodeAdapter
 
         return OpenCodeAdapter(setup, self.profile, os.path.basename(environ.get("SHELL", "")))
+
+    def _variables(self, files: Files, environ: Mapping[str, str]) -> list[str]:
+        from activecli._providers.acp.opencode import reach
+
+        return list(reach.Reach(files, environ, self.options.get("config", {})).variables())
+
+    def _endpoints(self, files: Files, environ: Mapping[str, str]) -> list[str]:
+        from activecli._providers.acp.opencode import reach
+
+        return list(reach.Reach(files, environ, self.options.get("config", {})).endpoints())
 
     def session_store(self, access: StoreAccess) -> SessionStore:
         from activecli._providers.acp.opencode.sessions.store import OpenCodeStore
