@@ -7,7 +7,13 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.runtimes", "tests.support.leaks", "tests.support.clis", "tests.support.fakes"]
+pytest_plugins = [
+    "tests.support.runtimes",
+    "tests.support.leaks",
+    "tests.support.clis",
+    "tests.support.fakes",
+    "tests.support.sshd",
+]
 
 # A shell starts a background job with SIGINT ignored, and every process that the tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -22,6 +22,8 @@ jobs:
           python-version: |
             3.13
             3.11
+      # Ubuntu keeps user namespaces from a plain user. The sandbox and the tests' other machine need them.
+      - run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
   portable:

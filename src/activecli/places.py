@@ -50,17 +50,44 @@ class Sandbox(Place):
 
 
 class Ssh(Place):
-    """Another machine, reached with the user's own `ssh` and its configuration. `place` confines the agent there."""
+    """Another machine, reached with the user's own `ssh` and its configuration."""
 
-    _site = "activecli._places.ssh.SshSite"
+    _site = "activecli._places.ssh.site.SshSite"
     _shares_project = False
 
     host: str
+    """What `ssh` takes: a name from its configuration, `user@name`, or `ssh://user@name:port`."""
+    args: tuple[str, ...]
+    """Further options for `ssh`, such as `["-p", "2222"]` or `["-F", "/etc/ci/ssh_config"]`."""
+    program: str
+    """The name or the path of `ssh` here."""
+    python: str
+    """The name or the path of Python there."""
+    lease: float
+    """Seconds of silence after which the agent there is ended, and the turn fails."""
     place: Sandbox | None
+    """What confines the agent there."""
 
-    def __init__(self, host: str, *, place: Sandbox | None = None) -> None:
-        inner = None if place is None else _checks.instance("place", place, Sandbox)
-        vars(self).update(host=_checks.word("host", host), place=inner)
+    def __init__(
+        self,
+        host: str,
+        *,
+        args: Iterable[str | os.PathLike[str]] = (),
+        program: str | os.PathLike[str] = "ssh",
+        python: str | os.PathLike[str] = "python3",
+        lease: float = 60.0,
+        place: Sandbox | None = None,
+    ) -> None:
+        from activecli import _ssh_args
+
+        vars(self).update(
+            host=_ssh_args.host("host", host),
+            args=_ssh_args.options("args", args),
+            program=_checks.word("program", _checks.argument("program", program)),
+            python=_checks.word("python", _checks.argument("python", python)),
+            lease=_checks.number("lease", lease),
+            place=None if place is None else _checks.instance("place", place, Sandbox),
+        )
 
 
 class Container(Place):

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Mapping
 
 from activecli import _checks
+from activecli._files import DISK, Files
 from activecli._runtime.refusals import raise_if_shortage
 from activecli.errors import CliNotFoundError
 from activecli.provider import Provider
@@ -14,37 +15,39 @@ from activecli.provider import Provider
 _UNDER_HOME = ".local/bin", ".npm-global/bin", ".volta/bin", ".fnm/aliases/default/bin"
 
 
-def augmented_path(environ: Mapping[str, str], under_home: Iterable[str] = ()) -> str:
+def augmented_path(environ: Mapping[str, str], under_home: Iterable[str] = (), files: Files = DISK) -> str:
     """`PATH`, then the folders where installers put CLIs. They come last, so that they shadow nothing."""
     folders = [folder for folder in environ.get("PATH", os.defpath).split(os.pathsep) if folder]
     extra = []
     if home := environ.get("HOME") or environ.get("USERPROFILE"):
         extra += [os.path.join(home, *folder.split("/")) for folder in (*under_home, *_UNDER_HOME)]
-        extra += _nvm_folders(environ.get("NVM_DIR") or os.path.join(home, ".nvm"))
+        extra += _nvm_folders(environ.get("NVM_DIR") or os.path.join(home, ".nvm"), files)
     if sys.platform == "win32":
         places = ("APPDATA", "npm"), ("LOCALAPPDATA", "Volta", "bin"), ("USERPROFILE", "scoop", "shims")
         extra += [os.path.join(environ[name], *rest) for name, *rest in places if environ.get(name)]
     else:
         extra += "/usr/local/bin", "/opt/homebrew/bin"
-    return os.pathsep.join(dict.fromkeys([*folders, *filter(os.path.isdir, extra)]))
+    return os.pathsep.join(dict.fromkeys([*folders, *filter(files.isdir, extra)]))
 
 
-def _nvm_folders(root: str) -> list[str]:
+def _nvm_folders(root: str, files: Files) -> list[str]:
     """The `bin` of nvm's default version, found without a shell, as a shell's start-up files can hang."""
     versions = os.path.join(root, "versions", "node")
     try:
-        installed = os.listdir(versions)
+        installed = list(files.entries(versions, strict=True))
     except OSError as error:
         raise_if_shortage("look for the CLI", error)
         return []
     wanted = "default"
     for _ in range(5):  # an alias may name another
         try:
-            with open(os.path.join(root, "alias", wanted), encoding="utf-8-sig", errors="replace") as file:
-                wanted = file.read().strip()
+            alias = files.read(os.path.join(root, "alias", wanted))
         except OSError as error:
             raise_if_shortage("look for the CLI", error)
             break
+        if not alias:
+            break
+        wanted = alias.decode("utf-8-sig", "replace").strip()
     matching = [name for name in installed if f"{name}.".startswith(f"v{wanted.removeprefix('v')}.")] or installed
     matching.sort(key=lambda name: [part.zfill(8) for part in name.removeprefix("v").split(".")])
     return [os.path.join(versions, name, "bin") for name in matching[-1:]]

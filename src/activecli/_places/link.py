@@ -77,7 +77,9 @@ class Link:
 
     def open(self, give_up: Callable[[], bool]) -> None:
         argv, environ = self.site.command(_BOOTSTRAP)
-        transport = self.transport = Child(_Transport(argv, kill_grace=1.5), bool, bool)
+        transport = self.transport = Child(
+            _Transport(argv, kill_grace=1.5, keep_daemons=self.site.keeps_daemons), bool, bool
+        )
         try:
             transport.spawn(Launch([]), environ, "/")
             sink, source, stderr = transport.descriptors()

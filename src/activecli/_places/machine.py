@@ -121,7 +121,7 @@ class PlaceMachine(Machine):
         return self
 
     def environment(self, provider: Provider) -> dict[str, str]:
-        return self.site.environment(self.greeting.environ)
+        return self.site.environment(self.site.surroundings(self, self.greeting.environ))
 
     def child(
         self,

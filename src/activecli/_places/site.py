@@ -34,6 +34,8 @@ class Site(ABC):
     """For messages, as in `the sandbox`."""
     lease: float | None = None
     """Seconds of silence after which each end gives up on the other, where a link can freeze."""
+    keeps_daemons = False
+    """Whether daemons that the command starts here are the user's own, and outlive the link."""
 
     def __init__(self, provider: Provider, working_dir: str) -> None:
         self.provider, self.working_dir = provider, working_dir
@@ -48,6 +50,10 @@ class Site(ABC):
     @abstractmethod
     def explain(self, exit_code: int | None, stderr: str) -> ActiveCliError:
         """The cause and the cure, for a command that ended before the supervisor greeted."""
+
+    def surroundings(self, files: Files, there: Mapping[str, str]) -> Mapping[str, str]:
+        """The supervisor's variables, with what only the place's files can tell. `environment` gets these."""
+        return there
 
     @abstractmethod
     def environment(self, there: Mapping[str, str]) -> dict[str, str]:

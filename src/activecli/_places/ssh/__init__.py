@@ -1,0 +1,1 @@
+"""Another machine, reached with the user's own `ssh`."""
