@@ -60,7 +60,8 @@ def _of_cloud(cloud: str, env: Mapping[str, str]) -> list[str]:
             "FOUNDRY": [f"https://{env.get('ANTHROPIC_FOUNDRY_RESOURCE', '')}.services.ai.azure.com"],
             "MANTLE": [f"https://bedrock-mantle.{region}.api.aws"],
             "ANTHROPIC_AWS": [f"https://aws-external-anthropic.{region}.api.aws"],
-        }.get(cloud, [])
+            "ANTHROPIC_GOOGLE_CLOUD": ["https://claude.googleapis.com"],
+        }[cloud]
     own = env.get(f"ANTHROPIC_{'BEDROCK_MANTLE' if cloud == 'MANTLE' else cloud.removeprefix('ANTHROPIC_')}_BASE_URL")
     logins = {
         "VERTEX": clouds.GOOGLE_LOGIN,

@@ -68,7 +68,8 @@ class Reach:
 
     def endpoints(self) -> Iterator[str]:
         if not notes.is_on(self._environ, "OPENCODE_DISABLE_MODELS_FETCH"):
-            yield self._environ.get("OPENCODE_MODELS_URL") or "https://models.dev"
+            catalog = self._environ.get("OPENCODE_MODELS_URL")
+            yield from [catalog] if catalog else ["https://models.opencode.ai", "https://models.dev"]
         for name, entry in self._providers.items():
             options = as_object(entry.get("options"))
             own = self._expand(options.get("baseURL") or options.get("endpoint") or entry.get("api"))
