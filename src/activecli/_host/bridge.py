@@ -69,6 +69,10 @@ class Bridge:
             self.close()
             raise
 
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
     def close(self) -> None:
         self._closed = True
         for one in self._sockets.copy():

@@ -49,6 +49,9 @@ class Child:
     `on_change` is called, from any thread, when `watches()` or an attribute has changed.
     """
 
+    carries_others = False
+    """Whether this is no CLI, but the way to one. `stop_all` ends it last, and sends it no signal."""
+
     def __init__(
         self,
         provider: Provider,
@@ -329,11 +332,11 @@ def stop_all(grace: float = 0.0) -> None:
     With a `grace`, each is signalled first, and has that many seconds, or its own `kill_grace` if less, to exit.
     """
     _checks.number("grace", grace, zero=True)
-    children, began = _live.copy(), time.monotonic()
+    children, began = sorted(_live.copy(), key=lambda child: child.carries_others), time.monotonic()
     try:
         limits = {}
         for child in children:
-            if seconds := min(grace, child.provider.kill_grace):
+            if (seconds := min(grace, child.provider.kill_grace)) and not child.carries_others:
                 child.survey()
                 if child.terminate():
                     limits[child] = began + seconds

@@ -1,185 +1,151 @@
-"""One supervisor in a place, and the thread that serves it. All methods block, and are for any thread."""
+"""One supervisor in a place, and the thread that starts, serves and ends it. The methods are for any thread."""
 
 from __future__ import annotations
 
-import os
-import select
+import json
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from itertools import count
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
-import msgspec
-
-from activecli._host.child import Child
-from activecli._places.far.mux import CHUNK, Channel, Mux, ProtocolError
+from activecli._host import forking
+from activecli._places import replies
+from activecli._places.far.mux import CHUNK, STDERR, STDOUT, Channel, Mux, ProtocolError
 from activecli._places.site import Dial, Greeting, Site
+from activecli._places.transport import Patience, Transport, no_answer
 from activecli._runtime.base import start_thread
-from activecli.adapter import Launch
-from activecli.errors import ActiveCliError, DeadlineError, PlaceError, RunCancelledError
-from activecli.provider import Provider
+from activecli._runtime.refusals import trying_to
+from activecli.errors import PlaceError, RunCancelledError
 
-_T = TypeVar("_T")
-
-_BOOTSTRAP = "-ISc", "import sys;i=sys.stdin.buffer;exec(i.read(int(i.readline())))"
-_GREETING = b"\n\0activecli "
-_LONGEST_GREETING = 1 << 20
-"""Bytes, with whatever a shell prints before it."""
-LONGEST_REPLY = 16 << 20
+_UNASKED = 0
 _LOOK_AGAIN = 0.05
-_TIME_TO_LEAVE = 3.0
+_SPARE_LIFE = 2.0
+"""Seconds for which a link with no CLI is kept after its last call."""
+_BRIEFLY = 2.0
+"""Seconds for which an answer is awaited even by one who is giving up."""
+_LONGEST_STALL = 5.0
+"""Seconds for which a call may hold up an event loop."""
+_SLOWEST = 50_000
+"""Bytes a second. A long message earns its call more time at this rate."""
+_TIME_TO_LEAVE, _TIME_IF_BROKEN = 3.0, 0.3
 
 
-class _Transport(Provider):
-    """The program that leads to the place, which is guarded and ended as any CLI is."""
-
-    name = "place"
-
-
-class _Reply(msgspec.Struct):
-    id: int | None = None
-    value: Any = None
-    error: tuple[int, str] | None = None
-    exit: int | None = None
+class LinkGone(PlaceError):
+    """The link was closed before a call was answered."""
 
 
 class _Call:
     def __init__(self, limit: int) -> None:
         self.limit, self.answered = limit, threading.Event()
-        self.reply: tuple[_Reply, bytes] | None = None
+        self.message: bytes | None = None
 
 
 class Link:
-    """It lasts until `close()`, or until the other end goes."""
+    """It lasts until `close()`, or until the other end goes. Unless it is kept, it closes itself when left idle."""
 
-    greeting: Greeting
-
-    def __init__(self, site: Site) -> None:
-        self.site = site
+    def __init__(self, site: Site, notices: deque[str]) -> None:
+        self.site, self.notices = site, notices
         self.services: dict[int, Dial] = {}
         """All that the place can reach through this link."""
-        self.notices: deque[str] = deque(maxlen=100)
         self.on_change: Callable[[], object] = bool
+        self.transport: Transport | None = None
         self.exit_code: int | None = None
         """The CLI's."""
-        self.failure: ActiveCliError | None = None
+        self.failure: BaseException | None = None
         """Why the link ended, if it was not told to."""
+        self.ending = False
+        """Whether it has been told to end, or has failed."""
         self.over = threading.Event()
+        self.used_at = monotonic()
+        self._open: tuple[Greeting, Mux] | None = None
+        self._settled, self._exited = threading.Event(), threading.Event()  # Both are also set when it is over.
         self._calls: dict[int, _Call] = {}
-        self._ids, self._numbers = count(), count(4, 2)
-        self._closing = False
-        self._ended = threading.Event()  # The CLI or the link has.
+        self._ids, self._numbers = count(1), count(4, 2)
+        self._lock = threading.RLock()
+        self._kept, self._patience = False, _TIME_TO_LEAVE
         self._thread: int | None = None
+        start_thread(self._run, "activecli-place")
 
-    def open(self, give_up: Callable[[], bool]) -> None:
-        argv, environ = self.site.command(_BOOTSTRAP)
-        transport = self.transport = Child(
-            _Transport(argv, kill_grace=1.5, keep_daemons=self.site.keeps_daemons), bool, bool
-        )
-        try:
-            transport.spawn(Launch([]), environ, "/")
-            sink, source, stderr = transport.descriptors()
-            rest = self._shake_hands(sink, source, give_up)
-            mux = self.mux = Mux(source, sink, self._on_message, self._on_open, self.site.lease)
-            mux.message_limit = lambda: CHUNK + max((call.limit for call in self._calls.copy().values()), default=0)
-            mux.watched[stderr] = partial(self._read_stderr, stderr)
-            mux.post(partial(mux.feed, rest))
-            try:
-                start_thread(self._serve, "activecli-place")
-            except BaseException:
-                mux.close()
-                raise
-        except BaseException:
-            self._end_transport()
-            raise
+    def keep(self) -> bool:
+        """Have it stay however idle it is. False if it is too late, or another has kept it."""
+        with self._lock:
+            was_free, self._kept = not (self._kept or self.ending), True
+            return was_free
 
-    def _shake_hands(self, sink: int, source: int, give_up: Callable[[], bool]) -> bytes:
-        """Send the supervisor, and wait for its greeting. Return what has followed that."""
-        import json
-
-        site, transport, code = self.site, self.transport, f"{_far_code()}\nmain({self.site.lease!r})".encode()
-        unsent, received = b"%d\n%s" % (len(code), code), b""
-        deadline = monotonic() + (seconds := site.provider.startup_timeout)
-        stderr = transport.descriptors()[2]
-        while b"\n" not in received.partition(_GREETING)[2]:
+    def greeting(self, give_up: Callable[[], bool] = bool) -> Greeting:
+        """Wait until the link is open."""
+        while not self._settled.wait(_LOOK_AGAIN):
             if give_up():
-                raise RunCancelledError(f"The start of {site.name} was given up.")
-            if monotonic() > deadline:
-                message = (
-                    f"There was no answer from {site.name} within {seconds:g} s. Raise the provider's startup_timeout."
-                )
-                raise DeadlineError(message, seconds=seconds, option="startup_timeout", stderr=transport.stderr)
-            poll = select.poll()
-            poll.register(source, select.POLLIN)
-            if unsent:
-                poll.register(sink, select.POLLOUT)
-            poll.poll(_LOOK_AGAIN * 1000)
-            self._read_stderr(stderr)
+                self.close()
+                raise RunCancelledError(f"The start of {self.site.name} was given up.")
+        if self._open is None:
+            raise self._why_gone()
+        return self._open[0]
+
+    def call(
+        self,
+        kind: Any,
+        name: str,
+        *args: object,
+        data: bytes = b"",
+        limit: int = CHUNK,
+        give_up: Callable[[], bool] = bool,
+        seconds: float | None = None,
+    ) -> Any:
+        """Call the supervisor, for a value of the type `kind` in at most about `limit` bytes.
+
+        Raises the call's own `OSError` or `ValueError`, the link's failure, or `LinkGone`. A link that does not answer
+        within `seconds`, or the provider's `startup_timeout`, has failed.
+        """
+        self.greeting(give_up)
+        number, call = next(self._ids), _Call(limit + CHUNK)
+        with self._lock:
+            if self.ending:
+                call.answered.set()
+            else:
+                self._calls[number] = call  # It stays until it is answered, even if nobody waits for that.
+        self._send(number, name, args, data)
+        self._await(call, len(data), give_up, _LONGEST_STALL if seconds is None and on_event_loop() else seconds)
+        if call.message is not None:
             try:
-                unsent = unsent[os.write(sink, unsent) :] if unsent else b""
-            except BlockingIOError:
-                pass
-            except OSError:
-                unsent = b""
-            with suppress(BlockingIOError):
-                if not (chunk := os.read(source, CHUNK)):
-                    self._await_exit()
-                    transport.kill()
-                    transport.drain()
-                    raise site.explain(transport.exit_code, transport.stderr)._fill(stderr=transport.stderr)
-                if len(received := received + chunk) > _LONGEST_GREETING:
-                    raise PlaceError(
-                        f"A start-up file in {site.name} prints without end. Keep it quiet without a terminal."
-                    )
-        line, _, rest = received.partition(_GREETING)[2].partition(b"\n")
-        try:
-            self.greeting = msgspec.convert(json.loads(line), Greeting)
-        except (ValueError, RecursionError):
-            raise PlaceError(f"The greeting from {site.name} makes no sense.") from None
-        return rest
+                return replies.answer(call.message, kind)
+            except replies.Nonsense:
+                self.reject()
+        self.close()
+        raise self._why_gone()
 
-    def call(self, kind: type[_T], name: str, *args: object, data: bytes = b"", limit: int = LONGEST_REPLY) -> _T:
-        """Call the supervisor, for a value of this type. Raises its `OSError`, or the link's failure."""
-        import json
-
-        key, call, seconds = next(self._ids), _Call(limit), self.site.provider.startup_timeout
-        self._calls[key] = call
-        try:
-            head = json.dumps({"id": key, "name": name, "args": args}).encode()
-            if (
-                self.mux.send_message(head + b"\n" + data)
-                and not self.over.is_set()
-                and not call.answered.wait(seconds)
-            ):
-                message = f"There was no answer from {self.site.name} within {seconds:g} s."
-                self._fail(DeadlineError(message, seconds=seconds, option="startup_timeout"))
-        finally:
-            del self._calls[key]
-        if call.reply is None:
-            raise LinkGone(str(self.failure.args[0]) if self.failure else f"The link to {self.site.name} has ended.")
-        reply, content = call.reply
-        if reply.error is not None:
-            raise OSError(reply.error[0], reply.error[1][:1000])
-        try:
-            value: _T = content if kind is bytes else msgspec.convert(reply.value, kind)  # type: ignore[assignment]
-        except msgspec.ValidationError:
-            self._fail(failure := PlaceError(f"An answer from {self.site.name} makes no sense."))
-            raise failure from None
-        return value
+    def _await(self, call: _Call, sent: int, give_up: Callable[[], bool], seconds: float | None) -> None:
+        assert self._open is not None
+        site, mux, most = self.site, self._open[1], 0
+        patience = Patience(seconds or site.provider.startup_timeout)
+        while not call.answered.wait(_LOOK_AGAIN) and not self.ending:
+            most = max(most, len(mux.message))
+            if patience.is_spent((sent + most) / _SLOWEST):
+                silent = PlaceError(f"The link to {site.name} was ended, as it gave no answer for {seconds or 0:g} s.")
+                self._fail(silent if seconds else no_answer(site, patience.seconds))
+            elif patience.used > _BRIEFLY and give_up():
+                self._patience = _TIME_IF_BROKEN
+                if not self._kept:
+                    self.close()
+                raise RunCancelledError(f"The wait for an answer from {site.name} was given up.")
 
     def tell(self, name: str, *args: object) -> None:
         """Call the supervisor, and do not wait."""
-        self.mux.send_message(msgspec.json.encode({"id": -1, "name": name, "args": args}) + b"\n")
+        self._send(_UNASKED, name, args, b"")
+
+    def _send(self, number: int, name: str, args: tuple[object, ...], data: bytes) -> None:
+        if self._open is not None and not self.ending:
+            self._open[1].send_message(number, json.dumps([name, *args]).encode() + b"\n" + data)
 
     def attach(self, number: int, channel: Channel, port: int | None = None) -> None:
-        if not self.mux.post(partial(self.mux.attach, number, channel, port)):
-            for descriptor in {channel.source, channel.sink} - {None}:
-                os.close(descriptor)  # type: ignore[arg-type]
-            channel.on_close()
+        """Hand a stream's descriptors over to the link."""
+        if self._open is None or not self._open[1].post(partial(self._open[1].attach, number, channel, port)):
+            channel.close()
 
     def connect(self, descriptor: int, port: int) -> None:
         """Join a socket, which the link then owns, to a port of the place's loopback."""
@@ -191,116 +157,149 @@ class Link:
 
     def kill(self) -> None:
         """Kill the CLI and its commands, and wait a short while for its status."""
-        self.tell("kill")
-        if threading.get_ident() != self._thread:
-            self._ended.wait(_TIME_TO_LEAVE)
+        self.tell("kill_all")
+        if threading.get_ident() != self._thread and not self._exited.wait(_BRIEFLY):
+            self._patience = _TIME_IF_BROKEN
 
     def close(self) -> None:
         """End the supervisor, with all that runs there, and wait for that."""
-        self._closing = True
-        self.mux.stop()
-        if threading.get_ident() != self._thread and not self.over.wait(2 * _TIME_TO_LEAVE):
-            self.transport.kill()
+        self._stop()
+        is_late = threading.get_ident() != self._thread and not self.over.wait(_TIME_TO_LEAVE + _BRIEFLY)
+        if is_late and self.transport is not None:
+            self.transport.kill_now()
 
-    def _fail(self, error: ActiveCliError) -> None:
-        if not self._closing:
-            self.failure = self.failure or error
-        self.mux.stop()
+    def reject(self) -> PlaceError:
+        """End a link that has given an answer which cannot be right."""
+        self._fail(error := PlaceError(f"An answer from {self.site.name} makes no sense."))
+        return error
 
-    def _serve(self) -> None:
-        name, self._thread = self.site.name, threading.get_ident()
+    def _fail(self, error: BaseException) -> None:
+        with self._lock:
+            if not self.ending:
+                self.failure, self._patience, self.used_at = error, _TIME_IF_BROKEN, monotonic()
+            self._stop()
+
+    def _stop(self) -> None:
+        with self._lock:
+            self.ending = True
+        if self._open is not None:
+            self._open[1].stop()
+
+    def _why_gone(self) -> BaseException:
+        return self.failure or LinkGone(f"The link to {self.site.name} has ended.")
+
+    def _disown(self) -> None:
+        """In a forked process, which has no thread for the link."""
+        self._lock, self.ending = threading.RLock(), True
+        self.over = self._settled = self._exited = threading.Event()
+        self.over.set()
+        if self._open is not None:
+            self._open[1].disown()
+
+    # The rest runs on the link's thread.
+
+    def _run(self) -> None:
+        self._thread = threading.get_ident()
         try:
-            self.mux.run()
-            problem = f"The link to {name} was lost"
-        except TimeoutError:
-            problem = f"Nothing came from {name} for {self.site.lease:g} s"
-        except ProtocolError as error:
-            problem = f"The link to {name} was ended, as {error}"
-        except Exception as error:
-            problem = f"The link to {name} failed with {error!r}"
-        try:
-            was_unexpected = not self._closing and self.exit_code is None
+            try:
+                with trying_to(f"start {self.site.name}"):
+                    opened = self._start()
+                if opened is not None:
+                    self._serve(*opened)
+            except BaseException as error:
+                self._fail(error)
             self._end_transport()
-            if was_unexpected:
-                self.failure = self.failure or PlaceError(f"{problem}.", stderr=self.transport.stderr)
+        except Exception as error:
+            self.failure = self.failure or error
+            self.notice(f"Clearing up after {self.site.name} failed: {error}")
         finally:
-            self.mux.close()
-            self.over.set()
-            self._ended.set()
-            for call in self._calls.copy().values():
-                call.answered.set()
-            self.on_change()
+            self._stop()
+            if self._open is not None:
+                self._open[1].close()
+            for event in self.over, self._settled, self._exited, *(call.answered for call in self._calls.values()):
+                event.set()
+            tell, self.on_change = self.on_change, bool
+            tell()
+
+    def _start(self) -> tuple[Mux, bytes] | None:
+        transport = self.transport = Transport(self.site, self.close, self._disown)
+        if (greeted := transport.shake_hands(lambda: self.ending)) is None:
+            self._patience = _TIME_IF_BROKEN
+            return None
+        sink, source, stderr = transport.descriptors()
+        with forking.lock:
+            mux = Mux(source, sink, self._on_message, self._on_open, self.site.lease)
+            self._open = greeted[0], mux
+        mux.message_limit = self._limit
+        mux.watched[stderr] = lambda: transport.read_stderr(stderr) or mux.watched.pop(stderr)
+        self.used_at = monotonic()
+        self._expire(mux)
+        self._settled.set()
+        return None if self.ending else (mux, greeted[1])
+
+    def _serve(self, mux: Mux, received: bytes) -> None:
+        name = self.site.name
+        try:
+            mux.feed(received)
+            mux.run()
+            problem = f"The link to {name} was lost."
+        except TimeoutError:
+            problem = f"The link to {name} was ended, as nothing came from there for {self.site.lease:g} s."
+        except ProtocolError as error:
+            problem = f"The link to {name} was ended, as {error}."
+        except OSError as error:
+            problem = f"The link to {name} failed: {error.strerror}."
+        if self.exit_code is None or STDOUT in mux.channels or STDERR in mux.channels:
+            self._fail(PlaceError(problem))
 
     def _end_transport(self) -> None:
-        """The end of its stdin has the supervisor clear up and leave."""
-        transport = self.transport
-        try:
-            if transport.pid is not None:
-                transport.close_stdin()
-                self._await_exit()
-            transport.kill()
-            transport.drain()
-        finally:
-            transport.close()
-            self.site.ended(self.notice)
+        self._stop()
+        if (transport := self.transport) is not None:
+            try:
+                transport.end(self._patience)
+                self.notices += transport.remarks
+                if isinstance(self.failure, PlaceError):
+                    self.failure._fill(stderr=transport.stderr or None)
+            finally:
+                transport.close()
+                self.site.ended(self.notice)
 
-    def _await_exit(self) -> None:
-        deadline, pause = monotonic() + _TIME_TO_LEAVE, threading.Event()
-        while not self.transport.exited and monotonic() < deadline:
-            pause.wait(0.002)
-            self.transport.read()
-            self.transport.poll()
+    def _expire(self, mux: Mux) -> None:
+        with self._lock:
+            if not self._kept:
+                due = (monotonic() if self._calls else self.used_at) + _SPARE_LIFE
+                mux.alarm = due, partial(self._expire, mux)
+                if monotonic() >= due:
+                    self._stop()
 
-    def _read_stderr(self, descriptor: int) -> None:
-        with suppress(BlockingIOError):
-            chunk = os.read(descriptor, CHUNK)
-            self.transport._take_stderr(chunk)
-            if not chunk and hasattr(self, "mux"):
-                self.mux.watched.pop(descriptor, None)
+    def _limit(self, number: int) -> int:
+        if number == _UNASKED and self.exit_code is None:
+            return len("-127")
+        if (call := self._calls.get(number)) is None:
+            raise ProtocolError("it sent a message that was not asked for")
+        return call.limit
 
-    def _on_message(self, message: bytes) -> None:
-        import json
-
-        head, _, data = message.partition(b"\n")
-        try:
-            reply = msgspec.convert(json.loads(head), _Reply)
-        except (ValueError, RecursionError):
-            raise ProtocolError("it sent a message that makes no sense") from None
-        if reply.exit is not None:
-            self.exit_code = reply.exit
-            self._ended.set()
-            self.on_change()
-        elif reply.id is not None and (call := self._calls.get(reply.id)):
-            call.reply = reply, data
+    def _on_message(self, number: int, message: bytes) -> None:
+        if number != _UNASKED:
+            call, self.used_at = self._calls.pop(number), monotonic()
+            call.message = message
             call.answered.set()
+            return
+        try:
+            self.exit_code = replies.decode(message, replies.ExitCode)
+        except replies.Nonsense:
+            raise ProtocolError("it sent an exit status that makes no sense") from None
+        self._exited.set()
+        self.on_change()
 
     def _on_open(self, number: int, port: int) -> None:
-        if number > 2 and number % 2 and (dial := self.services.get(port)):
+        if self._open is not None and number > STDERR and number % 2 and (dial := self.services.get(port)):
             with suppress(OSError):
                 descriptor = dial().detach()
-                self.mux.attach(number, Channel(descriptor, descriptor))
+                self._open[1].attach(number, Channel(descriptor, descriptor))
 
 
-class LinkGone(PlaceError):
-    """The link ended before a call was answered."""
-
-
-@cache
-def _far_code() -> str:
-    """A program that makes the modules of `far` importable, and imports the supervisor's `main`."""
-    from importlib.resources import files
-
-    package = "activecli._places.far"
-    sources = {
-        name: (files(package) / f"{name}.py").read_text("utf-8") for name in ("mux", "disk", "tree", "supervisor")
-    }
-    return f"""
-import sys
-if sys.version_info < (3, 9):
-    sys.exit("activecli: a place needs Python 3.9 or later")
-package = sys.modules[{package!r}] = type(sys)({package!r})
-for name, source in {list(sources.items())!a}:
-    module = sys.modules[package.__name__ + "." + name] = type(sys)(package.__name__ + "." + name)
-    exec(compile(source, name, "exec"), vars(module))
-    setattr(package, name, module)
-main = module.main"""
+def on_event_loop() -> bool:
+    """Whether a wait on this thread holds up other tasks."""
+    asyncio, trio = sys.modules.get("asyncio"), sys.modules.get("trio")
+    return bool((asyncio and asyncio._get_running_loop()) or (trio and trio.lowlevel.in_trio_task()))

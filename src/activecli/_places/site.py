@@ -39,6 +39,10 @@ class Site(ABC):
 
     def __init__(self, provider: Provider, working_dir: str) -> None:
         self.provider, self.working_dir = provider, working_dir
+        self.remarks: list[str] = []
+        """What the user is to be told when the next CLI starts."""
+        self.give_up: Callable[[], bool] = bool
+        """Whether nobody wants the start that is under way. Its machine sets it."""
 
     @abstractmethod
     def command(self, python_args: Sequence[str]) -> tuple[list[str], dict[str, str]]:

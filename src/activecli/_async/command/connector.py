@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from activecli._async.command.connection import AsyncConnection
 from activecli._async.command.sessions import AsyncSessionSetup
-from activecli._command import trust
+from activecli._command import placed, trust
 from activecli._command.spec import TurnSpec
 from activecli._command.state import CommandState
 from activecli._command.turn import StopRequest
 from activecli._runtime import AsyncBackend
 from activecli.adapter import Launch, SessionTaken, Setup, StartAgain
-from activecli.errors import CommandFailedError, ResumeError, UnsupportedError
+from activecli.errors import CommandFailedError, ResumeError, RunCancelledError, UnsupportedError
 from activecli.permissions import _checked
 from activecli.provider import Provider
 
@@ -86,6 +86,9 @@ class AsyncConnector:
                     if (starts := starts + 1) >= _MOST_STARTS:
                         raise UnsupportedError(error.args[0], stderr=error.stderr) from None
                     spec = replace(spec, setup=replace(spec.setup, learned=error.learned))
+                except RunCancelledError:  # A place has given up its start.
+                    if not (stop.wanted or state.stopping):
+                        raise
                 except (SessionTaken, ResumeError) as error:
                     if not sessions.recover(error):
                         raise
@@ -125,6 +128,10 @@ class AsyncConnector:
         machine = self._state.machine(provider)
         with machine.reliably():
             environ = self._state.workspace.environment(machine.environment(provider), provider.env)
+            if self._state.options.place is not None:
+                from activecli._places import needs
+
+                needs.check(machine, provider, setup.working_dir, environ, placed.servers(provider, setup.mcp_servers))
             return environ, provider.launch(setup, environ)
 
     async def _check_version(self, connection: AsyncConnection, stop: StopRequest) -> bool:
@@ -136,8 +143,8 @@ class AsyncConnector:
         from activecli._client.base import ClientBase
         from activecli.toolkit import VersionCommand
 
-        client = ClientBase(provider, working_dir=adapter.setup.working_dir, timeout=provider.startup_timeout)
-        client._machine = self._state.machine(provider)
+        folder, place = adapter.setup.working_dir, self._state.options.place
+        client = ClientBase(provider, working_dir=folder, timeout=provider.startup_timeout, place=place)
         run = AsyncRun(client, VersionCommand())
         try:
             run.start()

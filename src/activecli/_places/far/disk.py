@@ -7,8 +7,9 @@ import os
 import stat
 from contextlib import suppress
 from itertools import islice
-from typing import Any
 
+_PAGE = 10_000
+"""About so many names are in one answer of `walk`."""
 _STATUS = "mode", "ino", "dev", "nlink", "uid", "gid", "size", "atime_ns", "mtime_ns", "ctime_ns"
 
 
@@ -36,6 +37,10 @@ def realpath(path: str) -> str:
     return os.path.realpath(path)
 
 
+def readlink(path: str) -> str:
+    return os.readlink(path)
+
+
 def can_execute(path: str) -> bool:
     return os.access(path, os.X_OK)
 
@@ -46,6 +51,31 @@ def entries(folder: str) -> dict[str, str]:
             one.name: "link" if one.is_symlink() else "folder" if one.is_dir() else "file" if one.is_file() else "other"
             for one in found
         }
+
+
+def walk(pending: list[str], skip: str) -> tuple[list[tuple[str, list[str]]], list[str]]:
+    """The next folders of a tree with the names of their files, and the folders that then remain."""
+    visited: list[tuple[str, list[str]]] = []
+    room = _PAGE
+    while pending and room > 0:
+        for folder, inner, files in islice(os.walk(pending.pop(), onerror=_raise_if_shortage), 1):
+            visited.append((folder, files))
+            paths = [os.path.join(folder, name) for name in reversed(inner) if name != skip]
+            pending += [path for path in paths if not os.path.islink(path)]
+            room -= len(files) + 10
+    return visited, pending
+
+
+def _raise_if_shortage(error: OSError) -> None:
+    if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+        raise error
+
+
+def locate(folder: str, programs: list[str]) -> tuple[bool, int | None]:
+    """Whether a folder exists, and the index of the first program that can be run from it."""
+    paths = (os.path.join(folder, program) for program in programs)
+    found = (index for index, path in enumerate(paths) if os.path.isfile(path) and can_execute(path))
+    return os.path.isdir(folder), next(found, None)
 
 
 def glob(folder: str, pattern: str, limit: int) -> list[str]:
@@ -86,6 +116,4 @@ def _made(folder: str) -> str:
     return folder
 
 
-CALLS: dict[str, Any] = {
-    call.__name__: call for call in (read, status, realpath, can_execute, entries, glob, free_port, put)
-}
+CALLS = read, status, realpath, readlink, can_execute, entries, walk, locate, glob, free_port, put

@@ -1,8 +1,8 @@
 """Carries messages and byte streams over one pair of pipes. Both ends run it, each on one thread.
 
-A frame is a kind, a channel and a length, and then at most `CHUNK` bytes. A channel may have `WINDOW` bytes on their
-way until its receiver gives credit for more. So a stalled stream holds up no other, and neither end can make the other
-buffer without bound. Anything else raises `ProtocolError`.
+A frame is a kind, a number and a length, and then at most `CHUNK` bytes. The number is that of a channel or a message.
+A channel may have `WINDOW` bytes on their way until its receiver gives credit for more. So a stalled stream holds up no
+other, and neither end can make the other buffer without bound. Anything else raises `ProtocolError`.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from time import monotonic
 
 CHUNK = 1 << 16
@@ -24,6 +25,9 @@ STDIN, STDOUT, STDERR = 0, 1, 2
 DATA, END, CREDIT, RESET, OPEN, BEAT, PART, MESSAGE = (bytes([kind]) for kind in b"decxohpm")
 HEADER = struct.Struct("!cII")
 _NUMBER = struct.Struct("!I")
+_ENDLESS = 1 << 62
+_BUSY = 64
+"""Frames that wait to go out, from which no stream is read."""
 _MOST_QUEUED = 100_000
 """Frames. An end that lets more pile up is not reading."""
 _DENSE, _DENSE_READS, _REST = 0.004, 32, 0.016
@@ -42,8 +46,15 @@ class Channel:
         self.unwritten = bytearray()
         self.credit = WINDOW  # what may yet be sent
         self.owed = 0  # what has been written out, and not yet credited
+        self.left = _ENDLESS  # what may yet be read
         self.ending = self.paced = False
         self.dense_reads, self.read_at, self.rest_until = 0, 0.0, 0.0
+
+    def close(self) -> None:
+        for descriptor in {self.source, self.sink}:
+            if descriptor is not None:
+                os.close(descriptor)
+        self.on_close()
 
 
 class Mux:
@@ -53,17 +64,22 @@ class Mux:
         self,
         source: int,
         sink: int,
-        on_message: Callable[[bytes], object],
+        on_message: Callable[[int, bytes], object],
         on_open: Callable[[int, int], object],
         lease: float | None,
     ) -> None:
         self.channels: dict[int, Channel] = {}
         self.watched: dict[int, Callable[[], object]] = {}
         """Further descriptors, with what to call when one is readable."""
-        self.message_limit: Callable[[], int] = lambda: CHUNK
+        self.message_limit: Callable[[int], int] = lambda number: _ENDLESS
+        """The most bytes that the message with a number may have."""
+        self.alarm: tuple[float, Callable[[], object]] | None = None
+        """A time of `monotonic()`, and what to call once then."""
+        self.message = bytearray()
+        """The part of a message that has come so far."""
         self._source, self._sink, self._lease = source, sink, lease
         self._on_message, self._on_open = on_message, on_open
-        self._received, self._message = bytearray(), bytearray()
+        self._received = bytearray()
         self._outbox: deque[bytes] = deque()
         self._posted: deque[Callable[[], object]] = deque()
         self._stopped, self._lock = False, threading.RLock()
@@ -81,20 +97,16 @@ class Mux:
                 os.write(self._waker, b"!")
             return True
 
-    def send_message(self, message: bytes) -> bool:
+    def send_message(self, number: int, message: bytes) -> bool:
         def send() -> None:
-            for start in range(0, len(message), CHUNK):
-                self.send(MESSAGE if start + CHUNK >= len(message) else PART, 0, message[start : start + CHUNK])
+            for start in range(0, len(message) or 1, CHUNK):
+                self.send(MESSAGE if start + CHUNK >= len(message) else PART, number, message[start : start + CHUNK])
 
         return self.post(send)
 
     def stop(self) -> None:
         self._stopped = True
         self.post(bool)
-
-    @property
-    def flushed(self) -> bool:
-        return not self._outbox
 
     def send(self, kind: bytes, number: int = 0, data: bytes = b"") -> None:
         self._outbox.append(HEADER.pack(kind, number, len(data)) + data)
@@ -110,66 +122,90 @@ class Mux:
         if port is not None:
             self.send(OPEN, number, _NUMBER.pack(port))
 
+    def finish(self, number: int) -> None:
+        """End a pipe's channel after what the pipe now holds, even if a process keeps it open."""
+        import fcntl
+        import termios
+
+        channel = self.channels.get(number)
+        if channel is not None and channel.source is not None:
+            channel.left = struct.unpack("i", fcntl.ioctl(channel.source, termios.FIONREAD, bytes(4)))[0]
+            channel.paced, channel.rest_until = False, 0.0
+            self._read(number)
+
     def run(self) -> None:
         """Serve until the other end has gone, or `stop`. Raises `TimeoutError` if it is silent for the lease."""
+        lease = self._lease
         heard = next_beat = monotonic()
         while not self._stopped:
             while self._posted:
                 self._posted.popleft()()
             now = monotonic()
-            if self._lease is not None and now >= next_beat:
-                next_beat = now + min(self._lease / 4, 1.0)
+            if self.alarm is not None and now >= self.alarm[0]:
+                (_, ring), self.alarm = self.alarm, None
+                ring()
+            if lease is not None and now >= next_beat:
+                next_beat = now + min(lease / 4, 1.0)
                 self.send(BEAT)
-            if not self._flush():
+            self._flush()
+            if self._stopped:
                 return
-            actions, wake_at = self._wanted(now, None if self._lease is None else next_beat)
-            poll = select.poll()
-            for descriptor, (read, write) in actions.items():
-                poll.register(descriptor, (select.POLLIN if read else 0) | (select.POLLOUT if write else 0))
-            ready = poll.poll(None if wake_at is None else max(wake_at - now, 0.0) * 1000)
-            for descriptor, events in ready:
-                read, write = actions[descriptor]
-                if descriptor == self._source:
-                    heard = monotonic()
-                if write and events & ~select.POLLIN:
-                    write()
-                if read and events & ~select.POLLOUT:
-                    read()
-            if self._lease is not None and monotonic() - heard > self._lease:
+            times = [] if lease is None else [next_beat]
+            if self._serve(now, times if self.alarm is None else [*times, self.alarm[0]]):
+                heard = monotonic()
+            elif lease is not None and now - heard > lease:  # By the time before the look: this end may have slept.
                 raise TimeoutError
 
     def close(self) -> None:
         """Free all that `run` served, but for the link's own two descriptors."""
         with self._lock:
             waker, self._waker = self._waker, -1
-        with suppress(Exception):  # Some of these hand over descriptors.
-            while self._posted:
+        while self._posted:  # Some of these hand over descriptors.
+            with suppress(Exception):
                 self._posted.popleft()()
         for number in list(self.channels):
             self._drop(number)
-        os.close(waker)
-        os.close(self._woken)
+        if waker >= 0:
+            os.close(waker)
+            os.close(self._woken)
 
-    def _wanted(
-        self, now: float, wake_at: float | None
-    ) -> tuple[dict[int, list[Callable[[], object] | None]], float | None]:
-        """For each descriptor, what to do when it is readable and writable; and when to look again."""
-        actions: dict[int, list[Callable[[], object] | None]] = {fd: [call, None] for fd, call in self.watched.items()}
-        actions[self._source] = [self._read_link, None]
-        actions[self._woken] = [lambda: os.read(self._woken, CHUNK), None]
-        if self._outbox:
-            actions.setdefault(self._sink, [None, None])[1] = bool  # The next round flushes.
+    def disown(self) -> None:
+        """`close`, in a forked process, where nobody is to be told."""
+        self._lock = threading.RLock()
+        self._posted.clear()
+        for channel in self.channels.values():
+            channel.on_close = bool
+        self.close()
+
+    def _serve(self, now: float, times: list[float]) -> bool:
+        """Wait for the descriptors, at most until the first of these times. True if the other end was heard."""
+        readers = {**self.watched, self._source: self._read_link, self._woken: self._note_woken}
+        writers: dict[int, Callable[[], object]] = {self._sink: self._flush} if self._outbox else {}
         for number, channel in self.channels.items():
-            if channel.source is not None and channel.credit and len(self._outbox) < 64:
+            if channel.source is not None and channel.credit and len(self._outbox) < _BUSY:
                 if channel.rest_until <= now:
-                    actions.setdefault(channel.source, [None, None])[0] = lambda number=number: self._read(number)  # type: ignore[misc]
+                    readers[channel.source] = partial(self._read, number)
                 else:
-                    wake_at = min(wake_at or channel.rest_until, channel.rest_until)
+                    times.append(channel.rest_until)
             if channel.sink is not None and channel.unwritten:
-                actions.setdefault(channel.sink, [None, None])[1] = lambda number=number: self._write(number)  # type: ignore[misc]
-        return actions, wake_at
+                writers[channel.sink] = partial(self._write, number)
+        poll, heard = select.poll(), False
+        for descriptor in readers:
+            poll.register(descriptor, select.POLLIN)
+        for descriptor in writers:
+            poll.register(descriptor, select.POLLOUT | (select.POLLIN if descriptor in readers else 0))
+        for descriptor, events in poll.poll(max(min(times) - now, 0.0) * 1000 if times else None):
+            heard |= descriptor == self._source
+            if descriptor in writers and events & ~select.POLLIN:
+                writers[descriptor]()
+            if descriptor in readers and events & ~select.POLLOUT:
+                readers[descriptor]()
+        return heard
 
-    def _flush(self) -> bool:
+    def _note_woken(self) -> None:
+        os.read(self._woken, 4096)
+
+    def _flush(self) -> None:
         outbox = self._outbox
         try:
             while outbox:
@@ -184,11 +220,10 @@ class Mux:
             pass
         except OSError:  # What it wrote before it left may yet be read.
             outbox.clear()
-        return not self._stopped
 
     def _read_link(self) -> None:
         try:
-            chunk = os.read(self._source, 4 * CHUNK)
+            chunk = os.read(self._source, CHUNK)
         except BlockingIOError:
             return
         except OSError:
@@ -200,7 +235,7 @@ class Mux:
         """Take bytes from the other end."""
         received, start = self._received, 0
         received += chunk
-        while len(received) - start >= HEADER.size:
+        while len(received) - start >= HEADER.size and not self._stopped:
             kind, number, size = HEADER.unpack_from(received, start)
             if size > CHUNK:
                 raise ProtocolError(f"it sent a frame of {size:,} bytes")
@@ -213,12 +248,12 @@ class Mux:
     def _take(self, kind: bytes, number: int, data: bytes) -> None:
         channel = self.channels.get(number)
         if kind in (PART, MESSAGE):
-            self._message += data
-            if len(self._message) > self.message_limit():
+            self.message += data
+            if len(self.message) > self.message_limit(number):
                 raise ProtocolError("it sent a message that is longer than any that was asked for")
             if kind == MESSAGE:
-                message, self._message = bytes(self._message), bytearray()
-                self._on_message(message)
+                message, self.message = bytes(self.message), bytearray()
+                self._on_message(number, message)
         elif kind == OPEN and len(data) == _NUMBER.size and channel is None:
             if len(self.channels) < MOST_CHANNELS:
                 self._on_open(number, _NUMBER.unpack(data)[0])
@@ -247,15 +282,20 @@ class Mux:
         channel = self.channels.get(number)
         if channel is None or channel.source is None:
             return
+        if channel.left and not channel.credit:
+            return
         try:
-            data = os.read(channel.source, min(CHUNK, channel.credit))
+            data = os.read(channel.source, min(CHUNK, channel.credit, channel.left))
         except BlockingIOError:
             return
         except OSError:
             data = b""
         channel.credit -= len(data)
-        self.send(DATA if data else END, number, data)
-        if not data:
+        channel.left -= len(data)
+        if data:
+            self.send(DATA, number, data)
+        if not data or not channel.left:
+            self.send(END, number)
             self._let_go(number, channel, source=True)
         elif channel.paced:  # The other end would be woken for each line.
             now = monotonic()
@@ -296,10 +336,7 @@ class Mux:
 
     def _drop(self, number: int) -> None:
         if channel := self.channels.pop(number, None):
-            for descriptor in {channel.source, channel.sink}:
-                if descriptor is not None:
-                    os.close(descriptor)
-            channel.on_close()
+            channel.close()
 
 
 def _shut_for_writing(descriptor: int) -> None:

@@ -6,7 +6,6 @@ import os
 import signal
 import time
 from contextlib import suppress
-from typing import NamedTuple
 
 _TIME_TO_TIDY = 0.2  # for a command that the CLI has just signalled
 _TIME_TO_UNMOUNT = 1.0
@@ -15,11 +14,9 @@ _PATIENCE = 2.0  # for a killed process that is stuck in the kernel
 _SANDBOX_HELPER = b"codex-linux-san"
 
 
-class Process(NamedTuple):
-    name: bytes
-    parent: int
-    session: int
-    born: float
+class Process:
+    def __init__(self, name: bytes, parent: int, session: int, born: float) -> None:
+        self.name, self.parent, self.session, self.born = name, parent, session, born
 
 
 def adopt_orphans() -> None:
@@ -34,6 +31,10 @@ def adopt_orphans() -> None:
 
 def members() -> dict[int, Process]:
     """Those that run."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:  # With no child there is no descendant, and a busy machine's table is long.
+        return {}
     table, ticks = {}, os.sysconf("SC_CLK_TCK")
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
@@ -67,9 +68,14 @@ def end_sandboxes() -> None:
         time.sleep(0.002)
 
 
-def end_commands(root: int, age: float) -> None:
-    """End those that began in the last `age` seconds and have a session of their own, as each CLI gives a command."""
-    began = time.clock_gettime(time.CLOCK_BOOTTIME) - age - 1 / os.sysconf("SC_CLK_TCK")
+def clock() -> float:
+    """The time by which processes are born."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def end_commands(root: int, since: float) -> None:
+    """End those that began after this `clock()` and have a session of their own, as each CLI gives a command."""
+    began = since - 1 / os.sysconf("SC_CLK_TCK")
 
     def commands() -> list[int]:
         found = members()
@@ -92,4 +98,4 @@ def kill_all() -> None:
         empty = 0 if left else empty + 1
         for pid in left:
             send(pid, signal.SIGKILL)
-        time.sleep(0.001)
+        time.sleep(0.001 if left else 0)

@@ -11,7 +11,7 @@ from time import monotonic
 
 from msgspec.structs import replace
 
-from activecli._command import trust
+from activecli._command import placed, trust
 from activecli._command.spec import TurnSpec
 from activecli._command.state import CommandState
 from activecli._command.turn import StopRequest
@@ -19,7 +19,7 @@ from activecli._runtime import Backend
 from activecli._sync.command.connection import Connection
 from activecli._sync.command.sessions import SessionSetup
 from activecli.adapter import Launch, SessionTaken, Setup, StartAgain
-from activecli.errors import CommandFailedError, ResumeError, UnsupportedError
+from activecli.errors import CommandFailedError, ResumeError, RunCancelledError, UnsupportedError
 from activecli.permissions import _checked
 from activecli.provider import Provider
 
@@ -87,6 +87,9 @@ class Connector:
                     if (starts := starts + 1) >= _MOST_STARTS:
                         raise UnsupportedError(error.args[0], stderr=error.stderr) from None
                     spec = replace(spec, setup=replace(spec.setup, learned=error.learned))
+                except RunCancelledError:  # A place has given up its start.
+                    if not (stop.wanted or state.stopping):
+                        raise
                 except (SessionTaken, ResumeError) as error:
                     if not sessions.recover(error):
                         raise
@@ -126,6 +129,10 @@ class Connector:
         machine = self._state.machine(provider)
         with machine.reliably():
             environ = self._state.workspace.environment(machine.environment(provider), provider.env)
+            if self._state.options.place is not None:
+                from activecli._places import needs
+
+                needs.check(machine, provider, setup.working_dir, environ, placed.servers(provider, setup.mcp_servers))
             return environ, provider.launch(setup, environ)
 
     def _check_version(self, connection: Connection, stop: StopRequest) -> bool:
@@ -137,8 +144,8 @@ class Connector:
         from activecli._sync.run import Run
         from activecli.toolkit import VersionCommand
 
-        client = ClientBase(provider, working_dir=adapter.setup.working_dir, timeout=provider.startup_timeout)
-        client._machine = self._state.machine(provider)
+        folder, place = adapter.setup.working_dir, self._state.options.place
+        client = ClientBase(provider, working_dir=folder, timeout=provider.startup_timeout, place=place)
         run = Run(client, VersionCommand())
         try:
             run.start()
