@@ -12,6 +12,7 @@ pytest_plugins = [
     "tests.support.leaks",
     "tests.support.clis",
     "tests.support.fakes",
+    "tests.support.sandbox",
     "tests.support.sshd",
 ]
 

@@ -10,10 +10,10 @@ import os
 import stat
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, BinaryIO, Literal, TypeAlias
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -67,6 +67,39 @@ class Files(ABC):
     @abstractmethod
     def free_port(self) -> int:
         """A port of 127.0.0.1 on which nothing listens."""
+
+    @property
+    def platform(self) -> str:
+        """As `sys.platform` is there."""
+        return sys.platform
+
+    def open(self, path: StrPath, buffer: int = 1 << 18) -> BinaryIO:
+        """A long file, to be read in pieces of about `buffer` bytes. An `OSError` may come only with the first read."""
+        raise NotImplementedError
+
+    def put(self, path: StrPath, chunks: Iterable[bytes], *, replace: bool) -> bool:
+        """Write a private file, whole or not at all, and any folders above it. False if it exists and is to stay."""
+        raise NotImplementedError
+
+    def append(self, path: StrPath, data: bytes) -> None:
+        """Add to a file that exists."""
+        raise NotImplementedError
+
+    def hard_link(self, path: StrPath, other: StrPath) -> None:
+        """Give a file another name, and make any folders above that."""
+        raise NotImplementedError
+
+    def remove(self, path: StrPath) -> None:
+        """Remove a file, a link or a whole folder, if it is there."""
+        raise NotImplementedError
+
+    def lock(self, path: StrPath) -> AbstractContextManager[bool]:
+        """Hold a file's `flock` for the block. It gives `False` at once if another has it, and always on Windows."""
+        raise NotImplementedError
+
+    def readlink(self, path: StrPath) -> str:
+        """A link's target. Where a machine cannot tell, this is where the link leads in the end."""
+        return self.realpath(path)
 
     def shipped(self, path: str) -> str:
         """Where the CLI finds a script of the library's, for its arguments or variables. Scripts share one folder."""
@@ -141,6 +174,9 @@ class LocalFiles(Files):
     def realpath(self, path: StrPath) -> str:
         return os.path.realpath(path)
 
+    def readlink(self, path: StrPath) -> str:
+        return os.readlink(path)
+
     def can_execute(self, path: StrPath) -> bool:
         return os.access(path, os.X_OK)
 
@@ -184,6 +220,34 @@ class LocalFiles(Files):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             return int(probe.getsockname()[1])
+
+    def open(self, path: StrPath, buffer: int = 1 << 18) -> BinaryIO:
+        return open(path, "rb", buffer)
+
+    def put(self, path: StrPath, chunks: Iterable[bytes], *, replace: bool) -> bool:
+        from activecli import _writing
+
+        return _writing.put(os.fspath(path), chunks, replace=replace)
+
+    def append(self, path: StrPath, data: bytes) -> None:
+        from activecli import _writing
+
+        _writing.append(os.fspath(path), data)
+
+    def hard_link(self, path: StrPath, other: StrPath) -> None:
+        from activecli import _writing
+
+        _writing.hard_link(os.fspath(path), os.fspath(other))
+
+    def remove(self, path: StrPath) -> None:
+        from activecli import _writing
+
+        _writing.remove(os.fspath(path))
+
+    def lock(self, path: StrPath) -> AbstractContextManager[bool]:
+        from activecli import _writing
+
+        return _writing.lock(os.fspath(path))
 
 
 DISK = LocalFiles()

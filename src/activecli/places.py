@@ -32,7 +32,7 @@ class Sandbox(Place):
     _site = "activecli._places.sandbox.site.SandboxSite"
 
     read: tuple[str, ...]
-    """Further files and folders that it may read."""
+    """Further files and folders that it may read. A relative path starts at the working directory."""
     write: tuple[str, ...]
     """Further files and folders that it may write."""
     network: tuple[str, ...]
@@ -41,12 +41,21 @@ class Sandbox(Place):
     def __init__(
         self,
         *,
-        read: Iterable[str | os.PathLike[str]] = (),
-        write: Iterable[str | os.PathLike[str]] = (),
-        network: Iterable[str] = (),
+        read: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
+        write: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
+        network: str | Iterable[str] = (),
     ) -> None:
-        given = {"read": read, "write": write, "network": network}
-        vars(self).update({name: _checks.arguments(name, values) for name, values in given.items()})
+        from activecli import _hosts
+
+        hosts = _hosts.checked("network", [network] if isinstance(network, str) else network)
+        vars(self).update(read=_paths("read", read), write=_paths("write", write), network=hosts)
+
+
+def _paths(name: str, given: object) -> tuple[str, ...]:
+    paths = _checks.arguments(name, [given] if isinstance(given, str | os.PathLike) else given)
+    if "" in paths:
+        raise ValueError(f"a path in {name} is empty")
+    return paths
 
 
 class Ssh(Place):

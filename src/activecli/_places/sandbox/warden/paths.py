@@ -1,0 +1,98 @@
+"""Work on paths that an agent may be changing at this moment. Nothing here follows a link."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from contextlib import suppress
+
+TYPE_CHECKING = False  # `typing` takes longer to import than all that the warden does.
+if TYPE_CHECKING:
+    from typing import Any
+
+Spec = dict[str, "Any"]
+"""What `Plan.spec` gives, and what the warden adds to it."""
+NOTICE = "activecli-notice: "
+
+
+def tell(text: str) -> None:
+    with suppress(OSError):
+        os.write(2, os.fsencode(NOTICE + "".join(one if one.isprintable() else "?" for one in text) + "\n"))
+
+
+def within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder + "/")
+
+
+def status(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except OSError:
+        return None
+
+
+def pin(path: str) -> int:
+    """A descriptor of what is at a real path. Raises if the path has come to lead elsewhere."""
+    descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    if os.readlink(f"/proc/self/fd/{descriptor}") != path or stat.S_ISLNK(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError(errno.ELOOP, "it has been replaced by a link", path)
+    return descriptor
+
+
+class Opened:
+    """A folder as a path that cannot be redirected. Its owner may use it meanwhile, whatever mode an agent gave it."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def __enter__(self) -> str:
+        self._descriptor = pin(self._folder)
+        self._path, self._mode = f"/proc/self/fd/{self._descriptor}", stat.S_IMODE(os.fstat(self._descriptor).st_mode)
+        self._chmod(self._mode | 0o700)
+        return self._path
+
+    def __exit__(self, *_: object) -> None:
+        self._chmod(self._mode)
+        os.close(self._descriptor)
+
+    def _chmod(self, mode: int) -> None:
+        if self._mode & 0o700 != 0o700:
+            with suppress(OSError):
+                os.chmod(self._path, mode)
+
+
+def remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        if stat.S_ISDIR(os.lstat(path).st_mode):
+            import shutil
+
+            shutil.rmtree(path)
+        else:
+            os.unlink(path)
+
+
+def read(path: str, limit: int = 1 << 24) -> bytes | None:
+    """The content of a regular file."""
+    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        found = os.fstat(file.fileno())
+        if stat.S_ISREG(found.st_mode) and found.st_size <= limit:
+            return file.read(found.st_size)
+    return None
+
+
+def write(path: str, data: bytes) -> None:
+    """Put a private file in the place of whatever is there."""
+    draft = f"{path}.{os.urandom(8).hex()}.tmp"
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(data)
+    if (found := status(path)) and stat.S_ISDIR(found.st_mode):
+        remove(path)
+    os.replace(draft, path)
+
+
+def make_private(folder: str) -> None:
+    if not os.path.isdir(folder):
+        make_private(os.path.dirname(folder))
+        os.makedirs(folder, 0o700, exist_ok=True)

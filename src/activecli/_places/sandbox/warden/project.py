@@ -1,0 +1,213 @@
+"""Keeps an agent from leaving anything in the project that git or a CLI would run later.
+
+What exists under a protected name is mounted read-only. Only something that exists can be mounted on, so at the top an
+absent name gets a *placeholder*: an empty folder, which git ignores, with the sticky bit. Each sandbox holds a shared
+lock on it, and the last to leave removes it. Further down, what turns up under such a name is renamed at the end.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+
+from activecli._places.sandbox.warden import paths
+from activecli._places.sandbox.warden.paths import Spec
+
+_BULKY = {"node_modules", "site-packages", "__pycache__"}
+"""These are searched only at the end, as a start has to be quick."""
+_MOST_MOUNTS = 300
+_OF_A_STORE = "HEAD", "config", "commondir", "hooks"
+_SUFFIX = ".untrusted"
+
+
+def reserve(path: str) -> int | None:
+    """Make or share a placeholder if nothing else is at this path. It is held until the descriptor is closed."""
+    while True:
+        try:
+            os.mkdir(path, 0o1755)
+        except FileExistsError:
+            pass
+        except PermissionError:
+            if os.stat(os.path.dirname(path)).st_uid == os.geteuid():  # The agent could change the folder's mode.
+                raise
+            return None
+        except OSError:
+            if not os.statvfs(os.path.dirname(path)).f_flag & os.ST_RDONLY:
+                raise
+            return None
+        with suppress(FileNotFoundError):
+            if not _is_placeholder(os.lstat(path)):
+                return None
+            descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            if (found := paths.status(path)) and os.path.samestat(found, os.fstat(descriptor)):
+                return descriptor
+            os.close(descriptor)
+
+
+def _is_placeholder(found: os.stat_result) -> bool:
+    return stat.S_ISDIR(found.st_mode) and bool(found.st_mode & stat.S_ISVTX)
+
+
+def release(project: str, names: list[str]) -> None:
+    """Remove the placeholders that no sandbox holds. One that the user has filled becomes an ordinary folder."""
+    with suppress(OSError), paths.Opened(project) as folder:
+        for name in names:
+            with suppress(OSError):
+                descriptor = os.open(f"{folder}/{name}", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+                try:
+                    if _is_placeholder(found := os.fstat(descriptor)):
+                        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        if os.listdir(descriptor):
+                            os.fchmod(descriptor, stat.S_IMODE(found.st_mode) & ~stat.S_ISVTX)
+                        elif os.path.samestat(found, os.lstat(f"{folder}/{name}")):
+                            os.rmdir(f"{folder}/{name}")
+                finally:
+                    os.close(descriptor)
+
+
+def _search(spec: Spec, skip: set[str], *, thorough: bool) -> Iterator[tuple[str, bool]]:
+    """Each protected path and each bare repository, with whether it is one of the latter."""
+    protected, folders = set(spec["protected"]), [spec["project"]]
+    while folders:
+        folder = folders.pop()
+        entries = _entries(folder, force=thorough)
+        if "HEAD" in entries and ("commondir" in entries or {"objects", "refs"} <= entries.keys()):
+            yield folder, True
+        for name, is_folder in entries.items():
+            if name.lower() in protected and not (is_folder and name == ".env" and folder != spec["project"]):
+                if f"{folder}/{name}" not in spec["spared"]:
+                    yield f"{folder}/{name}", False
+            elif is_folder and (thorough or name not in _BULKY) and f"{folder}/{name}" not in skip:
+                folders.append(f"{folder}/{name}")
+
+
+def _entries(folder: str, *, force: bool = False) -> dict[str, bool]:
+    """With `force`, a folder that its owner may not list or enter is opened up: that would hide what is in it."""
+    if force and not os.access(folder, os.R_OK | os.X_OK):
+        with suppress(OSError):
+            descriptor = paths.pin(folder)
+            try:
+                os.chmod(f"/proc/self/fd/{descriptor}", stat.S_IMODE(os.fstat(descriptor).st_mode) | 0o500)
+            finally:
+                os.close(descriptor)
+    try:
+        with os.scandir(folder) as found:
+            return {one.name: one.is_dir(follow_symlinks=False) for one in found}
+    except OSError:
+        return {}
+
+
+def survey(spec: Spec) -> tuple[list[str], Spec]:
+    """The paths to mount read-only, and for each protected one its link's target or else its folder's inode."""
+    project, frozen = spec["project"], list[str]()
+    known: Spec = {}
+    found = [path for path, is_bare in _search(spec, set(), thorough=False) if not is_bare]
+    found.sort(key=lambda path: path.count("/"))
+    for path in found[:_MOST_MOUNTS]:
+        with suppress(OSError):
+            is_link = os.path.islink(path)
+            # An empty folder further down may be another sandbox's placeholder, which is about to go.
+            if is_link or os.path.dirname(path) == project or not _is_empty(path):
+                known[path] = os.readlink(path) if is_link else os.lstat(os.path.dirname(path)).st_ino
+                frozen += map(os.path.realpath, (path, *_reached_from(path)))
+    inside = (path for path in frozen if paths.within(path, project) and path != project and os.path.exists(path))
+    kept: list[str] = []
+    for path in sorted(set(inside) - set(spec["spared"])):
+        if not any(paths.within(path, other) for other in kept):
+            kept.append(path)
+    for path, target in known.items():
+        if isinstance(target, str) and not any(paths.within(os.path.realpath(path), one) for one in spec["shown"]):
+            paths.tell(f"{path} leads out of the sandbox, so the CLI cannot read it. Name its target in read=.")
+    return kept, known
+
+
+def _is_empty(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path) and not _entries(path)
+
+
+def _reached_from(path: str) -> Iterator[str]:
+    """What counts as part of a protected path: its links' targets, git's hooks and includes, and empty submodules."""
+    checkout, is_git = os.path.dirname(path), os.path.basename(path) == ".git"
+    if is_git:
+        if (pointer := paths.read(path, 1 << 16)) is not None:
+            yield (
+                path := os.path.join(checkout, os.fsdecode(pointer).removeprefix("gitdir:").strip().replace("\0", ""))
+            )
+        for name, value in _settings(f"{path}/config"):
+            if name in ("hookspath", "fsmonitor", "path"):
+                yield (named := os.path.join(path if name == "path" else checkout, value))
+                if named.endswith("/.husky/_"):  # Its hooks run the scripts in the folder above.
+                    yield os.path.dirname(named)
+        for name, value in _settings(f"{checkout}/.gitmodules"):
+            if name == "path" and _is_empty(os.path.join(checkout, value)):
+                yield os.path.join(checkout, value)
+    for folder in (f"{path}/hooks", *(() if is_git else (path,))):
+        yield from (f"{folder}/{name}" for name in _entries(folder) if os.path.islink(f"{folder}/{name}"))
+
+
+def _settings(path: str) -> Iterator[tuple[str, str]]:
+    for line in os.fsdecode(paths.read(os.path.realpath(path)) or b"").replace("\0", "").splitlines():
+        name, _, value = line.partition("=")
+        if value := value.strip().strip('"'):
+            yield name.strip().lower(), value
+
+
+def sweep(spec: Spec, since: int) -> None:
+    """Rename what the agent may have planted. `since` is the time of the start, by the clock of the files."""
+    known, renamed = spec["known"], []
+    for path, is_bare in list(_search(spec, set(spec["frozen"]), thorough=True)):
+        if is_bare:
+            path = f"{(folder := path)}/HEAD"
+            planted = any(_changed(f"{folder}/{name}", since) for name in _OF_A_STORE)
+        elif isinstance(before := known.get(path), str):
+            planted = not os.path.islink(path) or os.readlink(path) != before
+        elif before is not None:  # It was mounted on, so only a swap of its folder could have replaced it.
+            planted = (found := paths.status(os.path.dirname(path))) is None or found.st_ino != before
+        else:
+            is_surveyed = len(known) < _MOST_MOUNTS and _BULKY.isdisjoint(path[len(spec["project"]) :].split("/"))
+            planted = is_surveyed or _changed(path, since)
+        if planted and not _is_empty(path):
+            try:
+                _set_aside(path)
+                renamed.append(os.path.relpath(path, spec["project"]))
+            except FileNotFoundError:  # Another sandbox was quicker.
+                pass
+            except OSError as error:
+                paths.tell(
+                    f"{path} appeared while the sandbox ran, and could not be renamed: {error.strerror}. Check it."
+                )
+    for path, target in known.items():
+        if isinstance(target, str) and not os.path.lexists(path):
+            with suppress(OSError), paths.Opened(os.path.dirname(path)) as folder:
+                os.symlink(target, f"{folder}/{os.path.basename(path)}")
+    if renamed:
+        shown = ", ".join(renamed[:20]) + (f" and {len(renamed) - 20} more" if renamed[20:] else "")
+        paths.tell(
+            f"Git or a CLI would obey these, which appeared while the sandbox ran. Each now ends in {_SUFFIX}: {shown}"
+        )
+
+
+def _changed(path: str, since: int) -> bool:
+    pending = [path]
+    while pending:
+        if found := paths.status(path := pending.pop()):
+            if found.st_ctime_ns >= since:
+                return True
+            pending += (f"{path}/{name}" for name in _entries(path)) if stat.S_ISDIR(found.st_mode) else ()
+    return False
+
+
+def _set_aside(path: str) -> None:
+    with paths.Opened(os.path.dirname(path)) as folder:
+        old = f"{folder}/{os.path.basename(path)}"
+        new = old + _SUFFIX
+        if os.path.lexists(new):
+            new = f"{old}.{os.urandom(4).hex()}{_SUFFIX}"
+        os.rename(old, new)
+    if os.path.basename(path).lower() == ".git":  # Under any name, git takes it for a bare repository.
+        with suppress(OSError):
+            _set_aside(f"{os.path.dirname(path)}/{os.path.basename(new)}/HEAD")

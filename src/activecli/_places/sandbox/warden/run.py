@@ -1,0 +1,183 @@
+"""Prepares a sandbox, runs it, and clears up after it.
+
+A run has a record, which its warden keeps locked. If the warden is killed, its heir clears up: a shell that waits
+outside the warden's session and tree. If that is killed too, the next warden for the project does.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+
+from activecli._places.sandbox.warden import bubblewrap, logins, paths, project
+from activecli._places.sandbox.warden.paths import Spec
+
+_HEIR = 'exec 3<&0; { trap "" HUP INT TERM; read -r x <&3 || exec "$@"; } &'
+_KEPT = "ACTIVECLI_TREE_", "LD_LIBRARY_PATH"
+_LOOK_AGAIN = 0.5
+_TIME_TO_LEAVE = 1.3
+"""Seconds for the supervisor, once the host has gone. The agent can stop it, as both are one user."""
+
+
+def main() -> None:
+    """The arguments are the folder of this code, and then a spec and the command to run inside, or else a record."""
+    if sys.argv[2].startswith("/"):
+        return _inherit(sys.argv[2], None)
+    spec = eval(sys.argv[2], {})  # The host wrote it.
+    for number in signal.SIGHUP, signal.SIGINT, signal.SIGTERM:  # The supervisor decides when to leave.
+        signal.signal(number, (lambda *_: None) if spec.get("terminal") else signal.SIG_IGN)
+    try:
+        code = _run(spec)
+    except OSError as error:
+        sys.exit(f"activecli: {error}")
+    os._exit(code)
+
+
+def _run(spec: Spec) -> int:
+    paths.make_private(spec["runs"])
+    for name in os.listdir(spec["runs"]):
+        _inherit(f"{spec['runs']}/{name}", spec["project"])
+    path = f"{spec['runs']}/{os.urandom(8).hex()}"
+    record = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    fcntl.flock(record, fcntl.LOCK_EX)
+    spec["since"], held = os.fstat(record).st_ctime_ns, []
+
+    def note(**facts: object) -> None:
+        spec.update(facts)
+        os.write(record, ascii(facts).encode() + b"\n")
+
+    note(**spec)
+    heir = _appoint_heir(path)
+    try:
+        for name in spec["reserved"]:
+            if (reserved := f"{spec['project']}/{name}") not in spec["spared"]:
+                held.append(project.reserve(reserved))
+        spec["shown"] = [at for kind, at, source in spec["mounts"] if at == source]
+        frozen, known = project.survey(spec)
+        note(frozen=frozen, known=known)
+        _prepare_state(spec)
+        pid, inner = _start(spec)
+        note(inner=inner)
+        return _wait(spec, pid, inner)
+    finally:
+        for descriptor in filter(None, held):
+            os.close(descriptor)
+        _clear_up(spec)
+        os.unlink(path)
+        with suppress(OSError):
+            os.write(heir, b"\n")
+
+
+def _appoint_heir(record: str) -> int:
+    source, sink = os.pipe()
+    code = f"import sys;sys.path.insert(0,sys.argv[1]);from {__name__} import main;main()"
+    argv = ["sh", "-c", _HEIR, "sh", sys.executable, "-ISc", code, sys.argv[1], record]
+    streams = [
+        (os.POSIX_SPAWN_DUP2, source, 0),
+        *((os.POSIX_SPAWN_OPEN, one, os.devnull, os.O_WRONLY, 0) for one in (1, 2)),
+    ]
+    environ = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
+    try:
+        pid = os.posix_spawn("/bin/sh", argv, environ, file_actions=streams, setsid=True)  # type: ignore[arg-type]
+    except NotImplementedError:  # This Python was built for an old libc.
+        pid = os.posix_spawn("/bin/sh", argv, environ, file_actions=streams, setpgroup=0)  # type: ignore[arg-type]
+    os.waitpid(pid, 0)
+    os.close(source)
+    return sink
+
+
+def _prepare_state(spec: Spec) -> None:
+    for kind, _, source in spec["mounts"]:
+        if kind == "state":
+            paths.make_private(source)
+            os.chmod(source, 0o700)
+    for path in spec["clear"]:
+        paths.remove(path)
+    fresh = {own: paths.read(source) for own, source in spec["copies"]}
+    for own, shared, keys in spec["logins"]:
+        logins.share(own, shared, keys, fresh=fresh.get(own))
+
+
+def _start(spec: Spec) -> tuple[int, int | None]:
+    """The pids of bwrap, and of the first process inside, which outlasts all others there."""
+    source, sink = os.pipe()
+    descriptors = [sink]
+    argv = [spec["bwrap"], "--info-fd", str(sink), *bubblewrap.arguments(spec, descriptors), "--", *sys.argv[3:]]
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, True)
+    environ = {name: value for name, value in os.environ.items() if spec.get("terminal") or name.startswith(_KEPT)}
+    pid = os.posix_spawn(argv[0], argv, environ, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+    for descriptor in descriptors:
+        os.close(descriptor)
+    info = b""
+    while b"}" not in info and (chunk := os.read(source, 4096)):
+        info += chunk
+    inner = info.partition(b'"child-pid":')[2].replace(b",", b" ").split()
+    return pid, int(inner[0]) if inner else None
+
+
+def _wait(spec: Spec, pid: int, inner: int | None) -> int:
+    woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(wake)
+    poll, deadline = select.poll(), None
+    poll.register(woken, select.POLLIN)
+    poll.register(0, select.POLLRDHUP)
+    while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+        seconds = _LOOK_AGAIN if deadline is None else max(0.01, deadline - time.monotonic())
+        events = dict(poll.poll(seconds * 1000))
+        if woken in events:
+            os.read(woken, 4096)
+        elif 0 in events:
+            poll.unregister(0)
+            deadline = time.monotonic() + _TIME_TO_LEAVE
+        elif deadline is None:
+            _share_logins(spec)
+        else:
+            os.kill(pid, signal.SIGKILL)
+    code = os.waitstatus_to_exitcode(ended[1])
+    if code >= 0:
+        spec["inner"] = None
+    return code if code >= 0 else 128 - code
+
+
+def _share_logins(spec: Spec) -> None:
+    for own, shared, keys in spec["logins"]:
+        with suppress(OSError):
+            logins.share(own, shared, keys)
+
+
+def _clear_up(spec: Spec) -> None:
+    """A placeholder that is removed stops protecting, so this first waits for a sandbox that is being killed."""
+    deadline = time.monotonic() + 2
+    while spec.get("inner") and _is_running(spec["inner"]) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    project.release(spec["project"], spec["reserved"])
+    if "known" in spec:
+        _share_logins(spec)
+        project.sweep(spec, spec["since"])
+
+
+def _is_running(pid: int) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()[0] not in (b"Z", b"X")
+    return False
+
+
+def _inherit(path: str, only_of: str | None) -> None:
+    """Clear up after a warden that has gone. The heir waits for the lock; another warden does not."""
+    with suppress(OSError, ValueError, SyntaxError), open(path, "rb") as file:
+        # A record is empty only until its warden has locked it.
+        if os.fstat(file.fileno()).st_size:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if only_of is None else fcntl.LOCK_NB))
+            from ast import literal_eval
+
+            spec = {key: value for line in file for key, value in literal_eval(line.decode()).items()}
+            if only_of in (None, spec["project"]) and os.path.exists(path):
+                _clear_up({**spec, "inner": None} if only_of else spec)
+                os.unlink(path)
