@@ -12,7 +12,6 @@ from activecli._command.options import unsupported
 from activecli._host.machine import Machine
 from activecli._runtime import Backend
 from activecli._runtime.base import Signal
-from activecli._stored import writing
 from activecli._sync.process import serve, shut_down
 from activecli.adapter import Launch, SessionStore, Setup
 from activecli.errors import CliExitedError, DeadlineError, OutputLimitError, RunCancelledError
@@ -33,16 +32,13 @@ def open_store(provider: Provider, machine: Machine, setup: Setup, give_up: Call
 class Access:
     """A `StoreAccess`."""
 
-    put = staticmethod(writing.put)
-    lock = staticmethod(writing.lock)
-
     def __init__(self, provider: Provider, machine: Machine, setup: Setup, give_up: Callable[[], bool]) -> None:
-        self.files = machine
+        self.files, self.put, self.lock = machine, machine.put, machine.lock
         self.environ = machine.environment(provider)
-        self.working_dir = setup.working_dir
+        self.working_dir = machine.expanded(setup.working_dir)
         self.give_up = give_up
         self._provider = provider
-        self._setup = Setup(machine=machine, working_dir=setup.working_dir, trust_project=setup.trust_project)
+        self._setup = Setup(machine=machine, working_dir=self.working_dir, trust_project=setup.trust_project)
 
     @contextmanager
     def start(self, launch: Launch) -> Iterator[Process]:
