@@ -10,8 +10,10 @@ from hypothesis import HealthCheck, settings
 pytest_plugins = [
     "tests.support.runtimes",
     "tests.support.leaks",
+    "tests.support.apart",
     "tests.support.clis",
     "tests.support.fakes",
+    "tests.support.podman",
     "tests.support.sandbox",
     "tests.support.sshd",
 ]

@@ -13,6 +13,7 @@ from activecli import _checks, _display, _providers, _wire
 from activecli.attachments import Attachment, AttachmentLike
 from activecli.errors import ActiveCliError
 from activecli.errors import WorktreeError as WorktreeError
+from activecli.places import Place
 from activecli.provider import ProviderLike
 from activecli.results import Result, T, _plain
 
@@ -33,6 +34,8 @@ class Job(msgspec.Struct, frozen=True, repr_omit_defaults=True):
     model: str | None = None
     attachments: Sequence[AttachmentLike] = ()
     timeout: float | None = None
+    place: Place | None = None
+    """Only for a batch that has none."""
 
     def __post_init__(self) -> None:
         _checks.instance("message", self.message, str)
@@ -43,6 +46,8 @@ class Job(msgspec.Struct, frozen=True, repr_omit_defaults=True):
         if self.model is not None:
             _checks.word("model", self.model)
         _checks.seconds("timeout", self.timeout)
+        if self.place is not None:
+            _checks.instance("place", self.place, Place)
         if self.working_dir is not None:
             msgspec.structs.force_setattr(self, "working_dir", _checks.argument("working_dir", self.working_dir))
         given: Any = self.attachments

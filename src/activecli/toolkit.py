@@ -81,6 +81,8 @@ class Login(Subcommand[CommandOutput]):
     """A run that shows a URL, and exits once the user has been there."""
 
     _hands_over = True
+    _not_in_a_place: ClassVar[str] = ""
+    """Why it cannot end there, and the cure."""
     url_pattern: ClassVar[str] = r"https://\S+/oauth/authorize\S*"
     takes_code: ClassVar[bool] = False
     """Whether it reads a code from stdin."""

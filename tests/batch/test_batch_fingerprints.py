@@ -10,7 +10,19 @@ from dataclasses import make_dataclass
 
 import pytest
 
-from activecli import Acp, Attachment, Batch, BudgetTracker, Claude, Codex, Job, Permissions, RetryPolicy, _providers
+from activecli import (
+    Acp,
+    Attachment,
+    Batch,
+    BudgetTracker,
+    Claude,
+    Codex,
+    Job,
+    Permissions,
+    RetryPolicy,
+    Sandbox,
+    _providers,
+)
 from activecli._batch import fingerprint
 from activecli._batch.contents import Contents
 from activecli._command.options import CommandOptions, Options
@@ -64,6 +76,7 @@ SHAPING = {
     "on_question": print,
     "on_plan": print,
     "on_form": print,
+    "place": Sandbox(),
 }
 
 

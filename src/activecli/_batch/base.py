@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from activecli import _checks
 from activecli._batch.batch_state import BatchState, absolute
+from activecli._command import placed
 from activecli._command.options import CommandOptions
 from activecli.jobs import BatchStats
 from activecli.provider import ProviderLike
@@ -57,6 +58,7 @@ class BatchBase:
         self._state = BatchState(
             provider, dict(options), concurrency, _checks.instance("rate_limit", rate_limit, RetryPolicy)
         )
+        placed.check_local(options.get("place"), worktree=worktree)
         if options.get("checkpoints") and not worktree:
             raise ValueError(
                 "checkpoints=True needs worktree=True in a batch: in a folder that jobs share with each other and with "

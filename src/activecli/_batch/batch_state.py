@@ -13,10 +13,10 @@ from activecli._batch.gate import Gate
 from activecli._batch.handover import Handover
 from activecli._batch.routes import Links
 from activecli._batch.task import Task
+from activecli._command import placed
 from activecli._command.base import CommandBase
 from activecli._command.notices import NoticeLog
 from activecli._command.options import Options, model_name
-from activecli._host import wsl
 from activecli.errors import ClosedError
 from activecli.jobs import BatchStats, Job
 from activecli.provider import ProviderLike
@@ -68,9 +68,13 @@ class BatchState:
                 provider, options["model"] = named, None
             elif not isinstance(job.provider, str | type):  # a name alone keeps the batch's launch settings
                 provider = named
-        if job.working_dir is not None:
+        place = options["place"] = placed.kept(self._checked.place, job.place, "each job of this batch")
+        placed.check_local(place, worktree=worktree)
+        if placed.is_remote(place) and (place != self._checked.place or str(job.working_dir).startswith("~")):
+            options["working_dir"] = placed.working_dir(place, job.working_dir)
+        elif job.working_dir is not None:
             joined = os.path.join(options["working_dir"], os.path.expanduser(job.working_dir))
-            options["working_dir"] = wsl.working_dir("working_dir", joined)
+            options["working_dir"] = placed.working_dir(place, joined)
         options |= {name: value for name in ("model", "timeout") if (value := getattr(job, name)) is not None}
         given: Any = job.attachments
         items = tuple(absolute(x) if x and isinstance(x, str) else x for x in given)

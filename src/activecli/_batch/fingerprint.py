@@ -18,6 +18,7 @@ import msgspec
 
 from activecli._batch.credentials import Sieve
 from activecli._batch.task import Task
+from activecli._command import placed
 from activecli._command.options import Options, model_name
 from activecli._files import DISK
 from activecli._typed import schemas
@@ -28,14 +29,13 @@ if TYPE_CHECKING:
 
 ROLES: dict[str, tuple[str, str]] = {
     # Whose settings they are: (those that shape a job, those that only bound or observe a run).
-    "Job": ("message working_dir provider model attachments", "id timeout"),
+    "Job": ("message working_dir provider model attachments place", "id timeout"),
     "Batch": ("provider worktree", "concurrency warm journal progress executor rate_limit"),
     "map": ("jobs output", "ordered"),
     "open": (
         "working_dir model permissions allow instructions tools mcp_servers trust_project "
-        "on_permission on_question on_plan on_form",
-        "budget max_turns timeout idle_timeout retry on_event carry_context resume background "
-        "fallback checkpoints place",
+        "on_permission on_question on_plan on_form place",
+        "budget max_turns timeout idle_timeout retry on_event carry_context resume background fallback checkpoints",
     ),
     "Provider": (
         "args options env binary",  # of `env` only `_MODEL_VARIABLES`, and `binary` only where it names the agent
@@ -97,10 +97,12 @@ def shared_parts(options: Options, output: Output | None, left_out: LeftOut) -> 
 def own_parts(task: Task, left_out: LeftOut) -> dict[str, str]:
     """The parts that differ from job to job. The content of attached paths is apart, as the job itself may edit it."""
     provider, folder = task.provider, task.options["working_dir"]
+    remote = placed.is_remote(place := task.options.get("place"))
     parts = {
         "message": task.job.message,
         "attachments": [_attachment(one) for one in task.attachments] or None,
-        "working_dir": os.path.realpath(folder),
+        "working_dir": folder if remote else os.path.realpath(folder),
+        "place": place and _place(place, _sieve(left_out, "place")),
         "worktree": task.worktree or None,
         "provider": provider.name,
         "model": model_name(task.options.get("model")),
@@ -117,7 +119,7 @@ def own_parts(task: Task, left_out: LeftOut) -> dict[str, str]:
     for name, value in provider.options.items():
         sieve = _sieve(left_out, f"provider.{name}")
         if name not in _BOUNDING_OPTIONS and not sieve.takes(name, value):
-            parts[f"provider.{name}"] = _option(name, value, folder, sieve)
+            parts[f"provider.{name}"] = _option(name, value, None if remote else folder, sieve)
     return _digests(parts)
 
 
@@ -126,7 +128,8 @@ def as_given(task: Task) -> str:
     job = task.job
     items = [one if isinstance(one, str) else one.name or _attachment(one) for one in task.attachments]
     folder = os.path.normpath(job.working_dir or ".")
-    return digest([job.message, folder, job.provider and task.provider.name, job.model, items])
+    place = [] if job.place is None else [_place(job.place, Sieve([]))]
+    return digest([job.message, folder, job.provider and task.provider.name, job.model, items, *place])
 
 
 def version_1(task: Task) -> str:
@@ -143,6 +146,14 @@ def _sieve(left_out: LeftOut, part: str) -> Sieve:
 
 def _digests(parts: Mapping[str, object]) -> dict[str, str]:
     return {name: digest(value) for name, value in parts.items() if value is not None}
+
+
+def _place(place: object, sieve: Sieve) -> object:
+    """Its kind, and the settings that decide what the agent can reach."""
+    values = vars(place)
+    named = {name: sieve.settings(values[name]) for name in ("host", "image", "args") if values.get(name)}
+    wider = {name: sorted(values[name]) for name in ("read", "write", "network") if values.get(name)}
+    return type(place).__name__, named, wider, values.get("place") and _place(values["place"], sieve)
 
 
 def _attachment(item: str | Attachment) -> object:
@@ -165,14 +176,14 @@ def _schema(schema: dict[str, Any]) -> object:
     return msgspec.to_builtins(schemas.rewrite(schema, in_order), str_keys=True, enc_hook=Sieve([]).settings)
 
 
-def _option(name: str, value: Any, folder: str, sieve: Sieve) -> object:
-    """One of a provider's own options. A relative path in it starts from the working directory."""
+def _option(name: str, value: Any, folder: str | None, sieve: Sieve) -> object:
+    """One of a provider's own options. A relative path in it starts from `folder`, if that is this machine's."""
     if value is False and name in _OFF_BY_DEFAULT:
         return None
     if isinstance(value, tuple):
         items = [_option(name, item, folder, sieve) for item in value]
         return sorted(items, key=digest) if name in _UNORDERED_OPTIONS else items
-    if isinstance(value, str) and name in _FOLDER_OPTIONS | _FILE_OPTIONS:
+    if folder and isinstance(value, str) and name in _FOLDER_OPTIONS | _FILE_OPTIONS:
         value = os.path.realpath(os.path.join(folder, os.path.expanduser(value)))
         if name in _FILE_OPTIONS:
             with suppress(OSError):  # The CLI will say what is wrong with the file.

@@ -62,7 +62,7 @@ _RIVALS = *table.EXCLUSIVE, ("output", "json_schema"), tuple(table.ORIGINS)
 _ELSEWHERE = {
     **dict.fromkeys(ClaudeOptions.__annotations__, "give it to the client's Claude()"),
     **dict.fromkeys(["output_format", "input_format"], "the format is always stream-json"),
-    "working_dir": "give it to the Client",
+    **dict.fromkeys(["working_dir", "place"], "give it to the Client"),
     "budget": "give it to a Session or a Conversation",
     "instructions": "use append_system_prompt",
     "mcp_servers": "use mcp_config",
@@ -152,6 +152,8 @@ def located(client: ClientBase, options: Mapping[str, Any]) -> Mapping[str, Any]
     """Checked options in which `from_pr` has given way to the id of its session. If it is there, this reads files."""
     if "from_pr" not in options or not isinstance(client.provider, Claude):
         return options
+    if client.place is not None:
+        raise UnsupportedError("from_pr cannot be looked up in a place. Pass the session's id as resume.")
     from activecli._providers.claude.home.pull_requests import linked_session
 
     found = linked_session(options["from_pr"], client.working_dir, environment(client.provider))
@@ -168,7 +170,7 @@ def divided(client: ClientBase, options: Mapping[str, Any]) -> tuple[Provider, d
         )
     _check_together(options)
     turn: dict[str, Any] = {"working_dir": client.working_dir, "timeout": client.timeout, "retry": client.retry}
-    turn["trust_project"] = client.trust_project
+    turn |= {"trust_project": client.trust_project, "place": client.place}
     turn |= {name: options[name] for name in _TURN & options.keys()}
     run = {name: options[name] for name in table.RUN_FLAGS.keys() & options.keys()}
     run.pop("json_schema", None)  # It travels by stdin, as `output` does.

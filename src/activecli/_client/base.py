@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from activecli import _checks
-from activecli._command import preview, trust
+from activecli._command import placed, preview, trust
 from activecli._command.notices import NoticeLog
-from activecli._command.options import unsupported
+from activecli._command.options import checked_place, unsupported
 from activecli._display import fit_into_ipython
-from activecli._host import discovery, wsl
+from activecli._host import discovery
 from activecli._host.faults import version_mismatch
-from activecli._host.machine import LOCAL
+from activecli._host.machine import LOCAL, Machine
 from activecli._providers import resolve
 from activecli._secrets import redact
 from activecli.adapter import Launch, Setup
@@ -26,11 +26,14 @@ from activecli.provider import Provider, ProviderLike
 from activecli.retry import RetryPolicy
 from activecli.status import Version, VersionStatus
 from activecli.subcommand import CommandOutput, Query, Subcommand
-from activecli.toolkit import Toolkit, plain, toolkit_of
+from activecli.toolkit import Login, Toolkit, plain, toolkit_of
+
+if TYPE_CHECKING:
+    from activecli.places import Place
 
 _T = TypeVar("_T")
 
-_SETTINGS = "provider", "working_dir", "timeout", "retry", "output_limit", "global_args", "trust_project"
+_SETTINGS = "provider", "working_dir", "timeout", "retry", "output_limit", "global_args", "trust_project", "place"
 _QUOTED = 1000
 
 
@@ -45,9 +48,11 @@ class ClientBase:
         output_limit: int | None = None,
         global_args: Sequence[str] = (),
         trust_project: bool | None = None,
+        place: Place | None = None,
     ) -> None:
-        self._provider, self._machine = resolve(provider), LOCAL
-        self._working_dir = os.getcwd() if working_dir is None else wsl.working_dir("working_dir", working_dir)
+        self._provider = resolve(provider)
+        self._place = None if place is None else checked_place("place", place)
+        self._working_dir = placed.working_dir(place, working_dir)
         self._timeout = _checks.seconds("timeout", timeout)
         self._retry = None if retry is None else _checks.instance("retry", retry, RetryPolicy)
         self._output_limit = None if output_limit is None else _checks.count("output_limit", output_limit)
@@ -92,6 +97,11 @@ class ClientBase:
         """Whether the project's own hooks, servers and plugins may run. `None` follows what the user told the CLI."""
         return self._trust_project
 
+    @property
+    def place(self) -> Place | None:
+        """Where the CLI runs, and keeps its sessions and its login. `None` is beside this program."""
+        return self._place
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some settings changed."""
         return type(self)(**{name: getattr(self, name) for name in _SETTINGS} | changes)
@@ -102,10 +112,15 @@ class ClientBase:
     def to_argv(self, command: Subcommand[Any]) -> list[str]:
         """The whole command line of a subcommand or a query. It looks for the program, and runs nothing."""
         self._check(command)
-        program = discovery.locate(self._provider, environ := self._machine.environment(self._provider))
-        if isinstance(command, Query):
-            return [*program, *command._preview(self).to_argv()]
-        return [*program, *preview.shown(self._launch(command, environ))]
+        machine, provider = self._machine(), self._provider
+        try:
+            environ = machine.environment(provider)
+            program = discovery.locate(provider, environ) if self._place is None else discovery.launcher(provider)
+            if isinstance(command, Query):
+                return [*program, *command._preview(self).to_argv()]
+            return [*program, *preview.shown(self._launch(command, machine, environ))]
+        finally:
+            machine.close()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._provider.name} in {self._working_dir}>"
@@ -114,13 +129,23 @@ class ClientBase:
     def _toolkit(self) -> Toolkit:
         return toolkit_of(self._provider)
 
-    def _launch(self, command: Subcommand[Any], environ: Mapping[str, str]) -> Launch:
+    def _machine(self, give_up: Callable[[], bool] = bool) -> Machine:
+        """The machine for one call, which closes it. So calls share nothing, and a client needs no closing."""
+        if self._place is None:
+            return LOCAL
+        from activecli._places.sites import machine_for
+
+        return machine_for(self._place, self._provider, self._working_dir, (), give_up)
+
+    def _launch(self, command: Subcommand[Any], machine: Machine, environ: Mapping[str, str]) -> Launch:
         """How to start a subcommand. This blocks, as the toolkit may read the CLI's settings."""
         toolkit, provider = self._toolkit, self._provider
         env = {name: value for name, value in toolkit.env if name not in provider.env}
         launch = Launch([*self._global_args, *command.to_argv()], {**env, **command.to_env()})
-        setup = Setup(machine=self._machine, working_dir=self._working_dir, trust_project=self._trust_project)
-        with self._machine.reliably():
+        setup = Setup(
+            machine=machine, working_dir=machine.expanded(self._working_dir), trust_project=self._trust_project
+        )
+        with machine.reliably():
             return toolkit.launch(provider, launch, setup, environ)
 
     def _log_notices(self, launch: Launch) -> None:
@@ -134,7 +159,21 @@ class ClientBase:
         if command.cli is not None and command.cli not in names:
             raise unsupported(self._provider, f"{type(command).__name__}, which is for {command.cli}")
 
+    def _check_place(self, command: Subcommand[Any]) -> None:
+        if self._place is None:
+            return
+        if isinstance(command, Login):
+            problem = command._not_in_a_place
+        elif command.needs_terminal():
+            problem = "it needs a terminal"
+        else:
+            problem = "what it starts has to outlive it" if command._hands_over else ""
+        if problem:
+            message = f"`{self._label(command)}` cannot run in a place: {problem}."
+            raise UnsupportedError(message, provider=self._provider.name)
+
     def _check_keyboard(self, command: Subcommand[Any]) -> None:
+        self._check_place(command)
         if command.needs_keyboard() and not os.isatty(0):
             message = f"`{self._label(command)}` needs a terminal, and this program's stdin is not one."
             raise UnsupportedError(f"{message} Run it from a terminal.", provider=self._provider.name)

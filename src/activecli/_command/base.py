@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self, Unpack
 from msgspec.structs import replace
 
 from activecli import _checks, _display, _providers, attachments, permissions
-from activecli._command import preview
+from activecli._command import placed, preview
 from activecli._command.conversation import Transcript, Worktree
 from activecli._command.entries import Entry
 from activecli._command.handovers import for_choice
@@ -41,8 +41,11 @@ class CommandBase:
         self, provider: Provider, options: Options, conversation: Transcript | None = None, policy: Policy | None = None
     ) -> None:
         transcript = conversation or Transcript(working_dir=options.working_dir, provider=provider.name)
+        transcript.note_confined(placed.mark(options.place))
         policy = policy or Policy()
         workspace = policy.workspace or Workspace(options.working_dir, checkpoints=options.checkpoints)
+        if placed.is_remote(options.place):
+            workspace.note_remote()
         options = replace(options, working_dir=workspace.working_dir)
         transcript.note_place(workspace.working_dir, workspace.worktree, checkpoints=options.checkpoints)
         self._state = CommandState(provider, options, policy, transcript, workspace)
@@ -77,6 +80,7 @@ class CommandBase:
         folder = transcript.working_dir if tree is None else tree.origin
         before = Options.checked({"working_dir": folder, "checkpoints": transcript.checkpoints, "worktree": bool(tree)})
         checked = Options.checked({**options, "working_dir": options.get("working_dir") or None}, before)
+        placed.check_as_confined(transcript.place, checked.place)
         same_place = checked.working_dir in (before.working_dir, transcript.working_dir)
         command = cls._placed(chosen, checked, transcript, tree if same_place else None)
         return command if options.get("model") is None else command.set_model(checked.model)
@@ -259,15 +263,22 @@ class CommandBase:
 
     def to_argv(self, *, output: object = None) -> list[str]:
         """The arguments of a process for the next `send()`, less the binary. `<name>` stands for a private file."""
-        return preview.argv(self._state, self._spec(output=output))
+        with self._state.looking():
+            return preview.argv(self._state, self._spec(output=output))
 
     def to_payload(self, *, output: object = None) -> str:
         """The line that the next `send()` would write, less its ids."""
-        return preview.payload(self._state, self._spec(output=output))
+        with self._state.looking():
+            return preview.payload(self._state, self._spec(output=output))
 
     def inspect(self, *, output: object = None) -> str:
         """What the next `send()` would do, for a person, with secrets masked."""
-        return preview.describe(self._state, self._spec(output=output))
+        with self._state.looking():
+            return preview.describe(self._state, self._spec(output=output))
+
+    def _try_out(self, output: object = None) -> None:
+        """Raise now for what the provider cannot honour. A place is not entered, as that would hold up the caller."""
+        self.to_argv(output=output) if self._state.options.place is None else self._spec(output=output)
 
     def __repr__(self) -> str:
         inbox = self._state.inbox

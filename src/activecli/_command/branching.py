@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from activecli import _checks
+from activecli._command import placed
 from activecli._command.conversation import Transcript
 from activecli._command.options import Options
 from activecli._command.state import CommandState
@@ -33,6 +34,7 @@ def exclusively(state: CommandState, what: str) -> Iterator[None]:
 def fork_options(state: CommandState, given: Mapping[str, Any]) -> Options:
     if given.get("resume") is not None:
         raise ValueError("a fork has a session of its own, so it takes no resume: use open()")
+    placed.kept(state.options.place, given.get("place"), "a fork")
     present = {"permissions": state.inbox.permissions, "budget": state.inbox.budget}
     return Options.checked(given, replace(state.options, model=None, resume=None, worktree=False, **present))
 

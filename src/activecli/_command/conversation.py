@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from activecli._command.entries import Entry, exchanges
+from activecli._command.placed import PlaceMark
 from activecli.adapter import Branch, Exchange
 from activecli.provider import Provider
 from activecli.results import Result
@@ -82,6 +83,7 @@ class Transcript(msgspec.Struct, kw_only=True):
     """Whether those could not be read, so that only that session knows the beginning."""
     checkpoints: bool = False
     worktree: Worktree | None = None
+    place: PlaceMark | None = None
     carried: dict[str, dict[str, Any]] = {}
     """From a portable save: the exported sessions that have yet to be restored, by provider and id."""
 
@@ -215,6 +217,12 @@ class Transcript(msgspec.Struct, kw_only=True):
             for session in self.sessions.values():
                 session.travelled = True
         self.working_dir, self.worktree, self.checkpoints = working_dir, worktree, checkpoints
+
+    def note_confined(self, place: PlaceMark | None) -> None:
+        if place != self.place:  # Each place has sessions of its own.
+            for session in self.sessions.values():
+                session.travelled = True
+        self.place = place
 
     def note_restored(self, provider: Provider, ids: dict[str, str]) -> None:
         """The carried sessions are in the CLI's store. `ids` has the id that each has there."""

@@ -10,11 +10,10 @@ import msgspec
 
 from activecli import _allow, _checks, permissions
 from activecli._allow import AllowRules
-from activecli._command import fallback
+from activecli._command import fallback, placed
 from activecli._command.fallback import Choice, Exhausted, FallbackLike
 from activecli._command.notices import NoticeLog
 from activecli._command.workspace import Workspace
-from activecli._host import wsl
 from activecli.adapter import TOOL_SERVER, Setup
 from activecli.attachments import AttachmentLike
 from activecli.budget import BudgetTracker
@@ -122,7 +121,7 @@ def _of(kind: type[Any]) -> _checks.Check:
 
 
 _CHECKS: dict[str, _checks.Check] = {
-    "working_dir": wsl.working_dir,
+    "working_dir": _checks.argument,
     "model": lambda _, value: model_name(value),
     "permissions": lambda _, value: permissions._checked(value),
     "allow": _allow.checked,
@@ -184,11 +183,12 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         if unknown := [name for name in given if name not in _CHECKS]:
             raise TypeError(f"unexpected keyword argument {unknown[0]!r}: the options are {', '.join(_CHECKS)}")
         values = {name: _CHECKS[name](name, value) for name, value in given.items() if value is not None}
-        if inherited is None:
-            options = cls(working_dir=values.pop("working_dir", None) or os.getcwd(), **values)
-        else:
-            options = msgspec.structs.replace(inherited, **values)
+        if inherited is None or "working_dir" in values:
+            place = values.get("place") or (inherited and inherited.place)
+            values["working_dir"] = placed.working_dir(place, values.get("working_dir"))
+        options = cls(**values) if inherited is None else msgspec.structs.replace(inherited, **values)
         options.check_mode(options.permissions)
+        placed.check_local(options.place, checkpoints=options.checkpoints, worktree=options.worktree)
         if options.checkpoints and options.background:
             raise UnsupportedError(
                 "Work in the background changes files between checkpoints. Leave out one of the two."

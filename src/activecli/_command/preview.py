@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
 
 from activecli import _wire, attachments
+from activecli._command import placed
 from activecli._command.notices import printable
 from activecli._command.options import unsupported
 from activecli._command.spec import TurnSpec
 from activecli._command.state import CommandState
 from activecli._host import discovery
+from activecli._host.child import Child
 from activecli._secrets import masked_arguments, redact, secrets
 from activecli.adapter import Launch, Prompt, Setup
 from activecli.attachments import Attachment
@@ -45,6 +49,16 @@ def build_prompt(state: CommandState, spec: TurnSpec, loaded: Iterable[str | Att
     return prompt
 
 
+def bring_attachments(
+    state: CommandState, spec: TurnSpec, child: Child, loaded: Sequence[str | Attachment]
+) -> tuple[str | Attachment, ...]:
+    """The attachments as a CLI in a place can read them. This blocks."""
+    from activecli._places.attached import brought
+
+    project = None if placed.is_remote(state.options.place) else state.options.working_dir
+    return brought(state.machine(spec.provider), child, project, spec.attachments, loaded)
+
+
 def _worktree_note(state: CommandState, spec: TurnSpec) -> str | None:
     """A session hears this until it has completed a turn in the copy. Paths in its history lead to the original."""
     copy = state.workspace.copy
@@ -57,7 +71,8 @@ def _worktree_note(state: CommandState, spec: TurnSpec) -> str | None:
 
 
 def _setup(state: CommandState, spec: TurnSpec) -> Setup:
-    return state.in_session(spec.provider, spec.setup)
+    folder = state.machine(spec.provider).expanded(spec.setup.working_dir)
+    return state.in_session(spec.provider, replace(spec.setup, working_dir=folder))
 
 
 def _own_arguments(state: CommandState, spec: TurnSpec) -> list[str]:
@@ -95,6 +110,8 @@ def describe(state: CommandState, spec: TurnSpec) -> str:
         "working dir": setup.working_dir,
         "session": f"{setup.session_id or ''}{'' if started else ' (not started)'}".strip(),
     }
+    if state.options.place is not None:
+        rows["place"] = redact(repr(state.options.place), hidden)
     if spec.output is not None:
         rows["schema"] = _shortened(_wire.dumps(spec.output.schema).decode())
     if (process := state.status.process) and (

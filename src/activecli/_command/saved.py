@@ -1,7 +1,7 @@
 """The saved form of a conversation: a `Transcript` as JSON, with a format and a version.
 
-Version 2 added failed turns and `unconfirmed`. Version 3 added anchors, checkpoints, the worktree and carried sessions.
-Each field that a version added has a default, so an older value loads as it is.
+Version 2 added failed turns and `unconfirmed`. Version 3 added anchors, checkpoints, the worktree, the place and
+carried sessions. Each field that a version added has a default, so an older value loads as it is.
 """
 
 from __future__ import annotations

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Protocol
 
 import msgspec
 
+from activecli._command import placed
 from activecli._command.conversation import Transcript
 from activecli._command.feed import Feed
 from activecli._command.inbox import Inbox
@@ -86,15 +89,26 @@ class CommandState:
         if provider not in self.machines:
             from activecli._places.sites import machine_for
 
-            urls = [server["url"] for server in options.mcp_servers.values() if "url" in server]
+            urls = [str(one["url"]) for _, one in placed.servers(provider, options.mcp_servers) if "url" in one]
             made = machine_for(options.place, provider, options.working_dir, urls, self._gives_up)
             self.machines.setdefault(provider, made)
         return self.machines[provider]
 
+    @contextmanager
+    def looking(self) -> Iterator[None]:
+        """What the block starts in a place, only to read its files, ends with it, unless a start is to use it."""
+        try:
+            yield
+        finally:
+            if self.inbox.turn is None and not self.inbox.starts:
+                for machine in list(self.machines.values()):
+                    machine.close()
+
     def _gives_up(self) -> bool:
         """Whether nobody wants the start that is under way."""
         turn, starts = self.inbox.turn, self.inbox.starts[:1]
-        return self.stopping or any(one.stop.wanted for one in ([turn] if turn else starts))
+        waiting = [turn] if turn else starts  # With none, a preview or a save asks, which may follow a close.
+        return any(self.stopping or one.stop.wanted for one in waiting)
 
     def is_watched(self) -> bool:
         """Whether anyone is reading events. Waiting for a result does not count."""

@@ -57,6 +57,10 @@ class Workspace:
     def _real_dir(self) -> str:
         return os.path.realpath(self.working_dir)
 
+    def note_remote(self) -> None:
+        """The folder is on another machine, so a turn in it changes nothing at the same path here."""
+        self._real_dir = f"remote:{self.working_dir}"
+
     def environment(self, environ: dict[str, str], given: Collection[str]) -> dict[str, str]:
         """A CLI's environment, without inherited variables that would lead its git out of a copy."""
         if not self.copies:

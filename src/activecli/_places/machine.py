@@ -10,14 +10,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from activecli._host.child import Child, Stdin
 from activecli._host.machine import Machine
 from activecli._host.pipes import Sink
 from activecli._places import replies
+from activecli._places.changes import Changes
 from activecli._places.child import PlaceChild
-from activecli._places.files import PlaceFiles
 from activecli._places.link import Link
 from activecli._places.site import Dial, Site, to_port
+from activecli.adapter import Setup
 from activecli.errors import PlaceError
 from activecli.provider import Provider
 
@@ -29,7 +32,7 @@ _SHIPPED = "/.activecli-private"
 """Stands for the folder of the private files, until it is known which link a CLI gets."""
 
 
-class PlaceMachine(PlaceFiles, Machine):
+class PlaceMachine(Changes, Machine):
     """`give_up` says that nobody wants the start that is under way."""
 
     def __init__(self, site: Site, urls: Sequence[str] = (), give_up: Callable[[], bool] = bool) -> None:
@@ -43,6 +46,15 @@ class PlaceMachine(PlaceFiles, Machine):
 
     def environment(self, provider: Provider) -> dict[str, str]:
         return self.site.environment(self.site.surroundings(self, self.greeting.environ))
+
+    def expanded(self, working_dir: str) -> str:
+        if not working_dir.startswith("~"):
+            return working_dir
+        return posixpath.normpath(self.site.login_home(self) + working_dir[1:])
+
+    def settled(self, setup: Setup) -> Setup:
+        servers = self.site.servers(self, setup.mcp_servers, self._urls)
+        return replace(setup, working_dir=self.expanded(setup.working_dir), mcp_servers=servers)
 
     def child(
         self,
@@ -98,7 +110,7 @@ class PlaceMachine(PlaceFiles, Machine):
         for (port, dial), code in zip(wanted.items(), outcomes, strict=True):
             if not code:
                 link.services[port] = dial
-            elif port in own or code != errno.EADDRINUSE:  # Else the place has a server of its own there.
+            elif port in own or code != errno.EADDRINUSE or not self.site.does_without(port, link.notice):
                 raise PlaceError(f"Port {port} cannot be opened in {self.site.name}: {os.strerror(code)}.")
 
 

@@ -155,7 +155,7 @@ def _far_code() -> str:
     from pkgutil import get_data
 
     package = "activecli._places.far"
-    sources = [(name, get_data(package, f"{name}.py")) for name in ("mux", "disk", "tree", "supervisor")]
+    sources = [(name, get_data(package, f"{name}.py")) for name in ("mux", "disk", "changes", "tree", "supervisor")]
     return f"""
 import sys
 if sys.version_info < (3, 9):

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
+from math import inf
 from time import monotonic
 from typing import Generic, TypeVar
 
@@ -44,10 +46,13 @@ class Run(Generic[_T]):
         stdin: Stdin = "terminal" if command.needs_terminal() else "pipe" if converse or self._outbox else "null"
         # A provider's `args` are flags of a turn, which a subcommand would refuse.
         provider = client.provider.replace(args=()) if client.provider.args else client.provider
-        if command._hands_over:
+        self._hands_over = command._hands_over and client.place is None
+        if self._hands_over:
             provider = provider.replace(keep_daemons=True)
         on_stdout, on_stderr = partial(self._take, "stdout", self.stdout), partial(self._take, "stderr", self.stderr)
-        self.child = client._machine.child(provider, on_stdout, self.wake.notify, on_stderr=on_stderr, stdin=stdin)
+        self._deadline = inf
+        self._machine = client._machine(lambda: self._error is not None or monotonic() > self._deadline)
+        self.child = self._machine.child(provider, on_stdout, self.wake.notify, on_stderr=on_stderr, stdin=stdin)
         self.child.hidden += command.secrets()
 
     def start(self) -> None:
@@ -84,6 +89,8 @@ class Run(Generic[_T]):
         try:
             if self._error is not None:
                 raise self._error
+            if child.failure is not None:
+                raise child.failure
             assert child.exit_code is not None
             stdout, stderr = self.stdout.decode(errors="replace"), self.stderr.decode(errors="replace")
             return self._client._read(self.command, CommandOutput(stdout, stderr, child.exit_code), child.hidden)
@@ -128,10 +135,14 @@ class Run(Generic[_T]):
             _log.debug("%s in %s ended with status %s after %.2f s", self.label, where, child.exit_code, elapsed)
 
     def _follow(self) -> None:
-        client, child, command = self._client, self.child, self.command
+        client, child = self._client, self.child
         provider, seconds = child.provider, client.timeout
         deadline = None if seconds is None else monotonic() + seconds
-        self._backend.offload(self._spawn)
+        self._deadline = deadline or inf
+        try:
+            self._backend.offload(self._spawn)
+        except RunCancelledError:  # The way to a place took too long, or the run has been stopped.
+            self._time_out()
         if child.pid is None:
             self.stop()
         else:
@@ -142,16 +153,22 @@ class Run(Generic[_T]):
             if child.stdin == "pipe" and not self._converse:
                 child.finish_stdin()
             if not serve(self._backend, child, self.wake, self._is_wanted, deadline):
-                message = f"`{self.label}` did not finish within {seconds:g} s. Raise the client's timeout."
-                self.stop(DeadlineError(message, seconds=seconds, option="timeout"))
-        if command._hands_over and child.exited:
+                self._time_out()
+        if self._hands_over and child.exited:
             child.let_go()
 
+    def _time_out(self) -> None:
+        if (seconds := self._client.timeout) is not None:
+            message = f"`{self.label}` did not finish within {seconds:g} s. Raise the client's timeout."
+            self.stop(DeadlineError(message, seconds=seconds, option="timeout"))
+
     def _spawn(self) -> None:
-        client, environ = self._client, self._client._machine.environment(self.child.provider)
-        launch = client._launch(self.command, environ)
-        client._log_notices(launch)
-        self.child.spawn(launch, environ, client.working_dir)
+        client = self._client
+        with closing(self._machine) as machine:
+            environ = machine.environment(self.child.provider)
+            launch = client._launch(self.command, machine, environ)
+            client._log_notices(launch)
+            self.child.spawn(launch, environ, machine.expanded(client.working_dir))
 
     def _is_wanted(self) -> object:
         return self.child.exited or self._error is not None or self._outbox

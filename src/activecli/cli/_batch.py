@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from activecli._command import placed
 from activecli.budget import BudgetTracker
 from activecli.cli._exit import UsageError
 from activecli.cli._options import add_agent_options, add_schema_option, in_flags, read_fallback, read_schema
+from activecli.cli._places import read_place
 from activecli.cli._screen import Screen
 from activecli.cli._text import literal
 from activecli.errors import ActiveCliError
@@ -50,10 +52,15 @@ def run(args: argparse.Namespace, screen: Screen) -> None:
     from activecli.cli._results_file import LONGEST_EXCEL_CELL, ResultsFile, output_names
     from activecli.jobs import JournalError, Outcome, WorktreeError
 
-    folder = Path(args.dir or ".").expanduser().absolute()
-    if not folder.is_dir():
+    try:
+        place = read_place(args)
+    except ValueError as error:
+        raise UsageError(error) from None
+    remote = placed.is_remote(place)
+    folder = Path(placed.working_dir(place, args.dir)) if remote else Path(args.dir or ".").expanduser().absolute()
+    if not remote and not folder.is_dir():
         raise UsageError(f"the working directory {folder} does not exist")
-    entries = read_jobs(args.file, args.format, folder, args.template)
+    entries = read_jobs(args.file, args.format, None if remote else folder, args.template)
     jobs, schema = [entry.job for entry in entries], read_schema(args.schema)
     own = dict.fromkeys(column for entry in entries for column in entry.own)
     table = None if args.output is None else ResultsFile(args.output, schema, own, _files_in_use(args, entries))
@@ -66,6 +73,7 @@ def run(args: argparse.Namespace, screen: Screen) -> None:
     try:
         budget = BudgetTracker(max_usd=args.max_usd, max_tokens=args.max_tokens) if limited else None
         options = {key: getattr(args, key) for key in passed}
+        options["place"] = place
         batch = Batch(
             args.provider, working_dir=folder, budget=budget, fallback=read_fallback(args.fallback), **options
         )

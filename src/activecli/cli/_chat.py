@@ -57,8 +57,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--checkpoints",
         action=argparse.BooleanOptionalAction,
-        default=True,
-        help="whether to record each turn's changes to files, for /undo and /diff (default: yes)",
+        help="whether to record each turn's changes to files, for /undo and /diff (default: yes, but not over SSH)",
     )
 
 
@@ -74,8 +73,10 @@ class _Chat:
     """A person at the keyboard can go on after an error or Ctrl-C. A script cannot see them, so they end it."""
 
     def __init__(self, args: argparse.Namespace, screen: Screen) -> None:
+        args.checkpoints = args.ssh is None if args.checkpoints is None else args.checkpoints
         self.command = open_command(args, _with_todos, checkpoints=args.checkpoints)
         self._fixed = {name: getattr(args, name) for name in ("allow", "trust_project", "timeout", "checkpoints")}
+        self._fixed["place"] = self.command._state.options.place
         self._fixed["fallback"] = read_fallback(args.fallback, _with_todos)
         self._chosen = self.command.provider, self.command.model  # By the person, and not by a fallback.
         self._originals: list[Command] = []  # Those that were left for a fork, oldest first. They have no process.
@@ -302,7 +303,8 @@ class _Chat:
         command = self.command
         line = f"{command.provider.name}, model {command.model or 'default'}, mode {command.permissions}"
         attached = "".join(f"\nattached: {literal(str(item))}" for item in command.attachments)
-        return f"{line}, in {literal(command.working_dir)}{attached}"
+        place = f" in {literal(repr(where))}" if (where := self._fixed["place"]) else ""
+        return f"{line}, in {literal(command.working_dir)}{place}{attached}"
 
     def _hint_resume(self) -> None:
         if way := self._way_to(self.command):
@@ -333,7 +335,8 @@ def _paths(typed: str) -> list[str]:
 
 
 def _check_usable(command: Command) -> None:
-    discovery.locate(command.provider, environment(command.provider))
+    if command._state.options.place is None:
+        discovery.locate(command.provider, environment(command.provider))
     command.to_payload()
 
 

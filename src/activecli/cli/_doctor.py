@@ -2,19 +2,26 @@
 
 import argparse
 import os
+from contextlib import closing
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from activecli._host import discovery
 from activecli._host.machine import LOCAL
 from activecli._providers import BUILT_IN, resolve
+from activecli.cli import _places
 from activecli.cli._exit import Exit, UsageError
+from activecli.cli._places import add_place_options, read_place
 from activecli.cli._screen import Screen
 from activecli.cli._text import BOLD, YELLOW, literal
 from activecli.errors import ActiveCliError, AuthError, CliNotFoundError
 from activecli.provider import Provider
 from activecli.status import Version, VersionStatus
 from activecli.toolkit import toolkit_of
+
+if TYPE_CHECKING:
+    from activecli._async.client.client import AsyncClient
 
 _STANDING = {"tested": "tested", "newer-untested": "newer than tested", "older-than-minimum": "older than tested"}
 # Turns use these, though the CLI's own account of its login leaves them out.
@@ -45,16 +52,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("provider", nargs="*", help=f"the CLIs to check (default: {', '.join(BUILT_IN)})")
     parser.add_argument("--json", action="store_true", help="print a JSON array")
     parser.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help="for each check (default: 60)")
+    parser.add_argument("--dir", metavar="PATH", help="the working directory (default: the current one)")
+    add_place_options(parser)
 
 
 def run(args: argparse.Namespace, screen: Screen) -> Exit:
     import asyncio
 
+    from activecli._async.client.client import AsyncClient
+
     async def examine_all() -> list[_Report]:
-        return await asyncio.gather(*(_examine(provider, args.timeout) for provider in providers))
+        return await asyncio.gather(*map(_examine, clients))
 
     try:
         providers = list(dict.fromkeys(map(resolve, args.provider or BUILT_IN)))
+        place = read_place(args)
+        clients = [AsyncClient(one, working_dir=args.dir, timeout=args.timeout, place=place) for one in providers]
         screen.note(f"[checking {', '.join(provider.name for provider in providers)}]")
         reports = asyncio.run(examine_all())
     except ValueError as error:
@@ -64,47 +77,55 @@ def run(args: argparse.Namespace, screen: Screen) -> Exit:
     else:
         for provider, report in zip(providers, reports, strict=True):
             _print(provider, report, screen)
+        if place is None and not args.provider:
+            screen.say("places", BOLD)
+            for name, text, fine in _places.standing(args.timeout):
+                screen.say(f"  {name:10}{literal(text)}", None if fine else YELLOW)
     verdicts = [report.verdict() for report in reports]
     # Nobody needs all four, but each CLI that was named is needed.
     return max(verdicts) if args.provider else min(verdicts)
 
 
-async def _examine(provider: Provider, timeout: float) -> _Report:
-    from activecli._async.client.client import AsyncClient
+async def _examine(client: "AsyncClient") -> _Report:
     from activecli._client.base import standing
 
-    client, tested = AsyncClient(provider, timeout=timeout), toolkit_of(provider).tested
+    provider, place = client.provider, client.place
+    tested = toolkit_of(provider).tested
     report = _Report(provider=provider.name, tested=tested and _span(*tested))
     try:
-        report.path = discovery.locate(provider, LOCAL.environment(provider))[0]
+        report.path = f"in {place!r}" if place else discovery.locate(provider, LOCAL.environment(provider))[0]
     except CliNotFoundError:
         return report
     try:
         version = await client.version()
         report.version, report.version_status = str(version), tested and standing(version, *tested)
         if provider.name == "gemini":
-            logged_in, method = await _gemini_login(provider, timeout)
+            logged_in, method = await _gemini_login(client)
         else:
             status = await client.auth_status()
             logged_in, method = status.logged_in, status.auth_method
         report.logged_in, report.auth_method = logged_in, method if logged_in else None
     except ActiveCliError as error:
         report.error = str(error)
-    if not report.logged_in and os.environ.get(variable := _KEY_VARIABLES.get(provider.name, "")):
+        if isinstance(error, CliNotFoundError) and place is not None:
+            report.path = None
+    if not report.logged_in and place is None and os.environ.get(variable := _KEY_VARIABLES.get(provider.name, "")):
         report.logged_in, report.auth_method = True, variable
     return report
 
 
-async def _gemini_login(provider: Provider, timeout: float) -> tuple[bool | None, str | None]:
+async def _gemini_login(client: "AsyncClient") -> tuple[bool | None, str | None]:
     """Gemini CLI has no command for its login, but opens no session without a key. No model is called."""
     from activecli._async.command.command import AsyncCommand
     from activecli._providers.acp.gemini.account import GOOGLE_LOGIN, selected_login
 
-    method, stored = selected_login(LOCAL, LOCAL.environment(provider))
+    provider = client.provider.replace(startup_timeout=client.timeout or client.provider.startup_timeout)
+    with closing(client._machine()) as machine:
+        method, stored = selected_login(machine, machine.environment(provider))
     if method == GOOGLE_LOGIN:
         return stored, method
     try:
-        async with AsyncCommand.open(provider.replace(startup_timeout=timeout)) as command:
+        async with AsyncCommand.open(provider, working_dir=client.working_dir, place=client.place) as command:
             await command.start()
     except AuthError:
         return False, method

@@ -13,7 +13,8 @@ from activecli import attachments
 from activecli.cli._template import Template
 from activecli.jobs import Job
 
-_FIELDS = {name.replace("_", ""): name for name in Job.__struct_fields__} | {"prompt": "message"}
+# A column named `place` is the user's own: text is no place.
+_FIELDS = {name.replace("_", ""): name for name in Job.__struct_fields__ if name != "place"} | {"prompt": "message"}
 _LOOK_ALIKES = _FIELDS | {"workingdirectory": "working_dir"}
 _NO_MISSPELLING = re.compile(r"mode|provided|.*id")
 
@@ -51,9 +52,12 @@ def fields_among(columns: tuple[str, ...], *, templated: bool) -> Mapping[str, s
 
 
 def make_job(
-    row: Mapping[str, Any], template: Template | None, working_dir: Path, separator: str | None = None
+    row: Mapping[str, Any], template: Template | None, working_dir: Path | None, separator: str | None = None
 ) -> tuple[Job, dict[str, Any]]:
-    """The row's job, and its other values. `separator` is that of its table, in which every value is text."""
+    """The row's job, and its other values. `separator` is that of its table, in which every value is text.
+
+    `working_dir` is `None` if it is on another machine.
+    """
     columns = fields_among(tuple(row), templated=template is not None)
     fields = {field: row[column] for field, column in columns.items()}
     if separator is not None:
@@ -70,7 +74,8 @@ def make_job(
     job = Job(**fields)
     if not job.message.strip() and not job.attachments:
         raise ValueError("the message is blank")
-    if job.working_dir is not None and not (folder := working_dir / os.path.expanduser(job.working_dir)).is_dir():
+    folder = working_dir and job.working_dir and working_dir / os.path.expanduser(job.working_dir)
+    if isinstance(folder, Path) and not folder.is_dir():
         raise ValueError(f"the working directory {folder} does not exist")
     for item in job.attachments:
         attachments._checked(item)

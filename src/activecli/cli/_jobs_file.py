@@ -36,7 +36,7 @@ class Entry(NamedTuple):
     """The user's columns or keys that are no field of the job."""
 
 
-def read_jobs(name: str, form: str | None, working_dir: Path, template: str | None = None) -> list[Entry]:
+def read_jobs(name: str, form: str | None, working_dir: Path | None, template: str | None = None) -> list[Entry]:
     """The jobs in the file `name`, or on stdin for `-`. A `UsageError` lists the lines that are wrong."""
     pattern = None if template is None else Template(template)
     text = _read(name)
@@ -89,7 +89,7 @@ def _format_of(name: str, text: str, template: Template | None) -> str:
     return "csv" if template is not None or starts_with_header(text) else "text"
 
 
-def _rows(text: str, form: str, template: Template | None, working_dir: Path) -> _Rows:
+def _rows(text: str, form: str, template: Template | None, working_dir: Path | None) -> _Rows:
     if control := _CONTROL.search(text):
         line = text.count("\n", 0, control.start()) + 1
         raise BadLineError(line, f"it has the control character {control[0]!r}, so it is not text")
@@ -145,12 +145,12 @@ def _from_prompt(prompt: str) -> tuple[Job, dict[str, Any]]:
 
 
 def _from_cells(
-    table: Table, cells: list[str], template: Template | None, working_dir: Path
+    table: Table, cells: list[str], template: Template | None, working_dir: Path | None
 ) -> tuple[Job, dict[str, Any]]:
     return make_job(table.by_column(cells), template, working_dir, table.separator)
 
 
-def _from_json(source: str, template: Template | None, working_dir: Path) -> tuple[Job, dict[str, Any]]:
+def _from_json(source: str, template: Template | None, working_dir: Path | None) -> tuple[Job, dict[str, Any]]:
     try:
         # Python writes a missing number as NaN, which the output, being strict JSON, could not hold.
         value = json.loads(

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from activecli import _checks
+from activecli._command import placed
 from activecli._providers import BUILT_IN, resolve
 from activecli._sync.command.command import Command
 from activecli.cli._exit import UsageError
+from activecli.cli._places import add_place_options, as_flags, read_place
 from activecli.permissions import Permissions
 from activecli.provider import Provider
 from activecli.results import Result
@@ -39,6 +41,7 @@ def add_agent_options(parser: argparse.ArgumentParser) -> None:
     add_trust_options(parser)
     add("--dir", metavar="PATH", help="the agent's working directory (default: the current one)")
     add("--timeout", type=float, metavar="SECONDS", help="the longest that a turn may take")
+    add_place_options(parser)
 
 
 def add_trust_options(parser: argparse.ArgumentParser) -> None:
@@ -113,6 +116,7 @@ def open_command(
             resume=args.resume,
             fallback=read_fallback(args.fallback, choose),
             checkpoints=checkpoints,
+            place=read_place(args),
         ).set_attachments(args.attach)
     except ValueError as error:
         raise UsageError(error) from None
@@ -121,6 +125,7 @@ def open_command(
 def resume_options(command: Command, result: Result[Any]) -> str:
     """The options that continue the session of `result`, from the current directory."""
     words = [] if result.provider == DEFAULT_PROVIDER else ["--provider", result.provider]
-    if command.working_dir != os.getcwd():
+    words += as_flags(place := command._state.options.place)
+    if command.working_dir != os.getcwd() or placed.is_remote(place):
         words += "--dir", command.working_dir
     return shlex.join([*words, "--resume", result.session_id or ""])

@@ -11,6 +11,7 @@ from activecli._providers import BUILT_IN, resolve
 from activecli.cli._activity import describe
 from activecli.cli._exit import Exit, UsageError, exit_for
 from activecli.cli._options import in_flags
+from activecli.cli._places import add_place_options, read_place
 from activecli.cli._screen import Screen
 from activecli.cli._text import BOLD, DIM, in_order, literal
 from activecli.errors import ActiveCliError, CliNotFoundError, ResumeError
@@ -31,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--limit", type=int, metavar="N", help="only the newest N sessions, or the last N turns of one")
     add("--json", action="store_true", help="print JSON")
     add("--timeout", type=float, default=60, metavar="SECONDS", help="for each CLI (default: 60)")
+    add_place_options(parser)
 
 
 def run(args: argparse.Namespace, screen: Screen) -> Exit:
@@ -39,8 +41,11 @@ def run(args: argparse.Namespace, screen: Screen) -> Exit:
     if args.limit is not None and args.limit < 1:
         raise UsageError(f"--limit must be at least 1, not {args.limit}")
     try:
+        place = read_place(args)
+        if place is not None and args.provider is None:
+            raise ValueError("name the CLI whose sessions in that place are wanted, with --provider")
         providers = _installed() if args.provider is None else [resolve(args.provider)]
-        clients = [Client(provider, working_dir=args.dir, timeout=args.timeout) for provider in providers]
+        clients = [Client(provider, working_dir=args.dir, timeout=args.timeout, place=place) for provider in providers]
         return _list(clients, args, screen) if args.id is None else _show(clients, args, screen)
     except ValueError as error:
         raise UsageError(error) from None

@@ -63,7 +63,7 @@ class Delegate:
                 )
             self._options = reusable(options)
             sample, memory = Command.open(agent, **self._options), _FRESH
-        sample.to_argv(output=output)  # raises now for what the provider cannot honour
+        sample._try_out(output)
         self.description = _checks.instance("description", description or f"{_ABOUT} {memory}", str)
 
     def run(self, task: str) -> Result[Any]:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from activecli._host import wsl
+from activecli._command import placed
 
 
 def listed(given: Mapping[str, Any]) -> dict[str, Any]:
     """A copy with lists of its own, also for iterators, which could be read only once."""
+    given = {name: value for name, value in given.items() if name != "place" or value is not None}  # It lifts none.
     return {name: list(value) if isinstance(value, Iterator | list) else value for name, value in given.items()}
 
 
@@ -19,5 +19,5 @@ def reusable(given: Mapping[str, Any]) -> dict[str, Any]:
     options = listed(given)
     if options.get("resume") is not None:
         raise ValueError("resume names one conversation, and these options are for many")
-    options["working_dir"] = wsl.working_dir("working_dir", options.get("working_dir") or os.curdir)
+    options["working_dir"] = placed.working_dir(options.get("place"), options.get("working_dir") or None)
     return options

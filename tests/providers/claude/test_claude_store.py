@@ -44,7 +44,7 @@ class Home:
     def __init__(self, root, project):
         self.root, self.folder = root, root / "projects" / slug_of(project)
         self.client = Client(Claude(env={"CLAUDE_CONFIG_DIR": str(root)}), working_dir=project)
-        self.store = open_store(self.client.provider, self.client._machine, Setup(working_dir=str(project)))
+        self.store = open_store(self.client.provider, self.client._machine(), Setup(working_dir=str(project)))
 
     def put(self, records, session=ID):
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from contextlib import closing
 from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -128,7 +129,11 @@ class AsyncClient(ClientBase):
         deadline = monotonic() + (self.timeout or inf)
 
         def work(give_up: Callable[[], bool]) -> _T:
-            return call(open_store(self.provider, self._machine, setup, lambda: give_up() or monotonic() > deadline))
+            def is_over() -> bool:
+                return give_up() or monotonic() > deadline
+
+            with closing(self._machine(is_over)) as machine:
+                return call(open_store(self.provider, machine, setup, is_over))
 
         try:
             return await run_blocking(work)
@@ -140,6 +145,7 @@ class AsyncClient(ClientBase):
         """A context manager that runs the CLI's login. The options are that CLI's own."""
         toolkit = self._toolkit
         command = self._offered("logging in without a terminal", toolkit.login(options), toolkit.login_advice)
+        self._check_place(command)
         return AsyncLoginSession(self, command)
 
     async def _require_known(self, command: Subcommand[Any], cancel: CancelToken | None) -> None:

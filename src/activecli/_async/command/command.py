@@ -180,7 +180,8 @@ class AsyncCommand(CommandBase):
     def _export(self, providers: Mapping[str, Provider]) -> dict[str, Any]:
         from activecli._stored.portable import export
 
-        return export(self._state, providers)
+        with self._state.looking():
+            return export(self._state, providers)
 
     async def models(self) -> list[Model]:
         """The models that the CLI offers. It is started if need be, and no model is called."""

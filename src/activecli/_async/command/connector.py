@@ -104,7 +104,7 @@ class AsyncConnector:
         if state.transcript.session(provider).stage != "new" and not provider.capabilities.resume:
             state.transcript.begin_again(provider)
         setup = state.in_session(provider, spec.setup)
-        environ, launch = await self._backend.offload(partial(self._plan_launch, provider, setup))
+        setup, environ, launch = await self._backend.offload(partial(self._plan_launch, provider, setup))
         connection = self.current = AsyncConnection(state, self._backend, self._dispatch, spec, setup, environ)
         adapter = connection.adapter
         try:
@@ -123,16 +123,17 @@ class AsyncConnector:
                 await self._check_version(connection, stop)
             raise error or connection.faults.slow_start()
 
-    def _plan_launch(self, provider: Provider, setup: Setup) -> tuple[dict[str, str], Launch]:
+    def _plan_launch(self, provider: Provider, setup: Setup) -> tuple[Setup, dict[str, str], Launch]:
         """This blocks: it looks for install folders, and a provider may read its CLI's configuration."""
         machine = self._state.machine(provider)
         with machine.reliably():
+            setup = machine.settled(setup)
             environ = self._state.workspace.environment(machine.environment(provider), provider.env)
             if self._state.options.place is not None:
                 from activecli._places import needs
 
                 needs.check(machine, provider, setup.working_dir, environ, placed.servers(provider, setup.mcp_servers))
-            return environ, provider.launch(setup, environ)
+            return setup, environ, provider.launch(setup, environ)
 
     async def _check_version(self, connection: AsyncConnection, stop: StopRequest) -> bool:
         """Run `--version` for a CLI that seems old and named none, and raise if it is. False after a stop."""

@@ -17,7 +17,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 
-from activecli._places.far import disk, tree
+from activecli._places.far import changes, disk, tree
 from activecli._places.far.mux import MOST_CHANNELS, STDERR, STDIN, STDOUT, Channel, Mux
 
 TYPE_CHECKING = False  # Importing `typing` would slow each start.
@@ -45,7 +45,8 @@ class Supervisor:
         self._signal, self._grace = int(signal.SIGTERM), 0.0
         self._numbers = count(3, 2)  # The host's are even.
         own = self.listen, self.spawn, self.signal, self.end_commands, tree.kill_all, tree.end_sandboxes, tree.clock
-        self._calls: dict[str, Callable[..., object]] = {call.__name__: call for call in (*disk.CALLS, *own)}
+        calls = *disk.CALLS, *changes.CALLS, *own
+        self._calls: dict[str, Callable[..., object]] = {call.__name__: call for call in calls}
 
     def run(self) -> None:
         try:

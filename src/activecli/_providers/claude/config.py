@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import os
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -97,7 +96,8 @@ class UserConfig:
         if any(self._environ.get(f"CLAUDE_CODE_OAUTH_TOKEN{how}") for how in ("", "_FILE_DESCRIPTOR")):
             return True
         # Reading the keychain can open a dialog. The account's description is kept from login until logout.
-        if self._record.get("primaryApiKey") or (sys.platform == "darwin" and self._record.get("oauthAccount")):
+        on_mac = self.machine.platform == "darwin"
+        if self._record.get("primaryApiKey") or (on_mac and self._record.get("oauthAccount")):
             return True
         return bool(read_object(self.machine, self.folder / ".credentials.json", _LARGEST_RECORD).get("claudeAiOauth"))
 

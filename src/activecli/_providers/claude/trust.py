@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 
 from activecli import _wire
+from activecli._files import Files
 from activecli._providers.claude import settings
 from activecli._providers.claude.config import UserConfig, read_object, read_text
 from activecli._providers.claude.notes import Notes
@@ -70,8 +71,8 @@ def is_set(environ: Mapping[str, str], name: str) -> bool:
     return environ.get(name, "").strip().lower() in ("1", "true", "yes", "on")
 
 
-def _managed_folder() -> Path:
-    return Path(_MANAGED.get(sys.platform, "/etc/claude-code"))
+def _managed_folder(machine: Files) -> Path:
+    return Path(_MANAGED.get(machine.platform, "/etc/claude-code"))
 
 
 class Project:
@@ -102,12 +103,13 @@ class Project:
                 yield LeftOut(f"{listed} in {self._name(file.path)}", guards)
 
     def has_managed_settings(self) -> bool:
-        return self.machine.isdir(_managed_folder())
+        return self.machine.isdir(_managed_folder(self.machine))
 
     def server_files(self) -> dict[Path, Json]:
         """The CLI looks for `.mcp.json` in every parent, even above the repository."""
         folders = self.config.working_dir, *self.config.working_dir.parents
-        present = (folder / ".mcp.json" for folder in folders if self.machine.lexists(folder / ".mcp.json"))
+        paths = (folder / ".mcp.json" for folder in folders)
+        present = (path for path in paths if self.machine.lexists(path) and not self.machine.isdir(path))
         read = {path: read_object(self.machine, path, settings.LARGEST) for path in present}
         return {path: content for path, content in read.items() if content != {"mcpServers": {}}}
 
@@ -293,7 +295,7 @@ class Loading:
         if kept and "--settings" in self._raw_flags:
             findings.error = _raw_flag("--settings", "settings")
         layers = *(file.data for file in loaded), kept, data
-        managed = read_object(self._machine, _managed_folder() / "managed-settings.json", settings.LARGEST)
+        managed = read_object(self._machine, _managed_folder(self._machine) / "managed-settings.json", settings.LARGEST)
         modes = filter(None, map(settings.default_mode, (managed, *reversed(layers))))
         self.own_mode = _MODES.get(str(next(modes, None)))
         sandboxes = [as_object(one.get("sandbox")) for one in layers]

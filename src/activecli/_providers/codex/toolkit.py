@@ -65,10 +65,14 @@ class _DeviceLogin(Login):
         return (match[1], match[2]) if match else None
 
 
+class _BrowserLogin(Login):
+    _not_in_a_place = "your browser cannot reach its port there. Pass device_auth=True"
+
+
 def _login(*, device_auth: bool = False) -> Login:
     if _checks.boolean("device_auth", device_auth):
         return _DeviceLogin("login", ["login", "--device-auth"])
-    return Login("login", ["login"])
+    return _BrowserLogin("login", ["login"])
 
 
 class CodexToolkit(Toolkit):

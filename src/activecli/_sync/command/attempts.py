@@ -14,7 +14,7 @@ from activecli import attachments
 from activecli._command.attempt import Attempt
 from activecli._command.finish import finish, read_answer, settle
 from activecli._command.handovers import Handovers
-from activecli._command.preview import build_prompt
+from activecli._command.preview import bring_attachments, build_prompt
 from activecli._command.state import CommandState
 from activecli._command.turn import Phase, TurnState
 from activecli._runtime import Backend
@@ -138,6 +138,10 @@ class Attempts:
             return None
         while state.inbox.starts:
             state.inbox.starts.pop().reply(None)
+        if state.options.place is not None and any(isinstance(item, str) for item in spec.attachments):
+            items = self._backend.offload(partial(bring_attachments, state, spec, connection.child, items))
+            if self._unwanted():
+                return None
         if budget := state.inbox.budget:  # other commands may have used it up while this one was starting
             budget._admit(spec.provider)
             budget._check_countable(spec.provider, connection.adapter.has_prices)

@@ -181,7 +181,8 @@ class Command(CommandBase):
     def _export(self, providers: Mapping[str, Provider]) -> dict[str, Any]:
         from activecli._stored.portable import export
 
-        return export(self._state, providers)
+        with self._state.looking():
+            return export(self._state, providers)
 
     def models(self) -> list[Model]:
         """The models that the CLI offers. It is started if need be, and no model is called."""

@@ -71,6 +71,8 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
     background: bool
     carry_context: bool
     checkpoints: bool
+    place: str | None = None
+    """A digest."""
 
     def retry(self) -> RetryPolicy | None:
         return None if self.own_retry is None else RetryPolicy(**self.own_retry)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from activecli._command import placed
 from activecli._command.options import Options
 from activecli._providers import resolve
 from activecli.events import RequestEvent
@@ -23,10 +24,17 @@ class Service:
         self.open({"worktree": False})  # A trial, which needs no copy of the folder.
 
     def open(self, own: Mapping[str, Any]) -> ServedCommand:
-        return _tried(ServedCommand.open(self.provider, **_deferring({**self.given, **own})))
+        options = self._in_place({**self.given, **own})
+        if placed.is_remote(own.get("place")) and self.options.place is None:  # The service's folder is not there.
+            options["working_dir"] = own.get("working_dir")
+        return _tried(ServedCommand.open(self.provider, **_deferring(options)))
 
     def load(self, state: str, provider: Provider, options: Mapping[str, Any]) -> ServedCommand:
-        return _tried(ServedCommand.load(state, provider, **_deferring(options)))
+        return _tried(ServedCommand.load(state, provider, **_deferring(self._in_place(options))))
+
+    def _in_place(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        whose = "each conversation of this service"
+        return {**options, "place": placed.kept(self.options.place, options.get("place"), whose)}
 
 
 def _deferring(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -35,7 +43,7 @@ def _deferring(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _tried(command: ServedCommand) -> ServedCommand:
     try:
-        command.to_argv()  # raises now for what the provider cannot honour
+        command._try_out()
     except BaseException:
         command._state.workspace.release()
         raise

@@ -16,7 +16,7 @@ import msgspec
 from activecli._allow import AllowRules, _Rule
 from activecli._batch.credentials import Sieve
 from activecli._batch.fingerprint import digest
-from activecli._command import saved
+from activecli._command import placed, saved
 from activecli._command.base import CommandBase
 from activecli._command.options import Options
 from activecli._providers import BUILT_IN, resolve
@@ -28,7 +28,7 @@ from activecli.permissions import Permissions
 from activecli.provider import Provider
 
 HANDLERS = *REQUEST_HANDLERS, "on_event"
-CODE = *HANDLERS, "tools", "mcp_servers", "budget", "fallback"
+CODE = *HANDLERS, "tools", "mcp_servers", "budget", "fallback", "place"
 """The options that a store may be unable to hold."""
 _LIMITS = "max_turns", "timeout", "idle_timeout"
 _SWITCHES = "background", "carry_context"
@@ -59,6 +59,7 @@ def describe(service: Service, command: CommandBase, own: list[str], budget: Bud
     unstorable = {
         **dict.fromkeys(handlers, True),
         "tools": options.tools,
+        "place": options.place,
         "mcp_servers": options.mcp_servers,
         "budget": tracker and (tracker.price or tracker._on_warning or tracker._on_exceeded),
         "fallback": any(mark.source == "own" for mark, _ in fallback),
@@ -82,6 +83,7 @@ def describe(service: Service, command: CommandBase, own: list[str], budget: Bud
         tools=list(options.tools),
         mcp_servers={name: _digest(server) for name, server in options.mcp_servers.items()},
         budget=budget,
+        place=_place(options),
         **{name: getattr(options, name) for name in (*_LIMITS, *_SWITCHES, "trust_project", "checkpoints")},
     )
 
@@ -131,6 +133,8 @@ def _inherited(service: Service, terms: Terms, own: Collection[str]) -> dict[str
     changed = [name for name, function in terms.handlers.items() if _name(getattr(now, name, None)) != function]
     if any(_digest(server) != terms.mcp_servers[name] for name, server in options["mcp_servers"].items()):
         changed.append("mcp_servers")
+    if terms.place not in (None, _place(now)):
+        changed.append("place")
     if changed := [name for name in changed if name not in own]:
         raise refusal(f"the service no longer has the same {', '.join(changed)}. Give reopen() what is to hold.")
     return {name: value for name, value in options.items() if name not in own}
@@ -165,6 +169,11 @@ def _settings(provider: Provider) -> str:
     env = {name: value for name, value in provider.env.items() if name != "PATH"}
     binary = provider.binary is not None if hasattr(provider, "executable") else provider.binary
     return _digest([binary, provider.args, provider.options, env, sorted(env), provider.clear_env])
+
+
+def _place(options: Options) -> str | None:
+    mark = placed.mark(options.place)
+    return mark.digest if mark else None
 
 
 def _digest(value: object) -> str:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import os
 import shlex
 from typing import Any, NoReturn
 
-from activecli._host import wsl
+from activecli._command import placed
+from activecli._command.options import checked_place
 from activecli._providers import BUILT_IN, resolve
 from activecli._sync.command.command import Command
 from activecli.cli._options import add_trust_options, in_flags
+from activecli.cli._places import add_place_options, read_place
 from activecli.cli._screen import prose
 from activecli.errors import ActiveCliError
 from activecli.integrations.notebook import _history
@@ -70,6 +71,8 @@ def _parser() -> _Parser:
         metavar="NAME[:MODEL]",
         help="a provider that takes over after a usage limit or an outage; may be repeated; `none` for no fallback",
     )
+    add_place_options(parser)
+    add("--place", metavar="VARIABLE", help="a Sandbox, Ssh or Container of your own; `none` for no place")
     add("--new", action="store_true", help="start a new conversation")
     add("--dir", metavar="PATH", help="the working directory of a new conversation")
     add("--resume", metavar="ID", help="the session that a new conversation continues")
@@ -120,11 +123,13 @@ class _Conversation:
         if args.command is not None and args.new:
             _refuse("--command goes on with that command's conversation, so it cannot go with --new")
         provider = self._provider(args.provider) if args.provider else current.provider if current else "claude"
-        folder = args.dir or (current.working_dir if current else os.curdir)
         before = current._state.options if current else None
+        place = self._place(args, old := before and before.place)
+        same_disk = place == old or not (placed.is_remote(place) or placed.is_remote(old))
+        folder = placed.working_dir(place, args.dir or (current.working_dir if current and same_disk else None))
         allow: Any = args.allow or (before and before.allow)
         # Trust was given to a folder, so it does not go along to another.
-        trusted = before.trust_project if before and wsl.working_dir("--dir", folder) == before.working_dir else None
+        trusted = before.trust_project if before and same_disk and folder == before.working_dir else None
         fresh = Command.open(
             provider,
             working_dir=folder,
@@ -133,12 +138,15 @@ class _Conversation:
             allow=allow,
             trust_project=trusted if args.trust_project is None else args.trust_project,
             resume=args.resume,
+            place=place,
             checkpoints=bool(before and before.checkpoints) if args.checkpoints is None else args.checkpoints,
             fallback=self._fallback(args.fallback) if args.fallback else before.fallback if before else None,
         )
-        fresh.to_argv()
+        fresh._try_out()
         if current is None or args.new:
             return self._adopt(fresh, borrowed=False)
+        if place != old:
+            _refuse("a conversation stays in its place: add --new")
         if fresh.working_dir != current.working_dir or args.resume not in (None, current.session_id):
             _refuse("--dir and --resume are for a new conversation: add --new")
         if any(getattr(fresh._state.options, name) != getattr(before, name) for name in ("allow", "trust_project")):
@@ -156,6 +164,16 @@ class _Conversation:
                 self._command.close()
             self._command, self._borrowed = command, borrowed
         return command
+
+    def _place(self, args: argparse.Namespace, before: Any) -> Any:
+        named = read_place(args)
+        if args.place is None:
+            return named or before
+        if named is not None:
+            _refuse("--place cannot go with --sandbox, --ssh or --container")
+        if args.place == "none":
+            return None
+        return checked_place("--place", self._variable(args.place))
 
     def _provider(self, name: str) -> Provider:
         """A variable wins if it holds a provider, as `claude = Claude(effort="high")` is meant to."""

@@ -43,8 +43,9 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
     theirs = policy.read_policy(own)
     holds_plan = not theirs.loosens_plan()
     if setup.permissions is Permissions.PLAN and not holds_plan:
+        folder = settings.system_folder(setup.machine) / "policies"
         raise UnsupportedError(
-            f"A system-wide policy in {settings.SYSTEM_FOLDER / 'policies'} allows Gemini CLI to act in its plan mode, "
+            f"A system-wide policy in {folder} allows Gemini CLI to act in its plan mode, "
             "and nothing outranks that. Have the rule limited to the other modes, or use another provider."
         )
     notices = []

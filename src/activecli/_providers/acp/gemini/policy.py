@@ -90,7 +90,7 @@ def read_policy(settings: Settings) -> Policy:
     def strict(paths: Iterable[Path]) -> list[Rule]:
         return [rule for path in paths for rule in read_rules(settings.machine, path, _refuse)]
 
-    system_folder, kept, paths = files.SYSTEM_FOLDER / "policies", {}, {}
+    system_folder, kept, paths = files.system_folder(settings.machine) / "policies", {}, {}
     for flag, name, default in (
         ("--policy", "policyPaths", ["~/.gemini/policies"]),
         ("--admin-policy", "adminPolicyPaths", []),

@@ -16,14 +16,19 @@ from activecli.errors import UnsupportedError
 
 TRUST_VARIABLE, RECORD_VARIABLE = "GEMINI_CLI_TRUST_WORKSPACE", "GEMINI_CLI_TRUSTED_FOLDERS_PATH"
 
+_ON_LINUX = "/etc/gemini-cli"
 SYSTEM_FOLDER = Path(
     {"darwin": "/Library/Application Support/GeminiCli", "win32": r"C:\ProgramData\gemini-cli"}.get(
-        sys.platform, "/etc/gemini-cli"
+        sys.platform, _ON_LINUX
     )
 )
 _MOST_BYTES = 4 << 20
 _STRING_OR_COMMENT = r'(?s)("(?:[^"\\]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)'
 _VARIABLE = r"\$(?:(\w+)|\{([^}]{1,256}?)(?::-([^}]{0,4096}))?\})"
+
+
+def system_folder(machine: Files) -> Path:
+    return SYSTEM_FOLDER if machine.platform == sys.platform else Path(_ON_LINUX)
 
 
 def read_text(machine: Files, path: Path) -> str:
@@ -81,7 +86,8 @@ class Settings:
         self.machine, self.folder, self.environ, self.args = machine, machine.resolve(working_dir), environ, args
         self.home = home_folder(machine, working_dir, environ)
         self.own_folder = self.home / ".gemini"
-        system = self.folder / (environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or SYSTEM_FOLDER / "settings.json")
+        usual = system_folder(machine) / "settings.json"
+        system = self.folder / (environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or usual)
         defaults = self.folder / (
             environ.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or system.with_name("system-defaults.json")
         )
@@ -163,4 +169,4 @@ class Settings:
 
     def _comparable(self, path: Path) -> Path:
         real = self.machine.realpath(path)
-        return Path(real.lower() if sys.platform in ("darwin", "win32") else real)
+        return Path(real.lower() if self.machine.platform in ("darwin", "win32") else real)

@@ -52,7 +52,7 @@ def users_config(machine: Files, environ: Mapping[str, str], passed: Json, trust
     first, *others = user_folders(machine, environ)
     paths = [os.path.join(first, "config.json"), *files_in(first), environ.get("OPENCODE_CONFIG", "")]
     paths += *project_files(trusted), *files_in(*others)
-    managed = environ.get("OPENCODE_TEST_MANAGED_CONFIG_DIR") or _MANAGED.get(sys.platform, "/etc/opencode")
+    managed = environ.get("OPENCODE_TEST_MANAGED_CONFIG_DIR") or _MANAGED.get(machine.platform, "/etc/opencode")
     if sys.platform == "win32":
         managed = os.path.join(environ.get("PROGRAMDATA", r"C:\ProgramData"), "opencode")
     by_variable = {"permission": parse(environ.get("OPENCODE_PERMISSION", ""))}

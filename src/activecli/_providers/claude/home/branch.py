@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from activecli._files import Files
 from activecli._providers.claude.home.transcript import TranscriptEntry, read_entries
 from activecli._wire import Json, as_objects, as_text
 
@@ -25,14 +26,14 @@ class _Link(NamedTuple):
 class Branch:
     """Memory follows the number of records, and not their size. `records()` reads the file a second time."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, disk: Files, path: Path) -> None:
+        self._disk, self.path = disk, path
         self.links: dict[str, _Link] = {}
         """Of every record, on any branch, in the file's order."""
         self.titles: dict[str, str] = {}
         """By the CLI's field."""
         leaf: str | None = None
-        for entry in read_entries(path):
+        for entry in read_entries(path, disk=disk):
             if entry.uuid:
                 if not (b'"isSidechain":true' in entry._line and entry.raw.get("isSidechain")):
                     self.links.setdefault(leaf := entry.uuid, _link(entry))
@@ -50,7 +51,7 @@ class Branch:
 
     def records(self) -> Iterator[Json]:
         wanted = set(self.uuids)
-        for entry in read_entries(self.path):
+        for entry in read_entries(self.path, disk=self._disk):
             if entry.uuid in wanted:
                 wanted.remove(entry.uuid)
                 yield entry.raw

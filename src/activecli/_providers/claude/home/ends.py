@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from collections.abc import Iterator
 from datetime import datetime
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 
+from activecli._files import Files
 from activecli._providers.claude.home.files import as_time, optional_text
 from activecli._providers.claude.home.transcript import texts
 from activecli._wire import REJECTED, as_object, loads
@@ -76,10 +76,9 @@ def _parse(line: bytes) -> _Line:
         return msgspec.convert(as_object(loads(line)), _Line)
 
 
-def read_ends(path: str, size: int) -> Ends:
+def read_ends(disk: Files, path: str, size: int) -> Ends:
     ends = Ends()
-    file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-    try:
+    with disk.open(path, 0) as file:
         _read_start(file, size, ends)
         tail = _read(file, max(0, size - _WINDOW), _WINDOW)
         ends.last_timestamp = _last_time(tail)
@@ -87,27 +86,22 @@ def read_ends(path: str, size: int) -> Ends:
         if "custom-title" not in titles and size > _WINDOW:
             titles = _titles(_read(file, 0, _WINDOW)) | titles
         ends.title = next(filter(None, map(titles.get, _TITLE_KINDS)), None) if titles else None
-    finally:
-        os.close(file)
     return ends
 
 
 def session_of(path: Path) -> str | None:
     """The id of the session that a subagent's transcript belongs to."""
     with open(path, "rb") as file:
-        lines = _first_lines(file.fileno(), os.fstat(file.fileno()).st_size)
+        lines = _first_lines(file, os.fstat(file.fileno()).st_size)
         return next(filter(None, (optional_text(_parse(line).session_id) for line in lines)), None)
 
 
-def _read(file: int, start: int, size: int) -> bytes:
-    if sys.platform == "win32":
-        os.lseek(file, start, os.SEEK_SET)
-        return os.read(file, size)
-    else:
-        return os.pread(file, size, start)
+def _read(file: BinaryIO, start: int, size: int) -> bytes:
+    file.seek(start)
+    return file.read(size)
 
 
-def _first_lines(file: int, size: int) -> Iterator[bytes]:
+def _first_lines(file: BinaryIO, size: int) -> Iterator[bytes]:
     done = 0
     for end in _HEAD_SIZES:
         for line in BytesIO(_read(file, done, end - done)):
@@ -118,7 +112,7 @@ def _first_lines(file: int, size: int) -> Iterator[bytes]:
             return
 
 
-def _read_start(file: int, size: int, ends: Ends) -> None:
+def _read_start(file: BinaryIO, size: int, ends: Ends) -> None:
     for line in map(_parse, _first_lines(file, size)):
         ends.first_timestamp = ends.first_timestamp or as_time(line.timestamp)
         if ends.cwd is None:

@@ -6,13 +6,14 @@ leave out the same, since a value that is restored may come from anyone.
 
 from __future__ import annotations
 
-import os
-import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from activecli._files import Files
 from activecli._providers.claude.home.branch import KINDS, Branch
+from activecli._providers.claude.home.files import BUFFER
 from activecli._providers.claude.options import is_uuid
 from activecli._wire import Json, as_object, as_text, one_line
 
@@ -56,29 +57,24 @@ def compare(stored: Branch, records: list[Json]) -> Literal["has all", "is older
     return "is older" if stored.last_message() in uuids and not rewound else "differs"
 
 
-def write(path: Path, records: Iterable[Json], *, extend: bool) -> bool:
+def write(disk: Files, path: Path, records: Iterable[Json], *, extend: bool) -> bool:
     """Make a transcript, or add to it, all at once. False if another writer got there first."""
-    for folder in path.parents[2], path.parents[1], path.parent:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
+
+    def chunks() -> Iterator[bytes]:
+        copied = 0
+        if extend:
+            with disk.open(path) as old:
+                yield from iter(partial(old.read, BUFFER), b"")
+                copied = old.tell()
+            yield b"\n"  # The last line may be torn.
+        yield from (one_line(record | {"sessionId": path.stem}) + b"\n" for record in records)
+        if extend and ((status := disk.stat(path)) is None or status.st_size != copied):
+            raise FileExistsError
+
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            if extend:
-                with open(path, "rb") as old:
-                    shutil.copyfileobj(old, file)
-                copied = file.tell()
-                file.write(b"\n")  # The last line may be torn.
-            file.writelines(one_line(record | {"sessionId": path.stem}) + b"\n" for record in records)
-            file.flush()
-            os.fsync(file.fileno())
-        if extend and path.stat().st_size != copied:
-            return False
-        (os.replace if extend else os.link)(draft, path)  # Unlike a rename, a link fails if the name is taken.
+        return disk.put(path, chunks(), replace=extend)
     except FileExistsError:
         return False
-    finally:
-        draft.unlink(missing_ok=True)
-    return True
 
 
 def _harmless(records: Iterable[Json]) -> list[Json]:

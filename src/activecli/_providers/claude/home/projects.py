@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from activecli._files import Files
 from activecli._host import wsl
 from activecli._providers.claude.home import files
 from activecli._providers.claude.home.sessions import describe_each, transcripts
@@ -54,6 +55,10 @@ def _slug(path: str) -> str:
 
 def slug_of(working_dir: files.StrPath) -> str:
     return _slug(os.path.realpath(wsl.working_dir("working_dir", working_dir)))
+
+
+def slug_on(disk: Files, working_dir: str) -> str:
+    return _slug(disk.realpath(working_dir))
 
 
 def shares_slug(one: str, other: str) -> bool:

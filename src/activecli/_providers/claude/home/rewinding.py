@@ -50,8 +50,8 @@ def holds_mark(setup: Setup, root: StrPath) -> bool | None:
 
 
 def _branch(setup: Setup, root: StrPath) -> Branch | None:
-    path = find(str(root), setup.working_dir, setup.session_id or "")
-    return Branch(path) if path else None
+    path = find(setup.machine, str(root), setup.working_dir, setup.session_id or "")
+    return Branch(setup.machine, path) if path else None
 
 
 def _part(record: Json) -> Literal["message", "reply", "compaction"] | None:

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from activecli._files import DISK, Files
 from activecli._providers.claude.home import files
 from activecli._providers.claude.home.ends import read_ends, session_of
 from activecli._providers.claude.home.transcript import SessionTotals, TranscriptEntry, count, read_entries
@@ -116,8 +117,8 @@ def transcripts(folder: files.StrPath) -> list[Found]:
     return found
 
 
-def describe(name: str, path: str, status: os.stat_result) -> StoredSession:
-    ends = read_ends(path, status.st_size)
+def describe(name: str, path: str, status: os.stat_result, disk: Files = DISK) -> StoredSession:
+    ends = read_ends(disk, path, status.st_size)
     return StoredSession(
         id=name.removesuffix(SUFFIX),
         title=ends.title,
@@ -133,10 +134,10 @@ def describe(name: str, path: str, status: os.stat_result) -> StoredSession:
     )
 
 
-def describe_each(found: Iterable[Found]) -> Iterator[StoredSession]:
+def describe_each(found: Iterable[Found], disk: Files = DISK) -> Iterator[StoredSession]:
     for _, name, path, status in found:
         try:
-            yield describe(name, path, status)
+            yield describe(name, path, status, disk)
         except OSError as error:
             files.skipped(path, error)
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
+import stat
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -12,41 +12,49 @@ from activecli._providers.claude.config import config_folder
 from activecli._providers.claude.home import files, sessions
 from activecli._providers.claude.home.branch import Branch
 from activecli._providers.claude.home.ends import is_bare_command, one_line_preview
-from activecli._providers.claude.home.projects import shares_slug, slug_of
+from activecli._providers.claude.home.projects import shares_slug, slug_on
 from activecli._providers.claude.home.sessions import StoredSession
 from activecli._providers.claude.options import is_uuid
 from activecli._wire import Json, one_line
-from activecli.adapter import SessionStore, Setup, StoreAccess
+from activecli.adapter import Files, SessionStore, Setup, StoreAccess
 from activecli.errors import ResumeError, RunCancelledError
 from activecli.sessions import SessionInfo, StoredTurn
 
 _KEPT_BY_ID = "tasks", "file-history", "session-env"
+_MOST_COPIES = 1000
 _OWN_WORDS = "These turns of this conversation", "<activecli-note>"
 
 
-def find(root: str, working_dir: str, session_id: str) -> Path | None:
-    """A session's transcript. As for the CLI, the project's own copy comes first."""
+def find(disk: Files, root: str, working_dir: str, session_id: str) -> Path | None:
+    """A session's transcript. As for the CLI, the project's own copy comes first, and then the one written last."""
     if not is_uuid(session_id):
         return None
-    own = Path(root, "projects", slug_of(working_dir), session_id + sessions.SUFFIX)
-    try:
-        return own if os.path.isfile(own) else sessions.locate(own.parents[1], session_id)
-    except files.NotStoredError:
-        return None
+    projects, name = Path(root, "projects"), session_id + sessions.SUFFIX
+    if disk.isfile(own := projects / slug_on(disk, working_dir) / name):
+        return own
+    copies = _transcripts(disk, (projects / path for path in disk.glob(projects, f"*/{name}", _MOST_COPIES)))
+    return Path(copies[0][2]) if copies else None
+
+
+def _transcripts(disk: Files, paths: Iterable[Path]) -> list[sessions.Found]:
+    """Those that are regular files, newest first."""
+    statuses = ((path, status) for path in paths if (status := disk.stat(path)) and stat.S_ISREG(status.st_mode))
+    return sorted(((status.st_mtime, path.name, str(path), status) for path, status in statuses), reverse=True)
 
 
 class ClaudeStore(SessionStore):
     def __init__(self, access: StoreAccess) -> None:
         super().__init__(access)
+        self._disk = access.files
         self._root = config_folder(Setup(working_dir=access.working_dir, machine=access.files), access.environ)
         self._real_dir = access.files.realpath(access.working_dir)
-        self._folder = Path(self._root, "projects", slug_of(access.working_dir))
+        self._folder = Path(self._root, "projects", slug_on(access.files, access.working_dir))
 
     def sessions(self, limit: int | None) -> list[SessionInfo]:
         listed = (
             SessionInfo(id=one.id, provider="claude", title=one.title, preview=preview, modified=one.modified)
             for one in self._own()
-            if (preview := _preview(one)) is not None
+            if (preview := _preview(self._disk, one)) is not None
         )
         return list(islice(listed, limit))
 
@@ -69,24 +77,23 @@ class ClaudeStore(SessionStore):
             raise ValueError(f"the title has {len(title):,} characters, and Claude Code can keep {LONGEST_TITLE:,}")
         path = self._path(session_id)
         line = one_line({"type": "custom-title", "customTitle": title, "sessionId": session_id}) + b"\n"
-        with _changing(path), open(path, "a+b", 0, opener=lambda name, how: os.open(name, how & ~os.O_CREAT)) as file:
-            file.seek(max(0, file.tell() - 1))
-            file.write(line if file.read(1) in (b"", b"\n") else b"\n" + line)
+        with _changing(path):
+            status = self._disk.stat(path)
+            with self._disk.open(path, 0) as file:
+                file.seek(max(0, status.st_size - 1) if status else 0)
+                is_whole = file.read(1) in (b"", b"\n")
+            self._disk.append(path, line if is_whole else b"\n" + line)
 
     def delete(self, session_id: str) -> None:
-        import shutil
-
         path = self._path(session_id)
         with _changing(path):
-            path.unlink()
+            self._disk.remove(path)
             folders = [path.with_suffix("")]
             if self._find(session_id) is None:  # A copy in another project shares these.
                 folders += (Path(self._root, name, session_id) for name in _KEPT_BY_ID)
             for folder in folders:
-                if folder.is_symlink():
-                    folder.unlink()
-                elif folder.is_dir():
-                    shutil.rmtree(folder)
+                if not self._disk.isfile(folder) or self._disk.islink(folder):
+                    self._disk.remove(folder)
 
     def export(self, session_id: str) -> Json:
         from activecli._providers.claude.home import portable
@@ -104,22 +111,24 @@ class ClaudeStore(SessionStore):
         leaf = {"type": "last-prompt", "leafUuid": records[-1]["uuid"], "explicit": True}
         with _changing(self._folder):
             if path := self._find(session_id):
-                standing = portable.compare(stored := Branch(path), records)
+                standing = portable.compare(stored := Branch(self._disk, path), records)
                 if standing == "has all":
                     return session_id
                 new = (record for record in records if record["uuid"] not in stored.links)
-                if standing == "is older" and portable.write(path, [*new, *titles, leaf], extend=True):
+                if standing == "is older" and portable.write(self._disk, path, [*new, *titles, leaf], extend=True):
                     return session_id
                 session_id = str(uuid4())
-            while not portable.write(self._folder / f"{session_id}.jsonl", [*records, *titles, leaf], extend=False):
+            whole = [*records, *titles, leaf]
+            while not portable.write(self._disk, self._folder / f"{session_id}.jsonl", whole, extend=False):
                 session_id = str(uuid4())
         return session_id
 
     def _own(self) -> Iterator[StoredSession]:
         """Newest first. Folders such as `a/b` and `a-b` have one slug, and only the records tell them apart."""
-        found = sorted(sessions.transcripts(self._folder), reverse=True)
+        paths = (self._folder / name for name in self._disk.entries(self._folder))
+        found = _transcripts(self._disk, (one for one in paths if one.suffix == sessions.SUFFIX and is_uuid(one.stem)))
         is_own = {None: True, self._real_dir: True}
-        for one in sessions.describe_each(each for each in found if is_uuid(each[1].removesuffix(sessions.SUFFIX))):
+        for one in sessions.describe_each(found, self._disk):
             if self.access.give_up():
                 raise RunCancelledError("The listing of sessions was given up.", provider="claude")
             if one._cwd not in is_own:
@@ -128,7 +137,7 @@ class ClaudeStore(SessionStore):
                 yield one
 
     def _find(self, session_id: str) -> Path | None:
-        return find(self._root, self.access.working_dir, session_id)
+        return find(self._disk, self._root, self.access.working_dir, session_id)
 
     def _path(self, session_id: str) -> Path:
         if (path := self._find(session_id)) is None:
@@ -136,7 +145,7 @@ class ClaudeStore(SessionStore):
         return path
 
     def _branch(self, session_id: str) -> Branch:
-        branch = Branch(self._path(session_id))
+        branch = Branch(self._disk, self._path(session_id))
         if branch.last_message() is None:  # A process that is killed early leaves a file that the CLI cannot resume.
             raise self._missing(session_id)
         return branch
@@ -146,14 +155,14 @@ class ClaudeStore(SessionStore):
         return ResumeError(message, session_id=session_id, provider="claude")
 
 
-def _preview(session: StoredSession) -> str | None:
+def _preview(disk: Files, session: StoredSession) -> str | None:
     """`None` if it has no turn. The file's beginning nearly always settles that."""
     preview = session.preview
     if session.is_empty or (preview and not is_bare_command(preview) and not any(w in preview for w in _OWN_WORDS)):
         return preview
     from activecli._providers.claude.home.turns import read_turns
 
-    [turns] = files.read_each([session.path], lambda path: read_turns(Branch(path).records())) or [[]]
+    [turns] = files.read_each([session.path], lambda path: read_turns(Branch(disk, path).records())) or [[]]
     return one_line_preview(turns[0].message) if turns else None
 
 

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import msgspec
 
 from activecli import _checks
+from activecli._files import DISK, Files
 from activecli._providers.claude.home.files import BUFFER, as_time, optional_text, skipped, unreadable
 from activecli._wire import REJECTED, Json, as_float, as_int, as_object, as_objects, as_text, loads
 
@@ -98,13 +99,13 @@ def _salvage(line: bytes) -> TranscriptEntry | None:
     )
 
 
-def read_entries(path: Path, max_line_bytes: int | None = None) -> Iterator[TranscriptEntry]:
-    return _entries(path, None if max_line_bytes is None else _checks.count("max_line_bytes", max_line_bytes))
+def read_entries(path: Path, max_line_bytes: int | None = None, disk: Files = DISK) -> Iterator[TranscriptEntry]:
+    return _entries(disk, path, None if max_line_bytes is None else _checks.count("max_line_bytes", max_line_bytes))
 
 
-def _entries(path: Path, limit: int | None) -> Iterator[TranscriptEntry]:
+def _entries(disk: Files, path: Path, limit: int | None) -> Iterator[TranscriptEntry]:
     try:
-        with open(path, "rb", BUFFER) as file:
+        with disk.open(path, BUFFER) as file:
             lines = file if limit is None else iter(partial(file.readline, limit + 1), b"")
             for number, line in enumerate(lines, 1):
                 if limit is not None and len(line) > limit and not line.endswith(b"\n"):

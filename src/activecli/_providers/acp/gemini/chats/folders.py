@@ -9,7 +9,6 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
@@ -43,7 +42,8 @@ class Folders:
 
     def find(self, session_id: str) -> list[Log]:
         """Each file of a session. The first is the one that the CLI would choose."""
-        found = [log for log in map(read, self.named_like(session_id)) if log and session_id and log.id == session_id]
+        logs = (read(self._machine, path) for path in self.named_like(session_id))
+        found = [log for log in logs if log and session_id and log.id == session_id]
         return sorted(found, key=lambda log: (as_text(log.about.get("lastUpdated")), log.path.suffix), reverse=True)
 
     def owner(self, project: Path) -> str:
@@ -53,18 +53,18 @@ class Folders:
     def bring(self, session_id: str) -> None:
         """File a session under the working directory too. It is a hard link, so that it stays one session."""
         found, project = self.find(session_id), self._project_of(self._working_dir)
-        if not found or any(log.path.parents[1] == project and log.path.samefile(found[0].path) for log in found):
+        own = (log.path for log in found if log.path.parents[1] == project)
+        if not found or any(_is_same(self._machine, path, found[0].path) for path in own):
             return
-        os.link(self.append(found[0], {}), self._free_name(self._chats(), session_id))
+        self._machine.hard_link(self.append(found[0], {}), self._free_name(self._chats(), session_id))
 
     def append(self, log: Log, record: Json) -> Path:
         """Add a `$set` record, with a fresh date: at each start the CLI deletes what it takes for a month old."""
         record = record | {"$set": {**record.get("$set", {}), "lastUpdated": _now()}}
         if log.path.suffix == ".json":  # As the CLI does, this goes on in a file of the present format.
             path = self._free_name(log.path.parent, log.id)
-            return _write(path, [log.about, portable.whole(log).record(), record])
-        with open(log.path, "ab", opener=lambda name, flags: os.open(name, flags & ~os.O_CREAT)) as file:
-            file.write(b"\n" + _wire.one_line(record) + b"\n")  # The last line may be torn.
+            return _write(self._machine, path, [log.about, portable.whole(log).record(), record])
+        self._machine.append(log.path, b"\n" + _wire.one_line(record) + b"\n")  # The last line may be torn.
         return log.path
 
     def create(self, session_id: str, record: Json) -> None:
@@ -72,7 +72,7 @@ class Folders:
 
         digest, now = sha256(os.fsencode(self._working_dir)).hexdigest(), _now()
         about = {"sessionId": session_id, "projectHash": digest, "startTime": now, "lastUpdated": now, "kind": "main"}
-        _write(self._free_name(self._chats(), session_id), [about, record])
+        _write(self._machine, self._free_name(self._chats(), session_id), [about, record])
 
     def _projects(self) -> Iterator[Path]:
         return (self.top / name for name in sorted(self._machine.entries(self.top)))
@@ -93,9 +93,7 @@ class Folders:
         return next((project for project in self._projects() if self.owner(project) == folder), None)
 
     def _chats(self) -> Path:
-        chats = (self._project_of(self._working_dir) or self._claim()) / "chats"
-        _make_private(chats)
-        return chats
+        return (self._project_of(self._working_dir) or self._claim()) / "chats"
 
     def _claim(self) -> Path:
         """Name a project's folder as the CLI would. It finds the marker, and adds the name to its registry itself."""
@@ -104,11 +102,8 @@ class Folders:
         names = (f"{stem}-{number}" if number else stem for number in count())
         while True:
             project = self.top / next(name for name in names if name not in taken)
-            _make_private(self.top)
-            with suppress(FileExistsError):
-                project.mkdir(0o700)
-                with open(project / _MARKER, "xb", opener=_private) as file:
-                    file.write(os.fsencode(self._working_dir))
+            if not self._machine.lexists(project):
+                self._machine.put(project / _MARKER, [os.fsencode(self._working_dir)], replace=False)
             if self.owner(project) == self._working_dir:
                 return project
 
@@ -118,36 +113,23 @@ class Folders:
         return next(path for path in paths if not self._machine.lexists(path))
 
 
-def read(path: Path) -> Log | None:
+def read(machine: Files, path: Path) -> Log | None:
     """`None` if the file has gone: each start of the CLI removes those that have no turn."""
     try:
-        return Log(path)
+        return Log(machine, path)
     except FileNotFoundError:
         return None
 
 
-def _write(path: Path, records: list[Json]) -> Path:
-    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
-    try:
-        with open(draft, "xb", opener=_private) as file:
-            file.writelines(_wire.one_line(record) + b"\n" for record in records)
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(FileExistsError):  # Another command has just restored the same session.
-            os.link(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
+def _write(machine: Files, path: Path, records: list[Json]) -> Path:
+    """If it exists, another command has just restored the same session."""
+    machine.put(path, (_wire.one_line(record) + b"\n" for record in records), replace=False)
     return path
 
 
-def _private(name: str, flags: int) -> int:
-    return os.open(name, flags, 0o600)
-
-
-def _make_private(folder: Path) -> None:
-    for each in (*reversed(folder.parents), folder):
-        if not each.is_dir():
-            each.mkdir(0o700, exist_ok=True)
+def _is_same(machine: Files, one: Path, other: Path) -> bool:
+    first, second = machine.stat(one), machine.stat(other)
+    return first is not None and second is not None and os.path.samestat(first, second)
 
 
 def _comparable(folder: str) -> str:

@@ -10,6 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from activecli import _wire
+from activecli._files import Files
 from activecli._wire import Json, as_object, as_objects, as_text, as_texts
 
 COPY_OF = "copyOf"
@@ -47,7 +48,7 @@ def is_for_the_model(message: Json) -> bool:
 
 
 class Log:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, disk: Files, path: Path) -> None:
         self.path = path
         self.about: Json = {}
         """The header, with each later change."""
@@ -57,7 +58,7 @@ class Log:
         """The ids of the messages that the CLI would load, in its order."""
         self.seen: set[str] = set()
         """Each id that the file has had."""
-        for record in _records(path):
+        for record in _records(disk, path):
             self._apply(record)
 
     @property
@@ -142,8 +143,8 @@ class Log:
                 copy[COPY_OF] = original["id"]
 
 
-def _records(path: Path) -> Iterator[Json]:
+def _records(disk: Files, path: Path) -> Iterator[Json]:
     """Like the CLI, this passes over a line that is torn. Old releases wrote one document."""
-    with open(path, "rb") as file:
+    with disk.open(path) as file:
         for line in [file.read()] if path.suffix == ".json" else file:
             yield as_object(_wire.loads(line))

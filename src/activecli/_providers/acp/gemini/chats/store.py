@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -47,12 +46,8 @@ class GeminiStore(SessionStore):
     def delete(self, session_id: str) -> None:
         with self._using_files():
             for log in self._logs(session_id):
-                log.path.unlink(missing_ok=True)
-                for path in self._belongings(log.path.parents[1], session_id):
-                    if path.is_dir() and not path.is_symlink():
-                        shutil.rmtree(path)
-                    else:
-                        path.unlink(missing_ok=True)
+                for path in log.path, *self._belongings(log.path.parents[1], session_id):
+                    self.access.files.remove(path)
 
     def export(self, session_id: str) -> Json:
         with self._using_files():
@@ -82,7 +77,7 @@ class GeminiStore(SessionStore):
         for changed, path in sorted(dated, reverse=True):
             if self.access.give_up():
                 raise RunCancelledError("The listing of sessions was given up.", provider="gemini")
-            log = folders.read(path)
+            log = folders.read(self.access.files, path)
             if log and log.id not in listed and (first := next(read_turns(log, self.access.working_dir), None)):
                 listed.add(log.id)
                 yield SessionInfo(
@@ -97,7 +92,7 @@ class GeminiStore(SessionStore):
         """What the CLI keeps beside a session and its subagents. Only a UUID is sure not to name something shared."""
         if re.fullmatch(_UUID, session_id):
             subagents = project / "chats" / session_id
-            names = [] if subagents.is_symlink() else self.access.files.entries(subagents)
+            names = [] if self.access.files.islink(subagents) else self.access.files.entries(subagents)
             for key in session_id, *(Path(name).stem for name in names):
                 if re.fullmatch(_UUID, key):
                     yield from (project / key, project / "tool-outputs" / f"session-{key}")
