@@ -54,6 +54,7 @@ def options(name: str, values: object) -> tuple[str, ...]:
     if rest:
         raise ValueError(f"{name} must hold only options of ssh and their values, as in ['-p', '2222']")
     fixed = {setting.lower(): (setting, value) for setting, value in FIXED.items()}
+    fixed |= {f"{kind}forward".lower(): (f"{kind}Forward", "off") for kind in ("Local", "Remote", "Dynamic")}
     kept: list[str] = []
     for flag, text in found:
         key, *given = re.findall(r'[^\s="]+', text.lower()) or [""]

@@ -61,7 +61,7 @@ def _paths(name: str, given: object) -> tuple[str, ...]:
 class Ssh(Place):
     """Another machine, reached with the user's own `ssh` and its configuration."""
 
-    _site = "activecli._places.ssh.site.SshSite"
+    _site = "activecli._places.ssh.site.ssh_site"
     _shares_project = False
 
     host: str
@@ -100,11 +100,61 @@ class Ssh(Place):
 
 
 class Container(Place):
-    """A podman or docker container of this image, with the project mounted."""
+    """A podman or docker container of this image, in which the agent writes the project and reaches only its model."""
 
     _site = "activecli._places.container.ContainerSite"
 
     image: str
+    """It has Python and the CLI, and is on this machine already."""
+    read: tuple[str, ...]
+    """Further files and folders of this machine's that it may read, each at its own path."""
+    write: tuple[str, ...]
+    """Further files and folders that it may write."""
+    network: tuple[str, ...]
+    """Further hosts that it and its commands may reach."""
+    engine: str | None
+    """The name or the path of podman or docker. `None` takes podman if it is there."""
+    args: tuple[str, ...]
+    """Further options for the engine's `run`, such as `["--memory=4g"]`."""
+    python: str
+    """The name or the path of Python in the image."""
 
-    def __init__(self, image: str) -> None:
-        vars(self).update(image=_checks.word("image", image))
+    def __init__(
+        self,
+        image: str,
+        *,
+        read: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
+        write: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
+        network: str | Iterable[str] = (),
+        engine: str | os.PathLike[str] | None = None,
+        args: Iterable[str] = (),
+        python: str = "python3",
+    ) -> None:
+        vars(self).update(
+            image=_checks.word("image", image),
+            **vars(Sandbox(read=read, write=write, network=network)),
+            engine=None if engine is None else _checks.word("engine", _checks.argument("engine", engine)),
+            args=_run_options(args),
+            python=_checks.word("python", python),
+        )
+
+
+# The options of `run` that would undo what a container promises, and what to do instead.
+_NOT_FOR_RUN = {
+    r"-i?e.*|--env(=.*)?": "Give variables to the provider's env=, which keeps them out of argv.",
+    r"--net(work)?(=.*)?": "List hosts in network=.",
+    r"--pull(=.*)?": "Pull the image beforehand.",
+    r"--entrypoint(=.*)?": "Name the image's Python with python=.",
+    r"-i*[dt][dit]*|--(detach|tty|name|rm|restart|interactive)(=.*)?|--": "The library runs and ends the container.",
+}
+
+
+def _run_options(given: object) -> tuple[str, ...]:
+    import re
+
+    args = _checks.arguments("args", given)
+    for arg in args:
+        for pattern, cure in _NOT_FOR_RUN.items():
+            if re.fullmatch(pattern, arg, re.DOTALL):
+                raise ValueError(f"args cannot hold {arg.partition('=')[0] if arg[1] == '-' else arg[:2]}. {cure}")
+    return args

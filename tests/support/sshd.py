@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -45,6 +46,13 @@ Host *
   UpdateHostKeys no
   KexAlgorithms curve25519-sha256
 """
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
 
 
 def new_key(path):
@@ -94,7 +102,7 @@ class Far:
 
     def provider(self, scripted):
         """A scripted provider, with its CLI and its settings there, that inherits the login's few variables."""
-        env = {name: value for name, value in scripted.env.items() if name != "TMPDIR"}
+        env = {name: value for name, value in scripted.env.items() if name not in ("TMPDIR", "PATH")}
         if scripted.name == "claude":  # The others' settings, which name the model, keep their path.
             del env["HOME"], env["CLAUDE_CONFIG_DIR"]
         else:

@@ -15,6 +15,7 @@ from activecli.provider import Provider
 if TYPE_CHECKING:
     from activecli._host.bridge import Bridge
     from activecli._host.loopback_http import LoopbackHttp
+    from activecli.adapter import Setup
 
 
 class Machine(Files):
@@ -43,6 +44,14 @@ class Machine(Files):
     @abstractmethod
     def http(self, on_change: Callable[[], object], child: Child) -> LoopbackHttp:
         """A client for the ports on which this process listens there."""
+
+    def expanded(self, working_dir: str) -> str:
+        """The absolute path of a working directory. One on another machine may start with `~`. This blocks."""
+        return working_dir
+
+    def settled(self, setup: Setup) -> Setup:
+        """A setup for one start, with its folder and its servers' addresses as they are there. This blocks."""
+        return setup
 
     def close(self) -> None:
         """End what was started only to read files. The machine can still be used. This blocks."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import msgspec
 
@@ -14,6 +15,7 @@ from activecli.provider import Provider
 
 Dial = Callable[[], socket.socket]
 """Gives the host's end of a connection that the place has opened. It must not block for long."""
+Servers = Mapping[str, Mapping[str, Any]]
 
 
 class Greeting(msgspec.Struct, frozen=True):
@@ -71,6 +73,18 @@ class Site(ABC):
         It may change `environ`. `urls` are those of the command's MCP servers. `notice` is for any thread.
         """
         return {}
+
+    def servers(self, files: Files, given: Servers, urls: Sequence[str]) -> Servers:
+        """The MCP servers as the next CLI is to be told of them. `services` follows."""
+        return given
+
+    def does_without(self, port: int, notice: Callable[[str], object]) -> bool:
+        """Whether the CLI may start although something in the place already listens on a port of `services`."""
+        return True
+
+    def login_home(self, files: Files) -> str:
+        """What `~` means in a working directory."""
+        return files.folder("home")
 
     def ended(self, notice: Callable[[str], object]) -> None:  # noqa: B027
         """The link of one `command()` is gone, with all that ran there."""

@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from itertools import count
 
-from activecli._files import DISK
+from activecli._files import DISK, Files
 from activecli._host.environment import environment, updated
 from activecli._hosts import LOOPBACK, Host, of_url, parse
 from activecli._places.network.own_files import OwnFiles
@@ -27,12 +27,14 @@ _PATH = r"(DIR|_HOME|_PATH|_FILE|_CONFIG|_CREDENTIALS|_CERT|_CERTIFICATE)$"
 _PROXY_PORT = 18128
 
 
-def variables(provider: Provider, inherited: Mapping[str, str], *, paths: bool = False) -> dict[str, str]:
+def variables(
+    provider: Provider, inherited: Mapping[str, str], *, paths: bool = False, files: Files = DISK
+) -> dict[str, str]:
     """Those of `inherited` that are this CLI's own, and then its `env`. With `paths`, also those that name files."""
     if provider.clear_env:
         return updated({}, provider.env)
     offered = {name: value for name, value in inherited.items() if name not in provider._not_inherited}
-    wanted = *_COMMON, *provider._variables(DISK, updated(offered, provider.env)), *(_CERTIFICATES if paths else ())
+    wanted = *_COMMON, *provider._variables(files, updated(offered, provider.env)), *(_CERTIFICATES if paths else ())
 
     def is_wanted(name: str) -> bool:
         if name.endswith("_FILE_DESCRIPTOR") or (not paths and re.search(_PATH, name)):

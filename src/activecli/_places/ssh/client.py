@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from activecli._host.discovery import find_executable
 from activecli._ssh_args import FIXED
 from activecli.errors import PlaceError
 from activecli.places import Ssh
 
-_OWN_FAILURE = 255
-_BECOME = "import os,sys;a=bytes.fromhex(sys.argv[1]).split(bytes(1));os.execv(a[0],a)"
+OWN_FAILURE = 255
+"""Any other status is that of the command there."""
+_BECOME = "import base64,os,sys,zlib;a,e=eval(zlib.decompress(base64.b64decode(sys.argv[1])));os.execve(a[0],a,e)"
 
 # The first that matches stands.
 _CAUSES = {
@@ -58,9 +59,13 @@ def command(place: Ssh, python_args: Sequence[str], seconds: float) -> tuple[lis
     return [program, *fixed, *place.args, *defaults, "--", place.host, remote], environ
 
 
-def becoming(argv: Sequence[str]) -> list[str]:
-    """Arguments with which Python turns into another program. No shell can misread them, whatever `argv` holds."""
-    return ["-ISc", _BECOME, b"\0".join(map(os.fsencode, argv)).hex()]
+def becoming(argv: Sequence[str], environ: Mapping[str, str]) -> list[str]:
+    """Arguments with which Python turns into another program. No shell can misread them, but `ps` shows them."""
+    import base64
+    import zlib
+
+    packed = zlib.compress(ascii((list(argv), dict(environ))).encode())
+    return ["-Xutf8", "-ISc", _BECOME, base64.b64encode(packed).decode()]
 
 
 def _word(text: str) -> str:
@@ -75,9 +80,9 @@ def explain(place: Ssh, exit_code: int | None, stderr: str) -> PlaceError:
     """For an ssh that ended before the supervisor greeted."""
     login = shlex.join([place.program, *place.args, place.host])
     last = stderr.strip().rpartition("\n")[2].strip()[-300:]
-    if exit_code == _OWN_FAILURE:
+    if exit_code == OWN_FAILURE:
         cause = next((text for sign, text in _CAUSES.items() if re.search(sign, stderr)), "ssh failed. Try `{login}`")
-    elif re.search(r"needs Python 3|Unknown option: -I", stderr):
+    elif re.search(r"needs Python 3|Unknown option: -[IX]|-X is reserved", stderr):
         cause = "its {python} is too old. Install Python 3.9 or later there, or give the path of one as python="
     elif "has to run Linux" in stderr:
         cause = "it does not run Linux with /proc, without which the agent's commands cannot be found and ended"

@@ -1,0 +1,171 @@
+"""Real CLIs on another machine."""
+
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import psutil
+import pytest
+
+from activecli import Client, Command, PlaceError, Sandbox, WorkingDirError
+from activecli.testing import run, say, tool
+from tests.support.agents import approve
+from tests.support.clis import CONFORMANCE
+from tests.support.hosts import host
+from tests.support.leaks import is_running
+from tests.support.sshd import HOME, until
+
+PROJECT = "~/project"
+DAEMONS = "(nohup sleep 301 >/dev/null 2>&1 &); (setsid env -i sleep 302 >/dev/null 2>&1 &); sleep 303"
+SLEEPERS = {"sleep 301", "sleep 302", "sleep 303"}
+
+
+def command_lines():
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            yield " ".join(process.cmdline())
+
+
+def private_folders(far):
+    return [name for name in os.listdir(far.folder / "tmp") if name.startswith("activecli-") and name[10:].isalnum()]
+
+
+@pytest.mark.thorough("codex", "gemini", "opencode")
+@pytest.mark.parametrize("provider", CONFORMANCE, indirect=True)
+def test_a_turn_runs_there_with_a_python_tool_here(far, provider, agent_script, monkeypatch):
+    secret, lines = os.urandom(12).hex(), []
+    monkeypatch.setenv("OPENAI_API_KEY", "of-this-program")
+
+    def look() -> str:
+        """Note what runs, on both machines."""
+        lines.extend(command_lines())
+        return "looked-here"
+
+    there = far.provider(provider)
+    there = there.replace(env={**there.env, "DEPLOY_TOKEN": secret})
+    agent_script.add(run("id -un > seen; env >> seen"), tool("look"), say("done"))
+    options = {"tools": [look], "on_permission": approve, "instructions": "Mind the gap.", "trust_project": True}
+    with Command.open(there, place=far.place(), working_dir=PROJECT, **options) as command:
+        assert command.ask("go").text == "done"
+
+    seen = (far.project / "seen").read_text()
+    assert seen.startswith("far\n")
+    assert "of-this-program" not in seen
+    assert provider.name != "claude" or secret in seen  # The others keep tokens from their commands.
+    assert all(text in str(agent_script.requests[-1].body) for text in ("looked-here", "Mind the gap."))
+    assert any(str(far.config) in line for line in lines)
+    assert [line for line in lines if secret in line] == []
+    until(lambda: far.processes(sshd=True) == [])
+
+
+@pytest.mark.parametrize(
+    "how", ["plain", *(pytest.param(x, marks=pytest.mark.thorough) for x in ("shared", "sandbox"))]
+)
+def test_nothing_outlives_a_killed_host(far, claude, agent_script, project, tmp_path_factory, how):
+    shared, place = how == "shared", far.place(place=Sandbox() if how == "sandbox" else None)
+    agent_script.add(run(DAEMONS))
+    body = f"""
+provider, place = provider
+options = dict(working_dir={PROJECT!r}, instructions="x", on_permission=lambda event: event.approve())
+Command.open(provider, place=place, **options).ask("go")
+"""
+    with ExitStack() as stack:
+        if shared:
+            far.configure(f"ControlPath {(path := tmp_path_factory.mktemp('c') / 's')}")
+            master = stack.enter_context(subprocess.Popen(far.ssh("-MN", "box")))
+            stack.callback(master.terminate)
+            until(path.exists)
+        program = stack.enter_context(host((far.provider(claude), place), body, project))
+        until(lambda: set(far.processes()) >= SLEEPERS)
+        assert how == "sandbox" or private_folders(far)
+        here = psutil.Process(program.pid).children(recursive=True)
+        program.kill()
+        until(lambda: not far.processes() and not any(is_running(process.pid) for process in here))
+        assert private_folders(far) == []
+        assert not shared or master.poll() is None
+
+
+def test_a_frozen_link_ends_both_sides(far, claude, agent_script):
+    agent_script.add(run(DAEMONS))
+    options = {"working_dir": PROJECT, "on_permission": approve, "instructions": "x"}
+    with (
+        ThreadPoolExecutor() as pool,
+        Command.open(far.provider(claude), place=far.place(lease=4), **options) as command,
+    ):
+        turn = pool.submit(command.ask, "go")
+        until(lambda: set(far.processes()) >= SLEEPERS)
+        far.freeze()
+        with pytest.raises(PlaceError, match=r"machine box .* nothing came from there for 4 s"):
+            turn.result()
+    until(lambda: not far.processes())
+    assert private_folders(far) == []
+
+
+@pytest.mark.thorough
+def test_a_cut_link_fails_the_turn_and_the_next_resumes(far, claude, agent_script):
+    agent_script.add(say("first-answer"), run(DAEMONS), say("again"))
+    options = {"working_dir": PROJECT, "on_permission": approve}
+    with ThreadPoolExecutor() as pool, Command.open(far.provider(claude), place=far.place(), **options) as command:
+        command.ask("one")
+        turn = pool.submit(command.ask, "two")
+        until(lambda: set(far.processes()) >= SLEEPERS)
+        os.kill(command.pid, 9)
+        with pytest.raises(PlaceError, match="link to the machine box was lost"):
+            turn.result()
+        until(lambda: not far.processes())
+        assert command.ask("three").text == "again"
+    assert "first-answer" in str(agent_script.requests[-1].body)
+
+
+def test_commands_at_once_do_not_depend_on_each_others_link(far, claude, agent_script):
+    agent_script.add(say("one"), say("two"), say("three"))
+    options = {"place": far.place(), "working_dir": PROJECT}
+    first, second = (Command.open(far.provider(claude), **options) for _ in range(2))
+    with second:
+        with first:
+            assert (first.ask("go").text, second.ask("go").text) == ("one", "two")
+        assert second.ask("go").text == "three"
+
+
+@pytest.mark.thorough
+def test_sessions_and_subcommands_are_in_the_home_there(far, claude, agent_script):
+    agent_script.add(say("first-answer"), say("forked"))
+    there, options = far.provider(claude), {"place": far.place(), "working_dir": PROJECT}
+    (far.home / ".local/bin").mkdir(parents=True)
+    (far.home / ".local/bin/only-there").symlink_to(there.binary)
+    there = there.replace(binary="only-there")
+    with Command.open(there, **options) as command:
+        command.ask("go")
+        with command.fork() as fork:
+            assert fork.ask("again").text == "forked"
+    assert "first-answer" in str(agent_script.requests[-1].body)
+    assert len(list(far.home.glob(".claude/projects/-srv-home-project/*.jsonl"))) == 2
+    assert str(Client(there, **options).version()).startswith("2.")
+    missing = pytest.raises(WorkingDirError, match=f"{HOME}/absent does not exist in the machine box")
+    with missing, Command.open(there, place=far.place(), working_dir="~/absent") as command:
+        command.ask("go")
+
+
+@pytest.mark.parametrize(
+    "inner", [Sandbox(), pytest.param(None, marks=pytest.mark.thorough)], ids=["sandbox", "control"]
+)
+def test_a_sandbox_there_confines_the_agent(far, claude, agent_script, monkeypatch, inner):
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "of-this-program")
+    (far.home / "diary").write_text("private-there")
+    (far.home / ".bashrc").write_text("export DEPLOY_TOKEN=of-the-login ANTHROPIC_THEIRS=for-the-cli")
+    far.hand_over()
+    sshd = "bash -c 'head -1 </dev/tcp/127.0.0.1/22'"
+    agent_script.add(
+        run(f"(cat ~/diary; env; {sshd}; touch ~/planted; mkdir .claude/hooks -p) >seen 2>&1"), say("done")
+    )
+    options = {"place": far.place(place=inner), "working_dir": PROJECT, "on_permission": approve}
+    with Command.open(far.provider(claude), **options) as command:
+        assert command.ask("go").text == "done"
+    seen = (far.project / "seen").read_text()
+    escapes = [word in seen for word in ("private-there", "of-the-login", "SSH-2.0")]
+    escapes += (far.home / "planted").exists(), (far.project / ".claude/hooks").exists()
+    assert escapes == [inner is None] * 5
+    assert "for-the-cli" in seen
+    assert "of-this-program" not in seen
+    until(lambda: far.processes(sshd=True) == [])
