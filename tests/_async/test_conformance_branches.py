@@ -53,14 +53,14 @@ async def test_a_fork_and_its_parent_go_their_own_ways(open_command, provider, a
 
 
 @pytest.mark.thorough
-async def test_a_rewind_forgets_turns_and_keeps_their_cost(open_command, provider, agent_script, project, knows):
+async def test_a_rewind_forgets_turns_and_keeps_their_cost(open_command, provider, agent_script, project, knows, place):
     async with open_command() as command:
         first, *_ = await tell(command, "amber", "birch", "cedar")
         session, cost = command.session_id, command.total_cost_usd
         assert await command.rewind(files=False) == ()
         assert (len(command.history), command.total_cost_usd) == (2, cost)
         if provider.capabilities.native_rewind:
-            stored = await AsyncClient(provider, working_dir=project).read_session(session)
+            stored = await AsyncClient(provider, working_dir=project, place=place).read_session(session)
             assert [turn.message for turn in stored] == ["Remember word-amber", "Remember word-birch"]
         assert await knows(command) == ["amber", "birch"]
         assert command.history[-1].usage == first.usage
@@ -174,11 +174,13 @@ async def test_a_portable_save_resumes_in_another_home_and_folder(open_command, 
 
 
 @pytest.mark.thorough
-async def test_a_resumed_session_has_its_history_and_is_listed(open_command, provider, agent_script, project, knows):
+async def test_a_resumed_session_has_its_history_and_is_listed(
+    open_command, provider, agent_script, project, knows, place
+):
     agent_script.add(run("ls"), say("first answer"), say("second answer"))
     async with open_command(on_permission=lambda request: request.approve()) as command:
         await tell(command, "amber", "birch")
-    client, session = AsyncClient(provider, working_dir=project), command.session_id
+    client, session = AsyncClient(provider, working_dir=project, place=place), command.session_id
     await client.rename_session(session, "Trees")
     [listed] = await client.sessions()
     assert (listed.id, listed.provider, listed.title) == (session, provider.name, "Trees")

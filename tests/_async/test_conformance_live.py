@@ -81,13 +81,13 @@ async def test_output_comes_in_increments_while_the_command_runs(open_command, p
 
 @pytest.mark.thorough
 @providers_with("todos")
-async def test_the_todo_list_is_whole(provider, agent_script, project):
+async def test_the_todo_list_is_whole(provider, agent_script, project, place):
     if provider.name in ("claude", "codex"):
         provider = provider.replace(todos=True)
     elif provider.name == "gemini":  # It has the tool only if it starts on a model of version 2.
         provider = provider.replace(env={**provider.env, "GEMINI_MODEL": "gemini-2.5-pro"})
     agent_script.add(todos({"Read": "in-progress", "Fix": "pending"}), todos({"Read": "done", "Fix": "in-progress"}))
-    async with AsyncCommand.open(provider, working_dir=project, on_permission=approve) as command:
+    async with AsyncCommand.open(provider, working_dir=project, on_permission=approve, place=place) as command:
         events = [event async for event in await command.send("go")]
     assert command.todos == (Todo(text="Read", status="done"), Todo(text="Fix", status="in-progress"))
     assert [event.items[0].status for event in of_type(TodoEvent, events)] == ["in-progress", "done"]
@@ -95,9 +95,11 @@ async def test_the_todo_list_is_whole(provider, agent_script, project):
 
 
 @pytest.mark.thorough
-async def test_quota_is_in_fractions_with_aware_times(provider, agent_script, project):
+async def test_quota_is_in_fractions_with_aware_times(provider, agent_script, project, place):
     agent_script.add(quota(0.25, 0.5, resets_in=3600), say("one"), say("two"))
-    async with AsyncCommand.open(agent_script.provider(provider, subscription=True), working_dir=project) as command:
+    async with AsyncCommand.open(
+        agent_script.provider(provider, subscription=True), working_dir=project, place=place
+    ) as command:
         events = [event async for event in await command.send("go")]
         await command.ask("This reply has no quota")
     if not provider.capabilities.quota:

@@ -26,9 +26,9 @@ from tests.support.leaks import is_running
 
 
 @pytest.mark.thorough
-async def test_a_turn_streams_text_and_edits_a_file_once_approved(provider, project, agent_script):
+async def test_a_turn_streams_text_and_edits_a_file_once_approved(provider, project, agent_script, place):
     agent_script.add(write(str(project / "tests.txt"), "migrated\n"), say("The tests are migrated."))
-    async with AsyncCommand.open(provider, working_dir=project) as command:
+    async with AsyncCommand.open(provider, working_dir=project, place=place) as command:
         command.set_permissions("ask-before-edit").set_message("Migrate the tests")
         assert command.pid is None
 

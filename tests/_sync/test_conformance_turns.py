@@ -27,9 +27,9 @@ from tests.support.leaks import is_running
 
 
 @pytest.mark.thorough
-def test_a_turn_streams_text_and_edits_a_file_once_approved(provider, project, agent_script):
+def test_a_turn_streams_text_and_edits_a_file_once_approved(provider, project, agent_script, place):
     agent_script.add(write(str(project / "tests.txt"), "migrated\n"), say("The tests are migrated."))
-    with Command.open(provider, working_dir=project) as command:
+    with Command.open(provider, working_dir=project, place=place) as command:
         command.set_permissions("ask-before-edit").set_message("Migrate the tests")
         assert command.pid is None
 

@@ -137,8 +137,10 @@ def other_model(provider):
 
 
 @pytest.fixture
-def refuses_bypass(provider):
+def refuses_bypass(provider, pytestconfig):
     """Whether the CLI itself will not start in the bypass mode here, as Claude Code will not for root."""
+    if pytestconfig.getoption("place") == "sandbox":  # Root is another user there.
+        return False
     return provider.name == "claude" and sys.platform != "win32" and os.geteuid() == 0
 
 

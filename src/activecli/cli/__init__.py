@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from activecli.cli import _ask, _batch, _chat, _demo, _doctor, _sessions
+from activecli.cli import _ask, _batch, _chat, _demo, _doctor, _login, _sessions
 from activecli.cli._exit import Exit, UsageError, exit_for
 from activecli.cli._options import in_flags
 from activecli.cli._screen import Screen
@@ -15,7 +15,15 @@ from activecli.errors import ActiveCliError
 
 __all__ = ["main"]
 
-_SUBCOMMANDS = {"ask": _ask, "chat": _chat, "batch": _batch, "sessions": _sessions, "doctor": _doctor, "demo": _demo}
+_SUBCOMMANDS = {
+    "ask": _ask,
+    "chat": _chat,
+    "batch": _batch,
+    "sessions": _sessions,
+    "login": _login,
+    "doctor": _doctor,
+    "demo": _demo,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

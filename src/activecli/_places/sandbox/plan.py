@@ -11,7 +11,7 @@ from activecli._places.sandbox.folders import folders
 from activecli._places.sandbox.host import Host
 from activecli._places.sandbox.repository import repository
 from activecli._places.sandbox.state import CliState
-from activecli._places.sandbox.tools import Tools, show_system
+from activecli._places.sandbox.tools import Tools
 from activecli._places.sandbox.view import Mount, View, within
 from activecli._providers.edits import _PROTECTED
 from activecli.errors import PlaceError, WorkingDirError
@@ -30,6 +30,8 @@ def state_folder(host: Host, environ: Mapping[str, str]) -> str:
 
 class Plan:
     """`environ` is the CLI's, with `HOME`. Making one raises if the sandbox would not hold."""
+
+    _tools = Tools
 
     def __init__(
         self,
@@ -53,7 +55,8 @@ class Plan:
         view.writable += (files.realpath(path) for paths in written.values() for path in paths)
         self.project = view.writable[0]
 
-        show_system(view)
+        self.tools = tools = self._tools(view, environ)
+        tools.show_system()
         for path in "/tmp", "/var/tmp", environ.get("TMPDIR", ""), self._home, *view.homes:
             route = view.route(path)
             if path.startswith("/") and route.real != "/" and files.isdir(path) and not view.planted(route):
@@ -76,7 +79,6 @@ class Plan:
         if found.store and found.store not in view.writable and within(found.store, *view.writable[1:]):
             view.add(Mount("read", found.store, found.store))
         self.state.mount((self.project, found.root, found.main), read, logging_in=logging_in)
-        self.tools = tools = Tools(view, environ)
         tools.show_path()
         tools.show_launcher(launcher(provider), self._home)
         for path in *read, join(self._home, ".config/git/ignore"), *(["/etc/resolv.conf"] if logging_in else []):
@@ -125,17 +127,20 @@ class Plan:
                 return found
         raise PlaceError("The sandbox needs a Python 3 that the agent cannot write. Install your system's `python3`.")
 
-    def spec(self) -> dict[str, Any]:
-        """For the warden."""
+    def _runner(self) -> dict[str, Any]:
         if not (bwrap := self.tools.find("bwrap", trusted=True)):
             raise PlaceError(
                 "The sandbox needs bubblewrap, and `bwrap` is not on PATH. "
                 "Install it with `apt install bubblewrap` or `dnf install bubblewrap`."
             )
+        return {"bwrap": bwrap}
+
+    def spec(self) -> dict[str, Any]:
+        """For the warden."""
         state, is_top = self.state, self._repository.root == self.project
         names = sorted(_PROTECTED)
         return {
-            "bwrap": bwrap,
+            **self._runner(),
             "mounts": list(map(tuple, self.view.mounts())),
             "project": self.project,
             "protected": names,

@@ -48,6 +48,7 @@ class SandboxSite(Site):
     """With a `host`, its command is one to run on that machine."""
 
     name = "the sandbox"
+    _plan = Plan
 
     def __init__(self, place: Sandbox, provider: Provider, working_dir: str, host: Host | None = None) -> None:
         super().__init__(provider, working_dir)
@@ -60,7 +61,7 @@ class SandboxSite(Site):
 
     def plan(self, *, logging_in: bool = False) -> Plan:
         host = self.host
-        return Plan(self.place, self.provider, self.working_dir, host, self._variables(host), logging_in=logging_in)
+        return self._plan(self.place, self.provider, self.working_dir, host, self._variables(host), logging_in=logging_in)
 
     def command(self, python_args: Sequence[str]) -> tuple[list[str], dict[str, str]]:
         with preparing():
@@ -78,7 +79,7 @@ class SandboxSite(Site):
         provider = self.provider
         names = () if provider.clear_env else _OF_THE_HOST
         environ = {name: host.environ[name] for name in names if name in host.environ and name not in provider.env}
-        environ |= network.variables(provider, os.environ, paths=self._far is None)
+        environ |= network.variables(provider, host.environ, paths=True, files=host.files)
         return {**environ, "HOME": environ.get("HOME") or host.files.home(host.environ)}
 
     def environment(self, there: Mapping[str, str]) -> dict[str, str]:
@@ -126,6 +127,6 @@ def _install_warden(plan: Plan) -> str:
 def _warden() -> tuple[str, dict[str, bytes]]:
     from importlib.resources import files
 
-    names = "paths", "project", "logins", "bubblewrap", "run"
+    names = "paths", "project", "logins", "bubblewrap", "engine", "run"
     sources = {name: (files(_WARDEN) / f"{name}.py").read_bytes() for name in names}
     return digest(*sources.values()), sources

@@ -68,6 +68,9 @@ class CliState:
         if self._name == "claude":
             self._claude_record(roots)
         if self._name == "gemini" and (found := next(filter(self._files.exists, _GEMINI_SYSTEM), None)):
+            if not view.shows("/etc"):
+                self.remarks.append(f"Gemini CLI does not get {found} from this machine. Put it in the image.")
+                return
             raise UnsupportedError(
                 f"Gemini CLI obeys {found} only if root owns it, and in the sandbox nothing is root's. "
                 "Use Container(image) with that file in the image.",

@@ -38,11 +38,6 @@ _OF_RUSTUP = "toolchains", "settings.toml"
 CREDENTIALS = {".env", ".netrc", ".npmrc", ".pypirc", "credentials", "credentials.toml", "pip.conf"}
 
 
-def show_system(view: View) -> None:
-    for folder in SYSTEM:
-        view.show(folder)
-
-
 class Tools:
     def __init__(self, view: View, environ: Mapping[str, str]) -> None:
         self._view, self._files, self._environ = view, view.files, environ
@@ -63,6 +58,10 @@ class Tools:
 
     def _is_own(self, path: str) -> bool:
         return not self._view.planted(self._view.route(path))
+
+    def show_system(self) -> None:
+        for folder in SYSTEM:
+            self._view.show(folder)
 
     def show_path(self) -> None:
         for folder in self._path:

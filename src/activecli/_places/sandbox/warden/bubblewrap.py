@@ -99,6 +99,7 @@ def _accounts(spec: Spec) -> Iterator[tuple[str, str, str]]:
             if not os.path.exists(copy):
                 draft = f"{copy}.{os.getpid()}"
                 paths.write(draft, content)
+                os.chmod(draft, 0o644)
                 with suppress(FileExistsError):  # One that is replaced could no longer be mounted.
                     os.link(draft, copy)
                 os.unlink(draft)

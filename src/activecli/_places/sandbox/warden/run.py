@@ -14,7 +14,7 @@ import sys
 import time
 from contextlib import suppress
 
-from activecli._places.sandbox.warden import bubblewrap, logins, paths, project
+from activecli._places.sandbox.warden import bubblewrap, engine, logins, paths, project
 from activecli._places.sandbox.warden.paths import Spec
 
 _HEIR = 'exec 3<&0; { trap "" HUP INT TERM; read -r x <&3 || exec "$@"; } &'
@@ -105,6 +105,8 @@ def _prepare_state(spec: Spec) -> None:
 
 def _start(spec: Spec) -> tuple[int, int | None]:
     """The pids of bwrap, and of the first process inside, which outlasts all others there."""
+    if "engine" in spec:
+        return engine.start(spec, sys.argv[3:]), None
     source, sink = os.pipe()
     descriptors = [sink]
     argv = [spec["bwrap"], "--info-fd", str(sink), *bubblewrap.arguments(spec, descriptors), "--", *sys.argv[3:]]
@@ -143,6 +145,7 @@ def _wait(spec: Spec, pid: int, inner: int | None) -> int:
     code = os.waitstatus_to_exitcode(ended[1])
     if code >= 0:
         spec["inner"] = None
+    spec["removed"] = code == 0
     return code if code >= 0 else 128 - code
 
 
@@ -154,6 +157,8 @@ def _share_logins(spec: Spec) -> None:
 
 def _clear_up(spec: Spec) -> None:
     """A placeholder that is removed stops protecting, so this first waits for a sandbox that is being killed."""
+    if "engine" in spec and "known" in spec and not spec.get("removed"):
+        engine.remove(spec)
     deadline = time.monotonic() + 2
     while spec.get("inner") and _is_running(spec["inner"]) and time.monotonic() < deadline:
         time.sleep(0.005)

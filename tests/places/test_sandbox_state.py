@@ -1,0 +1,100 @@
+"""A CLI's state in the sandbox: one for each project, with one login, under the user's own rules."""
+
+import json
+import tomllib
+
+import pytest
+
+from activecli import Sandbox
+from tests.support.checkouts import contents
+from tests.support.twins import Tools
+
+FOLDERS = {"claude": ".claude", "codex": ".codex", "gemini": ".gemini", "opencode": ".local/share/opencode"}
+LOGINS = {"claude": ".credentials.json", "codex": "auth.json", "gemini": "oauth_creds.json", "opencode": "auth.json"}
+
+
+@pytest.mark.parametrize("cli", FOLDERS)
+def test_projects_share_a_login_and_nothing_else(box, cli):
+    folder, other = f"~/{FOLDERS[cli]}", box.home / "other"
+    login = f"{folder}/{LOGINS[cli]}"
+    box.outside(f"mkdir -p {folder} {other}; echo '{{\"user\"}}' > {login}; echo user > {folder}/session")
+    before, look = contents(box.home / FOLDERS[cli]), f"cat {login} {folder}/session"
+
+    assert box.inside(look, provider=cli) == ""
+    box.inside(f"echo '{{1}}' > {login}.new; mv {login}.new {login}; echo one > {folder}/session", provider=cli)
+    assert box.inside(f"{look}; echo '{{2}}' > {login}", provider=cli, folder=other) == "{1}"
+    assert box.inside(f"{look}; rm {login}", provider=cli).split() == ["{2}", "one"]
+    assert box.inside(look, provider=cli, folder=other) == ""
+    assert contents(box.home / FOLDERS[cli]) == before
+
+
+def test_a_renewed_login_reaches_a_sandbox_that_runs(box):
+    box.outside("mkdir ../other")
+    login = "~/.codex/auth.json"
+    with box.start(f"echo up; until cat {login}; do sleep 0.05; done 2> /dev/null", provider="codex") as process:
+        process.stdout.readline()
+        box.inside(f"echo '{{}}' > {login}", provider="codex", folder=box.home / "other")
+        Tools.until(lambda: process.poll() is not None)
+        assert process.stdout.read() == "{}\n"
+
+
+def test_a_worktree_has_its_repositorys_state(box):
+    box.outside("git init -q; git commit -q --allow-empty -m a; git worktree add -q ../tree")
+    box.inside("echo one > ~/.claude/session")
+
+    assert box.inside("cat ~/.claude/session", folder=box.home / "tree") == "one"
+
+
+def test_the_users_rules_are_passed_in_read_only(anyones_box):
+    box = anyones_box
+    box.outside("mkdir -p .codex/rules dot; echo a > .codex/AGENTS.md; echo '#b' > dot/b; echo c > dot/c", box.home)
+    box.outside("echo d > dot/d; ln -s ../dot/b .codex/config.toml; ln -s ../../dot/c .codex/rules/c", box.home)
+    script = "cd ~/.codex; cat AGENTS.md config.toml rules/* hooks.json ../dot/d"
+    box.inside("cd ~/.codex; echo x | tee AGENTS.md config.toml rules/x hooks.json", provider="codex")
+
+    assert box.inside(script, provider="codex").split() == ["a", "#b", "c"]
+    assert box.outside(script).split() == ["a", "#b", "c", "d"]
+
+
+def test_links_in_the_state_lead_nowhere_later(anyones_box):
+    box = anyones_box
+    box.outside("mkdir -p ../.claude; echo '{\"secret\": 1}' > ../secret")
+    box.inside("cd ~/.claude; for name in CLAUDE.md .credentials.json .claude.json; do ln -sf ~/secret $name; done")
+    box.outside("echo notes > ../.claude/CLAUDE.md")
+
+    assert "secret" not in box.inside("cd ~/.claude; cat CLAUDE.md .credentials.json .claude.json")
+    assert box.inside("cat ~/.claude/CLAUDE.md") == "notes"
+    assert (box.home / "secret").read_text() == '{"secret": 1}\n'
+
+
+def test_claudes_record_brings_trust_and_no_login(box):
+    mine = {"hasTrustDialogAccepted": True}
+    users = {"primaryApiKey": "users", "projects": {str(box.project): {**mine, "history": ["x"]}, "/other": mine}}
+    (box.home / ".claude.json").write_text(json.dumps(users))
+    box.outside("mkdir ../other")
+    show = "cat $CLAUDE_CONFIG_DIR/.claude.json"
+    forged = json.dumps({"primaryApiKey": "sandboxes", "projects": {"/": mine}})
+
+    assert json.loads(box.inside(f"{show}; echo '{forged}' > ~/.claude/.claude.json")) == {
+        "projects": {str(box.project): mine}
+    }
+    assert json.loads(box.inside(show, folder=box.home / "other")) == {"primaryApiKey": "sandboxes", "projects": {}}
+    assert list(json.loads(box.inside(show))["projects"]) == [str(box.project)]
+
+
+def test_settings_lose_their_secrets_and_keep_their_rules(box):
+    kept = {"ANTHROPIC_API_KEY": "model", "MAX_THINKING_TOKENS": "1", "NPM_TOKEN": "${NPM_TOKEN}"}
+    rules = {"permissions": {"deny": ["Bash(rm *)"]}}
+    box.outside("mkdir ../.claude ../.codex")
+    secret = {"GITHUB_TOKEN": "secret", "DB": "postgres://a:secret@host/db"}
+    (box.home / ".claude/settings.json").write_text(json.dumps({**rules, "env": kept | secret}))
+    config = 'a = 1.5\n[projects."/é"]\nb = [true]\n[mcp_servers.x.env]\nAPI_KEY = "secret"\n'
+    (box.home / ".codex/config.toml").write_text(config)
+
+    assert json.loads(box.inside("cat ~/.claude/settings.json")) == {**rules, "env": kept}
+    assert "env.GITHUB_TOKEN, env.DB" in box.notices[0]
+    assert tomllib.loads(box.inside("cat ~/.codex/config.toml", provider="codex")) == tomllib.loads(
+        config.partition("API_KEY")[0]
+    )
+    assert "secret" in box.inside("cat ~/.claude/settings.json", Sandbox(read="~/.claude/settings.json"))
+    assert box.notices == []
