@@ -60,6 +60,8 @@ def options(name: str, values: object) -> tuple[str, ...]:
         key, *given = re.findall(r'[^\s="]+', text.lower()) or [""]
         if flag == "-o" and key in fixed and given != [fixed[key][1]]:
             raise ValueError(f"{name} cannot change {fixed[key][0]}, which is always {fixed[key][1]} for an agent")
+        if flag == "-o" and key == "setenv":
+            raise ValueError(f"{name} cannot hold SetEnv, as others can read arguments. Use the provider's env=.")
         if flag in ("-F", "-i") and text != "none" and not text.startswith(("%", "$")):
             text = os.path.abspath(os.path.expanduser(text))  # ssh is started in another folder.
         kept += (flag, text) if flag[1] in _WITH_VALUE else (flag,)

@@ -1,6 +1,7 @@
 """Real CLIs on another machine."""
 
 import os
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -8,9 +9,9 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
-from activecli import Client, Command, PlaceError, Sandbox, WorkingDirError
+from activecli import Client, Command, NoticeEvent, PlaceError, Sandbox, WorkingDirError
 from activecli.testing import run, say, tool
-from tests.support.agents import approve
+from tests.support.agents import approve, of_type
 from tests.support.clis import CONFORMANCE
 from tests.support.hosts import host
 from tests.support.leaks import is_running
@@ -169,3 +170,39 @@ def test_a_sandbox_there_confines_the_agent(far, claude, agent_script, monkeypat
     assert "for-the-cli" in seen
     assert "of-this-program" not in seen
     until(lambda: far.processes(sshd=True) == [])
+
+
+@pytest.mark.thorough
+def test_each_command_reaches_a_server_here_by_a_port_of_its_own(far, claude):
+    def first_request(server):
+        with server.accept()[0] as connection:
+            return connection.recv(1 << 16).decode() or first_request(server)  # An empty one only looked for it.
+
+    with ExitStack() as stack:
+        pool, server = stack.enter_context(ThreadPoolExecutor()), socket.create_server(("127.0.0.1", 0))
+        server.settimeout(60)
+        port = server.getsockname()[1]
+        options = {
+            "working_dir": PROJECT,
+            "mcp_servers": {"here": {"type": "http", "url": f"http://127.0.0.1:{port}/x"}},
+        }
+        command = stack.enter_context(Command.open(far.provider(claude), place=far.place(), **options))
+        with server:
+            turn = pool.submit(command.ask, "go")
+            request = first_request(server)
+        turn.result()
+    assert request.startswith("POST /x ")
+    assert f":{port}" not in request
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("provider", ["codex"], indirect=True)
+def test_a_port_that_settings_name_and_that_is_taken_there_is_a_notice(far, provider):
+    there, events = far.provider(provider), []
+    there = there.replace(env={name: value for name, value in there.env.items() if "proxy" not in name.lower()})
+    options = {"place": far.place(), "working_dir": PROJECT, "on_event": events.append}
+    with Command.open(there, **options) as first, Command.open(there, **options) as second:
+        first.ask("go")
+        assert "is in use" not in str(of_type(NoticeEvent, events))
+        second.ask("go")
+    assert "is in use on the machine box" in str(of_type(NoticeEvent, events))

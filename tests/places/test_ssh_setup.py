@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from activecli import Claude, CliNotFoundError, Command, PlaceError, Sandbox, Ssh
+from activecli import Claude, CliNotFoundError, Command, PlaceError, Sandbox, Ssh, WorkingDirError
 from activecli._places.sites import machine_for
 from tests.support.sshd import HOME, new_key, until
 
@@ -87,6 +87,7 @@ def test_a_password_is_refused_and_not_shown():
         ({"args": ["-o", "forwardagent yes"]}, "cannot change ForwardAgent"),
         ({"args": ["-oBatchMode=no"]}, "cannot change BatchMode"),
         ({"args": ["-oRemoteForward=80 x:80"]}, "cannot change RemoteForward"),
+        ({"args": ["-oSetEnv=KEY=secret"]}, "provider's env="),
         ({"args": "-p 22"}, "list of strings"),
         ({"lease": 0}, "more than 0"),
         ({"lease": None}, "a number"),
@@ -199,6 +200,7 @@ def test_a_machine_that_cannot_be_reached(far):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         assert "cannot be reached" in failure(far.place(args=["-p", str(closed.getsockname()[1])]))
+    assert "name was not found" in failure(far.place("::1", args=["-4"]))  # No name server is asked for this.
     far.freeze()
     assert "cannot be reached" in failure(far.place(args=["-oConnectTimeout=1"]))
 
@@ -208,3 +210,15 @@ def test_what_is_missing_is_named(far, tmp_path):
     assert "does not accept its configuration" in failure(far.place(args=["-oNoSuchThing=1"]))
     assert "the account has a shell" in failure(far.place("far-false@box"))
     assert "no no-such-cli in the machine box. Install it there" in failure(far.place(), CliNotFoundError)
+
+
+@pytest.mark.parametrize("folder", [None, "app", "~other/app"])
+def test_a_folder_that_means_nothing_there_is_refused(folder):
+    with pytest.raises(WorkingDirError, match="~/folder"):
+        Command.open(ABSENT, place=Ssh("box"), working_dir=folder)
+
+
+def test_a_sandbox_that_cannot_be_had_there_runs_nothing(far):
+    assert "On box: read= names /srv/home/absent" in failure(far.place(place=Sandbox(read=["~/absent"])))
+    (far.folder / "key.pub").write_text("")
+    assert "refused the login" in failure(far.place(place=Sandbox()))
