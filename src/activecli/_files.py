@@ -115,6 +115,11 @@ class Files(ABC):
             if (error := self._shortage) is not None and error is not before:
                 raise error
 
+    @contextmanager
+    def at_a_glance(self, project: str) -> Iterator[None]:
+        """For a block that changes no file and waits for none, in which a distant machine may remember its answers."""
+        yield
+
     def _note(self, error: Exception) -> None:
         if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
             self._shortage = OSError(error.errno, error.strerror, error.filename)

@@ -80,7 +80,7 @@ def test_an_interrupt_ends_only_the_commands_of_its_turn(open_nearby, fake):
         assert [is_running(pid) for pid in (*fake.pids, *fake.daemons)] == [True, True, False]
 
 
-@pytest.mark.parametrize("stage", ["handshake", "status", "spawn"])
+@pytest.mark.parametrize("stage", ["handshake", "statuses", "spawn"])
 @pytest.mark.parametrize("how", ["close", "interrupt"])
 def test_a_start_that_stalls_can_be_stopped(open_nearby, fake, tmp_path, monkeypatch, stage, how):
     monkeypatch.setattr(link, "_BRIEFLY", 0.1)
@@ -117,7 +117,7 @@ def test_a_start_that_stalls_can_be_cancelled(open_nearby, fake, tmp_path, monke
 
 
 @pytest.mark.runtimes("asyncio")
-@pytest.mark.parametrize("stage", ["handshake", "status", "spawn"])
+@pytest.mark.parametrize("stage", ["handshake", "statuses", "spawn"])
 def test_a_start_that_stalls_runs_out_of_time(open_nearby, fake, tmp_path, stage):
     with open_nearby(stalling(stage, tmp_path)[0], fake.provider(startup_timeout=0.7)) as command:
         with pytest.raises(DeadlineError, match=r"no answer from the nearby place within 0\.7 s") as raised:

@@ -4,11 +4,12 @@ import os
 import select
 import sys
 from collections import deque
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
 
-from activecli import Claude, PlaceError
+from activecli import Claude, Command, PlaceError
 from activecli._files import DISK
 from activecli._places import link
 from activecli._places.far import mux
@@ -51,7 +52,8 @@ def python(machine, code, on_stdout):
     return machine.child(Claude([sys.executable, "-ISc", code]), on_stdout, bool)
 
 
-def test_files_are_as_they_are_locally(machine, project):
+@pytest.mark.parametrize("glance", [False, True])
+def test_files_are_as_they_are_locally(machine, project, glance):
     (project / ODD / ".git").mkdir(parents=True)
     (project / ODD / ODD).write_bytes(bytes(range(256)) * 1000)
     (project / "empty").touch(0o755)
@@ -71,14 +73,13 @@ def test_files_are_as_they_are_locally(machine, project):
         "walk": lambda files, path: list(files.walk(path, ".git")),
         "glob": lambda files, path: sorted(files.glob(path, "*/*", 10)),
     }
-    here, there = (
-        {
-            (key, name): outcome(partial(call, files, f"{project}/{name}"))
-            for key, call in calls.items()
-            for name in names
-        }
-        for files in (DISK, machine)
-    )
+    names += "link/.git", "dangling/x", "gone/../empty", "empty/", "link/"
+
+    def outcomes(files):
+        return {(key, n): outcome(partial(call, files, f"{project}/{n}")) for key, call in calls.items() for n in names}
+
+    with machine.at_a_glance(str(project)) if glance else nullcontext():
+        here, there = outcomes(DISK), outcomes(machine)
     assert there == here
 
 
@@ -88,6 +89,15 @@ def test_a_large_tree_is_walked_in_few_calls(machine, project, monkeypatch):
     calls, call = [], machine._call
     monkeypatch.setattr(machine, "_call", lambda *args, **options: calls.append(1) or call(*args, **options))
     assert (list(machine.walk(project)), len(calls)) == (list(DISK.walk(project)), 2)
+
+
+def test_the_round_trips_of_a_start_do_not_grow_with_the_depth_of_the_project(fake, project, monkeypatch):
+    (deep := project / "a/b/c/d/e/f/g/h").mkdir(parents=True)
+    calls, call = [], link.Link.call
+    monkeypatch.setattr(link.Link, "call", lambda *args, **options: calls.append(args[2]) or call(*args, **options))
+    with Command.open(fake.provider(), working_dir=deep, place=Nearby()) as command:
+        command.start()
+    assert len(calls) < 30, calls
 
 
 def test_private_files_arrive_even_if_empty_and_other_text_is_left_alone(machine, project):

@@ -89,14 +89,14 @@ def test_a_place_that_floods_its_host_can_be_closed(fake, project):
 
 def _value(draw, depth=0):
     atoms = [None, True, 0, -1, 2, 27, 33188, 2**64, 10**400, 1.5, float("nan"), "", "..", "a/b", "\udcff", "file"]
-    atoms += [[], [["/a", ["b"]]]]
+    atoms += [[], [[["/a", ["b"]]], []]]
     kind = draw.randrange(6 if depth < 3 else 3)
     if kind < 3:
         return draw.choice(atoms)
     if kind == 3:
         return {str(draw.choice(atoms)): _value(draw, depth + 1) for _ in range(draw.randrange(3))}
     if kind == 4:
-        return [draw.choice([0, 33188, -1, 10**400, 5, 5, 5, 5, 5, 5]) for _ in range(10)]
+        return [[draw.choice([0, 33188, -1, 10**400, 5, 5, 5, 5, 5, 5]) for _ in range(10)]]
     return [_value(draw, depth + 1) for _ in range(draw.randrange(3))]
 
 

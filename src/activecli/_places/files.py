@@ -5,13 +5,16 @@ from __future__ import annotations
 import errno
 import os
 import posixpath
+import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
 from activecli._files import Files, Kind, RefusedFile, StrPath
 from activecli._places import replies
+from activecli._places.glance import Glance, Question, Status
 from activecli._places.link import LinkGone
 from activecli._places.links import Links
 from activecli._places.site import Greeting, Site
@@ -33,6 +36,7 @@ class PlaceFiles(Files):
         self.site = site
         self._links, self._give_up = Links(site), give_up
         self._greeting: Greeting | None = None
+        self._glances: dict[int, Glance] = {}  # By thread.
 
     @property
     def greeting(self) -> Greeting:
@@ -55,6 +59,24 @@ class PlaceFiles(Files):
                 self._shortage = error
             raise
 
+    @contextmanager
+    def at_a_glance(self, project: str) -> Iterator[None]:
+        self._glances[threading.get_ident()] = Glance(project, self._statuses)
+        try:
+            yield
+        finally:
+            self._glances.pop(threading.get_ident(), None)
+
+    @property
+    def _glance(self) -> Glance | None:
+        return self._glances.get(threading.get_ident())
+
+    def _statuses(self, questions: list[Question]) -> list[Status]:
+        found: list[Status] = self._call(list[_Status], "statuses", questions, limit=200 * len(questions))
+        if len(found) != len(questions):
+            raise self._nonsense()
+        return found
+
     def _nonsense(self) -> PlaceError:
         return PlaceError(f"An answer from {self.site.name} makes no sense.")
 
@@ -73,7 +95,8 @@ class PlaceFiles(Files):
         return content
 
     def stat(self, path: StrPath, *, follow: bool = True) -> os.stat_result | None:
-        found = self._call(_Status, "status", os.fspath(path), follow)
+        question, glance = (os.fspath(path), follow), self._glance
+        found = glance.status(*question) if glance else self._statuses([question])[0]
         if found is None:
             return None
         if not 0 <= found[0] < 1 << 16 or any(abs(number) >> 96 for number in found):
@@ -84,7 +107,10 @@ class PlaceFiles(Files):
         return os.stat_result((*found[:7], *(ns // 10**9 for ns in found[7:])), exact)
 
     def realpath(self, path: StrPath) -> str:
-        return str(self._call(str, "realpath", os.fspath(path)))
+        known = glance.real if (glance := self._glance) else {}
+        if (name := os.fspath(path)) not in known:
+            known[name] = self._call(str, "realpath", name)
+        return known[name]
 
     def readlink(self, path: StrPath) -> str:
         return str(self._call(str, "readlink", os.fspath(path)))
@@ -93,6 +119,8 @@ class PlaceFiles(Files):
         return bool(self._call(bool, "can_execute", os.fspath(path)))
 
     def entries(self, folder: StrPath, *, strict: bool = False) -> dict[str, Kind]:
+        if self._glance and not strict and not self.isdir(folder):
+            return {}
         try:
             found: dict[str, Kind] = self._call(dict[str, Kind], "entries", os.fspath(folder), limit=replies.LONGEST)
         except (OSError, ValueError) as error:
@@ -104,6 +132,8 @@ class PlaceFiles(Files):
         return found
 
     def walk(self, top: StrPath, skip: str = "") -> Iterator[tuple[str, list[str]]]:
+        if self._glance and "\0" not in os.fspath(top) and not self.isdir(top):
+            return
         pending = [os.fspath(top)]
         for _ in range(_MOST_PAGES):
             visited, pending = self._call(_Page, "walk", pending, skip, limit=replies.LONGEST)

@@ -48,7 +48,7 @@ class Transport(Child):
         if self.pid is None:
             return None
         sink, source, stderr = self.descriptors()
-        code = f"{_far_code()}\nmain({site.lease!r})".encode()
+        code = f"{_far_code(site.lease is None)}\nmain({site.lease!r})".encode()
         unsent, received = b"%d\n%s" % (len(code), code), b""
         poll, patience = select.poll(), Patience(site.provider.startup_timeout)
         for descriptor, events in (sink, select.POLLOUT), (source, select.POLLIN), (stderr, select.POLLIN):
@@ -150,19 +150,28 @@ def _after_writing(descriptor: int, data: bytes) -> bytes:
 
 
 @cache
-def _far_code() -> str:
-    """A program that makes the modules of `far` importable, and imports the supervisor's `main`."""
+def _far_code(is_near: bool) -> str:
+    """A program that makes the modules of `far` importable, and imports the supervisor's `main`.
+
+    Compiling them is a quarter of the supervisor's start, so a place that is near is also sent this Python's bytecode.
+    """
+    import marshal
+    from importlib.util import MAGIC_NUMBER, find_spec
     from pkgutil import get_data
 
-    package = "activecli._places.far"
-    sources = [(name, get_data(package, f"{name}.py")) for name in ("mux", "disk", "changes", "tree", "supervisor")]
+    package, modules = "activecli._places.far", []
+    for name in ("mux", "disk", "changes", "tree", "supervisor"):
+        get_code = getattr(getattr(find_spec(f"{package}.{name}"), "loader", None), "get_code", None)
+        compiled = marshal.dumps(get_code(f"{package}.{name}")) if is_near and get_code else b""
+        modules.append((name, get_data(package, f"{name}.py"), compiled))
     return f"""
-import sys
+import marshal, sys
 if sys.version_info < (3, 9):
     sys.exit("activecli: a place needs Python 3.9 or later")
+is_alike = getattr(sys.modules.get("_frozen_importlib_external"), "MAGIC_NUMBER", None) == {MAGIC_NUMBER!r}
 package = sys.modules[{package!r}] = type(sys)({package!r})
-for name, source in {sources!r}:
+for name, source, compiled in {modules!r}:
     module = sys.modules[package.__name__ + "." + name] = type(sys)(package.__name__ + "." + name)
-    exec(source, vars(module))
+    exec(marshal.loads(compiled) if compiled and is_alike else source, vars(module))
     setattr(package, name, module)
 main = module.main"""

@@ -33,6 +33,10 @@ def status(path: str, follow: bool) -> list[int] | None:
     return [getattr(found, f"st_{name}") for name in _STATUS]
 
 
+def statuses(questions: list[tuple[str, bool]]) -> list[list[int] | None]:
+    return [status(*question) for question in questions]
+
+
 def realpath(path: str) -> str:
     return os.path.realpath(path)
 
@@ -116,4 +120,4 @@ def _made(folder: str) -> str:
     return folder
 
 
-CALLS = read, status, realpath, readlink, can_execute, entries, walk, locate, glob, free_port, put
+CALLS = read, statuses, realpath, readlink, can_execute, entries, walk, locate, glob, free_port, put

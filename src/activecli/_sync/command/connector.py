@@ -127,7 +127,7 @@ class Connector:
     def _plan_launch(self, provider: Provider, setup: Setup) -> tuple[Setup, dict[str, str], Launch]:
         """This blocks: it looks for install folders, and a provider may read its CLI's configuration."""
         machine = self._state.machine(provider)
-        with machine.reliably():
+        with machine.reliably(), machine.at_a_glance(machine.expanded(setup.working_dir)):
             setup = machine.settled(setup)
             environ = self._state.workspace.environment(machine.environment(provider), provider.env)
             if self._state.options.place is not None:
