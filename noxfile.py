@@ -179,6 +179,18 @@ def lowest(session):
 
 
 @nox.session(python=FIRST_PYTHON, default=False)
+def container(session):
+    """Test `Container` on podman, and run the conformance suite in one on Claude Code and Codex."""
+    if not (shutil.which("podman") and shutil.which("runc")):
+        session.error("podman or runc was not found. Install them (Debian: podman, runc and uidmap).")
+    install(session, "test")
+    install_clis(session)
+    session.run("pytest", *WORKERS, "--podman", "tests/places/test_container.py", *session.posargs)
+    suite = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("tests/_*sync/test_conformance*.py"))
+    session.run("pytest", *WORKERS, "--place", "container", "-k", "claude or codex", *suite, *session.posargs)
+
+
+@nox.session(python=FIRST_PYTHON, default=False)
 def bench(session):
     """Run the benchmarks. Arguments after `--` go to `python -m benchmarks`."""
     install(session, "bench")

@@ -20,11 +20,11 @@ Mounts = dict[str, tuple[str, str]]
 _TIME_TO_REMOVE = 20.0
 _CHECK = """\
 import os, sys
-for path, known in {known!a}.items():
-    if os.stat(path)[1:3] != known:
-        sys.exit("activecli: another file was mounted at " + ascii(path))
 if {writes} and not os.access(".", os.W_OK):
     sys.exit("activecli: the project is not writable")
+for path, known in {known!a}.items():
+    if not os.path.exists(path) or os.stat(path)[1:3] != known:
+        sys.exit("activecli: another file was mounted at " + ascii(path))
 """
 
 

@@ -1,0 +1,202 @@
+"""`Container`. The tests that use podman run with `nox -s container`."""
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from activecli import Claude, CliNotFoundError, Command, Container, NoticeEvent, PlaceError, UnsupportedError
+from activecli._places.container import ContainerSite
+from activecli._places.machine import PlaceMachine
+from activecli.testing import run, say
+from tests.support.agents import of_type
+from tests.support.hosts import host, working_in
+from tests.support.podman import IMAGE
+from tests.support.web import PUBLIC, pretend, serving
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="A container needs Linux.")
+
+
+def shell(provider, script, project, place, line):
+    """What a command of the agent's prints, and the notices."""
+    script.add(run(line), say("done"))
+    events = []
+    options = {"permissions": "ask-before-edit", "on_permission": lambda event: event.approve()}
+    with Command.open(provider, working_dir=project, place=place, on_event=events.append, **options) as command:
+        command.ask("go")
+    return "".join(script.requests[-1].tool_results), [event.text for event in of_type(NoticeEvent, events)]
+
+
+def start(provider, project, place):
+    with Command.open(provider, working_dir=project, place=place) as command:
+        command.ask("go")
+
+
+def until(condition):
+    while not condition():
+        time.sleep(0.02)
+
+
+def test_it_is_a_value():
+    place = Container("image", read="~/data", network=["pypi.org"], engine=Path("docker"), args=["--memory=1g"])
+    assert pickle.loads(pickle.dumps(place)) == place == place.replace()
+    assert (place.read, place.engine) == (("~/data",), "docker")
+
+
+@pytest.mark.parametrize(
+    "arg", ["-eKEY=hunter2", "--env=KEY=hunter2", "--net=host", "--pull", "-d", "-it", "--name", "--"]
+)
+def test_an_option_that_would_undo_a_promise_is_refused(arg):
+    with pytest.raises(ValueError, match="args cannot hold") as raised:
+        Container("image", args=[arg])
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_missing_engine_is_named(agent_script, project):
+    with pytest.raises(PlaceError, match=r"needs no-such-engine.*apt install podman"):
+        start(agent_script.provider(), project, Container("image", engine="no-such-engine"))
+    assert agent_script.requests == []
+
+
+def test_an_engine_that_the_agent_could_write_is_not_run(agent_script, project):
+    (project / "podman").touch(0o755)
+    with pytest.raises(PlaceError, match="none outside the agent's folders"):
+        start(agent_script.provider(), project, Container("image", engine=project / "podman"))
+
+
+def test_an_engine_on_another_machine_is_refused(agent_script, project, tmp_path, monkeypatch):
+    (tmp_path / "docker").touch(0o755)
+    monkeypatch.setenv("DOCKER_HOST", "ssh://far.test")
+    with pytest.raises(UnsupportedError, match="DOCKER_HOST"):
+        start(agent_script.provider(), project, Container("image", engine=tmp_path / "docker"))
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "words"),
+    [
+        ({"image": "localhost/absent"}, PlaceError, "podman pull localhost/absent"),
+        ({"read": ()}, PlaceError, "has no /usr/bin/python3.*python="),
+        ({"read": "/usr"}, CliNotFoundError, "in the container. Install it there"),
+        ({"args": ["--no-such-option"]}, PlaceError, "no-such-option"),
+        ({"args": ["--user=4321"]}, PlaceError, "cannot write the project"),
+    ],
+)
+def test_a_start_that_fails_says_why(claude, project, podman, container_place, changes, error, words):
+    with pytest.raises(error, match=words):
+        start(claude, project, container_place.replace(**changes))
+    assert podman.containers() == os.listdir(project) == []
+    assert podman("images", "--format={{.Repository}}").split() == [IMAGE]
+
+
+@pytest.mark.parametrize("confined", [True, False])
+def test_what_the_agent_can_read_and_write(claude, agent_script, tmp_path, container_place, confined):
+    project = tmp_path / 'a, "b"=c:d'
+    for name in project.name, "private", "shown", "out":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "file").write_text(f"[{name}]")
+    subprocess.run(["git", "init", "-q", project], check=True)
+    (project / "inner/.claude").mkdir(parents=True)
+    (project / "inner/.claude/settings.json").write_text("{}")
+    (tmp_path / "link").symlink_to(project)
+    open_to_it = "new", "../out/new"
+    closed = ".git/new", ".codex/new", "inner/.claude/new", "../link/.git/other", "../shown/new", "../private/new"
+    line = f"cat ../{{private,shown}}/file; mkdir .codex; touch {' '.join(open_to_it + closed)}; echo i=$OF_THE_IMAGE"
+    place = container_place.replace(read=[*container_place.read, tmp_path / "shown"], write=tmp_path / "out")
+    printed, _ = shell(claude, agent_script, tmp_path / "link", place if confined else None, line)
+    assert "[shown]" in printed
+    assert ("[private]" in printed, "i=1" in printed) == (not confined, confined)
+    written = [name for name in open_to_it + closed if (project / name).exists()]
+    assert written == [*open_to_it, *(() if confined else closed)]
+    assert (project / "new").stat().st_uid == os.geteuid()
+
+
+def test_what_is_planted_further_down_is_set_aside(claude, agent_script, project, container_place):
+    shell(claude, agent_script, project, container_place, "mkdir -p a/.claude; touch a/.claude/settings.json")
+    assert os.listdir(project) == ["a"]
+    assert os.listdir(project / "a") == [".claude.untrusted"]
+
+
+@pytest.mark.parametrize("confined", [True, False])
+def test_what_the_agent_can_reach(claude, agent_script, project, container_place, monkeypatch, confined):
+    with serving() as listed, serving() as other:
+        pretend(monkeypatch, listed, {"docs.example.com": [PUBLIC]})
+        other.answer = other.answer.replace(b"reached", b"[other]")
+        urls = "http://docs.example.com/", "http://no.example.com/", f"http://127.0.0.1:{other.port}/"
+        direct = claude.replace(env={name: value for name, value in claude.env.items() if "proxy" not in name.lower()})
+        place = container_place.replace(network="docs.example.com")
+        provider = direct if confined else claude
+        printed, notices = shell(
+            provider, agent_script, project, place if confined else None, f"curl -s {' '.join(urls)}"
+        )
+    assert ("reached" in printed, "[other]" in printed) == (confined, not confined)
+    assert ['"no.example.com" to network=' in notice for notice in notices] == [True] * confined
+
+
+def test_its_state_lasts_and_is_its_own(claude, agent_script, project, container_place):
+    folder = claude.env["CLAUDE_CONFIG_DIR"]
+    shell(claude, agent_script, project, container_place, f"echo kept-$((6*7)) > {folder}/note")
+    assert "kept-42" in shell(claude, agent_script, project, container_place, f"cat {folder}/note")[0]
+    assert not Path(folder, "note").exists()
+
+
+def test_no_secret_is_in_an_argv_or_the_engine(claude, agent_script, project, podman, container_place, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "http://me:not-for-the-agent@proxy.test")
+    monkeypatch.setenv("OTHER_KEY", "not-for-the-agent")
+    secret = os.urandom(8).hex()
+    agent_script.add(run("env"), say("done"))
+    provider = claude.replace(env={**claude.env, "MINE": secret})
+    options = {"permissions": "ask-before-edit", "on_permission": lambda event: event.approve()}
+    with Command.open(provider, working_dir=project, place=container_place, **options) as command:
+        command.ask("go")
+        seen = podman("inspect", *podman.containers())
+        assert podman("inspect", "--format={{.HostConfig.LogConfig.Type}}", *podman.containers()).split() == ["none"]
+        for process in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                seen += " ".join(process.cmdline())
+    printed = agent_script.requests[-1].transcript
+    assert secret in printed
+    assert secret not in seen
+    assert "not-for-the-agent" not in seen + printed
+    assert podman.containers() == []
+
+
+def test_any_bytes_pass_through_the_engine(project, podman, container_place):
+    content = b"\x10\x11" * 1000 + bytes(range(256))  # podman's keys for detaching
+    machine = PlaceMachine(ContainerSite(container_place, Claude(), str(project)))
+    try:
+        machine.put(project / "file", [content], replace=False)
+        assert machine.read(project / "file") == content
+    finally:
+        machine.close()
+
+
+@pytest.mark.parametrize("killed", ["nothing", "the host", "the host and all that it started"])
+def test_nothing_is_left(claude, agent_script, project, tmp_path, podman, container_place, killed):
+    agent_script.add(run("setsid env -i /bin/sleep 301 >/dev/null 2>&1 & touch started; sleep 302"))
+    body = f"""
+place = pickle.loads({pickle.dumps(container_place)!r})
+with Command.open(provider, working_dir={str(project)!r}, place=place, on_permission=lambda e: e.approve()) as c:
+    c.ask("go")
+"""
+    with host(claude, body, tmp_path) as process:
+        until(lambda: (project / "started").exists() or process.poll() is not None)
+        assert len(podman.containers()) == 1
+        assert "sleep" in working_in(project).values()
+        if killed == "nothing":
+            process.send_signal(signal.SIGINT)
+            assert "KeyboardInterrupt" in process.communicate()[1]
+            assert podman.containers() == []
+        else:
+            for child in psutil.Process(process.pid).children(recursive=True) if "all" in killed else ():
+                with contextlib.suppress(psutil.Error):
+                    child.kill()
+            process.kill()
+    until(lambda: not os.listdir(f"{os.environ['ACTIVECLI_STATE_DIR']}/sandbox/runs"))
+    assert (working_in(project), podman.containers(), os.listdir(project)) == ({}, [], ["started"])
