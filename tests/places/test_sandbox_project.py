@@ -87,9 +87,11 @@ def test_a_planted_repository_does_not_run_later(anyones_box, folder):
     assert (box.top / "ran").exists()
 
 
-def test_planted_settings_links_and_bare_repositories_are_set_aside(box):
+def test_planted_settings_links_and_bare_repositories_are_set_aside(anyones_box):
+    box = anyones_box
     box.outside("mkdir -p conf node_modules/kept/.claude; touch node_modules/kept/.claude/s; ln -s conf .gemini")
-    box.inside("mkdir -p a/.Claude; touch a/.Claude/s a/opencode.json; git init --bare b; ln -sfn a .gemini")
+    links = "git init --bare b; ln -sfn a .gemini"
+    box.inside("mkdir -p a/.Claude; touch a/.Claude/s a/opencode.json; chmod 111 a/.Claude; " + links)
 
     assert sorted(os.listdir(box.project / "a")) == [".Claude.untrusted", "opencode.json.untrusted"]
     assert box.outside("git -C b rev-parse --git-dir") == ""
@@ -120,6 +122,19 @@ def test_two_sandboxes_share_the_placeholders(anyones_box):
             go_on(second)
 
     assert names(box) == []
+
+
+def test_a_second_sandbox_does_not_take_the_firsts_links_for_the_users(box):
+    box.outside("mkdir conf; ln -s conf .gemini")
+    with box.start("mkdir a b; ln -s ../b a/.claude; ln -sfn b .gemini; " + WAIT) as first:
+        first.stdout.readline()
+        with box.start(WAIT) as second:
+            second.stdout.readline()
+            go_on(first)
+            go_on(second)
+
+    assert os.listdir(box.project / "a") == [".claude.untrusted"]
+    assert os.readlink(box.project / ".gemini") == "conf"
 
 
 def heirs(box):

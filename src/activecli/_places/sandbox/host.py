@@ -28,9 +28,7 @@ class Host(NamedTuple):
 
 def local_host(provider: Provider) -> Host:
     if sys.platform != "linux":
-        raise UnsupportedError(
-            f"The sandbox needs Linux, and this is {sys.platform}. Use Ssh(host, place=Sandbox())."
-        )
+        raise UnsupportedError(f"The sandbox needs Linux, and this is {sys.platform}. Use Ssh(host, place=Sandbox()).")
     environ = {**os.environ, "PATH": augmented_path(os.environ, provider._install_folders)}
     python = own_python() or ""
     base = python and getattr(sys, "_base_executable", "")

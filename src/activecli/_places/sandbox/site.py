@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -61,7 +60,9 @@ class SandboxSite(Site):
 
     def plan(self, *, logging_in: bool = False) -> Plan:
         host = self.host
-        return self._plan(self.place, self.provider, self.working_dir, host, self._variables(host), logging_in=logging_in)
+        return self._plan(
+            self.place, self.provider, self.working_dir, host, self._variables(host), logging_in=logging_in
+        )
 
     def command(self, python_args: Sequence[str]) -> tuple[list[str], dict[str, str]]:
         with preparing():
@@ -127,6 +128,6 @@ def _install_warden(plan: Plan) -> str:
 def _warden() -> tuple[str, dict[str, bytes]]:
     from importlib.resources import files
 
-    names = "paths", "project", "logins", "bubblewrap", "engine", "run"
+    names = "paths", "placeholders", "project", "logins", "bubblewrap", "engine", "run"
     sources = {name: (files(_WARDEN) / f"{name}.py").read_bytes() for name in names}
     return digest(*sources.values()), sources

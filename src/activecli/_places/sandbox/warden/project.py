@@ -1,19 +1,17 @@
 """Keeps an agent from leaving anything in the project that git or a CLI would run later.
 
-What exists under a protected name is mounted read-only. Only something that exists can be mounted on, so at the top an
-absent name gets a *placeholder*: an empty folder, which git ignores, with the sticky bit. Each sandbox holds a shared
-lock on it, and the last to leave removes it. Further down, what turns up under such a name is renamed at the end.
+What exists under a protected name is mounted read-only, and at the top each absent name has a placeholder. Further
+down, what turns up under such a name is renamed at the end.
 """
 
 from __future__ import annotations
 
-import fcntl
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
-from activecli._places.sandbox.warden import paths
+from activecli._places.sandbox.warden import paths, placeholders
 from activecli._places.sandbox.warden.paths import Spec
 
 _BULKY = {"node_modules", "site-packages", "__pycache__"}
@@ -21,52 +19,6 @@ _BULKY = {"node_modules", "site-packages", "__pycache__"}
 _MOST_MOUNTS = 300
 _OF_A_STORE = "HEAD", "config", "commondir", "hooks"
 _SUFFIX = ".untrusted"
-
-
-def reserve(path: str) -> int | None:
-    """Make or share a placeholder if nothing else is at this path. It is held until the descriptor is closed."""
-    while True:
-        try:
-            os.mkdir(path, 0o1755)
-        except FileExistsError:
-            pass
-        except PermissionError:
-            if os.stat(os.path.dirname(path)).st_uid == os.geteuid():  # The agent could change the folder's mode.
-                raise
-            return None
-        except OSError:
-            if not os.statvfs(os.path.dirname(path)).f_flag & os.ST_RDONLY:
-                raise
-            return None
-        with suppress(FileNotFoundError):
-            if not _is_placeholder(os.lstat(path)):
-                return None
-            descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-            fcntl.flock(descriptor, fcntl.LOCK_SH)
-            if (found := paths.status(path)) and os.path.samestat(found, os.fstat(descriptor)):
-                return descriptor
-            os.close(descriptor)
-
-
-def _is_placeholder(found: os.stat_result) -> bool:
-    return stat.S_ISDIR(found.st_mode) and bool(found.st_mode & stat.S_ISVTX)
-
-
-def release(project: str, names: list[str]) -> None:
-    """Remove the placeholders that no sandbox holds. One that the user has filled becomes an ordinary folder."""
-    with suppress(OSError), paths.Opened(project) as folder:
-        for name in names:
-            with suppress(OSError):
-                descriptor = os.open(f"{folder}/{name}", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-                try:
-                    if _is_placeholder(found := os.fstat(descriptor)):
-                        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                        if os.listdir(descriptor):
-                            os.fchmod(descriptor, stat.S_IMODE(found.st_mode) & ~stat.S_ISVTX)
-                        elif os.path.samestat(found, os.lstat(f"{folder}/{name}")):
-                            os.rmdir(f"{folder}/{name}")
-                finally:
-                    os.close(descriptor)
 
 
 def _search(spec: Spec, skip: set[str], *, thorough: bool) -> Iterator[tuple[str, bool]]:
@@ -101,19 +53,29 @@ def _entries(folder: str, *, force: bool = False) -> dict[str, bool]:
         return {}
 
 
-def survey(spec: Spec) -> tuple[list[str], Spec]:
-    """The paths to mount read-only, and for each protected one its link's target or else its folder's inode."""
+def survey(spec: Spec, others: list[Spec]) -> tuple[list[str], Spec]:
+    """The paths to mount read-only, and for each protected one its link's target or else its folder's inode.
+
+    `others` are the sandboxes that run in the same files. A link that is newer than they are is not the user's.
+    """
     project, frozen = spec["project"], list[str]()
     known: Spec = {}
+    # What is empty further down may be another sandbox's placeholder, which is about to go.
     found = [path for path, is_bare in _search(spec, set(), thorough=False) if not is_bare]
-    found.sort(key=lambda path: path.count("/"))
-    for path in found[:_MOST_MOUNTS]:
+    found = [path for path in found if os.path.dirname(path) == project or not _is_empty(path)]
+    spec["is_surveyed"] = len(found) <= _MOST_MOUNTS
+    for path in sorted(found, key=lambda path: path.count("/"))[:_MOST_MOUNTS]:
         with suppress(OSError):
-            is_link = os.path.islink(path)
-            # An empty folder further down may be another sandbox's placeholder, which is about to go.
-            if is_link or os.path.dirname(path) == project or not _is_empty(path):
-                known[path] = os.readlink(path) if is_link else os.lstat(os.path.dirname(path)).st_ino
-                frozen += map(os.path.realpath, (path, *_reached_from(path)))
+            if not os.path.islink(path):
+                known[path] = os.lstat(os.path.dirname(path)).st_ino
+            elif any(_changed(path, other["since"]) for other in others):
+                continue
+            else:
+                known[path] = os.readlink(path)
+            frozen += map(os.path.realpath, (path, *_reached_from(path)))
+    for other in others:
+        links = ((path, target) for path, target in other.get("known", {}).items() if isinstance(target, str))
+        known.update((path, target) for path, target in links if paths.within(path, project))
     inside = (path for path in frozen if paths.within(path, project) and path != project and os.path.exists(path))
     kept: list[str] = []
     for path in sorted(set(inside) - set(spec["spared"])):
@@ -126,7 +88,9 @@ def survey(spec: Spec) -> tuple[list[str], Spec]:
 
 
 def _is_empty(path: str) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path) and not _entries(path)
+    with suppress(OSError):
+        return placeholders.is_socket(path) or (not os.path.islink(path) and not os.listdir(path))
+    return False
 
 
 def _reached_from(path: str) -> Iterator[str]:
@@ -168,7 +132,7 @@ def sweep(spec: Spec, since: int) -> None:
         elif before is not None:  # It was mounted on, so only a swap of its folder could have replaced it.
             planted = (found := paths.status(os.path.dirname(path))) is None or found.st_ino != before
         else:
-            is_surveyed = len(known) < _MOST_MOUNTS and _BULKY.isdisjoint(path[len(spec["project"]) :].split("/"))
+            is_surveyed = spec["is_surveyed"] and _BULKY.isdisjoint(path[len(spec["project"]) :].split("/"))
             planted = is_surveyed or _changed(path, since)
         if planted and not _is_empty(path):
             try:

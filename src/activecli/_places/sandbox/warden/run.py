@@ -14,7 +14,7 @@ import sys
 import time
 from contextlib import suppress
 
-from activecli._places.sandbox.warden import bubblewrap, engine, logins, paths, project
+from activecli._places.sandbox.warden import bubblewrap, engine, logins, paths, placeholders, project
 from activecli._places.sandbox.warden.paths import Spec
 
 _HEIR = 'exec 3<&0; { trap "" HUP INT TERM; read -r x <&3 || exec "$@"; } &'
@@ -27,7 +27,8 @@ _TIME_TO_LEAVE = 1.3
 def main() -> None:
     """The arguments are the folder of this code, and then a spec and the command to run inside, or else a record."""
     if sys.argv[2].startswith("/"):
-        return _inherit(sys.argv[2], None)
+        _inherit(sys.argv[2], None)
+        return
     spec = eval(sys.argv[2], {})  # The host wrote it.
     for number in signal.SIGHUP, signal.SIGINT, signal.SIGTERM:  # The supervisor decides when to leave.
         signal.signal(number, (lambda *_: None) if spec.get("terminal") else signal.SIG_IGN)
@@ -40,12 +41,12 @@ def main() -> None:
 
 def _run(spec: Spec) -> int:
     paths.make_private(spec["runs"])
-    for name in os.listdir(spec["runs"]):
-        _inherit(f"{spec['runs']}/{name}", spec["project"])
+    records = (_inherit(f"{spec['runs']}/{name}", spec["project"]) for name in os.listdir(spec["runs"]))
+    others = list(filter(None, records))
     path = f"{spec['runs']}/{os.urandom(8).hex()}"
     record = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     fcntl.flock(record, fcntl.LOCK_EX)
-    spec["since"], held = os.fstat(record).st_ctime_ns, []
+    spec["since"], held = os.fstat(record).st_ctime_ns, None
 
     def note(**facts: object) -> None:
         spec.update(facts)
@@ -54,23 +55,31 @@ def _run(spec: Spec) -> int:
     note(**spec)
     heir = _appoint_heir(path)
     try:
-        for name in spec["reserved"]:
-            if (reserved := f"{spec['project']}/{name}") not in spec["spared"]:
-                held.append(project.reserve(reserved))
-        spec["shown"] = [at for kind, at, source in spec["mounts"] if at == source]
-        frozen, known = project.survey(spec)
-        note(frozen=frozen, known=known)
+        held = placeholders.hold(spec["project"])
         _prepare_state(spec)
+        _guard_project(spec, others)
+        note(**{name: spec[name] for name in ("frozen", "is_surveyed", "known")})
         pid, inner = _start(spec)
         note(inner=inner)
         return _wait(spec, pid, inner)
     finally:
-        for descriptor in filter(None, held):
-            os.close(descriptor)
+        if held is not None:
+            os.close(held)
         _clear_up(spec)
         os.unlink(path)
         with suppress(OSError):
             os.write(heir, b"\n")
+
+
+def _guard_project(spec: Spec, others: list[Spec]) -> None:
+    for name in spec["reserved"]:
+        if (path := f"{spec['project']}/{name}") not in spec["spared"]:
+            placeholders.reserve(path)
+    spec["shown"] = [at for _, at, source in spec["mounts"] if at == source]
+    frozen, spec["known"] = project.survey(spec, others)
+    os.close(os.open(empty := f"{spec['own']}/empty", os.O_RDONLY | os.O_CREAT, 0o444))
+    spec["mounts"] += (("read", path, empty) for path in frozen if placeholders.is_socket(path))
+    spec["frozen"] = [path for path in frozen if not placeholders.is_socket(path)]
 
 
 def _appoint_heir(record: str) -> int:
@@ -162,7 +171,7 @@ def _clear_up(spec: Spec) -> None:
     deadline = time.monotonic() + 2
     while spec.get("inner") and _is_running(spec["inner"]) and time.monotonic() < deadline:
         time.sleep(0.005)
-    project.release(spec["project"], spec["reserved"])
+    placeholders.release(spec["project"], spec["protected"])
     if "known" in spec:
         _share_logins(spec)
         project.sweep(spec, spec["since"])
@@ -174,15 +183,25 @@ def _is_running(pid: int) -> bool:
     return False
 
 
-def _inherit(path: str, only_of: str | None) -> None:
-    """Clear up after a warden that has gone. The heir waits for the lock; another warden does not."""
-    with suppress(OSError, ValueError, SyntaxError), open(path, "rb") as file:
-        # A record is empty only until its warden has locked it.
-        if os.fstat(file.fileno()).st_size:
-            fcntl.flock(file, fcntl.LOCK_EX | (0 if only_of is None else fcntl.LOCK_NB))
-            from ast import literal_eval
+def _inherit(path: str, folder: str | None) -> Spec | None:
+    """Clear up after a warden that has gone, or return the spec of one that has not.
 
-            spec = {key: value for line in file for key, value in literal_eval(line.decode()).items()}
-            if only_of in (None, spec["project"]) and os.path.exists(path):
-                _clear_up({**spec, "inner": None} if only_of else spec)
-                os.unlink(path)
+    The heir waits for the lock. Another warden does not, and looks only at records that overlap its `folder`.
+    """
+    with suppress(OSError, ValueError, SyntaxError), open(path, "rb") as file:
+        if folder is None:
+            fcntl.flock(file, fcntl.LOCK_EX)
+        # A record is empty only until its warden has locked it.
+        spec = {key: value for line in file if line.endswith(b"\n") for key, value in eval(line, {}).items()}
+        if folder is not None:
+            if not spec or not (paths.within(folder, spec["project"]) or paths.within(spec["project"], folder)):
+                return None
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return spec
+            spec["inner"] = None  # After so long, the pid may be another's.
+        if os.path.exists(path):
+            _clear_up(spec)
+            os.unlink(path)
+    return None
