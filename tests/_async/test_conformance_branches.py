@@ -135,24 +135,24 @@ async def test_forks_and_rewinds_cross_a_switch(open_command, provider, real_cli
 
 
 @pytest.mark.thorough
-async def test_a_save_is_a_snapshot_for_both_sides(open_command, provider, knows):
+async def test_a_save_is_a_snapshot_for_both_sides(open_command, provider, knows, place):
     events = []
     async with open_command(on_event=events.append) as command:
         await tell(command, "amber")
         early = command.save()
         await tell(command, "birch")
-        async with AsyncCommand.load(early, provider, on_event=events.append) as loaded:
+        async with AsyncCommand.load(early, provider, on_event=events.append, place=place) as loaded:
             assert await knows(loaded) == ["amber"]
         assert ["moved on" in notice.text for notice in of_type(NoticeEvent, events)].count(True) == 1
         await command.stop()
-        async with AsyncCommand.load(command.save(), provider) as loaded:
+        async with AsyncCommand.load(command.save(), provider, place=place) as loaded:
             await tell(loaded, "cedar")
             assert loaded.session_id == command.session_id
         assert await knows(command) == ["amber", "birch"]
 
 
 @pytest.mark.thorough
-async def test_a_portable_save_resumes_in_another_home_and_folder(open_command, provider, real_cli, tmp_path):
+async def test_a_portable_save_resumes_in_another_home_and_folder(open_command, provider, real_cli, tmp_path, place):
     async with open_command() as command:
         await tell(command, "amber", "birch")
         await command.rewind(files=False)
@@ -164,7 +164,7 @@ async def test_a_portable_save_resumes_in_another_home_and_folder(open_command, 
         there = script.provider(resolve(provider.name).replace(binary=real_cli(provider.name)))
         approve = lambda request: request.approve()  # noqa: E731
         async with AsyncCommand.load(
-            state, there, working_dir=folder, permissions="ask-before-edit", on_permission=approve
+            state, there, working_dir=folder, permissions="ask-before-edit", on_permission=approve, place=place
         ) as loaded:
             await loaded.ask("Go on")
         assert re.findall(r"word-(\w+)", script.requests[-1].transcript) == ["amber", "cedar"]

@@ -17,6 +17,12 @@ TABLE = {
 }
 
 
+@pytest.fixture
+def place(place, project):
+    """These tests look for what the agent has left beside the project."""
+    return place.replace(write=project.parent) if hasattr(place, "write") else place
+
+
 @pytest.mark.timeout(300)
 async def test_a_mode_is_a_ceiling_on_what_runs_unasked(
     open_command, agent_script, project, monkeypatch, refuses_bypass

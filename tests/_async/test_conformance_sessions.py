@@ -34,7 +34,7 @@ async def test_a_new_mode_takes_effect_in_the_same_conversation(open_command, ag
 
 
 @pytest.mark.thorough
-async def test_a_killed_cli_fails_the_turn_and_the_next_send_resumes(open_command, agent_script):
+async def test_a_killed_cli_fails_the_turn_and_the_next_send_resumes(open_command, provider, agent_script, place):
     agent_script.add(say("noted"), hang("thinking"), say("resumed"))
     async with open_command() as command:
         first = await command.ask("remember the heron")
@@ -43,7 +43,11 @@ async def test_a_killed_cli_fails_the_turn_and_the_next_send_resumes(open_comman
         async for event in turn:
             if isinstance(event, TextDeltaEvent):
                 break
-        psutil.Process(pid).kill()
+        if place is None:
+            psutil.Process(pid).kill()
+        else:  # `pid` is that of the program which leads to the place.
+            name = provider.binary
+            next(one for one in psutil.Process(pid).children(recursive=True) if name in one.cmdline()[:2]).kill()
         with pytest.raises(CliExitedError) as caught:
             await turn.result()
         assert (caught.value.exit_code, caught.value.session_id) == (-9, first.session_id)
@@ -55,13 +59,13 @@ async def test_a_killed_cli_fails_the_turn_and_the_next_send_resumes(open_comman
 
 
 @pytest.mark.thorough
-async def test_another_command_carries_on_from_saved_state_or_a_session_id(open_command, provider, agent_script):
+async def test_another_command_carries_on_from_saved_state_or_a_session_id(open_command, provider, agent_script, place):
     agent_script.add(say("one"), say("two"), say("three"))
     async with open_command(permissions="auto-edit") as original:
         await original.ask("remember the heron")
         state = original.save()
 
-    async with AsyncCommand.load(state, provider) as loaded:
+    async with AsyncCommand.load(state, provider, place=place) as loaded:
         assert (loaded.session_id, loaded.total_cost_usd) == (original.session_id, original.total_cost_usd)
         assert (loaded.permissions, loaded.pid) == (None, None)
         await loaded.ask("and the otter")

@@ -63,7 +63,7 @@ async def test_answers_are_typed_checked_and_repaired_once(open_command, agent_s
 
 
 @pytest.mark.thorough("opencode")
-async def test_python_tools_run_unasked_and_survive_a_restart(open_command, provider, agent_script, caplog):
+async def test_python_tools_run_unasked_and_survive_a_restart(open_command, provider, agent_script, caplog, place):
     seen = []
 
     def lookup(order_id: int, loud: bool = False) -> dict:
@@ -102,7 +102,7 @@ async def test_python_tools_run_unasked_and_survive_a_restart(open_command, prov
         assert (await command.ask("and this")).tool_calls[0].output == '{"status":"shipped-8"}'
 
     agent_script.add(tool("refund", amount=5), say("refunded"))
-    async with AsyncCommand.load(command.save(), provider, tools=[refund], trust_project=True) as loaded:
+    async with AsyncCommand.load(command.save(), provider, tools=[refund], trust_project=True, place=place) as loaded:
         [call] = (await loaded.ask("refund it")).tool_calls
     assert (call.name, call.output) == ("refund", "refunded-5")
 

@@ -136,24 +136,24 @@ def test_forks_and_rewinds_cross_a_switch(open_command, provider, real_cli, agen
 
 
 @pytest.mark.thorough
-def test_a_save_is_a_snapshot_for_both_sides(open_command, provider, knows):
+def test_a_save_is_a_snapshot_for_both_sides(open_command, provider, knows, place):
     events = []
     with open_command(on_event=events.append) as command:
         tell(command, "amber")
         early = command.save()
         tell(command, "birch")
-        with Command.load(early, provider, on_event=events.append) as loaded:
+        with Command.load(early, provider, on_event=events.append, place=place) as loaded:
             assert knows(loaded) == ["amber"]
         assert ["moved on" in notice.text for notice in of_type(NoticeEvent, events)].count(True) == 1
         command.stop()
-        with Command.load(command.save(), provider) as loaded:
+        with Command.load(command.save(), provider, place=place) as loaded:
             tell(loaded, "cedar")
             assert loaded.session_id == command.session_id
         assert knows(command) == ["amber", "birch"]
 
 
 @pytest.mark.thorough
-def test_a_portable_save_resumes_in_another_home_and_folder(open_command, provider, real_cli, tmp_path):
+def test_a_portable_save_resumes_in_another_home_and_folder(open_command, provider, real_cli, tmp_path, place):
     with open_command() as command:
         tell(command, "amber", "birch")
         command.rewind(files=False)
@@ -165,7 +165,7 @@ def test_a_portable_save_resumes_in_another_home_and_folder(open_command, provid
         there = script.provider(resolve(provider.name).replace(binary=real_cli(provider.name)))
         approve = lambda request: request.approve()  # noqa: E731
         with Command.load(
-            state, there, working_dir=folder, permissions="ask-before-edit", on_permission=approve
+            state, there, working_dir=folder, permissions="ask-before-edit", on_permission=approve, place=place
         ) as loaded:
             loaded.ask("Go on")
         assert re.findall(r"word-(\w+)", script.requests[-1].transcript) == ["amber", "cedar"]

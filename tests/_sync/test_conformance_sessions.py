@@ -35,7 +35,7 @@ def test_a_new_mode_takes_effect_in_the_same_conversation(open_command, agent_sc
 
 
 @pytest.mark.thorough
-def test_a_killed_cli_fails_the_turn_and_the_next_send_resumes(open_command, agent_script):
+def test_a_killed_cli_fails_the_turn_and_the_next_send_resumes(open_command, provider, agent_script, place):
     agent_script.add(say("noted"), hang("thinking"), say("resumed"))
     with open_command() as command:
         first = command.ask("remember the heron")
@@ -44,7 +44,11 @@ def test_a_killed_cli_fails_the_turn_and_the_next_send_resumes(open_command, age
         for event in turn:
             if isinstance(event, TextDeltaEvent):
                 break
-        psutil.Process(pid).kill()
+        if place is None:
+            psutil.Process(pid).kill()
+        else:  # `pid` is that of the program which leads to the place.
+            name = provider.binary
+            next(one for one in psutil.Process(pid).children(recursive=True) if name in one.cmdline()[:2]).kill()
         with pytest.raises(CliExitedError) as caught:
             turn.result()
         assert (caught.value.exit_code, caught.value.session_id) == (-9, first.session_id)
@@ -56,13 +60,13 @@ def test_a_killed_cli_fails_the_turn_and_the_next_send_resumes(open_command, age
 
 
 @pytest.mark.thorough
-def test_another_command_carries_on_from_saved_state_or_a_session_id(open_command, provider, agent_script):
+def test_another_command_carries_on_from_saved_state_or_a_session_id(open_command, provider, agent_script, place):
     agent_script.add(say("one"), say("two"), say("three"))
     with open_command(permissions="auto-edit") as original:
         original.ask("remember the heron")
         state = original.save()
 
-    with Command.load(state, provider) as loaded:
+    with Command.load(state, provider, place=place) as loaded:
         assert (loaded.session_id, loaded.total_cost_usd) == (original.session_id, original.total_cost_usd)
         assert (loaded.permissions, loaded.pid) == (None, None)
         loaded.ask("and the otter")

@@ -64,7 +64,7 @@ def test_answers_are_typed_checked_and_repaired_once(open_command, agent_script)
 
 
 @pytest.mark.thorough("opencode")
-def test_python_tools_run_unasked_and_survive_a_restart(open_command, provider, agent_script, caplog):
+def test_python_tools_run_unasked_and_survive_a_restart(open_command, provider, agent_script, caplog, place):
     seen = []
 
     def lookup(order_id: int, loud: bool = False) -> dict:
@@ -103,7 +103,7 @@ def test_python_tools_run_unasked_and_survive_a_restart(open_command, provider, 
         assert (command.ask("and this")).tool_calls[0].output == '{"status":"shipped-8"}'
 
     agent_script.add(tool("refund", amount=5), say("refunded"))
-    with Command.load(command.save(), provider, tools=[refund], trust_project=True) as loaded:
+    with Command.load(command.save(), provider, tools=[refund], trust_project=True, place=place) as loaded:
         [call] = (loaded.ask("refund it")).tool_calls
     assert (call.name, call.output) == ("refund", "refunded-5")
 
