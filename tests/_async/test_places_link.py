@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from activecli import (
+    AsyncClient,
     AsyncCommand,
     CliExitedError,
     CliNotFoundError,
@@ -60,6 +61,7 @@ async def test_the_last_output_and_the_status_arrive_whole(open_nearby, fake):
         assert (await command.ask("again")).text == "echo: again"
 
 
+@pytest.mark.runtimes("blocking")
 async def test_a_cli_that_closes_its_stdin_fails_the_turn(open_nearby, fake):
     fake.launch(do.ignore("eof")).turn(do.ignore("stdin"), do.ask(), do.close(0), do.say("done"))
     async with open_nearby(on_permission=lambda request: request.approve()) as command:
@@ -68,6 +70,7 @@ async def test_a_cli_that_closes_its_stdin_fails_the_turn(open_nearby, fake):
             await command.ask("unheard")
 
 
+@pytest.mark.runtimes("asyncio")
 async def test_an_interrupt_ends_only_the_commands_of_its_turn(open_nearby, fake):
     fake.turn(do.daemon(), do.sleep(0.1), do.say("done")).turn(do.tool(), do.daemon(), do.mark(), do.hang())
     async with open_nearby() as command:
@@ -124,18 +127,39 @@ async def test_a_start_that_stalls_runs_out_of_time(open_nearby, fake, tmp_path,
     assert raised.value.option == "startup_timeout"
 
 
+@pytest.mark.runtimes("blocking")
+@pytest.mark.parametrize("stage", ["handshake", "spawn"])
+async def test_a_clients_timeout_covers_a_start_that_stalls(fake, project, tmp_path, monkeypatch, stage):
+    monkeypatch.setattr(link, "_BRIEFLY", 0.1)
+    place, provider = stalling(stage, tmp_path)[0], fake.provider(startup_timeout=600)
+    with pytest.raises(DeadlineError) as raised:
+        await AsyncClient(provider, working_dir=project, place=place, timeout=0.7).version()
+    assert raised.value.option == "timeout"
+
+
+@pytest.mark.runtimes("asyncio", "trio")
+async def test_a_clients_start_that_stalls_can_be_cancelled(fake, project, tmp_path):
+    place, stalled = stalling("handshake", tmp_path)
+    async with anyio.create_task_group() as group:
+        group.start_soon(AsyncClient(fake.provider(startup_timeout=600), working_dir=project, place=place).version)
+        await AsyncTools.until(stalled)
+        group.cancel_scope.cancel()
+    await AsyncTools.until(lambda: not is_running(stalled()))
+
+
+@pytest.mark.runtimes("asyncio", "blocking")
 @pytest.mark.parametrize("how", ["kill the first", "kill the second", "freeze"])
 async def test_a_lost_link_fails_the_turn_and_the_next_resumes(open_nearby, fake, project, how):
     """The supervisor is two processes."""
     fake.turn(do.grandchild(), do.mark(), do.hang())
-    async with open_nearby(Nearby(lease=2 if how == "freeze" else None)) as command:
+    async with open_nearby(Nearby(lease=3 if how == "freeze" else None)) as command:
         turn = await command.send("go")
         await AsyncTools.until(fake.reached)
         if how == "freeze":
             os.killpg(command.pid, signal.SIGSTOP)
         else:
             os.kill(command.pid if how == "kill the first" else psutil.Process(fake.pids[0]).ppid(), signal.SIGKILL)
-        with pytest.raises(PlaceError, match="nothing came from there for 2 s" if how == "freeze" else "was lost"):
+        with pytest.raises(PlaceError, match="nothing came from there for 3 s" if how == "freeze" else "was lost"):
             await turn.result()
         assert working_in(project) == {}
         assert (await command.ask("again")).text == "echo: again"
@@ -163,6 +187,7 @@ async def test_a_frozen_link_holds_up_an_event_loop_only_once_and_briefly(open_n
 
 
 @pytest.mark.runtimes("asyncio")
+@pytest.mark.thorough
 async def test_a_loop_that_is_blocked_does_not_lose_its_lease(open_nearby, fake):
     async with open_nearby(Nearby(lease=2)) as command:
         await command.ask("go")

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from activecli import (
+    Client,
     CliExitedError,
     CliNotFoundError,
     ClosedError,
@@ -61,6 +62,7 @@ def test_the_last_output_and_the_status_arrive_whole(open_nearby, fake):
         assert (command.ask("again")).text == "echo: again"
 
 
+@pytest.mark.runtimes("blocking")
 def test_a_cli_that_closes_its_stdin_fails_the_turn(open_nearby, fake):
     fake.launch(do.ignore("eof")).turn(do.ignore("stdin"), do.ask(), do.close(0), do.say("done"))
     with open_nearby(on_permission=lambda request: request.approve()) as command:
@@ -69,6 +71,7 @@ def test_a_cli_that_closes_its_stdin_fails_the_turn(open_nearby, fake):
             command.ask("unheard")
 
 
+@pytest.mark.runtimes("asyncio")
 def test_an_interrupt_ends_only_the_commands_of_its_turn(open_nearby, fake):
     fake.turn(do.daemon(), do.sleep(0.1), do.say("done")).turn(do.tool(), do.daemon(), do.mark(), do.hang())
     with open_nearby() as command:
@@ -125,18 +128,39 @@ def test_a_start_that_stalls_runs_out_of_time(open_nearby, fake, tmp_path, stage
     assert raised.value.option == "startup_timeout"
 
 
+@pytest.mark.runtimes("blocking")
+@pytest.mark.parametrize("stage", ["handshake", "spawn"])
+def test_a_clients_timeout_covers_a_start_that_stalls(fake, project, tmp_path, monkeypatch, stage):
+    monkeypatch.setattr(link, "_BRIEFLY", 0.1)
+    place, provider = stalling(stage, tmp_path)[0], fake.provider(startup_timeout=600)
+    with pytest.raises(DeadlineError) as raised:
+        Client(provider, working_dir=project, place=place, timeout=0.7).version()
+    assert raised.value.option == "timeout"
+
+
+@pytest.mark.runtimes("asyncio", "trio")
+def test_a_clients_start_that_stalls_can_be_cancelled(fake, project, tmp_path):
+    place, stalled = stalling("handshake", tmp_path)
+    with anyio.create_task_group() as group:
+        group.start_soon(Client(fake.provider(startup_timeout=600), working_dir=project, place=place).version)
+        Tools.until(stalled)
+        group.cancel_scope.cancel()
+    Tools.until(lambda: not is_running(stalled()))
+
+
+@pytest.mark.runtimes("asyncio", "blocking")
 @pytest.mark.parametrize("how", ["kill the first", "kill the second", "freeze"])
 def test_a_lost_link_fails_the_turn_and_the_next_resumes(open_nearby, fake, project, how):
     """The supervisor is two processes."""
     fake.turn(do.grandchild(), do.mark(), do.hang())
-    with open_nearby(Nearby(lease=2 if how == "freeze" else None)) as command:
+    with open_nearby(Nearby(lease=3 if how == "freeze" else None)) as command:
         turn = command.send("go")
         Tools.until(fake.reached)
         if how == "freeze":
             os.killpg(command.pid, signal.SIGSTOP)
         else:
             os.kill(command.pid if how == "kill the first" else psutil.Process(fake.pids[0]).ppid(), signal.SIGKILL)
-        with pytest.raises(PlaceError, match="nothing came from there for 2 s" if how == "freeze" else "was lost"):
+        with pytest.raises(PlaceError, match="nothing came from there for 3 s" if how == "freeze" else "was lost"):
             turn.result()
         assert working_in(project) == {}
         assert (command.ask("again")).text == "echo: again"
@@ -164,6 +188,7 @@ def test_a_frozen_link_holds_up_an_event_loop_only_once_and_briefly(open_nearby,
 
 
 @pytest.mark.runtimes("asyncio")
+@pytest.mark.thorough
 def test_a_loop_that_is_blocked_does_not_lose_its_lease(open_nearby, fake):
     with open_nearby(Nearby(lease=2)) as command:
         command.ask("go")

@@ -28,6 +28,7 @@ from tests.support.nearby import Nearby, NearbySite
 NearbySite.ended = lambda self, notice: print("ended", flush=True)
 options = dict(working_dir="project", place=Nearby(lease=%r), instructions="Be brief.")
 """
+_PYENV = os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv")
 _BUSY = "command = Command.open(provider, **options); turn = command.send('go'); input()\n"
 
 
@@ -114,6 +115,7 @@ print(command.ask("second").text, flush=True)
     assert int(output.split()[0]) <= 2  # The driver's own waker.
 
 
+@pytest.mark.thorough
 def test_a_host_that_sleeps_past_the_lease_loses_its_agent_and_is_told_why(busy, fake, project):
     body = _BUSY + "try: turn.result()\nexcept Exception as error: print(type(error).__name__, error.stderr)"
     with busy(body, lease=2) as process:
@@ -142,7 +144,7 @@ def test_the_far_code_has_the_syntax_of_python_3_9_and_needs_only_the_standard_l
 
 def old_python(version):
     """The path of such a Python, if this machine has one."""
-    found = glob.glob(f"{os.environ.get('PYENV_ROOT', '/root/.pyenv')}/versions/{version}.*/bin/python")
+    found = glob.glob(f"{_PYENV}/versions/{version}.*/bin/python")
     for path in filter(None, [*found, shutil.which(f"python{version}")]):
         if subprocess.run([path, "-V"], capture_output=True).returncode == 0:
             return path

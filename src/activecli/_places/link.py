@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -29,7 +30,7 @@ _SPARE_LIFE = 2.0
 _BRIEFLY = 2.0
 """Seconds for which an answer is awaited even by one who is giving up."""
 _LONGEST_STALL = 5.0
-"""Seconds for which a call may hold up an event loop."""
+"""Seconds for which a frozen link may hold up an event loop."""
 _SLOWEST = 50_000
 """Bytes a second. A long message earns its call more time at this rate."""
 _TIME_TO_LEAVE, _TIME_IF_BROKEN = 3.0, 0.3
@@ -43,6 +44,7 @@ class _Call:
     def __init__(self, limit: int) -> None:
         self.limit, self.answered = limit, threading.Event()
         self.message: bytes | None = None
+        self.is_awaited = True
 
 
 class Link:
@@ -99,8 +101,8 @@ class Link:
     ) -> Any:
         """Call the supervisor, for a value of the type `kind` in at most about `limit` bytes.
 
-        Raises the call's own `OSError` or `ValueError`, the link's failure, or `LinkGone`. A link that does not answer
-        within `seconds`, or the provider's `startup_timeout`, has failed.
+        Raises the call's own `OSError` or `ValueError`, the link's failure, or `LinkGone`. A link has failed if it does
+        not answer within the provider's `startup_timeout`, or carries next to nothing for `seconds`.
         """
         self.greeting(give_up)
         number, call = next(self._ids), _Call(limit + CHUNK)
@@ -109,8 +111,11 @@ class Link:
                 call.answered.set()
             else:
                 self._calls[number] = call  # It stays until it is answered, even if nobody waits for that.
-        self._send(number, name, args, data)
-        self._await(call, len(data), give_up, _LONGEST_STALL if seconds is None and on_event_loop() else seconds)
+        try:
+            self._send(number, name, args, data)
+            self._await(call, len(data), give_up, _LONGEST_STALL if seconds is None and on_event_loop() else seconds)
+        finally:
+            call.is_awaited = False
         if call.message is not None:
             try:
                 return replies.answer(call.message, kind)
@@ -121,13 +126,17 @@ class Link:
 
     def _await(self, call: _Call, sent: int, give_up: Callable[[], bool], seconds: float | None) -> None:
         assert self._open is not None
-        site, mux, most = self.site, self._open[1], 0
-        patience = Patience(seconds or site.provider.startup_timeout)
+        site, mux = self.site, self._open[1]
+        patience, stall = Patience(site.provider.startup_timeout), Patience(seconds or inf)
+        carried, received = mux.carried, 0
         while not call.answered.wait(_LOOK_AGAIN) and not self.ending:
-            most = max(most, len(mux.message))
-            if patience.is_spent((sent + most) / _SLOWEST):
-                silent = PlaceError(f"The link to {site.name} was ended, as it gave no answer for {seconds or 0:g} s.")
-                self._fail(silent if seconds else no_answer(site, patience.seconds))
+            received = max(received, len(mux.message))
+            if mux.carried > carried + CHUNK:  # A slow link that is busy is not frozen.
+                carried, stall.used = mux.carried, 0.0
+            if patience.is_spent((sent + received) / _SLOWEST):
+                self._fail(no_answer(site, patience.seconds))
+            elif stall.is_spent():
+                self._fail(PlaceError(f"The link to {site.name} was ended, as it gave no answer for {seconds:g} s."))
             elif patience.used > _BRIEFLY and give_up():
                 self._patience = _TIME_IF_BROKEN
                 if not self._kept:
@@ -267,7 +276,8 @@ class Link:
     def _expire(self, mux: Mux) -> None:
         with self._lock:
             if not self._kept:
-                due = (monotonic() if self._calls else self.used_at) + _SPARE_LIFE
+                is_busy = any(call.is_awaited for call in self._calls.values())
+                due = (monotonic() if is_busy else self.used_at) + _SPARE_LIFE
                 mux.alarm = due, partial(self._expire, mux)
                 if monotonic() >= due:
                     self._stop()

@@ -77,6 +77,8 @@ class Mux:
         """A time of `monotonic()`, and what to call once then."""
         self.message = bytearray()
         """The part of a message that has come so far."""
+        self.carried = 0
+        """Bytes, in both directions."""
         self._source, self._sink, self._lease = source, sink, lease
         self._on_message, self._on_open = on_message, on_open
         self._received = bytearray()
@@ -213,6 +215,7 @@ class Mux:
                 written = 0
                 try:
                     written = os.write(self._sink, frame)
+                    self.carried += written
                 finally:
                     if written < len(frame):
                         outbox.appendleft(frame[written:])
@@ -228,7 +231,9 @@ class Mux:
             return
         except OSError:
             chunk = b""
-        self._stopped |= not chunk
+        self.carried += len(chunk)
+        if not chunk:
+            self._stopped = True
         self.feed(chunk)
 
     def feed(self, chunk: bytes) -> None:

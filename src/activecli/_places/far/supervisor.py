@@ -55,6 +55,7 @@ class Supervisor:
             with self._spawning:
                 self._leaving = True
             if self._cli is not None and not self._exited.is_set():
+                _remove(self._folder)  # First, as a host's guardian may not wait for the rest.
                 tree.end_sandboxes()
                 self.signal(self._signal)
                 self._exited.wait(min(self._grace, _GRACE_ALONE))
@@ -170,6 +171,10 @@ class Supervisor:
 
 def _clear(folder: str) -> None:
     tree.kill_all()
+    _remove(folder)
+
+
+def _remove(folder: str) -> None:
     with suppress(OSError):  # As a rule it is flat, and `shutil` is slow to import.
         for name in os.listdir(folder) if not os.path.islink(folder) else ():
             os.unlink(os.path.join(folder, name))
