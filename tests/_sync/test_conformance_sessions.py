@@ -48,7 +48,7 @@ def test_a_killed_cli_fails_the_turn_and_the_next_send_resumes(open_command, pro
             psutil.Process(pid).kill()
         else:  # `pid` is that of the program which leads to the place.
             name = provider.binary
-            next(one for one in psutil.Process(pid).children(recursive=True) if name in one.cmdline()[:2]).kill()
+            next(one for one in psutil.Process().children(recursive=True) if name in one.cmdline()[:2]).kill()
         with pytest.raises(CliExitedError) as caught:
             turn.result()
         assert (caught.value.exit_code, caught.value.session_id) == (-9, first.session_id)

@@ -4,6 +4,7 @@
 import base64
 import json
 import pickle
+import re
 
 import psutil
 import pytest
@@ -13,6 +14,7 @@ from activecli import (
     Command,
     PermissionRequestEvent,
     ResultEvent,
+    Ssh,
     TextDeltaEvent,
     TextEvent,
     ThinkingEvent,
@@ -178,10 +180,11 @@ def test_prompts_reach_the_model_as_text(open_command, agent_script, project):
 
 
 @pytest.mark.thorough
-def test_attachments_go_with_one_message_only(open_command, agent_script, project):
+def test_attachments_go_with_one_message_only(open_command, agent_script, project, place):
     (project / "dot.png").write_bytes(PNG)
     (project / "notes.txt").write_text("notes")
     (project / "docs").mkdir()
+    (project / "docs/page.txt").write_text("page")
     with open_command() as command:
         command.set_attachments([project / "dot.png", project / "notes.txt", project / "docs"])
         command.ask("Describe these")
@@ -190,7 +193,10 @@ def test_attachments_go_with_one_message_only(open_command, agent_script, projec
 
     first, second = agent_script.requests
     assert base64.b64encode(PNG).decode() in json.dumps(first.body)
-    assert f"{project / 'notes.txt'}\n{project / 'docs'}\n\nDescribe these" in first.text
+    if isinstance(place, Ssh):  # It is given copies.
+        assert re.search(r"/notes.txt\n/\S+/docs\n\nDescribe these", first.text)
+    else:
+        assert f"{project / 'notes.txt'}\n{project / 'docs'}\n\nDescribe these" in first.text
     assert "notes.txt" not in second.text
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from activecli._files import Files
 from activecli._places import network
@@ -33,10 +33,15 @@ class ConfinedSite(Site):
         self._planning = threading.Lock()
 
     def command(self, python_args: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-        with self._planning, closing(PlaceMachine(self._login, (), self.give_up)) as far:
-            self._home, environ = far.folder("home"), self._login.surroundings(far, far.greeting.environ)
-            host = Host(far, environ, far.greeting.python, lambda path, data: far.put(path, [data], replace=True))
-            inner = self._inner = SandboxSite(self._sandbox, self.provider, far.expanded(self.working_dir), host)
+        def put(path: str, data: bytes) -> None:
+            far.put(path, [data], replace=True)
+            stack.enter_context(far.at_a_glance(project))  # What the last one remembers is out of date.
+
+        with self._planning, closing(PlaceMachine(self._login, (), self.give_up)) as far, ExitStack() as stack:
+            self._home, project = far.folder("home"), far.expanded(self.working_dir)
+            stack.enter_context(far.at_a_glance(project))
+            host = Host(far, self._login.surroundings(far, far.greeting.environ), far.greeting.python, put)
+            inner = self._inner = SandboxSite(self._sandbox, self.provider, project, host)
             try:
                 argv, variables = inner.command(python_args)
             except (PlaceError, WorkingDirError) as error:
