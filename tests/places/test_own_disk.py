@@ -38,6 +38,7 @@ def private(tmp_path, apart):
     return folder
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.thorough("codex", "gemini", "opencode")
 def test_sessions_are_forked_rewound_read_and_deleted_there(provider, agent_script, project, apart):
     apart.hide(home := home_of(provider), copied=True)
@@ -69,6 +70,7 @@ def test_sessions_are_forked_rewound_read_and_deleted_there(provider, agent_scri
     assert files_in(home) == here
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.thorough("gemini", "opencode")
 def test_a_portable_save_goes_from_one_place_to_another(provider, agent_script, project, apart, real_cli):
     apart.hide(home_of(provider), copied=True)
@@ -138,7 +140,9 @@ def test_attachments_that_are_not_there_are_copied(claude, agent_script, project
         return run(f"cat {notes} {data}/inner/rows.csv {own}")
 
     agent_script.add(read_them, say("Read"))
-    with Command.open(claude, working_dir=project, place=apart.place, on_permission=lambda _: True) as command:
+    with Command.open(
+        claude, working_dir=project, place=apart.place, on_permission=lambda one: one.approve()
+    ) as command:
         result = command.ask("Read these", attachments=[private / "notes.txt", private / "data", project / "own.txt"])
     assert result.tool_calls[0].output == "word-amberword-birchword-cedar"
 

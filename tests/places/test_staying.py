@@ -26,7 +26,7 @@ from activecli import (
 from activecli.claude import DuplexSession, QueryCommand
 from activecli.integrations._delegate import Delegate
 from activecli.integrations.web import Conversations
-from activecli.testing import say, write
+from activecli.testing import say, usage_limit, write
 from tests.support.nearby import Nearby, stalling
 
 BOX, NESTED = Ssh("box"), Ssh("box", place=Sandbox())
@@ -59,7 +59,9 @@ def made(apart, project):
 def test_a_save_loads_only_into_as_strong_a_kind_of_place(project, saved, good, bad):
     state = Command.open("claude", working_dir=project, place=saved).save()
     for place in good:
-        assert bool(json.loads(Command.load(state, place=place).save())["place"]) is (place is not None)
+        assert bool(json.loads(Command.load(state, working_dir=project, place=place).save())["place"]) is (
+            place is not None
+        )
     for place in bad:
         with pytest.raises(ValueError, match="was saved in a place"):
             Command.load(state, place=place)
@@ -86,21 +88,28 @@ def test_a_fork_and_a_job_cannot_replace_a_place(project):
 
 def test_a_folder_on_another_machine_is_not_looked_for_here():
     for make in Command.open, Client, Batch, Conversations:
-        for folder in None, "~/app", "app":
+        for folder in None, "app":
             with pytest.raises(WorkingDirError, match="absolute path there"):
                 make("claude", working_dir=folder, place=BOX)
         make("claude", working_dir="/no/such/folder", place=BOX)
+    state = Command.open("claude", working_dir="~/app", place=BOX).save()
+    assert Command.load(state, place=BOX).fork().working_dir == "~/app"
+    with pytest.raises(WorkingDirError, match="absolute path there"):
+        Command.load(Command.open("claude").save(), place=BOX)
     for make, name in (Command.open, "checkpoints"), (Command.open, "worktree"), (Batch, "worktree"):
         with pytest.raises(UnsupportedError, match=f"{name}=True needs the project on this machine"):
             make("claude", working_dir="/app", place=BOX, **{name: True})
 
 
-def test_a_fallback_stays_there(agent, agent_script, claude, project, apart, made):
-    agent_script.add(write("a", "text"), say("Done"))
-    options = {"working_dir": project, "permissions": "auto-edit", "fallback": [(claude, "claude-haiku-4-5")]}
-    with Command.open(agent.replace(binary="/no/such/cli"), place=apart.place, **options) as command:
+def test_a_fallback_and_a_switch_stay_there(agent, agent_script, project, apart, made):
+    other = agent.replace(kill_grace=9)
+    agent_script.add(usage_limit(), write("a", "text"), say("Done"), write("b", "text"), say("Done"))
+    options = {"working_dir": project, "permissions": "auto-edit", "fallback": [(other, "haiku")]}
+    with Command.open(agent, place=apart.place, **options) as command:
         command.ask("Go")
-    assert made() == (["a"], [])
+        assert command.provider == other
+        command.set_provider(agent.replace(kill_grace=8)).ask("Go on")
+    assert made() == (["a", "b"], [])
 
 
 @pytest.mark.parametrize("how", ["batch", "job", "executor", "tool"])

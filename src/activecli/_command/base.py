@@ -78,9 +78,10 @@ class CommandBase:
             raise ValueError(f"the state was saved with the provider {transcript.provider!r}: pass it as provider")
         chosen, tree = _providers.resolve(provider or transcript.provider), transcript.worktree
         folder = transcript.working_dir if tree is None else tree.origin
-        before = Options.checked({"working_dir": folder, "checkpoints": transcript.checkpoints, "worktree": bool(tree)})
+        placed.check_as_confined(transcript.place, place := options.get("place"))
+        had = {"working_dir": folder, "checkpoints": transcript.checkpoints, "worktree": bool(tree)}
+        before = Options.checked({**had, "place": place if transcript.place and transcript.place.is_remote else None})
         checked = Options.checked({**options, "working_dir": options.get("working_dir") or None}, before)
-        placed.check_as_confined(transcript.place, checked.place)
         same_place = checked.working_dir in (before.working_dir, transcript.working_dir)
         command = cls._placed(chosen, checked, transcript, tree if same_place else None)
         return command if options.get("model") is None else command.set_model(checked.model)

@@ -183,8 +183,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         if unknown := [name for name in given if name not in _CHECKS]:
             raise TypeError(f"unexpected keyword argument {unknown[0]!r}: the options are {', '.join(_CHECKS)}")
         values = {name: _CHECKS[name](name, value) for name, value in given.items() if value is not None}
-        if inherited is None or "working_dir" in values:
-            place = values.get("place") or (inherited and inherited.place)
+        place = values.get("place") or (inherited and inherited.place)
+        if inherited is None or "working_dir" in values or placed.is_remote(place) != placed.is_remote(inherited.place):
             values["working_dir"] = placed.working_dir(place, values.get("working_dir"))
         options = cls(**values) if inherited is None else msgspec.structs.replace(inherited, **values)
         options.check_mode(options.permissions)

@@ -30,6 +30,10 @@ class PlaceMark(msgspec.Struct, frozen=True):
     def __str__(self) -> str:
         return " with a ".join(self.kinds)
 
+    @property
+    def is_remote(self) -> bool:
+        return "distance" in self.guards()
+
     def guards(self) -> set[str]:
         return {guard for kind in self.kinds for guard in _GUARDS.get(kind, {kind})}
 

@@ -16,7 +16,7 @@ from activecli._command import fallback
 from activecli._command.base import CommandBase
 from activecli._command.options import Options
 from activecli._providers import resolve
-from activecli.errors import ClosedError, UnsupportedError
+from activecli.errors import ClosedError, UnsupportedError, WorkingDirError
 from activecli.integrations._conversations import terms
 from activecli.integrations._conversations.budgets import Budgets
 from activecli.integrations._conversations.command import ServedCommand
@@ -107,7 +107,7 @@ class StoredRoster(Roster):
     def reopen(self, key: str, provider: ProviderLike | None, given: Mapping[str, Any]) -> ServedCommand:
         if fixed := [name for name in ("resume", "working_dir", "worktree") if name in given]:
             raise ValueError(f"a conversation keeps its {fixed[0]}: to have another, use open()")
-        Options.checked(given)
+        Options.checked({**given, "working_dir": "/"})
         if (command := self.commands.get(key)) is not None:
             command._state.inbox.check_free()
             if (keeper := command._keeper) and not keeper.saved and keeper.knows(self._entry(key)):
@@ -180,7 +180,7 @@ class StoredRoster(Roster):
             if key not in self.commands:
                 self._make_room()
             command = service.load(entry.conversation, provider, options)
-        except (ValueError, UnsupportedError) as error:
+        except (ValueError, UnsupportedError, WorkingDirError) as error:
             raise refusal(str(error.args[0])) from error
         # No earlier command of this conversation, in any worker, has given out such a number.
         command._state.feed.replay.begin_at(max(time.time_ns() // 1000, entry.seq + 1))
