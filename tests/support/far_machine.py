@@ -46,6 +46,7 @@ def _move_out(folder, clis, tmp):
         _mount(clis, f"{folder}/clis")
     _mount(folder, "/srv")
     _mount("/srv/passwd", "/etc/passwd")
+    _mount("/srv/group", "/etc/group")
     if tmp == "own-tmp":
         _mount("/srv/tmp", "/tmp")
     _check(_libc.prctl(36, 1, 0, 0, 0), "become a subreaper")

@@ -76,6 +76,7 @@ class Far:
         accounts = {"far": "bash", **{f"far-{shell}": shell for shell in _SHELLS}}
         lines = [f"{name}:*:{self.ids[0]}:{self.ids[1]}::{HOME}:/bin/{shell}\n" for name, shell in accounts.items()]
         (folder / "passwd").write_text("".join(lines) + "sshd:*:54320:65534::/run/sshd:/bin/false\n")
+        (folder / "group").write_text(f"far:*:{self.ids[1]}:\n")  # A plain user cannot give a terminal to `tty`.
         new_key(folder / "key")
         (folder / "known_hosts").write_text(f"box {new_key(folder / 'host_key')}")
         (folder / "sshd_config").write_text(_SERVER)
