@@ -50,6 +50,16 @@ def test_git_and_existing_settings_are_read_only(anyones_box):
     assert box.outside(script).split() == [*files.split(), "a"]
 
 
+def test_opencode_finds_the_gitignore_that_it_would_write(box):
+    box.outside(f"mkdir -p .opencode/agent deep; echo a > .opencode/agent/a; ln -s agent .opencode/link; {REPOSITORY}")
+    script = "cd ~/project/.opencode; cat .gitignore link/a; touch new agent/new; git status --short -uall ."
+
+    for folder in box.project, box.project / "deep":
+        seen = box.inside(script, provider="opencode", folder=folder)
+        assert seen.splitlines() == [".gitignore", "a", "?? agent/a", "?? link"]
+    assert sorted(os.listdir(box.project / ".opencode")) == ["agent", "link"]
+
+
 def test_write_can_open_a_protected_path(box):
     box.outside(REPOSITORY)
     box.inside("git commit -q --allow-empty -m b", Sandbox(write=".git"))
@@ -106,9 +116,20 @@ def test_the_user_can_work_in_the_project_meanwhile(box):
         assert box.outside("git add -A && git status --short") == "A  .env"
         box.outside("echo new > draft; mv draft .env; echo mine > .claude/settings.json")
         go_on(process)
+        assert ".env was replaced from outside" in process.stderr.read()
 
     assert names(box) == [".claude", ".env", ".git", "a"]
     assert box.outside("cat .env .claude/settings.json; test -k .claude && echo sticky").split() == ["new", "mine"]
+
+
+def test_a_placeholder_that_is_cleaned_away_lets_nothing_stay(box):
+    box.outside(REPOSITORY)
+    with box.start(WAIT + "mkdir -m 1755 .claude; touch .claude/settings.json") as process:
+        process.stdout.readline()
+        box.outside("git clean -fd")
+        go_on(process)
+
+    assert names(box) == [".claude.untrusted", ".git", "a"]
 
 
 def test_two_sandboxes_share_the_placeholders(anyones_box):

@@ -35,7 +35,7 @@ def test_it_has_no_capability_no_descriptor_and_no_socket_of_the_host(anyones_bo
         assert box.inside(connect) == ""
     assert set(box.inside("grep ^Cap /proc/self/status | cut -f2").split()) == {"0" * 16}
     assert box.inside("ls /proc/1/fd; true").split() == ["0", "1", "2"]
-    assert box.inside("test -w /usr || test -w /etc || test -w /proc/sys/kernel/core_pattern || echo no") == "no"
+    assert box.inside("find /usr /etc -maxdepth 0 -writable; find /proc/[a-z]* -type f -writable ! -perm -o=w") == ""
 
 
 def test_roots_own_files_are_hidden(box):

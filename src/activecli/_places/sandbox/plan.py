@@ -12,7 +12,7 @@ from activecli._places.sandbox.host import Host
 from activecli._places.sandbox.repository import repository
 from activecli._places.sandbox.state import CliState
 from activecli._places.sandbox.tools import Tools
-from activecli._places.sandbox.view import Mount, View, within
+from activecli._places.sandbox.view import Mount, View, upward, within
 from activecli._providers.edits import _PROTECTED
 from activecli.errors import PlaceError, WorkingDirError
 from activecli.places import Sandbox
@@ -83,6 +83,9 @@ class Plan:
         tools.show_launcher(launcher(provider), self._home)
         for path in *read, join(self._home, ".config/git/ignore"), *(["/etc/resolv.conf"] if logging_in else []):
             view.show(path)  # One that the state's folder has since covered.
+        own = (*(join(up, ".opencode") for up in upward(self.project)), environ.get("OPENCODE_CONFIG_DIR", ""))
+        is_opencode = provider.name == "opencode"
+        self._opencodes_folders = [one for one in own if is_opencode and one.startswith("/") and view.shows(one)]
         if view.shows(self.root) and files.exists(self.root):
             view.add(Mount("hidden", self.root))
         for path in view.writable:
@@ -147,6 +150,7 @@ class Plan:
             # Below the top of a checkout, a `.git` would cut the CLIs off from the repository's settings.
             "reserved": [name for name in names if name != ".git" or is_top],
             "spared": self.view.writable[1:],
+            "need_gitignore": self._opencodes_folders,
             "runs": join(self.root, "runs"),
             "own": state.folder,
             "clear": state.clear,

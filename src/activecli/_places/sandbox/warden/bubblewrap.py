@@ -19,10 +19,11 @@ def arguments(spec: Spec, descriptors: list[int]) -> list[str]:
     words = ["--unshare-all", "--unshare-user", "--die-with-parent", "--cap-drop", "ALL"]
     words += ["--share-net"] if spec.get("terminal") else ["--new-session", "--as-pid-1"]
     words += "--proc", "/proc", "--dev", "/dev"
+    words += "--ro-bind", "/proc/sys", "/proc/sys"  # Root needs no capability to set `core_pattern`.
     mounts = [*spec["mounts"], *(("read", path, path) for path in spec["frozen"])]
     if os.geteuid() == 0:
         words += "--uid", str(spec["stand_in"]), "--gid", str(spec["stand_in"])
-        mounts[:0] = (("hidden", path, "") for path in _only_roots())
+        mounts[:0] = (("hidden", path, "") for path in (*_only_roots(), *_kernel_controls()))
         mounts += _accounts(spec)
     mounts.sort(key=lambda mount: mount[1].count("/"))
     last, done = [], dict[str, tuple[str, str]]()
@@ -74,18 +75,27 @@ def _make_room(folder: str, below: str, is_folder: bool, target: str | None) -> 
 
 def _only_roots() -> Iterator[str]:
     """Inside, root is still the owner of its files. These are the system's that no other user may read."""
-    pending = ["/proc", *(folder for folder in _SEARCHED_FOR_ROOT if not os.path.islink(folder))]
+    pending = [folder for folder in _SEARCHED_FOR_ROOT if not os.path.islink(folder)]
     while pending:
-        with suppress(OSError), os.scandir(folder := pending.pop()) as entries:
+        with suppress(OSError), os.scandir(pending.pop()) as entries:
             for entry in entries:
                 with suppress(OSError):
-                    if entry.is_symlink() or (folder == "/proc" and entry.is_dir()):
+                    if entry.is_symlink():
                         continue
                     needed = 0o005 if entry.is_dir() else 0o004
                     if entry.stat().st_mode & needed != needed:
                         yield entry.path
                     elif entry.is_dir():
                         pending.append(entry.path)
+
+
+def _kernel_controls() -> Iterator[str]:
+    """All in `/proc` that belongs to no process, less the files that anyone may read and nobody may write."""
+    for name in os.listdir("/proc"):
+        mode = found.st_mode if (found := paths.status(f"/proc/{name}")) else 0
+        is_open = stat.S_ISREG(mode) and mode & 0o226 == 0o004
+        if mode and not (name.isdigit() or name == "sys" or stat.S_ISLNK(mode) or is_open):
+            yield f"/proc/{name}"
 
 
 def _accounts(spec: Spec) -> Iterator[tuple[str, str, str]]:

@@ -89,7 +89,7 @@ def _through(mounts: Mounts, link: str) -> Mounts:
 
 
 def remove(spec: Spec) -> None:
-    """End and delete the container. An engine's client that is killed leaves it behind."""
+    """End and delete the container. Its client's status is no sign of that: on SIGTERM podman exits 0 at once."""
     import subprocess
 
     engine, deadline = spec["engine"], time.monotonic() + _TIME_TO_REMOVE

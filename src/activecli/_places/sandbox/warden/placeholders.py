@@ -10,6 +10,7 @@ import errno
 import fcntl
 import os
 import stat
+from binascii import crc32
 from contextlib import suppress
 
 from activecli._places.sandbox.warden import paths
@@ -41,6 +42,27 @@ def reserve(path: str) -> None:
 
 def is_socket(path: str) -> bool:
     return (found := paths.status(path)) is not None and stat.S_ISSOCK(found.st_mode)
+
+
+def with_gitignore(folder: str, own: str) -> list[tuple[str, str, str]]:
+    """Mounts that show a read-only folder as if it had a `.gitignore`. OpenCode stops if it cannot write one."""
+    with os.scandir(folder) as found:
+        entries = {one.name: os.readlink(one) if one.is_symlink() else one.is_dir() for one in found}
+    if ".gitignore" in entries:
+        return []
+    frame = f"{own}/frame-{crc32(ascii(sorted(entries.items())).encode()):x}"
+    paths.make_private(frame)
+    for name, kind in {**entries, ".gitignore": False}.items():
+        with suppress(FileExistsError):
+            if isinstance(kind, str):
+                os.symlink(kind, f"{frame}/{name}")
+            elif kind:
+                os.mkdir(f"{frame}/{name}")
+            else:
+                with open(f"{frame}/{name}", "x") as file:
+                    file.write(".gitignore\n")
+    inner = (f"{folder}/{name}" for name, kind in entries.items() if not isinstance(kind, str))
+    return [("read", folder, frame), *(("read", path, path) for path in inner)]
 
 
 def release(project: str, names: list[str]) -> None:

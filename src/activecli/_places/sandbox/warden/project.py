@@ -16,7 +16,7 @@ from activecli._places.sandbox.warden.paths import Spec
 
 _BULKY = {"node_modules", "site-packages", "__pycache__"}
 """These are searched only at the end, as a start has to be quick."""
-_MOST_MOUNTS = 300
+_MOST_MOUNTS = 300  # Each takes two descriptors.
 _OF_A_STORE = "HEAD", "config", "commondir", "hooks"
 _SUFFIX = ".untrusted"
 
@@ -54,7 +54,7 @@ def _entries(folder: str, *, force: bool = False) -> dict[str, bool]:
 
 
 def survey(spec: Spec, others: list[Spec]) -> tuple[list[str], Spec]:
-    """The paths to mount read-only, and for each protected one its link's target or else its folder's inode.
+    """The paths to mount read-only, and for each protected one its link's target, or else what `_identify` says.
 
     `others` are the sandboxes that run in the same files. A link that is newer than they are is not the user's.
     """
@@ -67,7 +67,7 @@ def survey(spec: Spec, others: list[Spec]) -> tuple[list[str], Spec]:
     for path in sorted(found, key=lambda path: path.count("/"))[:_MOST_MOUNTS]:
         with suppress(OSError):
             if not os.path.islink(path):
-                known[path] = os.lstat(os.path.dirname(path)).st_ino
+                known[path] = _identify(path)
             elif any(_changed(path, other["since"]) for other in others):
                 continue
             else:
@@ -85,6 +85,21 @@ def survey(spec: Spec, others: list[Spec]) -> tuple[list[str], Spec]:
         if isinstance(target, str) and not any(paths.within(os.path.realpath(path), one) for one in spec["shown"]):
             paths.tell(f"{path} leads out of the sandbox, so the CLI cannot read it. Name its target in read=.")
     return kept, known
+
+
+def _identify(path: str) -> tuple[int, int, bool]:
+    """The inodes of its folder and of itself, and whether it is empty. It stays open, so its inode is not reused."""
+    return os.lstat(os.path.dirname(path)).st_ino, os.fstat(paths.pin(path)).st_ino, _is_empty(path)
+
+
+def _was_swapped(path: str, folder: int, inode: int, was_empty: bool) -> bool:
+    """A mount goes with its file, so what is replaced from outside, as by `git clean` or an editor, loses its guard."""
+    above, found = paths.status(os.path.dirname(path)), paths.status(path)
+    if above is None or found is None or above.st_ino != folder:
+        return True
+    if found.st_ino != inode and not was_empty:
+        paths.tell(f"{path} was replaced from outside while the sandbox ran, so the agent could write it. Check it.")
+    return found.st_ino != inode and was_empty
 
 
 def _is_empty(path: str) -> bool:
@@ -129,8 +144,8 @@ def sweep(spec: Spec, since: int) -> None:
             planted = any(_changed(f"{folder}/{name}", since) for name in _OF_A_STORE)
         elif isinstance(before := known.get(path), str):
             planted = not os.path.islink(path) or os.readlink(path) != before
-        elif before is not None:  # It was mounted on, so only a swap of its folder could have replaced it.
-            planted = (found := paths.status(os.path.dirname(path))) is None or found.st_ino != before
+        elif before is not None:
+            planted = _was_swapped(path, *before)
         else:
             is_surveyed = spec["is_surveyed"] and _BULKY.isdisjoint(path[len(spec["project"]) :].split("/"))
             planted = is_surveyed or _changed(path, since)

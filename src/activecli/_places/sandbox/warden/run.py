@@ -80,6 +80,11 @@ def _guard_project(spec: Spec, others: list[Spec]) -> None:
     os.close(os.open(empty := f"{spec['own']}/empty", os.O_RDONLY | os.O_CREAT, 0o444))
     spec["mounts"] += (("read", path, empty) for path in frozen if placeholders.is_socket(path))
     spec["frozen"] = [path for path in frozen if not placeholders.is_socket(path)]
+    for folder in filter(os.path.isdir, map(os.path.realpath, spec["need_gitignore"])):
+        is_read = not paths.within(folder, spec["project"]) and folder in spec["need_gitignore"]
+        if (is_read or folder in frozen) and (mounts := placeholders.with_gitignore(folder, spec["own"])):
+            spec["mounts"] = [*(one for one in spec["mounts"] if one[1] != folder), *mounts]
+            spec["frozen"] = [path for path in spec["frozen"] if path != folder]
 
 
 def _appoint_heir(record: str) -> int:
@@ -92,9 +97,9 @@ def _appoint_heir(record: str) -> int:
     ]
     environ = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
     try:
-        pid = os.posix_spawn("/bin/sh", argv, environ, file_actions=streams, setsid=True)  # type: ignore[arg-type]
+        pid = os.posix_spawn("/bin/sh", argv, environ, file_actions=streams, setsid=True)
     except NotImplementedError:  # This Python was built for an old libc.
-        pid = os.posix_spawn("/bin/sh", argv, environ, file_actions=streams, setpgroup=0)  # type: ignore[arg-type]
+        pid = os.posix_spawn("/bin/sh", argv, environ, file_actions=streams, setpgroup=0)
     os.waitpid(pid, 0)
     os.close(source)
     return sink
@@ -154,7 +159,6 @@ def _wait(spec: Spec, pid: int, inner: int | None) -> int:
     code = os.waitstatus_to_exitcode(ended[1])
     if code >= 0:
         spec["inner"] = None
-    spec["removed"] = code == 0
     return code if code >= 0 else 128 - code
 
 
@@ -166,7 +170,7 @@ def _share_logins(spec: Spec) -> None:
 
 def _clear_up(spec: Spec) -> None:
     """A placeholder that is removed stops protecting, so this first waits for a sandbox that is being killed."""
-    if "engine" in spec and "known" in spec and not spec.get("removed"):
+    if "engine" in spec and "known" in spec:
         engine.remove(spec)
     deadline = time.monotonic() + 2
     while spec.get("inner") and _is_running(spec["inner"]) and time.monotonic() < deadline:
