@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from activecli import Command
+from activecli import Command, Ssh, UnsupportedError
 from activecli.testing import run, say, write
 from tests.support.checkouts import contents, shell
 from tests.workspace.helpers import COMMIT, kinds
@@ -23,7 +23,11 @@ def _repository(project):
 
 
 @pytest.mark.thorough("gemini", "opencode")
-def test_a_rewind_undoes_an_edit_and_a_shell_write(open_command, agent_script, project):
+def test_a_rewind_undoes_an_edit_and_a_shell_write(open_command, agent_script, project, place):
+    if isinstance(place, Ssh):
+        with pytest.raises(UnsupportedError, match="needs the project on this machine"):
+            open_command(checkpoints=True)
+        return
     before = contents(project)
     agent_script.add(write("written.txt", "new\n"), run("echo 1 >> kept; rm gone"), say("Done."))
     with open_command(checkpoints=True, **OPTIONS) as command:
