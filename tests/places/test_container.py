@@ -117,6 +117,19 @@ def test_what_the_agent_can_read_and_write(claude, agent_script, tmp_path, conta
     assert (project / "new").stat().st_uid == os.geteuid()
 
 
+def test_a_folder_that_is_swapped_meanwhile_is_not_shown(claude, agent_script, project, tmp_path, container_place):
+    for name in "shown", "private":
+        (tmp_path / name).mkdir()
+    engine = tmp_path / "slow-engine"
+    swap = f"cd {tmp_path} && rmdir shown && ln -s private shown"
+    engine.write_text(f'#!/bin/sh\n[ $1 = run ] && {swap}\nexec podman "$@"\n')
+    engine.chmod(0o755)
+    place = container_place.replace(engine=engine, read=[*container_place.read, tmp_path / "shown"])
+    with pytest.raises(PlaceError, match=r"another file was mounted at .*shown"):
+        start(claude, project, place)
+    assert agent_script.requests == []
+
+
 def test_what_is_planted_further_down_is_set_aside(claude, agent_script, project, container_place):
     shell(claude, agent_script, project, container_place, "mkdir -p a/.claude; touch a/.claude/settings.json")
     assert os.listdir(project) == ["a"]

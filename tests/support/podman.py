@@ -8,6 +8,7 @@ import io
 import os
 import shutil
 import subprocess
+import sys
 import tarfile
 import tempfile
 from pathlib import Path
@@ -19,7 +20,9 @@ from activecli import Container
 from tests.support.clis import _INSTALLS
 
 IMAGE = "localhost/activecli-skeleton"
-_STORAGE = '[storage]\ndriver = "vfs"\ngraphroot = "{0}/images"\nrunroot = "{0}/run"\n'
+_STORAGE = (
+    '[storage]\ndriver = "vfs"\ngraphroot = "{0}/images"\nrootless_storage_path = "{0}/images"\nrunroot = "{0}/run"\n'
+)
 # crun refuses hybrid cgroups, and podman's usual limits are more than a CI job may set.
 _SETTINGS = """\
 [containers]
@@ -54,6 +57,7 @@ class Podman:
         self.variables = {
             "CONTAINERS_STORAGE_CONF": str(folder / "storage.conf"),
             "CONTAINERS_CONF": str(folder / "containers.conf"),
+            "XDG_RUNTIME_DIR": str(folder),
         }
 
     def __call__(self, *args, stdin=b""):
@@ -90,6 +94,9 @@ def _podman():
         yield podman
         podman("rm", "--all", "--force", "--time=0")
         podman("rmi", "--all", "--force")
+        if os.geteuid():
+            podman("unshare", "chown", "-R", "0:0", f"{folder}/images")
+            podman("system", "migrate")  # It ends the process that keeps a rootless podman's namespace.
 
 
 @pytest.fixture
@@ -104,5 +111,6 @@ def podman(_podman, monkeypatch):
 @pytest.fixture
 def container_place(podman):
     """It can read the CLIs, and the MCP servers that tests start."""
-    wanted = "/usr", "/etc/alternatives", _INSTALLS, Path(__file__).parent, Path(activecli.__file__).parent / "testing"
+    servers = sys.prefix, sys.base_prefix, Path(__file__).parent, Path(activecli.__file__).parent / "testing"
+    wanted = "/usr", "/etc/alternatives", _INSTALLS, *servers
     return Container(IMAGE, engine="podman", read=filter(os.path.exists, wanted), python="/usr/bin/python3")

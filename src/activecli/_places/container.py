@@ -12,7 +12,7 @@ from typing import Any
 from activecli._places import network
 from activecli._places.sandbox.host import Host
 from activecli._places.sandbox.plan import Plan
-from activecli._places.sandbox.site import SandboxSite, warden_command
+from activecli._places.sandbox.site import SandboxSite, preparing, warden_command
 from activecli._places.sandbox.tools import Tools
 from activecli.errors import ActiveCliError, PlaceError, UnsupportedError
 from activecli.places import Container, Sandbox
@@ -94,11 +94,12 @@ class ContainerSite(SandboxSite):
         return super().host
 
     def command(self, python_args: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-        plan = self.plan()
-        if managed := _MANAGED.get(self.provider.name):
-            plan.view.show(managed)
-        self.remarks, self._writable = plan.state.remarks, plan.view.writable
-        return warden_command(plan, plan.python(), python_args, engine=self._engine_spec(plan))
+        with preparing():
+            plan = self.plan()
+            if managed := _MANAGED.get(self.provider.name):
+                plan.view.show(managed)
+            self.remarks, self._writable = plan.state.remarks, plan.view.writable
+            return warden_command(plan, plan.python(), python_args, engine=self._engine_spec(plan))
 
     def _engine_spec(self, plan: Plan) -> dict[str, object]:
         place, program = self._container, self._find_engine(plan)
