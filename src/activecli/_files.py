@@ -29,6 +29,8 @@ class RefusedFile(OSError):
 class Files(ABC):
     """The files of a machine. A method that has the name of one in `os.path` means the same."""
 
+    is_local = False
+    """Whether it is this program's own system, with its time zone."""
     _shortage: OSError | None = None
 
     @abstractmethod
@@ -155,6 +157,8 @@ class Files(ABC):
 
 class LocalFiles(Files):
     """The files of the machine on which this program runs."""
+
+    is_local = True
 
     def read(self, path: StrPath, limit: int = 1 << 20, *, cut: bool = False) -> bytes:
         try:

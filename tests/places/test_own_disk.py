@@ -191,3 +191,13 @@ def test_a_query_runs_there(claude, agent_script, project, apart):
     agent_script.add(run("touch made"), say("Done"))
     Client(claude, working_dir=project, place=apart.place).execute(QueryCommand("Go", allow=["touch *"]))
     assert (os.listdir(there), os.listdir(project)) == (["made"], [])
+
+
+def test_a_login_runs_there(claude, project, apart):
+    apart.hide(home := home_of(claude), copied=True)
+    here = files_in(home)
+    client = Client(claude.replace(env={**claude.env, "BROWSER": "/bin/true"}), working_dir=project, place=apart.place)
+    with client.login() as login:
+        assert "/oauth/authorize" in login.url
+    assert login.done
+    assert files_in(home) == here

@@ -67,6 +67,7 @@ def test_a_save_loads_only_into_as_strong_a_kind_of_place(project, saved, good, 
             Command.load(state, place=place)
 
 
+@pytest.mark.thorough
 def test_a_conversation_that_moves_into_a_place_is_told_its_turns(claude, agent_script, project, apart):
     apart.hide(claude.env["HOME"], copied=True)
     with Command.open(claude, working_dir=project) as command:

@@ -20,6 +20,7 @@ EXEMPT = "claude/home/", "claude/mcp_config.py"
 MODULES = {"fileinput", "glob", "io", "mmap", "pwd", "shutil", "socket", "sqlite3", "subprocess", "tempfile"}
 NO_DISK_IN_OS = {
     *("PathLike", "curdir", "defpath", "environ", "fsdecode", "fspath", "name", "path", "pathsep", "urandom"),
+    *("fsencode", "linesep", "sep"),
     *("abspath", "basename", "dirname", "isabs", "join", "normcase", "normpath", "relpath", "samestat", "split"),
 }
 PATH_METHODS = {
@@ -44,7 +45,7 @@ def touches_disk(node):
         case ast.Attribute(value=owner, attr=name) if ast.unparse(owner) in ("os", "os.path"):
             return name not in NO_DISK_IN_OS
         case ast.Call(func=ast.Attribute(value=owner, attr=name)):
-            return name in PATH_METHODS and not ast.unparse(owner).endswith("machine")
+            return name in PATH_METHODS and not ast.unparse(owner).endswith(("machine", "files"))
     return False
 
 

@@ -16,7 +16,6 @@ from typing import Any
 import msgspec
 
 from activecli import _wire
-from activecli._files import Files
 from activecli._providers.claude import settings
 from activecli._providers.claude.config import UserConfig, read_object, read_text
 from activecli._providers.claude.notes import Notes
@@ -24,7 +23,7 @@ from activecli._providers.claude.options import MODE_FLAGS
 from activecli._providers.claude.settings import SettingsFile
 from activecli._providers.claude.watch import Watch
 from activecli._providers.git_programs import program_setting
-from activecli.adapter import Json, LeftOut, Setup, as_object
+from activecli.adapter import Files, Json, LeftOut, Setup, as_object
 from activecli.errors import ActiveCliError, UnsupportedError, WorkingDirError
 from activecli.permissions import Permissions
 

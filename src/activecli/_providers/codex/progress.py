@@ -8,7 +8,6 @@ from functools import partial
 from operator import sub
 from typing import Any
 
-from activecli._files import LocalFiles
 from activecli._providers.codex import endings, forms, frames, reports
 from activecli._providers.codex.retry_log import Lines, RetryLog
 from activecli._providers.codex.session import SessionLayer
@@ -34,7 +33,7 @@ class ProgressLayer(SessionLayer):
         self._limited: dict[str, RateLimitError] = {}  # Those that wait out a rate limit of unknown length.
         self._log, self._retry_log = Lines(), RetryLog()
         self._quota = reports.Quota()
-        self._shares_time_zone = isinstance(setup.machine, LocalFiles) and environ.get("TZ") == os.environ.get("TZ")
+        self._shares_time_zone = setup.machine.is_local and environ.get("TZ") == os.environ.get("TZ")
 
     @property
     def compacting(self) -> bool:

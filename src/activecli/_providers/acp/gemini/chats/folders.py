@@ -14,9 +14,9 @@ from itertools import count
 from pathlib import Path
 
 from activecli import _wire
-from activecli._providers.acp.gemini import settings
 from activecli._providers.acp.gemini.chats import portable
 from activecli._providers.acp.gemini.chats.log import Log
+from activecli._providers.acp.gemini.settings import home_folder, read_text
 from activecli._wire import Json, as_object, as_text
 from activecli.adapter import Files
 
@@ -26,7 +26,7 @@ _MARKER = ".project_root"
 class Folders:
     def __init__(self, machine: Files, working_dir: str, environ: Mapping[str, str]) -> None:
         self._machine, self._working_dir = machine, _comparable(working_dir)
-        home = settings.home_folder(machine, working_dir, environ)
+        home = home_folder(machine, working_dir, environ)
         self._root = home / (".cache/.gemini" if environ.get("SANDBOX") == "sandbox-exec" else ".gemini")
         self.top = self._root / "tmp"
 
@@ -48,7 +48,7 @@ class Folders:
 
     def owner(self, project: Path) -> str:
         """The working directory that a project's folder is for, if it says."""
-        return settings.read_text(self._machine, project / _MARKER).strip()
+        return read_text(self._machine, project / _MARKER).strip()
 
     def bring(self, session_id: str) -> None:
         """File a session under the working directory too. It is a hard link, so that it stays one session."""
@@ -83,7 +83,7 @@ class Folders:
         return [project / "chats" / name for name in names if name.endswith((".json", ".jsonl"))]
 
     def _registry(self) -> Json:
-        text = settings.read_text(self._machine, self._root / "projects.json")
+        text = read_text(self._machine, self._root / "projects.json")
         return as_object(as_object(_wire.loads(text.encode())).get("projects"))
 
     def _project_of(self, folder: str) -> Path | None:

@@ -10,8 +10,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from activecli import _wire
-from activecli._files import Files
 from activecli._wire import Json, as_object, as_objects, as_text, as_texts
+from activecli.adapter import Files
 
 COPY_OF = "copyOf"
 """Marks what a compaction has added. For the copy of a prompt, it holds the id of the original."""
@@ -48,7 +48,7 @@ def is_for_the_model(message: Json) -> bool:
 
 
 class Log:
-    def __init__(self, disk: Files, path: Path) -> None:
+    def __init__(self, machine: Files, path: Path) -> None:
         self.path = path
         self.about: Json = {}
         """The header, with each later change."""
@@ -58,7 +58,7 @@ class Log:
         """The ids of the messages that the CLI would load, in its order."""
         self.seen: set[str] = set()
         """Each id that the file has had."""
-        for record in _records(disk, path):
+        for record in _records(machine, path):
             self._apply(record)
 
     @property
@@ -143,8 +143,8 @@ class Log:
                 copy[COPY_OF] = original["id"]
 
 
-def _records(disk: Files, path: Path) -> Iterator[Json]:
+def _records(machine: Files, path: Path) -> Iterator[Json]:
     """Like the CLI, this passes over a line that is torn. Old releases wrote one document."""
-    with disk.open(path) as file:
+    with machine.open(path) as file:
         for line in [file.read()] if path.suffix == ".json" else file:
             yield as_object(_wire.loads(line))
