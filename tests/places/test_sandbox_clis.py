@@ -218,7 +218,7 @@ open("../diary", "w").write("private words")
 with Script(run("cat ../diary; id -u; touch made .claude/planted")) as script:
     provider = script.provider(resolve(sys.argv[1]).replace(binary=sys.argv[2]))
     with Command.open(provider, place=Sandbox(), on_permission=lambda event: event.approve()) as command:
-        command.ask("Go")
+        command.set_permissions("ask-before-edit").ask("Go")
     print(script.requests[-1].tool_results)
 """
 

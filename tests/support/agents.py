@@ -1,6 +1,8 @@
 """Small pieces that the tests of real CLIs have in common."""
 
 import base64
+import contextlib
+import re
 import sys
 from pathlib import Path
 
@@ -19,7 +21,18 @@ def sleeper_pid(project):
     """The id of the `SLEEPER` that runs in this folder, or None until there is one."""
     path = project / "sleeper.pid"
     text = path.read_text() if path.exists() else ""
-    return int(text) if text.endswith("\n") else None
+    return _as_seen_here(text.strip(), project) if text.endswith("\n") else None
+
+
+def _as_seen_here(pid, project):
+    """A sandbox or a container numbers its processes afresh."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (process / "cwd").readlink() == project and re.search(
+                rf"(?m)^NSpid:.*\t{pid}$", (process / "status").read_text()
+            ):
+                return int(process.name)
+    return int(pid)
 
 
 def vault(**env):
