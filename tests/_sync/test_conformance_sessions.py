@@ -16,6 +16,7 @@ from activecli import (
 )
 from activecli.testing import hang, say, write
 from tests.support.agents import streamed
+from tests.support.hosts import working_in
 from tests.support.leaks import is_running
 
 
@@ -35,7 +36,9 @@ def test_a_new_mode_takes_effect_in_the_same_conversation(open_command, agent_sc
 
 
 @pytest.mark.thorough
-def test_a_killed_cli_fails_the_turn_and_the_next_send_resumes(open_command, provider, agent_script, place):
+def test_a_killed_cli_fails_the_turn_and_the_next_send_resumes(
+    open_command, provider, agent_script, project, place
+):
     agent_script.add(say("noted"), hang("thinking"), say("resumed"))
     with open_command() as command:
         first = command.ask("remember the heron")
@@ -47,8 +50,9 @@ def test_a_killed_cli_fails_the_turn_and_the_next_send_resumes(open_command, pro
         if place is None:
             psutil.Process(pid).kill()
         else:  # `pid` is that of the program which leads to the place.
-            name = provider.binary
-            next(one for one in psutil.Process().children(recursive=True) if name in one.cmdline()[:2]).kill()
+            # A container's processes are its engine's children.
+            ours = [*psutil.Process().children(recursive=True), *map(psutil.Process, working_in(project))]
+            next(one for one in ours if provider.binary in one.cmdline()[:2]).kill()
         with pytest.raises(CliExitedError) as caught:
             turn.result()
         assert (caught.value.exit_code, caught.value.session_id) == (-9, first.session_id)
