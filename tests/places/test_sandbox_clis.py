@@ -151,6 +151,13 @@ def test_each_clis_login_starts_on_a_terminal(provider, project):
     assert asks[provider.name] in shown
 
 
+@pytest.mark.thorough("claude")
+@only("claude")
+def test_a_client_starts_a_login(provider, project):
+    with Client(provider, working_dir=project, place=Sandbox()).login() as login:
+        assert "oauth/authorize" in login.url
+
+
 @only("claude")
 def test_what_is_set_aside_is_told(provider, agent_script, project, caplog):
     output_of("git init -q inner", provider, agent_script, working_dir=project, place=Sandbox())
