@@ -2,11 +2,12 @@
 
 import argparse
 import json
+import re
 import subprocess
 
 import pytest
 
-from activecli import Batch, Command, Container, Sandbox, Ssh
+from activecli import Batch, Client, Command, Container, Job, Sandbox, Ssh
 from activecli.cli._places import add_place_options, as_flags, read_place
 from activecli.testing import run, say
 from tests.cli.test_cli import Shell
@@ -109,3 +110,14 @@ def test_checkpoints_and_worktrees_work_in_the_sandbox(claude, agent_script, pro
         assert [change.path for change in command.apply()] == ["made"]
         command.discard()
     assert sorted(path.name for path in project.iterdir()) == [".git", "made"]
+
+
+@pytest.mark.thorough
+def test_a_batch_and_a_client_work_over_ssh(claude, agent_script, project, ssh_place, tmp_path):
+    (notes := tmp_path / "notes.txt").write_text("word-amber")
+    agent_script.add(lambda request: run(f"cat {re.findall(r'/[^ ]+/attached-[^ ]+notes.txt', request.text)[-1]}"))
+    options = {"working_dir": project, "place": ssh_place}
+    with Batch(claude, on_permission=lambda one: one.approve(), **options) as batch:
+        [outcome] = batch.map([Job("Read it", attachments=[notes])])
+    assert outcome.unwrap().tool_calls[0].output == "word-amber"
+    assert [one.id for one in Client(claude, **options).sessions()] == [outcome.result.session_id]

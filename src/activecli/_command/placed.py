@@ -10,7 +10,7 @@ import msgspec
 
 from activecli import _checks
 from activecli._host import wsl
-from activecli.errors import UnsupportedError, WorkingDirError
+from activecli.errors import AuthError, UnsupportedError, WorkingDirError
 from activecli.provider import Provider
 
 if TYPE_CHECKING:
@@ -61,6 +61,13 @@ def kept(place: Place | None, given: Place | None, whose: str) -> Place | None:
     if place is not None and given not in (None, place):
         raise ValueError(f"{whose} stays in {place!r}, so it cannot be given another place")
     return place or given
+
+
+def advise_login(place: Place | None, error: AuthError) -> None:
+    """The CLI's own advice leads to a login that a confined CLI never gets."""
+    advice = f"In a sandbox or a container, log in with `activecli login --sandbox --provider {error.provider}`."
+    if (here := mark(place)) and "walls" in here.guards and error.kind != "cloud-provider":
+        error.args = (f"{error.args[0].removesuffix(advice).rstrip()}\n  {advice}",)
 
 
 def is_remote(place: object) -> bool:
