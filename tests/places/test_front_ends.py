@@ -115,9 +115,9 @@ def test_checkpoints_and_worktrees_work_in_the_sandbox(claude, agent_script, pro
 @pytest.mark.thorough
 def test_a_batch_and_a_client_work_over_ssh(claude, agent_script, project, ssh_place, tmp_path):
     (notes := tmp_path / "notes.txt").write_text("word-amber")
-    agent_script.add(lambda request: run(f"cat {re.findall(r'/[^ ]+/attached-[^ ]+notes.txt', request.text)[-1]}"))
+    agent_script.add(lambda request: run("cat " + re.findall(r"/\S+/attached-\w+/notes.txt", request.text)[-1]))
     options = {"working_dir": project, "place": ssh_place}
-    with Batch(claude, on_permission=lambda one: one.approve(), **options) as batch:
+    with Batch(claude, allow=["cat *"], **options) as batch:
         [outcome] = batch.map([Job("Read it", attachments=[notes])])
     assert outcome.unwrap().tool_calls[0].output == "word-amber"
     assert [one.id for one in Client(claude, **options).sessions()] == [outcome.result.session_id]
