@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 import activecli
-from activecli import Client, Command, Sandbox
+from activecli import AuthError, Client, Command, Sandbox
 from activecli.testing import run, say
 from tests.support.agents import approve
 from tests.support.checkouts import contents, shell
@@ -156,6 +156,16 @@ def test_each_clis_login_starts_on_a_terminal(provider, project):
 def test_a_client_starts_a_login(provider, project):
     with Client(provider, working_dir=project, place=Sandbox()).login() as login:
         assert "oauth/authorize" in login.url
+
+
+@only("claude")
+def test_a_missing_login_names_the_sandboxs_own(provider, project):
+    provider = provider.replace(env={**provider.env, "ANTHROPIC_API_KEY": None})
+    with (
+        Command.open(provider, working_dir=project, place=Sandbox()) as command,
+        pytest.raises(AuthError, match="activecli login --sandbox --provider claude"),
+    ):
+        command.ask("Hello")
 
 
 @only("claude")

@@ -7,9 +7,10 @@ import logging
 from msgspec.structs import replace
 
 from activecli._command.entries import Entry
+from activecli._command.placed import advise_login
 from activecli._command.state import CommandState
 from activecli._command.turn import Phase, TurnState
-from activecli.errors import ActiveCliError, ClosedError, StructuredOutputError
+from activecli.errors import ActiveCliError, AuthError, ClosedError, StructuredOutputError
 from activecli.events import ResultEvent, TurnFailedEvent
 
 _log = logging.getLogger("activecli")
@@ -72,6 +73,8 @@ def _record(state: CommandState, turn: TurnState, error: BaseException | None) -
         error = ClosedError("The command was closed during the turn.")
     if isinstance(error, ActiveCliError):
         error._fill(provider=result.provider, session_id=result.session_id, result=result)
+    if isinstance(error, AuthError):
+        advise_login(state.options.place, error)
     turn.error, failed = error, None if error is None else type(error).__name__
     if turn.written and not (turn.attempt.end().withheld or turn.spec.compact):
         message = "\n\n".join([turn.spec.message, *turn.steered])

@@ -66,7 +66,7 @@ def kept(place: Place | None, given: Place | None, whose: str) -> Place | None:
 def advise_login(place: Place | None, error: AuthError) -> None:
     """The CLI's own advice leads to a login that a confined CLI never gets."""
     advice = f"In a sandbox or a container, log in with `activecli login --sandbox --provider {error.provider}`."
-    if (here := mark(place)) and "walls" in here.guards and error.kind != "cloud-provider":
+    if (here := mark(place)) and "walls" in here.guards() and error.kind != "cloud-provider":
         error.args = (f"{error.args[0].removesuffix(advice).rstrip()}\n  {advice}",)
 
 
