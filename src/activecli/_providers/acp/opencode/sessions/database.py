@@ -14,7 +14,9 @@ WHOLE = "data"
 BRIEF = (
     "CASE json_extract(data, '$.type') WHEN 'tool' THEN json_replace(json_remove(data, '$.state.attachments'),"
     " '$.state.output', substr(json_extract(data, '$.state.output'), 1, 4000),"
-    " '$.state.metadata', json_object('exit', json_extract(data, '$.state.metadata.exit')))"
+    " '$.state.metadata', json_object('exit', json_extract(data, '$.state.metadata.exit'),"
+    " 'text', substr(json_extract(data, '$.state.metadata.display.text'), 1, 4000),"
+    " 'entries', json_extract(data, '$.state.metadata.display.entries')))"
     " WHEN 'reasoning' THEN '{}' ELSE json_remove(data, '$.url', '$.source') END"
 )
 TYPES = "json_object('type', json_extract(data, '$.type'))"

@@ -9,6 +9,7 @@ from activecli._providers.acp.opencode.sessions.anchors import anchor_of, is_bro
 from activecli._providers.acp.opencode.sessions.database import Message
 from activecli._providers.acp.opencode.tools import KINDS
 from activecli._providers.acp.profile import Profile
+from activecli._wire import as_texts
 from activecli.adapter import TOOL_SERVER, Json, as_object, as_text
 from activecli.results import ToolCall
 from activecli.sessions import StoredTurn
@@ -86,6 +87,9 @@ def _is_commentary(details: Json) -> bool:
 def _call(part: Json, profile: Profile) -> ToolCall:
     name, state = as_text(part.get("tool")), as_object(part.get("state"))
     given, output = as_object(state.get("input")), as_text(state.get("output") or state.get("error"))
+    if name == "read":  # A live call has the content without the wrapping that the model gets.
+        shown = as_object(state.get("metadata"))
+        output = as_text(shown.get("text")) or "\n".join(as_texts(shown.get("entries"))) or output
     place = {"path": given.get("filePath") or given.get("path")}
     call = {"kind": KINDS.get(name), "rawInput": given, "locations": [place]}
     return ToolCall(
