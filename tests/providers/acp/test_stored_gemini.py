@@ -11,7 +11,7 @@ from activecli import Client, Command, Gemini, NoticeEvent, ResumeError, TextDel
 from activecli._host.machine import LocalMachine
 from activecli._stored.access import open_store
 from activecli.adapter import Setup
-from activecli.testing import Script, call, edit, fail, fill_context, hang, run, say, write
+from activecli.testing import Script, call, edit, fail, fill_context, hang, run, say, subagent, write
 from tests.support.agents import approve, of_type
 from tests.support.gemini import change_settings, hooks, put
 
@@ -85,8 +85,9 @@ def test_a_session_goes_to_another_home_and_comes_back(gemini, agent_script, pro
 def test_a_session_stays_one_in_other_folders(gemini, agent_script, project, tmp_path):
     (tmp_path / "real").mkdir()
     (other := tmp_path / "link").symlink_to(tmp_path / "real")
-    agent_script.add(say("ok"), run("touch here"), say("done"))
-    with Command.open(gemini, working_dir=project) as command:
+    agent_script.route("ERRAND", say("Nothing found"))
+    agent_script.add(subagent("ERRAND"), say("ok"), run("touch here"), say("done"))
+    with Command.open(gemini, working_dir=project, on_permission=approve) as command:
         command.ask("word-amber")
     with Command.load(command.save(), gemini, working_dir=other, on_permission=approve) as moved:
         moved.ask("word-birch")
@@ -102,7 +103,9 @@ def test_a_session_stays_one_in_other_folders(gemini, agent_script, project, tmp
     with Command.open(gemini, working_dir=project, resume="latest") as latest:
         latest.start()
         assert (latest.session_id, len(latest.history)) == (back.session_id, 3)
+    [subagents] = agent_script.home.glob(f".gemini/tmp/*/chats/{back.session_id}")
     clients[0].delete_session(back.session_id)
+    assert not subagents.exists()
     assert [client.sessions() for client in clients] == [[], []]
 
 
@@ -137,8 +140,10 @@ def test_only_the_turns_of_another_command_move_a_session_on(gemini, agent_scrip
 def test_a_session_survives_another_start_before_its_first_turn(gemini, agent_script, project):
     with Command.open(gemini, working_dir=project) as command:
         command.start()
+        files = list(agent_script.home.glob(".gemini/tmp/*/chats/*"))
         with Command.open(gemini, working_dir=project) as other:
             other.ask("Hello")
+        assert {path.exists() for path in files} == {False}
         command.ask("word-amber")
         command.stop()
         command.ask("word-birch")
