@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 
@@ -79,7 +80,10 @@ def test_undo_takes_back_the_turn_and_its_files(shell, agent_script, project):
     code, _, err = shell.run(*CHAT, piped=lines)
     assert {path.name: path.read_text() for path in project.iterdir()} == {"a.txt": "old\n", "c.txt": "c\n"}
     assert re.findall("Heron|Osprey|Wren|Lark", agent_script.requests[-1].transcript) == ["Heron", "Lark"]
-    assert "  restored a.txt\n  removed b\\x1b.txt\nNo file has been changed" in err
+    assert "  restored a.txt\n  removed b\\x1b.txt\nWhat was undone is kept" in err
+    (kept,) = re.findall(r"for git apply: (.*)\nNo file has been changed", err)
+    subprocess.run(["git", "apply", kept], cwd=project, check=True)
+    assert ((project / "a.txt").read_text(), (project / "b\x1b.txt").read_text()) == ("new\n", "b\n")
     assert (code, err.splitlines()[-1].startswith("activecli: /undo takes")) == (2, True)
 
 

@@ -95,7 +95,8 @@ def test_what_could_not_be_read_before_a_turn_is_not_deleted_by_its_undo(project
         import os
         from activecli._workspace.checkpoints import Checkpoints
         checkpoints = Checkpoints(os.getcwd())
-        for work in "chmod 700 key shut dark", "echo 1 | tee key shut/x > dark/x":
+        first = "chmod 700 key shut dark; touch new; chmod 0 new"
+        for work in first, "echo 1 | tee key shut/x > dark/x; chmod 600 new":
             checkpoint = checkpoints.begin(bool)
             os.system(work)
             print([(change.path, change.kind) for change in checkpoints.end(checkpoint, bool, bool)])

@@ -65,6 +65,14 @@ class Workspace:
 
         return {name: value for name, value in environ.items() if name not in LOCATORS or name in given}
 
+    @property
+    def takes_checkpoints(self) -> bool:
+        return self.checkpoints is not None
+
+    def stop_checkpoints(self) -> None:
+        """Later turns take none, and no turn's files can be undone. Call it between turns."""
+        self.checkpoints = None
+
     def visit(self) -> folders.Visit:
         return folders.Visit(self._real_dir, self)
 

@@ -194,10 +194,14 @@ class Listing:
                 self._read_repository(name)
             if name in self.scope:
                 self._tops.append(name)
-            elif nested and not self._is_first and name not in self._known:
+            elif nested and not self._is_first and name not in self._known and not self._enters(name):
                 self.unfit.append(name)
             else:
                 pending.append(name)
+
+    def _enters(self, name: str) -> bool:
+        """Whether the files of this new repository are listed, by the rules of the one around it."""
+        return False
 
     def _ignores_itself(self, name: str) -> bool:
         """Whether this is a folder such as `.venv` or `.pytest_cache`, which a tool marks as wholly ignored."""

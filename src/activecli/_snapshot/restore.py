@@ -61,6 +61,13 @@ def restore(
                 check()
                 _write(staged[name], coming[name].mode, content, _status(folder, name))
             _refuse([name for name in todo if _stamp(folder, name) != seen[name]])
+            # What is in nothing's way comes before anything goes, so a moved file is on the disk at every moment.
+            going = {name.casefold() for name, mode in folders.items() if mode is None}  # Case may not count.
+            early = [name for name in staged if going.isdisjoint(f"{x}/".casefold() for x in _parents(name))]
+            _arrange(folder, {x: mode for x, mode in folders.items() if mode is not None and x.casefold() not in going})
+            for name in (name for name in early if is_free(folder, name)):
+                staged[name].replace(folder / name)
+                del staged[name]
             for name in (name for name in todo if name not in coming):
                 (folder / name).unlink()
             _arrange(folder, folders)
@@ -90,7 +97,7 @@ def _remaining(folder: Path, steps: Steps, check: Callable[[], object]) -> list[
     aliases = {(name.casefold(), found) for name in leaving if (found := _stamp(folder, name))}
     for name, (expected, wanted) in steps.items():
         check()
-        is_alias = expected is None and (name.casefold(), _stamp(folder, name)) in aliases
+        is_alias = expected is None and name not in leaving and (name.casefold(), _stamp(folder, name)) in aliases
         mode, present = 0 if is_alias else mode_at(folder, name), None
         if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
             present = Entry(mode, read_blob(f"{folder}/{name}", mode, like=expected or wanted))
@@ -106,6 +113,11 @@ def _remaining(folder: Path, steps: Steps, check: Callable[[], object]) -> list[
             todo.append(name)
     _refuse(conflicts)
     return todo
+
+
+def is_free(folder: Path, name: str) -> bool:
+    """Whether nothing has this name, and the folder for it is there."""
+    return not mode_at(folder, name) and _nearest_folder(folder, name) == (folder / name).parent
 
 
 def _refuse(conflicts: list[str]) -> None:

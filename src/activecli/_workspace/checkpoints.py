@@ -15,9 +15,10 @@ from activecli._runtime.refusals import raise_if_shortage
 from activecli._snapshot.conversion import Conversion
 from activecli._snapshot.git import Git, SnapshotError
 from activecli._snapshot.repository import NoRepositoryError, Repository
-from activecli._snapshot.restore import RestoreConflictError, Steps, restore
+from activecli._snapshot.restore import RestoreConflictError, Steps, mode_at, restore
 from activecli._snapshot.store import Entry, Store
-from activecli._workspace import records, staging
+from activecli._workspace import new_repositories, records, staging
+from activecli._workspace.arrivals import Arrivals, carry_back
 from activecli._workspace.mirror import Mirror, Past
 from activecli._workspace.patches import conflict, file_changes
 from activecli._workspace.records import Held, Record
@@ -27,6 +28,11 @@ from activecli.results import FileChange
 
 GiveUp = Callable[[], bool]
 Read = Callable[[Sequence[str]], Iterable[bytes]]
+
+_ONLY_COPIES = (
+    "Nothing was undone, as these came from a place that no checkpoint covers, and may be your only copies: {}. "
+    "Move them away or delete them, and undo again."
+)
 
 
 class _Spares:
@@ -55,6 +61,8 @@ class _Begun(NamedTuple):
     held: Held
     mirror: Mirror
     past: Past
+    arrivals: Arrivals
+    repositories: set[str]
 
 
 class _First(NamedTuple):
@@ -63,6 +71,10 @@ class _First(NamedTuple):
     checkpoint: str
     mirror: weakref.ref[Mirror]
     past: Past
+
+
+_firsts: weakref.WeakKeyDictionary[Held, _First] = weakref.WeakKeyDictionary()
+"""By the checkpoint of a first turn, for the forks that inherit it."""
 
 
 class Checkpoints:
@@ -91,25 +103,31 @@ class Checkpoints:
             self._spares = _spares.setdefault((os.getpid(), folder), _Spares())
             mirror = self._spares.take(folder, self._first and self._first.mirror())
             mirror.renew(Git(mirror.home, give_up))
-            held = Held()
-        self._held[held.id], self._begun = held, _Begun(held, mirror, mirror.mark())
-        self._first = self._first or _First(held.id, weakref.ref(mirror), self._begun.past)
+            held, arrivals = Held(), Arrivals(folder, mirror.left_out(), mirror.now())
+        self._held[held.id], self._begun = held, _Begun(held, mirror, mirror.mark(), arrivals, mirror.repositories())
+        if self._first is None:
+            self._first = _firsts[held] = _First(held.id, weakref.ref(mirror), self._begun.past)
         return held.id
 
     def end(self, checkpoint: str, is_shared: Callable[[], bool], give_up: GiveUp) -> tuple[FileChange, ...]:
         """Take the snapshot after the turn. `is_shared` then says whether another command had a turn there too."""
         begun, self._begun = self._begun, None
         assert begun is not None and begun.held.id == checkpoint and self._spares is not None
-        held, mirror, past = begun
+        held, mirror, past, arrivals, repositories = begun
         with _failing_as(f"The turn's changes to {self.working_dir} could not be recorded, so they cannot be undone."):
             mirror.update(Git(mirror.home, give_up))
             files = {name: (old, new) for name, old in past.files.items() if (new := mirror.files.get(name)) != old}
             folders = {x: old for x, old in past.folders.items() if (old is None) != (mirror.folder_mode(x) is None)}
             first = self._first if self._first and self._first.mirror() is mirror else None
             earlier = first.past.files if first else {}
+            origins = arrivals.origins(files, past.inodes)
+            made = new_repositories.made_among(mirror.repositories() - repositories, arrivals.is_older)
             record = Record(
                 files=files,
-                folders=folders,
+                folders=folders | arrivals.folder_modes(origins.values()),
+                origins=origins,
+                carried=arrivals.carried(mirror.left_out()) if folders else {},
+                repositories={top: new_repositories.fingerprint(self._folder, top) for top in made},
                 shared=is_shared(),
                 first=first.checkpoint if first else None,
                 at_first={name: earlier[name] for name, (old, _) in files.items() if earlier.get(name, old) != old},
@@ -124,6 +142,8 @@ class Checkpoints:
     def adopt(self, checkpoints: Sequence[str]) -> None:
         """Make the checkpoints that a fork has inherited last as long as this object."""
         self._held |= {held.id: held for held in map(records.hold, checkpoints) if held is not None}
+        if checkpoints and (oldest := self._held.get(checkpoints[0])):
+            self._first, self._spares = _firsts.get(oldest), _spares.get((os.getpid(), self._folder))
 
     def undo(self, checkpoints: Sequence[str], give_up: GiveUp) -> tuple[FileChange, ...]:
         """Undo these turns, oldest given first, and return what they had changed. Or raise `ConflictError`."""
@@ -133,17 +153,27 @@ class Checkpoints:
             if shared := [record for record in turns.values() if record.shared]:
                 message = "Another command had a turn in this folder at the same time, so nothing was undone: {}."
                 raise conflict(message.format, {name for record in shared for name in record.files})
-            files, edited = _composed(turns.values())
+            files, edited = _composed(record.with_origins() for record in turns.values())
             if edited:
                 raise conflict("Nothing was undone, as these were changed between the turns: {}.".format, edited)
             folders = {name: mode for record in reversed(turns.values()) for name, mode in record.folders.items()}
             read, check = _reader(turns), Git(give_up=give_up).check
-            changes = self._changes(files, read, self._find(give_up), give_up)
+            changes = self._changes(_composed(turns.values())[0], read, self._find(give_up), give_up)
             back = {name: (new, old) for name, (old, new) in files.items()}
+            # Such a file is never deleted or overwritten here. The user may have moved it away by now.
+            strangers = _strangers(turns.values(), files)
+            for name in strangers:
+                back[name] = files[name][0] if mode_at(self._folder, name) else None, files[name][0]
             try:
                 restore(self._folder, back, read, folders=folders, staging=staging.noted, check=check)
             except RestoreConflictError as error:
+                if strangers.issuperset(error.paths):
+                    raise conflict(_ONLY_COPIES.format, error.paths) from None
                 raise conflict("Nothing was undone, as these have changed since: {}.".format, error.paths) from None
+            for record in reversed(turns.values()):
+                new_repositories.remove(self._folder, record.repositories)
+                carry_back(self._folder, record.carried)
+            restore(self._folder, {}, read, folders=folders)  # Those two may have emptied more folders.
         if self._first and self._first.checkpoint in turns:
             self._first = None
         return changes
@@ -152,7 +182,9 @@ class Checkpoints:
         """What these turns changed, as one patch."""
         with _failing_as(f"The changes to {self.working_dir} could not be made into a patch."):
             turns = {checkpoint: records.load(checkpoint) for checkpoint in checkpoints}
-            files, _ = _composed(turns.values(), checkpoints[0] if checkpoints else None)
+            # All files start at one moment, or the patch would fit no folder that there ever was.
+            from_first = all(record.first == checkpoints[0] for record in turns.values())
+            files, _ = _composed(turns.values(), from_first=from_first)
             return "".join(change.diff for change in self._changes(files, _reader(turns), self._find(give_up), give_up))
 
     def keep(self, checkpoints: Sequence[str]) -> None:
@@ -187,20 +219,27 @@ class Checkpoints:
             remove_tree(home)
 
 
-def _composed(turns: Iterable[Record], first: str | None = None) -> tuple[Steps, set[str]]:
+def _composed(turns: Iterable[Record], *, from_first: bool = False) -> tuple[Steps, set[str]]:
     """What the turns did together, and the files that something else changed between two turns that changed them.
 
-    With `first`, a file begins as it was before that turn, where this is known.
+    With `from_first`, a file begins as it was before the first turn.
     """
     files: dict[str, tuple[Entry | None, Entry | None]] = {}
     edited = set()
     for record in turns:
-        at_first = record.at_first if first is not None and record.first == first else {}
+        at_first = record.at_first if from_first else {}
         for name, (old, new) in record.files.items():
             if name in files and files[name][1] != old:
                 edited.add(name)
             files[name] = files[name][0] if name in files else at_first.get(name, old), new
     return {name: (old, new) for name, (old, new) in files.items() if old != new}, edited
+
+
+def _strangers(turns: Iterable[Record], files: Steps) -> set[str]:
+    """Those of the files that a turn moved in from an unknown place, also if a later one renamed them."""
+    came = [(name, turn.files[name][1]) for turn in turns for name, origin in turn.origins.items() if origin is None]
+    names, blobs = {name for name, _ in came}, {entry.blob for _, entry in came if entry}
+    return {name for name, (_, new) in files.items() if new and (name in names or new.blob in blobs)}
 
 
 def _reader(turns: dict[str, Record]) -> Read:

@@ -32,6 +32,10 @@ class CommandListing(Listing):
                 self.ignored.append(name)
         return iter(found.items())
 
+    def _enters(self, name: str) -> bool:
+        """A linked worktree, such as a subagent's, is another checkout of files that are listed already."""
+        return b"/worktrees/" not in read_plain(self._folder / name / ".git")
+
     def _installed(self, folder: str, names: list[str]) -> set[str]:
         """A new `.gitignore` that names itself is a tool's, as in `.opencode`. It holds at once, for what is new."""
         text = read_plain(self._folder / folder / ".gitignore", follow=False)

@@ -37,6 +37,8 @@ class Past:
     def __init__(self) -> None:
         self.files: dict[str, Entry | None] = {}
         self.folders: dict[str, int | None] = {}
+        self.inodes: set[int] = set()
+        """Those that the files had."""
 
 
 class _Folder(msgspec.Struct):
@@ -44,6 +46,8 @@ class _Folder(msgspec.Struct):
     stamp: Stamp | None
     names: set[str] = set()
     left_out: set[str] = set()
+    has_git: bool = False
+    """Whether it has a `.git` that the scope does not know."""
 
 
 class Mirror:
@@ -57,6 +61,7 @@ class Mirror:
         self.files: dict[str, Entry] = {}
         self.repository: Repository | None = None
         self._sizes: dict[str, int] = {}
+        self._inodes: dict[str, int] = {}
         self._statuses: dict[str, bytes] = {}
         """Of each file whose next change is sure to alter its status."""
         self._folders: dict[str, _Folder] = {}
@@ -81,17 +86,26 @@ class Mirror:
     def folder_mode(self, name: str) -> int | None:
         return self._folders[name].mode if name in self._folders else None
 
+    def left_out(self) -> set[str]:
+        """What is there, but is ignored, cannot be read, or is the `.git` of a repository inside."""
+        stores = (f"{top}.git" for top in self.repositories())
+        return {name for folder in self._folders.values() for name in folder.left_out}.union(stores)
+
+    def repositories(self) -> set[str]:
+        """The folders below its own that have a `.git`."""
+        return {*self._scope, *(name for name, folder in self._folders.items() if folder.has_git)} - {""}
+
     def renew(self, git: Git) -> None:
         """Catch up, by the rules that the folder has now."""
-        if self._rules is not None and self._rules.hold(git, self.files, self._now()):
+        if self._rules is not None and self._rules.hold(git, self.files, self.now()):
             with suppress(PermissionError):  # Between turns, what can no longer be read is left out.
                 self.update(git)
-                if self._rules.hold(git, self.files, self._now()):
+                if self._rules.hold(git, self.files, self.now()):
                     return
-        now = self._now()
+        now = self.now()
         scan = Scan(git, self._folder)
         self._scope, self.repository = scan.scope, scan.repositories.get("")
-        left_out = {name for folder in self._folders.values() for name in folder.left_out}
+        left_out = self.left_out()
         unseen = [(past, scan.files.keys() - self.files.keys() - past.files.keys()) for past in self._pasts]
         for name in self._folders.keys() - scan.readable:
             self._drop_folder(name)
@@ -106,7 +120,7 @@ class Mirror:
 
     def update(self, git: Git) -> None:
         """Catch up, by the rules of the last `renew`. A mirror in which either has failed must not be used again."""
-        now, root = self._now(), f"{self._folder}/"
+        now, root = self.now(), f"{self._folder}/"
         try:
             found = self._relist(git, now)
         except FileNotFoundError:  # A folder went while it was being listed.
@@ -123,7 +137,8 @@ class Mirror:
                 found[name] = status
             else:
                 gone.append(name)
-        self._read(git, found, gone, now, strict=True)
+        if self._read(git, found, gone, now, strict=True) and self._rules is not None:
+            self._rules.outdate()
 
     def _relist(self, git: Git, now: int) -> dict[str, os.stat_result]:
         """List the folders that have changed, and return their files."""
@@ -140,7 +155,7 @@ class Mirror:
         self._unindexed |= known
         return scan.files
 
-    def _now(self) -> int:
+    def now(self) -> int:
         """The time by the clock that dates files."""
         os.utime(self.home)
         return self.home.stat().st_mtime_ns
@@ -180,6 +195,8 @@ class Mirror:
             self._folders[name] = _Folder(status.st_mode, stamp(status) if is_settled(status, now) else None)
         for name in scan.files:
             self._folders[_parent(name)].names.add(name)
+        for name in (name for name in scan.unfit if name.endswith("/.git")):
+            self._folders[_parent(name)].has_git = True
         for name in (*scan.ignored, *(name for name in scan.unfit if name.endswith("/"))):
             if name not in self._folders:
                 self._folders[_parent(name)].left_out.add(name)
@@ -187,7 +204,7 @@ class Mirror:
     def _read(
         self, git: Git, found: dict[str, os.stat_result], gone: Iterable[str], now: int, *, strict: bool
     ) -> list[str]:
-        """Store the files that may have changed. Returns those that cannot be read, unless `strict` has that raise."""
+        """Store the files that may have changed. Returns the unreadable ones. With `strict`, a known one raises."""
         for name in gone:
             self._set(name, None)
         fresh = {name: status for name, status in found.items() if packed(status) != self._statuses.get(name)}
@@ -201,13 +218,14 @@ class Mirror:
                 except FileNotFoundError:
                     self._set(name, None)
                 except PermissionError:
-                    if strict:
+                    if strict and name in self.files:
                         raise
                     self._set(name, None)
                     self._folders[_parent(name)].left_out.add(name)
                     unread.append(name)
                 else:
                     self._set(name, entry, status.st_size)
+                    self._inodes[name] = status.st_ino
                     if is_settled(status, now):
                         self._statuses[name] = packed(status)
         self._reindex(now)
@@ -217,6 +235,9 @@ class Mirror:
         if entry != (old := self.files.get(name)):
             for past in self._pasts:
                 past.files.setdefault(name, old)
+        if (inode := self._inodes.pop(name, None)) is not None:
+            for past in self._pasts:
+                past.inodes.add(inode)
         self._statuses.pop(name, None)
         self._size += size - self._sizes.pop(name, 0)
         self._unindexed.add(name)

@@ -49,6 +49,17 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     """The checkpoint of an earlier turn, to which `at_first` refers."""
     at_first: dict[str, Entry | None] = {}
     """What the changed files were before that turn, where that is not what they were before this one."""
+    origins: dict[str, str | None] = {}
+    """The changed files that were moved into view, each with its former name if that is known."""
+    carried: dict[str, str] = {}
+    """The former name of each ignored file or folder, and of each `.git`, that was in a folder that was renamed."""
+    repositories: dict[str, str] = {}
+    """The fingerprint of each repository that the turn made."""
+
+    def with_origins(self) -> Record:
+        """The same turn, with the former names as files that it deleted."""
+        left = {origin: (self.files[name][1], None) for name, origin in self.origins.items() if origin}
+        return msgspec.structs.replace(self, files=left | self.files)
 
     def blobs(self) -> set[str]:
         entries = (*(entry for pair in self.files.values() for entry in pair), *self.at_first.values())
@@ -105,6 +116,14 @@ def keep(checkpoint: str) -> None:
         part.unlink(missing_ok=True)
 
 
+def keep_patch(patch: str) -> Path:
+    """Put a patch where it lasts as long as a saved record."""
+    path = private(_folder("saved")) / f"{os.urandom(4).hex()}.patch"
+    path.touch(0o600, exist_ok=False)
+    path.write_bytes(patch.encode())
+    return path
+
+
 def load(checkpoint: str) -> Record:
     with _opened(checkpoint) as archive:
         fields = json.loads(archive.read("record.json"))
@@ -133,7 +152,7 @@ def sweep() -> None:
         return
     _swept[live] = now
     staging.sweep()
-    for path in (*filter(is_orphan, live.glob("*")), *filter(is_expired, _folder("saved").glob("*.zip"))):
+    for path in (*filter(is_orphan, live.glob("*")), *filter(is_expired, _folder("saved").glob("*"))):
         remove_tree(path)
         with suppress(OSError):
             path.unlink()

@@ -31,6 +31,9 @@ class RuleFiles:
         self._outdated |= not self._unfit.issuperset(listing.unfit)
         self._outdated |= len(newly_ignored) > _WORTH_A_SEARCH or any(map(self._may_count, newly_ignored))
 
+    def outdate(self) -> None:
+        self._outdated = True
+
     def _may_count(self, name: str) -> bool:
         if name.endswith("/") and os.path.lexists(self._folder / name / ".gitignore"):
             return True

@@ -18,7 +18,7 @@ _MOST_LISTED = 20
 
 
 def has_checkpoints(command: Command) -> bool:
-    return command._state.workspace.checkpoints is not None
+    return command._state.workspace.takes_checkpoints
 
 
 def send(command: Command, message: str, screen: Screen, *, expand: bool) -> Turn[Any]:
@@ -27,7 +27,7 @@ def send(command: Command, message: str, screen: Screen, *, expand: bool) -> Tur
         return command.send(message, expand=expand)
     except CheckpointError as error:
         screen.warn(f"{error.args[0]}\nThe chat goes on without checkpoints, so /undo and /diff cannot see files.")
-        command._state.workspace.checkpoints = None
+        command._state.workspace.stop_checkpoints()
         return command.send(message, expand=expand)
 
 
@@ -46,6 +46,19 @@ def undo(command: Command, what: str, screen: Screen) -> None:
         screen.tell(f"  {_UNDONE[change.kind]} {literal(change.path)}")
     if more := changes[_MOST_LISTED:]:
         screen.tell(f"  and {len(more):,} more")
+    if patch := "".join(change.diff for change in changes):
+        _offer(patch, screen)
+
+
+def _offer(patch: str, screen: Screen) -> None:
+    """What the person edited while the turn ran has been undone with it, and is nowhere else."""
+    from activecli._workspace.records import keep_patch
+
+    try:
+        screen.tell(f"What was undone is kept for 30 days, for git apply: {literal(str(keep_patch(patch)))}")
+    except OSError as error:
+        screen.warn(f"What was undone could not be kept, so here it is. {error}")
+        screen.tell_rows(partial(_rows, patch))
 
 
 def show_diff(command: Command, screen: Screen) -> None:
