@@ -10,6 +10,7 @@ from activecli import BudgetTracker, Client, Command, NoticeEvent, TextDeltaEven
 from activecli._providers import resolve
 from activecli.testing import Script, fail, hang, run, say
 from tests.support.agents import of_type
+from tests.support.clis import providers_with
 
 WORDS = "amber", "birch", "cedar", "dune", "ember", "fjord"
 
@@ -104,9 +105,8 @@ def test_a_fork_outlives_a_rewind_of_its_point(open_command, knows):
 
 
 @pytest.mark.thorough
-def test_forks_and_rewinds_cross_a_compaction(open_command, provider, agent_script, knows):
-    if not provider.capabilities.compact:
-        return
+@providers_with("compact")
+def test_forks_and_rewinds_cross_a_compaction(open_command, agent_script, knows):
     agent_script.summarize(say("word-fjord"))
     with open_command() as command:
         first, _ = tell(command, "amber", "birch")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from copy import copy
+from math import inf
 from time import monotonic
 
 import msgspec
@@ -119,6 +120,7 @@ class Attempt:
 
     def hand_over(self, spec: TurnSpec, earlier: float) -> Attempt:
         """A fallback's attempt. It keeps the tool calls and the clock, on which it also counts `earlier` seconds."""
+        self.pause(False)
         again = Attempt(spec)
         again.calls, again.denied, again.plan = self.calls, self.denied, self.plan
         again._started, again._keeps_clock = self._started - earlier, self._keeps_clock or self.prompted
@@ -128,6 +130,16 @@ class Attempt:
     def started(self) -> float:
         """When the time for `timeout` began."""
         return self._started
+
+    @property
+    def due(self) -> float:
+        """When `timeout` ends the wait for the prompt to go out, if an earlier one has started the clock."""
+        timeout = self.spec.timeout
+        return self._started + timeout if timeout and self._keeps_clock and self._paused_at is None else inf
+
+    def overdue(self) -> DeadlineError | None:
+        timeout = self.spec.timeout
+        return _too_long("The turn took more than", timeout, "timeout") if timeout and monotonic() >= self.due else None
 
     def end(self) -> TurnEnded:
         """How the CLI ended the attempt. If it never did, this is an interrupt with what had been spent."""
@@ -167,5 +179,8 @@ class Attempt:
         if not limits or self._paused_at is not None:
             return None
         when, seconds, what, option = min(limits)
-        message = f"{what} {seconds:g} s. Raise {option} if it needs longer."
-        return when, DeadlineError(message, seconds=seconds, option=option)
+        return when, _too_long(what, seconds, option)
+
+
+def _too_long(what: str, seconds: float, option: str) -> DeadlineError:
+    return DeadlineError(f"{what} {seconds:g} s. Raise {option} if it needs longer.", seconds=seconds, option=option)

@@ -46,6 +46,7 @@ class CommandBase:
         options = replace(options, working_dir=workspace.working_dir)
         transcript.note_place(workspace.working_dir, workspace.worktree, checkpoints=options.checkpoints)
         self._state = CommandState(provider, options, policy, transcript, workspace)
+        self._all_servers = [options.mcp_servers]  # With those of the commands that it is a fork of.
         self._draft = _Draft()  # What has been assigned.
         self._unsent: _Draft | None = None  # The arguments of a send() whose prompt has not been written.
         # A model that was assigned since the last send(). It goes to whichever provider takes the next turn.
@@ -97,7 +98,11 @@ class CommandBase:
         workspace = Workspace(options.working_dir, checkpoints=options.checkpoints, copy=copy, borrowed=borrowed)
         try:
             workspace.adopt(transcript.turns if transcript else ())
-            policy = Policy(workspace=workspace) if parent is None else replace(parent.policy, workspace=workspace)
+            policy = Policy(workspace=workspace)
+            if parent is not None:
+                same = (provider, options.fallback) == (parent.inbox.provider, parent.options.fallback)
+                exhausted = parent.policy.exhausted.for_fork(same_providers=same)
+                policy = replace(parent.policy, workspace=workspace, exhausted=exhausted)
             return cls(provider, options, transcript, policy)
         except BaseException:
             workspace.release()
@@ -115,14 +120,15 @@ class CommandBase:
             if _checks.boolean("portable", portable):
                 state.inbox.check_free()
             state.transcript.note_shared()
-            fields, turns = saved.fields(state.transcript, self._provider, self.model), state.transcript.turns[:]
+            fields = saved.fields(state.transcript, self._provider, self.model, in_turn=state.inbox.turn is not None)
+            turns = state.transcript.turns[:]
         providers = {**state.providers, self._provider.name: self._provider}
         if portable:
             fields |= {"portable": True, "carried": self._export(providers)}
         state.workspace.keep(turns)
         every = [*providers.values(), *state.started.copy(), *(choice.provider for choice in options.fallback)]
         settings = [part for one in every for part in (one.env, one.options)]
-        return saved.dumps(fields, [os.environ, options.mcp_servers, *settings])
+        return saved.dumps(fields, [os.environ, *self._all_servers, *settings])
 
     def _export(self, providers: Mapping[str, Provider]) -> dict[str, Any]:
         raise NotImplementedError

@@ -194,10 +194,21 @@ class Transcript(msgspec.Struct, kw_only=True):
         later = stored
         if session.head is not None:
             places = [at for at, turn in enumerate(stored) if session.head in turn._anchors]
-            if not places:
+            if places:
+                later = stored[places[-1] + 1 :]
+            elif not self._is_before_first_turn(session):
                 return True
-            later = stored[places[-1] + 1 :]
         return sum(not turn._told for turn in later) > (session.prompts_since or 0)
+
+    def _is_before_first_turn(self, session: ProviderSession) -> bool:
+        """Whether only commands that called no model, such as `/clear`, lead to its head. No stored turn has that."""
+        for entry in self.turns:
+            if entry.result.session_id == session.id:
+                if entry.result.usage.total_tokens or not entry.message.lstrip().startswith("/"):
+                    return False
+                if entry.anchor == session.head:
+                    return True
+        return False
 
     def note_shared(self) -> None:
         for session in self.sessions.values():

@@ -37,10 +37,17 @@ class Exhausted:
 
     def __init__(self) -> None:
         self._limits: dict[Choice, RateLimitError] = {}
+        self._left: dict[Choice, None] = {}
+
+    def for_fork(self, *, same_providers: bool) -> Exhausted:
+        """It shares the limits. Neither goes back to a provider that only the other had, as its rules may differ."""
+        other = Exhausted()
+        other._limits, other._left = self._limits, dict(self._left) if same_providers else {}
+        return other
 
     def note(self, choice: Choice, error: BaseException) -> None:
         if isinstance(error, RateLimitError) and error.resets_at is not None:
-            self._limits[choice] = copy(error)
+            self._limits[choice], self._left[choice] = copy(error), None
 
     def limit_of(self, choice: Choice) -> RateLimitError | None:
         """The limit that it is under now."""
@@ -48,7 +55,8 @@ class Exhausted:
         return error if error and error.resets_at and error.resets_at.timestamp() > time.time() else None
 
     def choices(self) -> list[Choice]:
-        return list(self._limits)
+        """Those that were left for a limit."""
+        return list(self._left)
 
 
 class Chain:

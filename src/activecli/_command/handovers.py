@@ -59,11 +59,7 @@ class Handovers:
         if attempt.prompted or self._cause is None:
             self._cause = error
         else:
-            self._notice(f"The fallback {self._choice.provider.name} is passed over. {error.args[0]}")
-        if (choice := self._chain.next(self._choice, error)) is None:
-            self.last_word = self._chain.last_word(error)
-            return None
-        self._choice = choice
+            self._pass_over(error)
         # An approved plan may have changed the mode.
         mode = setup.permissions if setup and attempt.prompted else attempt.spec.setup.permissions
         assert turn.result is not None
@@ -74,11 +70,14 @@ class Handovers:
             handover=entries.handover(turn.result),
         )
         earlier = 0.0 if self._began is None or attempt.spec.handover is not None else attempt.started - self._began
-        try:
-            return attempt.hand_over(for_choice(state, spec, choice), earlier)
-        except UnsupportedError as refusal:
-            self.last_word = self._chain.last_word(refusal)
-            return None
+        while (choice := self._chain.next(self._choice, error)) is not None:
+            self._choice = choice
+            try:
+                return attempt.hand_over(for_choice(state, spec, choice), earlier)
+            except UnsupportedError as refusal:
+                self._pass_over(error := refusal)
+        self.last_word = self._chain.last_word(error)
+        return None
 
     def note_retry(self) -> None:
         """The attempt is about to be repeated, with a new clock. A fallback's clock counts from the first."""
@@ -90,14 +89,19 @@ class Handovers:
         cause, self._cause = self._cause, None
         if cause is None:
             return None
-        state, spec = self._state, self._turn.attempt.spec
+        state, turn, spec = self._state, self._turn, self._turn.attempt.spec
         with state.lock:
             state.transcript.note_model(spec.provider, spec.setup.model)
-            state.inbox.fall_back(self._turn.taker, spec.provider)
+            state.inbox.fall_back(turn.taker, spec.provider)
+            turn.spec = replace(turn.spec, provider=spec.provider)
+            for call in state.inbox.calls:  # These were meant for the provider before, which can do other things.
+                if call.turn is turn:
+                    call.stop.ask()
         _log.warning("a turn goes on with %s after %s", spec.provider.name, type(cause).__name__)
         reason, model = str(cause.args[0]), spec.setup.model
         return ProviderChangedEvent(provider=spec.provider.name, reason=reason, _cause=copy(cause), _model=model)
 
-    def _notice(self, text: str) -> None:
+    def _pass_over(self, error: BaseException) -> None:
+        text = f"The fallback {self._choice.provider.name} is passed over. {error.args[0]}"
         self._state.policy.notice_log.write(notice := NoticeEvent(text=text))
         self._state.feed.publish([notice], self._turn)

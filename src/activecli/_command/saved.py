@@ -13,20 +13,26 @@ from typing import Any
 
 import msgspec
 
+from activecli import _checks
 from activecli._command.conversation import Transcript
 from activecli.provider import Provider
 
 FORMAT = "activecli.conversation"
 VERSION = 3
 
+_NOWHERE = "in a turn"
 _CREDENTIAL_NAME = r"(?i)(key|token|secret|passw(or)?d|passphrase|credentials?|authorization|cookie)$"
 _CREDENTIAL = r"(?![A-Za-z]+$|\d+$|[/~.])[\w.+/=~:@!#$%^&*-]{8,}"
 
 
-def fields(transcript: Transcript, provider: Provider, model: str | None) -> dict[str, Any]:
+def fields(transcript: Transcript, provider: Provider, model: str | None, *, in_turn: bool) -> dict[str, Any]:
     """A copy as plain data, with the provider and the model that are to take the next turn. Call it under the lock."""
     current = msgspec.structs.replace(transcript.session(provider), model=model)
-    bare = msgspec.structs.replace(transcript, turns=[], sessions={**transcript.sessions, provider.name: current})
+    sessions = {**transcript.sessions, provider.name: current}
+    for name, session in sessions.items():
+        if in_turn and session.reached > len(transcript.turns):  # It has a turn that is not saved, so it has moved on.
+            sessions[name] = msgspec.structs.replace(session, head=_NOWHERE, prompts_since=0)
+    bare = msgspec.structs.replace(transcript, turns=[], sessions=sessions)
     turns = [entry.to_dict() for entry in transcript.turns[:]]
     return {
         "format": FORMAT,
@@ -50,6 +56,9 @@ def _credentials(settings: Mapping[str, Any]) -> Iterable[str]:
     for name, value in settings.items():
         if isinstance(value, Mapping):
             yield from _credentials(value)
+        elif isinstance(value, list | tuple):
+            for item in value:
+                yield from _credentials({name: item})
         elif isinstance(value, str) and re.search(_CREDENTIAL_NAME, name):
             token = value.rpartition(" ")[2]  # that of "Bearer token"
             if re.fullmatch(_CREDENTIAL, token):
@@ -77,7 +86,8 @@ def load(state: str | bytes) -> Transcript:
         )
     try:
         transcript = msgspec.convert(saved, Transcript)
-    except msgspec.ValidationError as error:
+        msgspec.json.encode([entry.result.tool_calls for entry in transcript.turns])
+    except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
         raise ValueError(f"the state is damaged: {error}") from None
     _check_words(transcript)
     transcript.note_loaded(portable=bool(saved.get("portable")))
@@ -85,12 +95,17 @@ def load(state: str | bytes) -> Transcript:
 
 
 def _check_words(transcript: Transcript) -> None:
-    """Anchors and the ids beside them reach a CLI's arguments."""
+    """Models, anchors and the ids beside them reach a CLI's arguments."""
     words = [word for entry in transcript.turns if entry.anchor for word in (entry.anchor, entry.result.session_id)]
     for session in transcript.sessions.values():
         words += msgspec.structs.astuple(session.fork) if session.fork else ()
         words += [session.rewind_to] if session.rewind_to is not None else ()
     if not all(word and word.isprintable() and not word.startswith("-") for word in words):
         raise ValueError("the state is damaged: it has a point in a session that no CLI would give")
+    for session in transcript.sessions.values():
+        if session.model is not None:
+            _checks.word("the state is damaged: a model's name", session.model)
+    if any(entry.result._line is not None for entry in transcript.turns):
+        raise ValueError("the state is damaged: a result has the field _line, which is never saved")
     if transcript.unread is not None and transcript.unread not in transcript.sessions:
         raise ValueError("the state is damaged: it resumes a session that it does not name")

@@ -82,7 +82,7 @@ class Reader:
 class TurnState:
     def __init__(self, spec: TurnSpec, origin: Literal["user", "agent"] = "user") -> None:
         self.spec = spec
-        """What was asked. Each attempt has a spec of its own."""
+        """What was asked, and of which provider, which a fallback changes. Each attempt has a spec of its own."""
         self.origin = origin
         self.stop = StopRequest()
         self.reader = Reader()

@@ -8,7 +8,7 @@ from typing import Any
 
 from activecli._command.state import CommandState
 from activecli._stored.access import open_store
-from activecli.adapter import Setup
+from activecli.adapter import SessionStore, Setup
 from activecli.errors import ResumeError
 from activecli.provider import Provider
 
@@ -21,10 +21,22 @@ def export(state: CommandState, providers: Mapping[str, Provider]) -> dict[str, 
     for name, provider in providers.items():
         if name in carried or name not in transcript.sessions or not provider.capabilities.sessions:
             continue
-        session = transcript.session(provider)
+        store, session = open_store(provider, state.policy.machine, setup), transcript.session(provider)
         wanted = session.id if session.stage != "new" else None, session.fork.session_id if session.fork else None
         for session_id in filter(None, wanted):
             with suppress(ResumeError):
-                exported = open_store(provider, state.policy.machine, setup).export(session_id)
-                carried.setdefault(name, {})[session_id] = exported
+                exported = store.export(session_id)
+                if not _has_other_turns(state, provider, store, session_id):
+                    carried.setdefault(name, {})[session_id] = exported
     return carried
+
+
+def _has_other_turns(state: CommandState, provider: Provider, store: SessionStore, session_id: str) -> bool:
+    """Whether it has turns that were rewound or are another command's, which must not travel with this one."""
+    session, process = state.transcript.session(provider), state.status.process
+    end = session.fork.anchor if session.fork and session_id != session.id else session.rewind_to
+    if end is not None:
+        return not any(end in turn._anchors for turn in store.read(session_id)[-1:])
+    if session.prompts_since is None or (process is not None and process[0] == provider):  # That has it to itself.
+        return False
+    return state.transcript.has_moved_on(provider, store.read(session_id))

@@ -174,6 +174,22 @@ def test_a_fork_has_its_own_instructions_mode_and_folder(open_cli, agent_script,
     assert (len(asked), sorted(path.name for path in other.iterdir())) == (2, ["a", "b"])
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize("compacted", [False, True])
+def test_a_fork_does_not_get_its_parents_system_prompt_back(compacted, claude, agent_script, project):
+    with Command.open(claude.replace(append_system_prompt="Speak like a pirate"), working_dir=project) as command:
+        command.ask("Hello")
+        if compacted:
+            command.compact()
+        with command.fork(provider=claude) as fork:
+            for _ in "first process", "second process":
+                fork.ask("Go")
+                assert "pirate" not in json.dumps(agent_script.requests[-1].body)
+                fork.stop()
+    with Command.open(claude, working_dir=project, resume=command.session_id) as resumed:
+        assert "--system-prompt-snapshot=off" not in resumed.to_argv()
+
+
 def test_stored_turns_are_what_the_live_ones_were(open_cli, cli, agent_script, project):
     def lookup() -> str:
         """Look it up."""

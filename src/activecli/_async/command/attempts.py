@@ -70,7 +70,7 @@ class AsyncAttempts:
             if connection is not None:
                 connection.resume()
             if delay:
-                await self._wait(monotonic() + delay)
+                await self._wait(min(monotonic() + delay, turn.attempt.due))
 
     def _new_retries(self) -> _Retries:
         return _Retries(self._state.options.retry, "a turn", (CliExitedError, TurnFailedError))
@@ -130,10 +130,10 @@ class AsyncAttempts:
         attachments._check_total(items, spec.provider.attachment_limit)
         if state.status.agent_turn is not None:
             await self._outwait_agent_turn(spec.timeout)
-        connection = None if self._unwanted() else await self._connector.connect(spec, turn.stop)
+        connection = None if self._unwanted() else await self._connector.connect(spec, turn.stop, turn.attempt.due)
         if connection is not None:
             await self._take_checkpoint()
-        if connection is None or self._unwanted():
+        if self._unwanted() or connection is None:
             return None
         while state.inbox.starts:
             state.inbox.starts.pop().reply(None)
@@ -214,7 +214,11 @@ class AsyncAttempts:
         await self._backend.wait(self._state.inbox.wake, self._unwanted, deadline)
 
     def _unwanted(self) -> bool:
-        return self._turn.stop.wanted or self._state.stopping
+        """Whether the next prompt is not to be sent. If that is for lack of time, the turn is made to fail."""
+        stop = self._turn.stop
+        if not stop.wanted and (error := self._turn.attempt.overdue()):
+            stop.ask(error)
+        return stop.wanted or self._state.stopping
 
 
 def _patience(state: CommandState) -> Callable[[], bool]:

@@ -123,6 +123,7 @@ class AsyncCommand(CommandBase):
             for command in made:
                 await command.aclose()
             raise
+        made[0]._all_servers += (one for one in self._all_servers if one is not checked.mcp_servers)
         made[0]._state.started.update(self._state.started)
         made[0]._state.providers.update({**self._state.providers, chosen.name: chosen})
         return made[0] if options.get("model") is None else made[0].set_model(checked.model)
@@ -136,6 +137,7 @@ class AsyncCommand(CommandBase):
         await self._read_history()
         with branching.exclusively(state, "rewind()"):
             if state.has_background_work:
+                branching.count_to_keep(state, after, files=files)  # A rewind that is refused ends nothing.
                 await engine.stop()
             if (count := branching.count_to_keep(state, after, files=files)) == len(state.transcript.turns):
                 return ()

@@ -32,13 +32,16 @@ class AsyncConnector:
     def __init__(self, state: CommandState, backend: AsyncBackend, dispatch: Callable[[], object]) -> None:
         self.current: AsyncConnection | None = None
         self._state, self._backend, self._dispatch = state, backend, dispatch
+        self._due = inf  # When the present call of `connect` gives up.
 
-    async def connect(self, spec: TurnSpec, stop: StopRequest) -> AsyncConnection | None:
-        """A process that can take the spec's prompt, or `None` if a stop was asked for first."""
+    async def connect(self, spec: TurnSpec, stop: StopRequest, due: float = inf) -> AsyncConnection | None:
+        """A process that can take the spec's prompt, or `None` if a stop was asked for first, or `due` has passed."""
+        self._due = due
         if not await self._reconfigure(spec, stop):
             await self.stop_process()
             await self._start(spec, stop)
-            if self.current is not None:
+            # A rewind that came during the start is left to the next process.
+            if self.current is not None and self.current.session is self._state.transcript.session(spec.provider):
                 self._state.transcript.note_ready(spec.provider)
                 self._state.transcript.confirm(spec.provider, self.current.adapter.has_stored())
         connection = self.current
@@ -51,6 +54,9 @@ class AsyncConnector:
         error = None if self.current is None else await self.current.stop()
         self.current = None
         return error
+
+    def _gives_up(self, stop: StopRequest) -> bool:
+        return stop.wanted or self._state.stopping or monotonic() >= self._due
 
     async def _reconfigure(self, spec: TurnSpec, stop: StopRequest) -> bool:
         """Move the live process to the spec. False if there is none that can be."""
@@ -70,16 +76,16 @@ class AsyncConnector:
         connection.router.spec = spec
         if not adapter.ready:
             limit = monotonic() + min(spec.provider.startup_timeout, spec.timeout or inf)
-            await connection.pump(lambda: adapter.ready or stop.wanted, limit)
+            await connection.pump(lambda: adapter.ready or stop.wanted, min(limit, self._due))
         return adapter.ready and not connection.lost
 
     async def _start(self, spec: TurnSpec, stop: StopRequest) -> None:
         """Spawn a process, and another if the first shows how a start would succeed."""
         state, starts = self._state, 0
-        sessions = AsyncSessionSetup(state, self._backend, spec, stop)
+        sessions = AsyncSessionSetup(state, self._backend, spec, partial(self._gives_up, stop))
         try:
             await sessions.prepare()
-            while not (stop.wanted or state.stopping):
+            while not self._gives_up(stop):
                 try:
                     return await self._spawn(spec, stop)
                 except StartAgain as error:
@@ -100,20 +106,21 @@ class AsyncConnector:
         _checked(spec.setup.permissions)
         if state.transcript.session(provider).stage != "new" and not provider.capabilities.resume:
             state.transcript.begin_again(provider)
-        setup = state.in_session(provider, spec.setup)
+        session, setup = state.transcript.session(provider), state.in_session(provider, spec.setup)
         environ, launch = await self._backend.offload(partial(self._plan_launch, provider, setup))
         connection = self.current = AsyncConnection(state, self._backend, self._dispatch, spec, setup, environ)
-        adapter = connection.adapter
+        adapter, connection.session = connection.adapter, session
         try:
             await connection.spawn(launch)
-            await connection.pump(lambda: adapter.ready or stop.wanted, monotonic() + provider.startup_timeout)
+            limit = min(monotonic() + provider.startup_timeout, self._due)
+            await connection.pump(lambda: adapter.ready or stop.wanted, limit)
             ready = adapter.ready and connection.faults.broken is None
             if ready and await self._check_version(connection, stop):
                 return
         except Exception:
             await self.stop_process()
             raise
-        unwanted = stop.wanted or state.stopping or connection.child.pid is None
+        unwanted = self._gives_up(stop) or connection.child.pid is None
         error = await self.stop_process()
         if not unwanted:
             with suppress(CommandFailedError):  # then it is broken, and the start's own error says more
@@ -142,7 +149,7 @@ class AsyncConnector:
         try:
             run.start()
             while not await run.wait(deadline=monotonic() + _LOOK_AGAIN):
-                if stop.wanted or self._state.stopping:
+                if self._gives_up(stop):
                     await run.end()
                     return False
         except BaseException:

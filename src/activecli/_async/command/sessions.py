@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from activecli._command.spec import TurnSpec
 from activecli._command.state import CommandState
-from activecli._command.turn import StopRequest
 from activecli._runtime import AsyncBackend
 from activecli.adapter import SessionStore, SessionTaken, Setup
 from activecli.errors import ActiveCliError, CliNotFoundError, ResumeError, SessionBusyError, WorkingDirError
@@ -24,10 +23,12 @@ _TOLD = "so a new session begins, and is told the conversation."
 class AsyncSessionSetup:
     """The preparations for one start. `notices` collects what the user is to be told of them."""
 
-    def __init__(self, state: CommandState, backend: AsyncBackend, spec: TurnSpec, stop: StopRequest) -> None:
+    def __init__(
+        self, state: CommandState, backend: AsyncBackend, spec: TurnSpec, gives_up: Callable[[], bool]
+    ) -> None:
         self.notices: list[NoticeEvent] = []
         self._state, self._backend, self._spec = state, backend, spec
-        self._gives_up: Callable[[], bool] = lambda: stop.wanted or state.stopping
+        self._gives_up = gives_up
         self._was_taken = False
 
     async def prepare(self) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Unpack
 
 from activecli import _checks
+from activecli._files import StrPath
 from activecli._providers.claude import credentials, hooks
 from activecli._providers.claude import options as table
 from activecli.adapter import TOOL_SERVER, Adapter, Json, Launch, Prompt, SessionStore, Setup, StoreAccess
@@ -172,8 +173,9 @@ class Claude(Provider):
         loading.overhear_hooks()
         if not bare and "ANTHROPIC_API_KEY" not in self.env and project.config.passes_over_key():
             loading.pass_over_key()
-        if fork or (resumes and (setup.instructions is not None or not _SYSTEM_PROMPTS.isdisjoint(options))):
-            # Otherwise a resumed session keeps the system prompt of its first launch, and ignores this one.
+        own_prompt = setup.instructions is not None or not _SYSTEM_PROMPTS.isdisjoint(options)
+        if fork or (resumes and own_prompt) or (setup.resume and _is_fork(setup, project.config.folder)):
+            # Otherwise a resumed session keeps the system prompt of its first launch, or a fork that of its parent.
             options.setdefault("system_prompt_snapshot", False)
         has_stored = None
         if setup.rewind_to or setup.sought:
@@ -243,3 +245,9 @@ class Claude(Provider):
         if setup.tools:
             options["allowed_tools"] = (*options.get("allowed_tools", ()), f"mcp__{TOOL_SERVER}")
         return options
+
+
+def _is_fork(setup: Setup, root: StrPath) -> bool:
+    from activecli._providers.claude.home.forks import is_fork
+
+    return is_fork(setup, root)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from activecli._command.spec import TurnSpec
 from activecli._command.state import CommandState
-from activecli._command.turn import StopRequest
 from activecli._runtime import Backend
 from activecli.adapter import SessionStore, SessionTaken, Setup
 from activecli.errors import ActiveCliError, CliNotFoundError, ResumeError, SessionBusyError, WorkingDirError
@@ -25,10 +24,12 @@ _TOLD = "so a new session begins, and is told the conversation."
 class SessionSetup:
     """The preparations for one start. `notices` collects what the user is to be told of them."""
 
-    def __init__(self, state: CommandState, backend: Backend, spec: TurnSpec, stop: StopRequest) -> None:
+    def __init__(
+        self, state: CommandState, backend: Backend, spec: TurnSpec, gives_up: Callable[[], bool]
+    ) -> None:
         self.notices: list[NoticeEvent] = []
         self._state, self._backend, self._spec = state, backend, spec
-        self._gives_up: Callable[[], bool] = lambda: stop.wanted or state.stopping
+        self._gives_up = gives_up
         self._was_taken = False
 
     def prepare(self) -> None:
