@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from math import inf
 from threading import get_ident
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from activecli import _checks
-from activecli._async.command.driver import AsyncDriver
 from activecli._async.command.handlers import AsyncHandlers
 from activecli._command.inbox import AdapterCall, StartRequest
 from activecli._command.requests import Request
@@ -18,9 +18,22 @@ from activecli._command.state import CommandState
 from activecli._command.turn import TurnState
 from activecli._runtime import AsyncBackend, AsyncRuntime
 from activecli._runtime.base import Signal
+from activecli._runtime.refusals import naming_shortages
 from activecli.errors import DeadlineError
 
+if TYPE_CHECKING:
+    from activecli._async.command.driver import AsyncDriver
+
 _LOOK_AGAIN = 0.25
+
+
+@cache
+def _driver_type() -> type[AsyncDriver]:
+    """The driver and its parts are a quarter of the library's import time, so they load with the first start."""
+    with naming_shortages():
+        from activecli._async.command.driver import AsyncDriver
+
+    return AsyncDriver
 
 
 class AsyncEngine:
@@ -59,10 +72,16 @@ class AsyncEngine:
         """Have a driver read the inbox. Call it with the lock held."""
         if self.driver is None:
             self.state.inbox.shared_by_loops = False
-            self._driver = AsyncDriver(self.state, backend, partial(self.handlers.dispatch, backend))
+            self._driver = _driver_type()(self.state, backend, partial(self.handlers.dispatch, backend))
             self._driver.start()
             self.state.changed.notify()
         self.state.inbox.poke()
+
+    def _prepare(self, what: str) -> None:
+        """Do what may fail before anything is put into the inbox."""
+        self.handlers.refuse_inside(what)
+        self._end_survivor()
+        _driver_type()
 
     def _end_survivor(self) -> None:
         """Kill a process that the system did not let the last driver end, or raise."""
@@ -104,8 +123,7 @@ class AsyncEngine:
     async def send(self, make_spec: Callable[[], TurnSpec], on_written: Callable[[TurnSpec], object]) -> TurnState:
         """Return once the prompt is written, or the turn has been interrupted before that."""
         inbox, backend = self.state.inbox, self.backend()
-        self.handlers.refuse_inside("send()")
-        self._end_survivor()
+        self._prepare("send()")
         turn = None
         try:
             with self.state.lock:
@@ -134,8 +152,7 @@ class AsyncEngine:
 
     async def start(self, spec: TurnSpec) -> None:
         inbox, backend = self.state.inbox, self.backend()
-        self.handlers.refuse_inside("start()")
-        self._end_survivor()
+        self._prepare("start()")
         request = StartRequest(spec)
         try:
             with self.state.lock:
