@@ -7,6 +7,7 @@ import pytest
 
 from activecli import Capabilities, Command, Permissions
 from activecli._providers import BUILT_IN, resolve
+from tests.command.test_failed_turns import holds
 from tests.support import FIXTURES, ROOT
 
 SAVED = FIXTURES / "formats" / "conversation-1.json"
@@ -41,13 +42,13 @@ def test_a_conversation_of_version_1_opens_whole(dress, as_text):
     assert (command.provider.name, command.working_dir) == ("codex", "/home/user/project")
     assert [(result.provider, result.text) for result in command.history] == [("claude", "Made."), ("codex", "Fine.")]
     assert command.history[0].tool_calls[0].command == "touch a.txt"
-    assert json.loads(command.save()) == json.loads(SAVED.read_bytes())
+    assert holds(json.loads(command.save()), {**json.loads(SAVED.read_bytes()), "version": 3})
     assert command.set_provider("claude").model == "haiku"
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"version": 3}, "upgrade"), ({"format": "other"}, "not a conversation"), ({"turns": [5]}, r"turns\[0\]")],
+    [({"version": 4}, "upgrade"), ({"format": "other"}, "not a conversation"), ({"turns": [5]}, r"turns\[0\]")],
 )
 def test_other_state_is_refused_with_the_cause(change, cause):
     with pytest.raises(ValueError, match=cause):
