@@ -94,6 +94,11 @@ class Attempt:
         fields = ("id", "name", "kind", "input", "command", "paths", "agent_id", "diff")
         self.calls[event.id] = ToolCall(**{name: getattr(event, name) for name in fields})
 
+    def forget_diff(self, call_id: str) -> None:
+        """The call runs with other input than that which its diff was made from."""
+        if call := self.calls.get(call_id):
+            self.calls[call_id] = msgspec.structs.replace(call, diff=None)
+
     def start_clocks(self) -> None:
         """Call as the prompt goes out. A repair shares `timeout` with the attempt that it repairs."""
         self.prompted, self.heard = True, monotonic()

@@ -16,6 +16,12 @@ class Latest:
         self.context: ContextEvent | None = None
         self.quota: tuple[QuotaWindow, ...] | None = None
         self.todos: tuple[Todo, ...] | None = None
+        self._provider: object = None
+
+    def note_provider(self, provider: object) -> None:
+        """A process starts. With other settings, it may be on another account."""
+        if provider != self._provider:
+            self._provider, self.quota = provider, None
 
     def note(self, event: Event) -> bool:
         """Take a report, and complete it from the earlier ones. False if it tells nothing new."""

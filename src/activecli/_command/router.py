@@ -81,6 +81,7 @@ class Router:
         self._end_sandboxes = end_sandboxes
         self._session_id = adapter.setup.session_id
         self._latest = state.status.latest.setdefault(spec.provider.name, Latest())
+        self._latest.note_provider(spec.provider)
         if not adapter.setup.resume:
             self._latest.forget_session()
         self._batch: list[Event] = []
@@ -274,6 +275,8 @@ class Router:
             adapter.setup = replace(adapter.setup, permissions=answer.permissions)
         if answer.outcome == "denied" and turn is not None and isinstance(event, PermissionRequestEvent):
             turn.attempt.denied.add(event.id)
+        if answer.updated_input is not None and turn is not None and isinstance(event, PermissionRequestEvent):
+            turn.attempt.forget_diff(event.id)
 
     def pass_answers(self) -> None:
         """Give the adapter the answers that requests have got, and announce them."""

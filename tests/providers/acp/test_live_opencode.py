@@ -298,3 +298,15 @@ def test_a_slow_formatter_is_no_silence_and_no_part_of_the_diff(opencode, agent_
     [written] = of_type(ToolCallEvent, events)
     assert (applied(written.diff, {}), texts(project)) == ({"a.txt": "x\n"}, {"a.txt": "x\nformatted\n"})
     assert of_type(UnknownEvent, events) == []
+
+
+@pytest.mark.safety
+def test_a_file_outside_that_the_agent_is_kept_from_is_in_no_diff(opencode, agent_script, project):
+    outside = project.parent
+    lay_out(outside, dict.fromkeys(("unread", "unedited", "open"), "hunter2\n"))
+    change_config(agent_script, permission={"read": {"*unread": "deny"}, "edit": {"*unedited": "deny"}})
+    agent_script.add(*(write(outside / name, "x\n") for name in ("unread", "unedited", "open")), say("one"))
+    agent_script.add(write(outside / "open", "x\n"), say("two"))
+    with Command.open(opencode, working_dir=project, permissions="ask-before-edit", timeout=90) as command:
+        calls = command.ask("go").tool_calls + command.set_permissions("dont-ask").ask("go").tool_calls
+    assert [one.diff and "hunter2" in one.diff for one in calls] == [None, None, True, None]

@@ -23,6 +23,7 @@ from activecli import (
     ToolCallEvent,
     ToolOutputEvent,
     UnknownEvent,
+    UnsupportedError,
 )
 from activecli._providers.claude.adapter import ClaudeAdapter
 from activecli._providers.claude.task_output import Tail
@@ -167,6 +168,7 @@ def test_a_compaction_after_a_restart_keeps_its_instructions_as_text(either, age
     with Command.open(either, working_dir=project, resume=first.session_id, on_event=events.append) as command:
         result = command.compact("keep @private\nand more")
         assert command.context.used not in (None, 110)
+        assert command.context.window is None
         after = command.ask("on")
         assert (command.context.used, command.context.window) == (110, 400_000)
         agent_script.summarize(fail(401))
@@ -180,6 +182,21 @@ def test_a_compaction_after_a_restart_keeps_its_instructions_as_text(either, age
     assert stages(CompactionEvent, events) == ["started", "ended"] * 2
 
 
+@pytest.mark.parametrize(
+    "file", ["commands/compact.md", pytest.param("skills/compact/SKILL.md", marks=pytest.mark.thorough)]
+)
+def test_a_compaction_never_runs_a_custom_command_of_its_name(claude, agent_script, project, file):
+    path = project / ".claude" / file
+    path.parent.mkdir(parents=True)
+    path.write_text("---\ndescription: Mine\n---\nTidy the code.")
+    agent_script.add(say("one"), say("two"))
+    with Command.open(claude, working_dir=project, trust_project=True) as command:
+        command.ask("go")
+        with pytest.raises(UnsupportedError, match="has taken the name /compact"):
+            command.compact()
+        assert command.ask("on").text == "two"
+
+
 def test_a_compaction_can_be_interrupted(either, agent_script, project):
     def stop(event):
         if isinstance(event, CompactionEvent) and event.stage == "started":
@@ -190,7 +207,8 @@ def test_a_compaction_can_be_interrupted(either, agent_script, project):
         stopper = threading.Thread(target=command.interrupt)
         command.ask("go")
         pid = command.pid
-        assert command.compact().status == "interrupted"
+        result = command.compact()
+        assert (result.status, result.text) == ("interrupted", "")
         stopper.join()
         assert (command.ask("on").text, command.pid) == ("second", pid)
     assert "first" in agent_script.requests[-1].transcript
@@ -305,3 +323,14 @@ def test_a_web_page_is_declined_with_a_notice(claude, agent_script, project, tmp
     assert "token" not in notice
     assert "decline" in agent_script.requests[-1].tool_results[0]
     assert of_type(FormEvent | UnknownEvent, events) == []
+
+
+def test_the_quota_outlasts_a_process_but_not_a_change_of_account(claude, agent_script, project):
+    agent_script.add(quota(0.25), say("one"), say("two"))
+    with Command.open(agent_script.provider(claude, subscription=True), working_dir=project) as command:
+        command.ask("go")
+        command.stop()
+        command.start()
+        assert command.quota[0].used == 0.25
+        command.provider = claude
+        assert (command.ask("on").text, command.quota) == ("two", None)

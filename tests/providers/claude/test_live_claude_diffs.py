@@ -137,3 +137,13 @@ def test_a_subagents_edit_has_a_diff(claude, agent_script, project):
     agent_script.add(subagent("write it"), write("a", "one\n"), edit("a", "one", "two"), say("written"))
     events = play(claude, project, permissions="auto-edit")
     assert replay(events, {}) == texts(project) == {"a": "two\n"}
+
+
+def test_a_result_has_no_diff_of_an_edit_that_was_replaced_as_it_was_approved(claude, agent_script, project):
+    def change(event):
+        event.approve({**event.input, "content": "changed\n"})
+
+    agent_script.add(write("a", "first\n"))
+    with Command.open(claude, working_dir=project, on_permission=change) as command:
+        [made] = command.ask("go").tool_calls
+    assert (made.diff, texts(project)) == (None, {"a": "changed\n"})

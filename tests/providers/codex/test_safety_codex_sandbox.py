@@ -222,3 +222,14 @@ def test_a_mode_that_the_managed_requirements_forbid_is_refused(user, managed):
 def test_a_preview_shows_the_policy_under_which_allow_works():
     payload = Command.open(Codex, allow=["pytest"]).set_message("go").to_payload()
     assert json.loads(payload)["params"]["approvalPolicy"] == "untrusted"
+
+
+@pytest.mark.parametrize("mode", [None, "dont-ask", pytest.param("ask-before-edit", marks=thorough)])
+def test_a_denied_path_is_in_no_diff(user, agent_script, mode):
+    put(user.project, {"secret": "the heron\n", "open": "the otter\n"})
+    (user.project / "link").symlink_to("secret")
+    user.configure('default_permissions = "mine"', hiding(user.project / "secret", ":read-only"))
+    agent_script.add(*(write(name, "x\n") for name in ("secret", "link", "open")))
+    with Command.open(user.provider, working_dir=user.project, permissions=mode) as command:
+        diffs = [event.diff for event in command.send("go") if hasattr(event, "diff")]
+    assert set(diffs) == {None, "--- a/open\n+++ b/open\n@@ -1 +1 @@\n-the otter\n+x\n"}

@@ -78,6 +78,11 @@ class ClaudeAdapter(ContextLayer):
         self.send({**frames.user_frame(prompt), "uuid": self._prompt, **literal})
 
     def compact(self, instructions: str | None) -> None:
+        if self.is_replaced("compact"):  # It would run as an ordinary turn, with tools.
+            words = "Claude Code cannot be asked to compact: a custom command or skill has taken the name /compact."
+            error = UnsupportedError(f"{words} Rename that one.")
+            self.output.append(TurnEnded(error=error, answer="", cost_usd=0.0, withheld=True))
+            return
         # The CLI acts on no `@path` in the arguments of this command.
         self.prompt(Prompt(text=f"/compact {instructions or ''}".strip(), expand=True))
 

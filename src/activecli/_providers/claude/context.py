@@ -2,7 +2,7 @@
 
 The tokens are those of the main agent's latest model call. The window is the CLI's own, at which it compacts: the one
 in a result is the model's, and can be larger. It is asked for once for each model. Between a compaction and the next
-call, only the CLI's estimate is known.
+call, only the CLI's estimate is known. Until a process has made a call, the CLI gives the model's window for its own.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ class ContextLayer(TodoLayer):
         self._used: int | None = None
         self._window: int | None = None
         self._window_of: tuple[str | None] | None = None  # The model for which it was asked. Only a call settles it.
+        self._has_called = False
         self._measuring: object = None  # The latest request that has had no answer.
         self._is_emptied = False  # Whether the history was replaced, and its new size is not known.
 
@@ -69,7 +70,7 @@ class ContextLayer(TodoLayer):
         usage = as_object(holder.get("usage"))
         self._counts |= {name: count for name in _COUNTS if (count := as_int(usage.get(name)))}
         if self._counts and self._window_of != (self.model,):
-            self._window, self._window_of = None, (self.model,)
+            self._window, self._window_of, self._has_called = None, (self.model,), True
             self._measure()
 
     def _end_call(self) -> None:
@@ -87,7 +88,9 @@ class ContextLayer(TodoLayer):
         told = as_object(response.get("response"))
         self.errands.discard(asked)
         if asked is self._measuring:
-            self._measuring, self._window = None, as_int(told.get("maxTokens")) or self._window
+            self._measuring = None
+            if self._has_called:
+                self._window = as_int(told.get("maxTokens")) or self._window
             if self._is_emptied and not told.get("apiUsage"):  # With that, the CLI still counts the old history.
                 self._used = as_int(told.get("totalTokens"))
             self._report()

@@ -85,6 +85,12 @@ class ControlLayer(GuardLayer):
 
         self.request("mcp_status", on_status)
 
+    def is_replaced(self, command: str) -> bool:
+        """Whether a command of the user's or the project's has taken the name of one of the CLI's own."""
+        listed = as_objects(self._listing.get("commands"))
+        marks = any(one.get("builtin") for one in listed)  # An old version does not tell them apart.
+        return marks and any(one.get("name") == command and not one.get("builtin") for one in listed)
+
     def note_commands(self, listing: Json) -> None:
         self._listing, self.commands = listing, frames.command_names(listing)
 

@@ -56,6 +56,10 @@ class ApprovalLayer(EscalationLayer):
     def asks_about_patches(self) -> bool:
         return self.policy.params.get("approvalPolicy") == "untrusted"
 
+    def may_read(self, path: str) -> bool:
+        sandbox = self.limits.narrowed(self.limits.own)
+        return sandbox is None or sandbox.can_read(path, self.limits.places)
+
     def on_request(self, rpc_id: RpcId, method: str, params: Json, line: Line) -> bool:
         thread, item = as_text(params.get("threadId")), as_text(params.get("itemId"))
         about: Json = {"request_id": self.new_id(), "agent_id": self.agent(thread), "_line": line}
@@ -84,7 +88,7 @@ class ApprovalLayer(EscalationLayer):
                     return True
                 if not self.asks_about_patches():  # Only now is it sure that the files are as they were.
                     changes = as_objects(fields["input"].get("changes"))
-                    fields = {**fields, "diff": patches.diff(changes, self.setup, pending=True)}
+                    fields = {**fields, "diff": patches.diff(changes, self.setup, self.may_read, pending=True)}
             case "mcpServer/elicitation/request":
                 if not forms.approves_a_tool(params):
                     self._on_form(rpc_id, params, about)

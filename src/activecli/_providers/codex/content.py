@@ -94,6 +94,10 @@ class ContentLayer(JsonRpcAdapter):
         """Whether Codex is sure to leave a patch's files alone until it has an answer."""
         return False
 
+    def may_read(self, path: str) -> bool:
+        """Whether the agent's sandbox lets it read a file."""
+        raise NotImplementedError
+
     def take_item(self, thread: str, item: Json, line: Line, *, done: bool) -> bool:
         kind, agent = item.get("type"), self.agent(thread)
         key = thread, as_text(item.get("id"))
@@ -111,7 +115,8 @@ class ContentLayer(JsonRpcAdapter):
             if key not in self.calls:
                 if kind == "fileChange":
                     pending = not done and self.asks_about_patches()
-                    fields["diff"] = patches.diff(as_objects(item.get("changes")), self.setup, pending=pending)
+                    changes = as_objects(item.get("changes"))
+                    fields["diff"] = patches.diff(changes, self.setup, self.may_read, pending=pending)
                 self.calls[key] = fields
                 copy = {**fields, "input": msgspec.to_builtins(as_object(fields.get("input")))}
                 self.output.append(ToolCallEvent(id=key[1], agent_id=agent, _line=line, **copy))

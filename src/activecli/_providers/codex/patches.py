@@ -1,12 +1,13 @@
 """A patch's changes as one unified diff.
 
 Codex gives hunks for an update, and the whole text of a file that is added or deleted. It does not say that an added or
-moved file replaces one that exists, so the disk is consulted.
+moved file replaces one that exists, so the disk is consulted. A file that the sandbox hides is never read.
 """
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from itertools import pairwise
 from pathlib import PurePath
 
@@ -18,9 +19,9 @@ _LONE_RETURN = re.compile(r"\r(?!\n)")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")  # As Codex counts them.
 
 
-def diff(changes: list[Json], setup: Setup, *, pending: bool) -> str | None:
+def diff(changes: list[Json], setup: Setup, may_read: Callable[[str], bool], *, pending: bool) -> str | None:
     """`pending` says that Codex waits for an approval. Otherwise the files may be changing while they are read."""
-    patch = _Patch(setup, pending)
+    patch = _Patch(setup, may_read, pending)
     try:
         for change in changes:
             patch.add(change)
@@ -30,8 +31,8 @@ def diff(changes: list[Json], setup: Setup, *, pending: bool) -> str | None:
 
 
 class _Patch:
-    def __init__(self, setup: Setup, pending: bool) -> None:
-        self._files, self._pending = setup.machine, pending
+    def __init__(self, setup: Setup, may_read: Callable[[str], bool], pending: bool) -> None:
+        self._files, self._may_read, self._pending = setup.machine, may_read, pending
         self._roots = setup.working_dir, setup.machine.realpath(setup.working_dir)
         self.parts: list[str] = []
 
@@ -71,7 +72,11 @@ class _Patch:
         return str(full.relative_to(real)) if full.is_relative_to(real) else path
 
     def _read(self, path: str) -> str | None:
-        return self._files.read(path, _LARGEST).decode(errors="replace") if self._files.isfile(path) else None
+        if not self._files.isfile(path):
+            return None
+        if not self._may_read(path):
+            raise PermissionError(path)
+        return self._files.read(path, _LARGEST).decode(errors="replace")
 
     def _by_line_feeds(self, hunks: str, path: str, target: str) -> str:
         """Codex also ends a line at a carriage return alone, and git does not. Such a file's hunks are made afresh."""

@@ -84,15 +84,21 @@ class Sandbox(msgspec.Struct, frozen=True):
         return replace(self, extends=self.extends and READ_ONLY, entries=entries, network={})
 
     def can_write(self, path: str, places: Places) -> bool:
+        return self._access(path, places) == "write"
+
+    def can_read(self, path: str, places: Places) -> bool:
+        return self._access(path, places) not in _DENIED
+
+    def _access(self, path: str, places: Places) -> str:
         real = PurePath(places.real(path))
-        covering = [(-1, False, "read")]
+        covering = [(-1, False, "none")]
         for pattern, access in self._resolved(places):
             denies_many = access in _DENIED and any(mark in pattern for mark in "*?[")
             if denies_many and any(fnmatchcase(str(up), pattern.replace("**/", "*")) for up in (real, *real.parents)):
-                return False
+                return access
             if real.is_relative_to(pattern):  # The longest path decides, and between equals a denial, then a write.
                 covering.append((len(pattern), access in _DENIED, access))
-        return max(covering)[2] == "write"
+        return max(covering)[2]
 
     def within(self, other: Sandbox, places: Places) -> Sandbox:
         """This sandbox, less whatever `other` forbids. Nothing in `other` can widen it."""

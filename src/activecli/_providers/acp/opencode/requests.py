@@ -24,6 +24,7 @@ from activecli._providers.acp.opencode.tools import KINDS, ToolLayer
 from activecli._providers.acp.profile import Profile
 from activecli._providers.jsonrpc import RpcId
 from activecli.adapter import Alarm, Answer, Json, Line, Setup, Withdrawn, as_object, as_objects, as_text
+from activecli.permissions import Permissions
 
 _OPTIONS = [{"kind": "allow_once", "optionId": "once"}, {"kind": "reject_once", "optionId": "reject"}]
 _MENTION = r"(?<![A-Za-z0-9_`])@(\.?[^{0}`,.]*(?:\.[^{0}`,.]+)*)".format(
@@ -168,8 +169,19 @@ class RequestLayer(ToolLayer):
         request = self._request
         if call.python or not request.knows_input or request.permission not in ("edit", "external_directory"):
             return None
+        if request.permission == "external_directory" and not self._may_look_outside(request):
+            return None
         given = as_object(call.fields.get("rawInput"))
         return changes.diff(asked_edits(call.name, given, request.details, self.setup), self.setup)
+
+    def _may_look_outside(self, request: _Request) -> bool:
+        """OpenCode has not read the file. The library does not either, if a rule or the mode keeps the agent out."""
+        asks_nobody = self.setup.permissions in (Permissions.DONT_ASK, Permissions.PLAN)
+        if request.verdict == "deny" or (asks_nobody and request.verdict != "allow"):
+            return False
+        file = os.path.join(self.setup.working_dir, as_text(request.details.get("filepath")))
+        targets = [os.path.relpath(file, self._root(request))]
+        return all(self._verdict(request, kind, targets) != "deny" for kind in ("read", "edit"))
 
     def is_refused(self, call: Call, about: Json) -> bool:
         refused = self._request.verdict == "deny" and not call.python
