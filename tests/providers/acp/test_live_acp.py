@@ -24,9 +24,12 @@ from activecli._fetch import Fetched
 from activecli._providers.acp.opencode import edits
 from activecli._providers.acp.profile import Profile
 from activecli.adapter import Alarm, Prompt, Setup
+from activecli.testing import edit, say
 from tests.providers.acp.test_results_acp import PLAYER, said
 from tests.providers.acp.test_results_opencode_channels import Channels, Turn
-from tests.support.agents import of_type
+from tests.support.agents import approve, of_type
+from tests.support.gemini import rule, user_policy
+from tests.support.opencode import change_config
 from tests.support.patches import applied
 
 
@@ -143,3 +146,19 @@ def test_a_compaction_is_announced_even_if_its_first_event_shows_its_end(request
         channels.adapter.output[-1].then(Fetched(status=200, body=[]))
     told = channels.take((CompactionEvent, ThinkingDeltaEvent))
     assert [getattr(each, "stage", None) or each.text for each in told] == ["started", "S", "ended"]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("provider", ["gemini", "opencode"], indirect=True)
+@pytest.mark.parametrize("asked", [True, False])
+def test_an_edit_that_spoils_bytes_which_are_no_text_has_no_diff(provider, agent_script, project, asked):
+    (project / "latin").write_bytes(b"caf\xe9\n" + b"\n" * 9 + b"old\n")
+    agent_script.add(edit("latin", "old\n", "new\n"), say("done"))
+    if not asked and provider.name == "gemini":
+        user_policy(agent_script, rule("replace", "allow"))
+    elif not asked:
+        change_config(agent_script, permission={"edit": "allow"})
+    with Command.open(provider, working_dir=project, on_permission=approve if asked else None, timeout=90) as command:
+        [made] = command.ask("go").tool_calls
+    assert (project / "latin").read_bytes() == "caf\ufffd\n".encode() + b"\n" * 9 + b"new\n"
+    assert made.diff is None

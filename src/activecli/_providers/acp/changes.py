@@ -43,10 +43,13 @@ def _unified(change: Change, setup: Setup) -> str:
 
 
 def on_disk(path: str, setup: Setup) -> str | None:
-    """A file's text. It is that from before an edit only while the agent waits for the answer to its request."""
+    """A file's text. It is that from before an edit only while the agent waits for the answer to its request.
+
+    Bytes that are not UTF-8 make it `Unknown`: an edit spoils them, which a diff of texts would not show.
+    """
     path = os.path.join(setup.working_dir, path)
     try:
-        return setup.machine.read(path, _LARGEST).decode(errors="replace") if setup.machine.exists(path) else None
+        return setup.machine.read(path, _LARGEST).decode() if setup.machine.exists(path) else None
     except (OSError, ValueError, RefusedFile):
         raise Unknown from None
 

@@ -6,6 +6,7 @@
 const TOOL_SERVER = "activecli";
 const LONGEST_TIMER = 2 ** 31 - 1; // Milliseconds.
 const LARGEST_FILE = 16 << 20; // Bytes.
+const UTF8 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
 const OUTCOMES = ["invalid_stream", "agent_execution_stopped", "agent_execution_blocked", "chat_compressed"];
 
 const fs = require("node:fs");
@@ -250,7 +251,7 @@ function watchTools(core) {
     try {
       const found = fs.statSync(path, { throwIfNoEntry: false });
       if (!found || (found.isFile() && found.size <= LARGEST_FILE)) {
-        tell("writing", { path, before: found ? fs.readFileSync(path, "utf8") : null, after });
+        tell("writing", { path, before: found ? UTF8.decode(fs.readFileSync(path)) : null, after });
       }
     } catch {} // The edit then has no diff.
     return writeFile(path, after);

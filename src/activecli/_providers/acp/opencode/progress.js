@@ -10,6 +10,7 @@ const INTERVAL = 50 // Milliseconds between two pieces of a command's output.
 const PULSE = 250 // Milliseconds.
 const LONGEST_PIECE = 1 << 20 // Characters. Of a command that prints faster, the older output is skipped.
 const LARGEST_FILE = 16 << 20 // Bytes.
+const UTF8 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true })
 const MOST_KEPT = 256 // Files and commands that no call has claimed.
 
 const keep = (list, item) => list.push(item) > MOST_KEPT && list.shift()
@@ -106,7 +107,7 @@ function followEdits(onEvent, tell) {
       const found = fs.statSync(file, { throwIfNoEntry: false })
       if ((found && !(found.isFile() && found.size <= LARGEST_FILE)) || data?.length > LARGEST_FILE) return
       const after = data === null ? null : Buffer.from(data).toString()
-      return { path: path.resolve(file), before: found ? fs.readFileSync(file, "utf8") : null, after }
+      return { path: path.resolve(file), before: found ? UTF8.decode(fs.readFileSync(file)) : null, after }
     } catch {} // The edit then has no diff.
   }
 
