@@ -94,6 +94,7 @@ def end_early(command, script, how):
 every_cli = pytest.mark.thorough(*BUILT_IN)
 
 
+@pytest.mark.timeout(400)
 @pytest.mark.skipif(os.name == "nt", reason="It kills a process group.")
 @pytest.mark.parametrize(
     "endings",

@@ -65,3 +65,13 @@ def test_a_prompt_that_a_hook_blocks_is_told_to_nobody_and_loses_no_other_turn(c
         assert "heron" in agent_script.requests[-1].transcript
         command.set_provider(codex).ask("And you?")
         assert "hunter2" not in command.save() + "".join(request.transcript for request in agent_script.requests)
+
+
+def test_a_password_in_a_url_is_masked_in_a_save(agent_script, project):
+    provider = agent_script.provider()
+    provider = provider.replace(env={**provider.env, "DATABASE_URL": "postgres://app:hunter2-hunter2@db/app"})
+    agent_script.add(say("It is postgres://app:hunter2-hunter2@db/app"))
+    with Command.open(provider, working_dir=project) as command:
+        command.ask("Which database?")
+        state = command.save(portable=True)
+    assert ("hunter2" in state, "postgres://app:***" in state) == (False, True)

@@ -22,6 +22,7 @@ VERSION = 3
 
 _NOWHERE = "in a turn"
 _CREDENTIAL_NAME = r"(?i)(key|token|secret|passw(or)?d|passphrase|credentials?|authorization|cookie)$"
+_PASSWORD_IN_URL = r"://[^/\s:@]*:([^/\s@]+)@"
 _CREDENTIAL = r"(?![A-Za-z]+$|\d+$|[/~.])[\w.+/=~:@!#$%^&*-]{8,}"
 
 
@@ -59,10 +60,11 @@ def _credentials(settings: Mapping[str, Any]) -> Iterable[str]:
         elif isinstance(value, list | tuple):
             for item in value:
                 yield from _credentials({name: item})
-        elif isinstance(value, str) and re.search(_CREDENTIAL_NAME, name):
-            token = value.rpartition(" ")[2]  # that of "Bearer token"
-            if re.fullmatch(_CREDENTIAL, token):
-                yield token
+        elif isinstance(value, str):
+            found = re.findall(_PASSWORD_IN_URL, value) if "://" in value else []
+            if re.search(_CREDENTIAL_NAME, name):
+                found.append(value.rpartition(" ")[2])  # the token of "Bearer token"
+            yield from (token for token in found if re.fullmatch(_CREDENTIAL, token))
 
 
 def _masked(value: Any, pattern: re.Pattern[str]) -> Any:

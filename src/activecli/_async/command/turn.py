@@ -100,7 +100,7 @@ class AsyncTurn(Generic[T]):
 
     async def steer(self, message: str) -> bool:
         """Add a message to the running turn, which then answers it too. False if the turn has ended, or is ending."""
-        state, provider = self._state, self._state.spec.provider
+        state, provider = self._state, self._state.taker
         if not _checks.instance("message", message, str).strip():
             raise ValueError("the message must not be blank")
         if not provider.capabilities.steer:
@@ -112,7 +112,10 @@ class AsyncTurn(Generic[T]):
                     state.note_steered(message)
                 finish(taken)
 
-            adapter.steer(message, then)
+            if state.taker.capabilities.steer:  # A fallback may have taken over meanwhile.
+                adapter.steer(message, then)
+            else:
+                finish(False)
 
         return not (state.done or state.spec.compact) and bool(
             await self._engine.call_adapter(AdapterCall(steer, state), "steer()", provider.startup_timeout)
