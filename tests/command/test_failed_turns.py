@@ -6,7 +6,7 @@ import pytest
 
 from activecli import Codex, Command, RateLimitError, TurnFailedError
 from activecli.claude import Hook
-from activecli.testing import fail, write
+from activecli.testing import fail, say, write
 from tests.support import FIXTURES
 
 SAVED = FIXTURES / "formats" / "conversation-2.json"
