@@ -14,6 +14,7 @@ from tests.support import ROOT
 
 SOURCE = ROOT / "src" / "activecli"
 DRIVER = {"driver", "attempts", "connection", "router", "interrupts", "limits", "calls", "finish", "feed", "turn"}
+DRIVER |= {"handovers"}
 CALLERS = {"engine", "base", "branching", "duplex", "requests"}
 TAKEN_BY_THE_DRIVER = {"turn", "interrupt_background", "poked"}
 
