@@ -12,7 +12,7 @@ from activecli.adapter import Setup
 
 def is_fork(setup: Setup, root: StrPath) -> bool:
     """A reply that was copied names the session that asked for it. The file is read only up to the first reply."""
-    if path := find(str(root), setup.working_dir, setup.session_id or "", setup.machine):
+    if path := find(setup.machine, str(root), setup.working_dir, setup.session_id or ""):
         with suppress(OSError), setup.machine.open(path) as file:
             for line in file:
                 if b'"assistant"' in line and (record := as_object(loads(line))).get("type") == "assistant":
