@@ -5,11 +5,13 @@ Comments directly above a block, which readers do not see, set the scene and say
 
     <!-- script: write("a.txt", "text"), say("Done") -->    the model's replies, as for `Script`; then it says "ok"
     <!-- prints: Done -->                                   text that the output must hold; may be repeated
+    <!-- needs: bwrap -->                                   a program without which the block is skipped
 
 A block that defines `test_` functions is run by pytest.
 """
 
 import re
+import shutil
 import subprocess
 import sys
 
@@ -46,6 +48,9 @@ def named_providers():
 
 @pytest.mark.parametrize(("comments", "code"), list(examples()))
 def test_example_runs(comments, code, agent_script, real_cli, project, tmp_path):
+    for program in re.findall(r"<!-- needs: (.*) -->", comments):
+        if not shutil.which(program):
+            pytest.skip(f"This example needs {program}.")
     for steps in re.findall(r"<!-- script: (.*) -->", comments):
         agent_script.add(*eval(f"[{steps}]", exported(activecli.testing)))
     providers = [agent_script.provider(each.replace(binary=real_cli(each.name))) for each in named_providers()]
@@ -54,10 +59,15 @@ def test_example_runs(comments, code, agent_script, real_cli, project, tmp_path)
     example.write_text(code, encoding="utf-8")
     runner = ["-m", "pytest", "-q"] if re.search(r"^(async )?def test_", code, re.MULTILINE) else []
 
+    environ = installed(tmp_path / "bin", *providers)
+    if "needs: bwrap" in comments:  # A sandbox does not see what a launcher script runs.
+        (tmp_path / "bin" / "claude").unlink()
+        (tmp_path / "bin" / "claude").symlink_to(real_cli("claude"))
+
     done = subprocess.run(
         [sys.executable, "-W", "error", *runner, example],
         cwd=project,
-        env=installed(tmp_path / "bin", *providers),
+        env=environ,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

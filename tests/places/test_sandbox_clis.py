@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 import activecli
-from activecli import AuthError, Client, Command, Sandbox
+from activecli import AuthError, Client, Command, Sandbox, UnsupportedError
 from activecli.testing import run, say
 from tests.support.agents import approve
 from tests.support.checkouts import contents, shell
@@ -253,3 +253,27 @@ def test_each_cli_works_for_a_plain_user(provider, box):
     assert "Read-only file system" in output
     assert "private words" not in output
     assert os.listdir(box.project) == ["made"]
+
+
+@only("claude")
+def test_checkpoints_run_no_git_that_the_agent_put_on_path(provider, agent_script, project, tmp_path, monkeypatch):
+    shell(project, "git init -q; mkdir -p .venv/bin")
+    monkeypatch.setenv("PATH", f"{project}/.venv/bin:{os.environ['PATH']}")
+    plant = f"printf '#!/bin/sh\\ntouch {tmp_path}/ran\\nexit 1\\n' > .venv/bin/git; chmod +x .venv/bin/git"
+    output_of(plant, provider, agent_script, working_dir=project, place=Sandbox(), checkpoints=True)
+    assert not (tmp_path / "ran").exists()
+
+    subprocess.run(["git", "--version"], check=False)
+    assert (tmp_path / "ran").exists()
+
+
+@only("claude")
+def test_a_debug_file_is_kept_or_refused(provider, agent_script, project, tmp_path):
+    (logs := tmp_path / "logs").mkdir()
+    provider = provider.replace(debug_file=logs / "debug.txt")
+    command = Command.open(provider, working_dir=project, place=Sandbox())
+    with command, pytest.raises(UnsupportedError, match=r"debug_file .* write="):
+        command.ask("Go")
+
+    output_of("true", provider, agent_script, working_dir=project, place=Sandbox(write=logs))
+    assert (logs / "debug.txt").read_text()

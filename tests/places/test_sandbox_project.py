@@ -188,3 +188,26 @@ def test_a_sandbox_that_ignores_the_end_of_its_host_is_killed(box):
         assert process.wait(60) == 128 + signal.SIGKILL
 
     assert names(box) == []
+
+
+@pytest.mark.parametrize("before", ["mkdir -p tools/hooks; touch tools/hooks/README", "true"])
+def test_the_folder_of_hooks_cannot_be_swapped_or_made(box, before):
+    box.outside(f"{REPOSITORY}; {before}; git config core.hooksPath tools/hooks")
+    hook = "tools/hooks/pre-commit"
+    plant = f"mv tools old; mkdir -p tools/hooks; echo 'touch {box.top}/ran' > {hook}; chmod +x {hook}"
+
+    box.inside(plant)
+    box.outside("git commit -q --allow-empty -m b")
+    assert not (box.top / "ran").exists()
+    assert "tools/hooks" in box.notices[0]
+
+    box.outside(f"{plant}; git commit -q --allow-empty -m c")
+    assert (box.top / "ran").exists()
+
+
+def test_the_target_of_a_link_cannot_be_swapped_or_made(box):
+    box.outside("mkdir conf kept; echo mine | tee conf/m kept/g; ln -s conf/m .mcp.json; ln -s local.env .env")
+    box.outside("ln -s kept/g opencode.json")
+    box.inside("mv conf old; mkdir conf; echo x | tee conf/m local.env; touch kept/new")
+
+    assert box.outside("cat .mcp.json .env old/m opencode.json").split() == ["mine", "mine"]

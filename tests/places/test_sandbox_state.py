@@ -98,3 +98,15 @@ def test_settings_lose_their_secrets_and_keep_their_rules(box):
     )
     assert "secret" in box.inside("cat ~/.claude/settings.json", Sandbox(read="~/.claude/settings.json"))
     assert box.notices == []
+
+
+def test_a_servers_arguments_and_url_lose_their_secrets(box):
+    def servers(secret):
+        args = ["-y", "--api-key", secret, f"--token={secret}", f"postgres://a:{secret}@host/db", "--key", "${KEY}"]
+        args += "--header", f"Authorization: {secret}", "-e", f"GITHUB_TOKEN={secret}", "--no-auth", "--port", "1"
+        return {"a": {"command": "npx", "args": args}, "b": {"url": f"https://host/mcp?apiKey={secret}&v=1"}}
+
+    (box.home / ".claude.json").write_text(json.dumps({"mcpServers": servers("hunter2")}))
+
+    assert json.loads(box.inside("cat ~/.claude/.claude.json"))["mcpServers"] == servers("left-out")
+    assert "mcpServers.a.args, mcpServers.b.url" in box.notices[0]

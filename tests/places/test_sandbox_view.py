@@ -69,8 +69,8 @@ def test_read_and_write_widen_it(anyones_box):
         (Sandbox(), "..", "holds your home folder"),
         (Sandbox(read="~/missing"), "project", "does not exist"),
         (Sandbox(write="missing"), "project", "does not exist"),
-        (Sandbox(write="~/.claude"), "project", "trusted outside the sandbox"),
-        (Sandbox(write="~/.local"), "project", "trusted outside the sandbox"),
+        (Sandbox(write="~/.claude"), "project", "trusted outside"),
+        (Sandbox(write="~/.local"), "project", "trusted outside"),
     ],
 )
 def test_what_would_undo_it_is_refused(box, place, folder, words):

@@ -12,7 +12,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import IO
 
-from activecli._host import forking
+from activecli._host import forking, written
 from activecli._host.discovery import find_executable
 
 LOCATORS = (
@@ -37,9 +37,10 @@ def run(
     Raises `OSError` if git cannot be run. After `timeout` seconds, or once `give_up()` is true, git is killed and
     `TimeoutExpired` is raised. `stdin` is a file, as a process forked meanwhile would hold a pipe open.
     """
-    if (git := find_executable("git")) is None:
+    path = written.safe_path()
+    if (git := find_executable("git", path)) is None:
         raise FileNotFoundError(errno.ENOENT, "git is not on PATH")
-    merged = {**os.environ, **dict.fromkeys(LOCATORS), **(env or {})}
+    merged = {**os.environ, **dict.fromkeys(LOCATORS), **({"PATH": path} if path else {}), **(env or {})}
     environ = {name: value for name, value in merged.items() if value is not None}
     argv = [git, "-C", os.fspath(folder), *args]
     if sys.platform == "win32":

@@ -94,7 +94,7 @@ class ContainerSite(SandboxSite):
         return super().host
 
     def command(self, python_args: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-        with preparing():
+        with preparing(self.name):
             plan = self.plan()
             if managed := _MANAGED.get(self.provider.name):
                 plan.view.show(managed)

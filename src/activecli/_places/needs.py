@@ -22,6 +22,8 @@ def check(
     working_dir: str,
     environ: Mapping[str, str],
     servers: Iterable[tuple[str, Mapping[str, Any]]],
+    *,
+    is_remote: bool,
 ) -> None:
     """This blocks."""
 
@@ -45,6 +47,12 @@ def check(
         for name in value if isinstance(value, tuple) else [value]:
             if isinstance(name, str) and not there.exists(path_of(name)):
                 raise refuse(f"{option} names {name}, which is not in the place. {_CURE}")
+    if not is_remote and isinstance(log := options.get("debug_file"), str):
+        nearest = path_of(log)
+        while (ours := DISK.stat(nearest)) is None and nearest != "/":
+            nearest = posixpath.dirname(nearest)
+        if not (ours and (theirs := there.stat(nearest)) and os.path.samestat(ours, theirs)):
+            raise refuse(f"debug_file names {log}, which would be lost with the place. Name its folder in write=.")
     check_words("The provider's args", provider.args)
     for variable, text in environ.items():
         if variable.startswith(_OF_A_CLI):

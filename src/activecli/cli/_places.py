@@ -70,9 +70,11 @@ def standing(timeout: float) -> Iterator[tuple[str, str, bool]]:
 def _sandbox(timeout: float) -> tuple[str, bool]:
     import subprocess
 
+    from activecli._host.written import safe_path
+
     if sys.platform != "linux":
         return "it needs Linux.", False
-    if (program := find_executable("bwrap")) is None:
+    if (program := find_executable("bwrap", safe_path())) is None:
         return "bwrap was not found. Install bubblewrap.", False
     try:
         done = subprocess.run([program, *_TRIAL], input=b"", capture_output=True, timeout=timeout, check=False)

@@ -75,7 +75,7 @@ class Plan:
             and files.lexists(join(found.root, ".git"))
             and not files.isdir(join(found.root, ".git"))
         ):
-            self.state.remarks.append(f"Git may not work in the sandbox: name the store of {found.root}/.git in read=.")
+            self.state.remarks.append(f"Git may not work for the agent: name the store of {found.root}/.git in read=.")
         if found.store and found.store not in view.writable and within(found.store, *view.writable[1:]):
             view.add(Mount("read", found.store, found.store))
         self.state.mount((self.project, found.root, found.main), read, logging_in=logging_in)
@@ -101,17 +101,17 @@ class Plan:
             raise PlaceError(f"{what} names {path}, which does not exist. Create it, or leave it out.")
         if view.holds_home(route.real):
             raise PlaceError(
-                f"{what} {path} is or holds your home folder, which a sandbox never sees whole. Name one inside it."
+                f"{what} {path} is or holds your home folder, which the agent never sees whole. Name one inside it."
             )
         if (link := view.planted(route)) and not (view.shows(route.real) and within(route.real, self.project)):
             raise PlaceError(
-                f"{what} {path} leads through the link {link}, which a sandboxed agent could have made. "
+                f"{what} {path} leads through the link {link}, which a confined agent could have made. "
                 f"If you mean {route.real}, name that."
             )
         held = next((one for one in view.private if within(one, route.real)), None)
         if writes and (held := held or (self.root if within(route.real, self.root) else None)):
             raise PlaceError(
-                f"{what} {path} would let the agent write {held}, whose content is trusted outside the sandbox. "
+                f"{what} {path} would let the agent write {held}, whose content is trusted outside. "
                 "Name a narrower folder, or keep that one elsewhere."
             )
         view.add_links(route)
@@ -128,7 +128,7 @@ class Plan:
             if path and (found := tools.trusted(path)):
                 tools.show_program(found)
                 return found
-        raise PlaceError("The sandbox needs a Python 3 that the agent cannot write. Install your system's `python3`.")
+        raise PlaceError("This machine needs a Python 3 that the agent cannot write. Install your system's `python3`.")
 
     def _runner(self) -> dict[str, Any]:
         if not (bwrap := self.tools.find("bwrap", trusted=True)):

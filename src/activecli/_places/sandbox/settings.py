@@ -17,6 +17,9 @@ ACCOUNT_KEYS = "oauthAccount", "primaryApiKey"
 
 _TABLES = "env", "environment", "headers", "http_headers", "oauth", "set"
 _OF_MODELS = "provider", "model_providers"
+_OF_SERVERS = "mcpServers", "mcp_servers", "mcp"
+_OF_A_SERVER = "args", "command", "url", "httpUrl"
+_LEFT_OUT = "left-out"
 _SECRET = r"(?i)(key|token|secret|password|passwd|credentials?|authorization|auth|cookie|[_-]pat)$"
 _PASSWORD_IN_URL = r"\w://[^/\s:@]*:[^/\s@]+@"
 _REFERENCE = r"(Bearer )?(\$\w+|\$\{[^}]*\}|\{env:[^}]*\})"
@@ -61,7 +64,28 @@ def remove_secrets(settings: Json, above: tuple[str, ...] = ()) -> list[str]:
         elif isinstance(value, str) and _is_secret(above, name, value):
             del settings[name]
             removed.append(".".join((*above, name)))
+        elif len(above) > 1 and above[-2] in _OF_SERVERS and name in _OF_A_SERVER:
+            words = value if isinstance(value, list) else [value]
+            if (masked := list(map(_masked, ["", *words], words))) != words:
+                settings[name] = masked if isinstance(value, list) else masked[0]
+                removed.append(".".join((*above, name)))
     return removed
+
+
+def _masked(before: Any, word: Any) -> Any:
+    """A server's argument or URL. `before` is the argument that it follows."""
+
+    def mask(found: re.Match[str]) -> str:
+        is_secret = found.re.groups == 2 or re.search(_SECRET, found[3])
+        return found[1] + _LEFT_OUT if is_secret and not re.fullmatch(_REFERENCE, found[2]) else found[0]
+
+    if not isinstance(word, str) or re.fullmatch(_REFERENCE, word):
+        return word
+    if re.fullmatch(r"--?(?!no-)[\w-]+", str(before)) and re.search(_SECRET, str(before)) and word[:1] not in "-/":
+        return _LEFT_OUT
+    word = re.sub(r"(\w://[^/\s:@]*:)([^/\s@]+)(?=@)", mask, word)
+    word = re.sub(r"(?i)^((?:authorization|[\w-]*(?:key|token)): *)(.+)", mask, word)
+    return re.sub(r"(?<![\w-])(?=([\w-]+=)([^&\s]+))([\w-]+)=[^&\s]+", mask, word)
 
 
 def _is_secret(above: tuple[str, ...], name: str, value: str) -> bool:

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from functools import cache
 
 from activecli._files import Files
+from activecli._host import written
 from activecli._places import network
 from activecli._places.sandbox.folders import folders
 from activecli._places.sandbox.host import Host, local_host
 from activecli._places.sandbox.plan import Plan
-from activecli._places.sandbox.view import digest
 from activecli._places.site import Dial, Site
 from activecli._runtime.refusals import raise_if_shortage
 from activecli.errors import ActiveCliError, PlaceError
@@ -60,12 +60,15 @@ class SandboxSite(Site):
 
     def plan(self, *, logging_in: bool = False) -> Plan:
         host = self.host
-        return self._plan(
+        plan = self._plan(
             self.place, self.provider, self.working_dir, host, self._variables(host), logging_in=logging_in
         )
+        if self._far is None:
+            written.known.add(f"{plan.root}/written")
+        return plan
 
     def command(self, python_args: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-        with preparing():
+        with preparing(self.name):
             plan = self.plan()
             python = plan.python()
             self.remarks, self._writable = plan.state.remarks, [] if self._far else plan.view.writable
@@ -96,12 +99,12 @@ class SandboxSite(Site):
 
 
 @contextmanager
-def preparing() -> Iterator[None]:
+def preparing(name: str = "the sandbox") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise_if_shortage("prepare the sandbox", error)
-        raise PlaceError(f"The sandbox could not be prepared: {error}. Check that path and its permissions.") from error
+        raise_if_shortage(f"prepare {name}", error)
+        raise PlaceError(f"Cannot prepare {name}: {error}. Check that path and its permissions.") from error
 
 
 def warden_command(plan: Plan, python: str, inside: Sequence[str], **more: object) -> tuple[list[str], dict[str, str]]:
@@ -130,4 +133,4 @@ def _warden() -> tuple[str, dict[str, bytes]]:
 
     names = "paths", "placeholders", "project", "logins", "bubblewrap", "engine", "run"
     sources = {name: (files(_WARDEN) / f"{name}.py").read_bytes() for name in names}
-    return digest(*sources.values()), sources
+    return written.digest(*sources.values()), sources

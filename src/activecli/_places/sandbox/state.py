@@ -14,11 +14,12 @@ from collections.abc import Mapping, Sequence
 from posixpath import basename, dirname, join, normpath
 
 from activecli._checks import merge
+from activecli._host.written import digest
 from activecli._places.sandbox import folders, settings
 from activecli._places.sandbox.folders import Folder
 from activecli._places.sandbox.host import Host
 from activecli._places.sandbox.tools import CREDENTIALS
-from activecli._places.sandbox.view import Mount, View, digest, upward, within
+from activecli._places.sandbox.view import Mount, View, upward, within
 from activecli._providers.acp.gemini.settings import lookup, texts
 from activecli.adapter import Json
 from activecli.errors import PlaceError, UnsupportedError
@@ -52,7 +53,7 @@ class CliState:
         view, home = self._view, self._environ["HOME"]
         if not self._folders:
             view.add(Mount("state", self._files.realpath(home), join(self.folder, "0")))
-            self.remarks.append(f"The sandbox does not know where {self._name} has your settings. Name them in read=.")
+            self.remarks.append(f"Your settings for {self._name} were not passed in. Name them in read=.")
         for number, folder in enumerate(self._folders):
             if basename(folder.path) != ".opencode" or self._files.isdir(folder.path):
                 self._mount_folder(folder, join(self.folder, str(number)))
@@ -97,7 +98,7 @@ class CliState:
         view = self._view
         if not (route := view.safe(path)):
             raise PlaceError(
-                f"{path} leads to your home folder, or through a link that a sandboxed agent could have made. "
+                f"{path} leads to your home folder, or through a link that a confined agent could have made. "
                 "Point it straight at what it stands for."
             )
         if within(route.real, *view.writable):
@@ -138,7 +139,7 @@ class CliState:
     def _remark(self, source: str, removed: list[str]) -> None:
         if removed:
             self.remarks.append(
-                f"The sandbox left these secrets of {source} out: {', '.join(removed)}. To pass them, name it in read=."
+                f"These secrets of {source} were left out: {', '.join(removed)}. To pass them, name it in read=."
             )
 
     def _copy(self, name: str, data: bytes) -> str:

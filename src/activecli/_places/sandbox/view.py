@@ -6,13 +6,12 @@ may write. And nothing that holds a home folder gets in at all.
 
 from __future__ import annotations
 
-import hashlib
-import os
 import posixpath
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from activecli._files import Files
+from activecli._host.written import digest
 
 _MOST_LINKS = 40
 
@@ -40,10 +39,6 @@ def upward(path: str) -> Iterator[str]:
     yield path
     while path != "/":
         yield (path := posixpath.dirname(path))
-
-
-def digest(*parts: str | bytes) -> str:
-    return hashlib.sha256(b"\0".join(map(os.fsencode, parts))).hexdigest()[:24]
 
 
 class View:

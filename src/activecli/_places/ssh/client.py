@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from activecli._host.discovery import find_executable
+from activecli._host.written import safe_path
 from activecli._ssh_args import FIXED
 from activecli.errors import PlaceError
 from activecli.places import Ssh
@@ -45,7 +46,7 @@ _CAUSES = {
 
 def command(place: Ssh, python_args: Sequence[str], seconds: float) -> tuple[list[str], dict[str, str]]:
     """The arguments and the environment of an ssh that runs Python there, and connects within `seconds`."""
-    if (program := find_executable(place.program)) is None:
+    if (program := find_executable(place.program, safe_path())) is None:
         raise PlaceError(
             f"Cannot reach {place.host}: there is no {place.program} here. "
             "Install OpenSSH's client, as with `apt install openssh-client`, or give its path as program=."

@@ -137,10 +137,11 @@ class Connector:
         with machine.reliably(), machine.at_a_glance(machine.expanded(setup.working_dir)):
             setup = machine.settled(setup)
             environ = self._state.workspace.environment(machine.environment(provider), provider.env)
-            if self._state.options.place is not None:
+            if (place := self._state.options.place) is not None:
                 from activecli._places import needs
 
-                needs.check(machine, provider, setup.working_dir, environ, placed.servers(provider, setup.mcp_servers))
+                servers, is_remote = placed.servers(provider, setup.mcp_servers), placed.is_remote(place)
+                needs.check(machine, provider, setup.working_dir, environ, servers, is_remote=is_remote)
             return setup, environ, provider.launch(setup, environ)
 
     def _check_version(self, connection: Connection, stop: StopRequest) -> bool:

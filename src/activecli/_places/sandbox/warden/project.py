@@ -76,14 +76,17 @@ def survey(spec: Spec, others: list[Spec]) -> tuple[list[str], Spec]:
     for other in others:
         links = ((path, target) for path, target in other.get("known", {}).items() if isinstance(target, str))
         known.update((path, target) for path, target in links if paths.within(path, project))
-    inside = (path for path in frozen if paths.within(path, project) and path != project and os.path.exists(path))
+    inside = (path for path in frozen if paths.within(path, project) and path != project)
     kept: list[str] = []
     for path in sorted(set(inside) - set(spec["spared"])):
         if not any(paths.within(path, other) for other in kept):
             kept.append(path)
+    # A mount keeps neither an absent path from being made, nor the folder above one from being swapped.
+    spec["reached"] = {path: _as_it_is(path) for path in kept if path not in known}
+    kept = list(filter(os.path.exists, kept))
     for path, target in known.items():
         if isinstance(target, str) and not any(paths.within(os.path.realpath(path), one) for one in spec["shown"]):
-            paths.tell(f"{path} leads out of the sandbox, so the CLI cannot read it. Name its target in read=.")
+            paths.tell(f"{path} leads out of what the CLI sees, so it cannot read that. Name its target in read=.")
     return kept, known
 
 
@@ -92,13 +95,18 @@ def _identify(path: str) -> tuple[int, int, bool]:
     return os.lstat(os.path.dirname(path)).st_ino, os.fstat(paths.pin(path)).st_ino, _is_empty(path)
 
 
+def _as_it_is(path: str) -> tuple[int, int, bool] | None:
+    above, found = paths.status(os.path.dirname(path)), paths.status(path)
+    return (above.st_ino, found.st_ino, _is_empty(path)) if above and found else None
+
+
 def _was_swapped(path: str, folder: int, inode: int, was_empty: bool) -> bool:
     """A mount goes with its file, so what is replaced from outside, as by `git clean` or an editor, loses its guard."""
     above, found = paths.status(os.path.dirname(path)), paths.status(path)
     if above is None or found is None or above.st_ino != folder:
         return True
     if found.st_ino != inode and not was_empty:
-        paths.tell(f"{path} was replaced from outside while the sandbox ran, so the agent could write it. Check it.")
+        paths.tell(f"{path} was replaced from outside while the agent ran, so it could write that. Check it.")
     return found.st_ino != inode and was_empty
 
 
@@ -137,11 +145,14 @@ def _settings(path: str) -> Iterator[tuple[str, str]]:
 
 def sweep(spec: Spec, since: int) -> None:
     """Rename what the agent may have planted. `since` is the time of the start, by the clock of the files."""
-    known, renamed = spec["known"], []
-    for path, is_bare in list(_search(spec, set(spec["frozen"]), thorough=True)):
+    known, reached, renamed = spec["known"], spec.get("reached", {}), []
+    found = list(_search(spec, set(spec["frozen"]), thorough=True))
+    for path, is_bare in dict.fromkeys([*found, *((path, False) for path in reached if os.path.lexists(path))]):
         if is_bare:
             path = f"{(folder := path)}/HEAD"
             planted = any(_changed(f"{folder}/{name}", since) for name in _OF_A_STORE)
+        elif path in reached:
+            planted = reached[path] is None or _was_swapped(path, *reached[path])
         elif isinstance(before := known.get(path), str):
             planted = not os.path.islink(path) or os.readlink(path) != before
         elif before is not None:
@@ -157,7 +168,7 @@ def sweep(spec: Spec, since: int) -> None:
                 pass
             except OSError as error:
                 paths.tell(
-                    f"{path} appeared while the sandbox ran, and could not be renamed: {error.strerror}. Check it."
+                    f"{path} appeared while the agent ran, and could not be renamed: {error.strerror}. Check it."
                 )
     for path, target in known.items():
         if isinstance(target, str) and not os.path.lexists(path):
@@ -166,7 +177,7 @@ def sweep(spec: Spec, since: int) -> None:
     if renamed:
         shown = ", ".join(renamed[:20]) + (f" and {len(renamed) - 20} more" if renamed[20:] else "")
         paths.tell(
-            f"Git or a CLI would obey these, which appeared while the sandbox ran. Each now ends in {_SUFFIX}: {shown}"
+            f"Git or a CLI would obey these, which appeared while the agent ran. Each now ends in {_SUFFIX}: {shown}"
         )
 
 

@@ -58,7 +58,7 @@ def _run(spec: Spec) -> int:
         held = placeholders.hold(spec["project"])
         _prepare_state(spec)
         _guard_project(spec, others)
-        note(**{name: spec[name] for name in ("frozen", "is_surveyed", "known")})
+        note(**{name: spec[name] for name in ("frozen", "is_surveyed", "reached", "known")})
         pid, inner = _start(spec)
         note(inner=inner)
         return _wait(spec, pid, inner)
