@@ -110,3 +110,9 @@ def test_a_servers_arguments_and_url_lose_their_secrets(box):
 
     assert json.loads(box.inside("cat ~/.claude/.claude.json"))["mcpServers"] == servers("left-out")
     assert "mcpServers.a.args, mcpServers.b.url" in box.notices[0]
+
+
+def test_codexs_profiles_are_passed_in(box):
+    box.outside("mkdir ../.codex; echo 'a = 1' > ../.codex/strict.config.toml")
+
+    assert box.inside("cd ~/.codex; echo x > strict.config.toml; cat strict.config.toml", provider="codex") == "a = 1"

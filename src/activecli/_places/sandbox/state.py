@@ -85,10 +85,11 @@ class CliState:
         self.logins += ((join(own, name), join(self.login, name), ()) for name in folder.logins)
         self.clear += [join(own, ".config.json"), join(own, ".env")]
         present = self._files.entries(route.real)
-        for name in *folder.settings, *folder.passed, *folder.borrowed:
+        profiles = [name for name in present if self._name == "codex" and name.endswith(".config.toml")]
+        for name in *folder.settings, *profiles, *folder.passed, *folder.borrowed:
             path = join(route.real, name)
             if name in present and self._files.exists(path):
-                self._pass(path, path, is_settings=name in folder.settings)
+                self._pass(path, path, is_settings=name in (*folder.settings, *profiles))
             elif name in folder.settings[:1]:
                 self._give(path, self._adjusted(name, {}) or _EMPTY[name[name.rindex(".") :]])
             elif name not in folder.borrowed:
