@@ -100,9 +100,11 @@ def lint(session):
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy", "--strict", "--platform", "linux", "src")
-    for platform in ("darwin", "win32"):
+    # Some code of places runs only on Linux, and none on Windows.
+    for platform, never_run in ("darwin", "_places/(far/tree|sandbox/warden)"), ("win32", "_places/"):
         # The frameworks take most of the time, and what joins them is the same on every system.
-        options = ["--platform", platform, "--cache-dir", f".mypy_cache/{platform}", "--exclude", "integrations/"]
+        options = ["--platform", platform, "--cache-dir", f".mypy_cache/{platform}", "--follow-imports", "silent"]
+        options += "--exclude", f"integrations/|{never_run}"
         session.run("mypy", "--strict", *options, "src")
     session.run("python", "build_sync.py", "--check")
     session.run("python", "scripts/build_reference.py", "--check")

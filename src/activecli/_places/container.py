@@ -99,7 +99,7 @@ class ContainerSite(SandboxSite):
             if managed := _MANAGED.get(self.provider.name):
                 plan.view.show(managed)
             self.remarks, self._writable = plan.state.remarks, plan.view.writable
-            return warden_command(plan, plan.python(), python_args, engine=self._engine_spec(plan))
+            return self._guarded(warden_command(plan, plan.python(), python_args, engine=self._engine_spec(plan)))
 
     def _engine_spec(self, plan: Plan) -> dict[str, object]:
         place, program = self._container, self._find_engine(plan)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import site
 import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from activecli._files import DISK, Files
@@ -24,6 +26,8 @@ class Host(NamedTuple):
     """Writes a private file, with its folders, whole or not at all."""
     base_python: str = ""
     """What `python` is a virtual environment of."""
+    installed: tuple[str, ...] = ()
+    """The folders from which this program runs its interpreter and the library, if it runs there."""
 
 
 def local_host(provider: Provider) -> Host:
@@ -32,4 +36,6 @@ def local_host(provider: Provider) -> Host:
     environ = {**os.environ, "PATH": augmented_path(os.environ, provider._install_folders)}
     python = own_python() or ""
     base = python and getattr(sys, "_base_executable", "")
-    return Host(DISK, environ, python, lambda path, data: disk.put(path, True, data), base)
+    library = str(Path(__file__).parents[2])
+    installed = sys.prefix, sys.base_prefix, os.path.dirname(python), *site.getsitepackages(), library
+    return Host(DISK, environ, python, lambda path, data: disk.put(path, True, data), base, installed)

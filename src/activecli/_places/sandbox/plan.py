@@ -65,6 +65,9 @@ class Plan:
         for what, paths in written.items():
             for path in paths:
                 self._grant(what, path, writes=True)
+        self._settled: list[str] = []
+        for folder in filter(None, host.installed):
+            self._keep_unwritten(files.realpath(folder))
         read = [self._grant("read=", self._absolute(path), writes=False) for path in place.read]
         self._repository = found = repository(view, self.project)
         self.state = CliState(host, view, provider.name, environ, self.root, found.key)
@@ -91,6 +94,20 @@ class Plan:
         for path in view.writable:
             if not within(path, dirname(self.root)) and not files.lexists(view.mark(path)):
                 host.put(view.mark(path), b"")
+
+    def _keep_unwritten(self, folder: str) -> None:
+        """Make a folder of this program's own read-only, unless `write=` names it. Its parents cannot be moved."""
+        view = self.view
+        above = [one for one in view.writable if within(folder, one)]
+        if not above or folder in above or within(folder, *self._settled) or not view.files.isdir(folder):
+            if folder in view.writable[1:]:
+                self._settled.append(folder)
+            return
+        for parent in upward(dirname(folder)):
+            if within(parent, *above):
+                view.add(Mount("write", parent, parent))
+        view.add(Mount("read", folder, folder))
+        self._settled.append(folder)
 
     def _absolute(self, path: str) -> str:
         return self._home + path[1:] if path == "~" or path.startswith("~/") else join(self._working_dir, path)

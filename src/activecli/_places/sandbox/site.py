@@ -10,6 +10,7 @@ from functools import cache
 from activecli._files import Files
 from activecli._host import written
 from activecli._places import network
+from activecli._places.sandbox import imports
 from activecli._places.sandbox.folders import folders
 from activecli._places.sandbox.host import Host, local_host
 from activecli._places.sandbox.plan import Plan
@@ -53,6 +54,7 @@ class SandboxSite(Site):
         super().__init__(provider, working_dir)
         self.place, self._far = place, host
         self._writable: list[str] = []
+        self._spans: list[imports.Span] = []
 
     @property
     def host(self) -> Host:
@@ -72,7 +74,15 @@ class SandboxSite(Site):
             plan = self.plan()
             python = plan.python()
             self.remarks, self._writable = plan.state.remarks, [] if self._far else plan.view.writable
-            return warden_command(plan, python, [python, *python_args])
+            return self._guarded(warden_command(plan, python, [python, *python_args]))
+
+    def _guarded(self, command: tuple[list[str], dict[str, str]]) -> tuple[list[str], dict[str, str]]:
+        self._spans.append(imports.guard(self._writable))
+        return command
+
+    def ended(self, notice: Callable[[str], object]) -> None:
+        if self._spans:  # Whichever link it was, the later spans cover those that are left.
+            self._spans.pop(0).end()
 
     def explain(self, exit_code: int | None, stderr: str) -> ActiveCliError:
         said = stderr.strip().rpartition("\n")[2][:500]
