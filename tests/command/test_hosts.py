@@ -200,7 +200,7 @@ def test_searching_spawning_and_reading_attachments_happen_off_the_loop(fake, tm
 import asyncio, threading
 from activecli import AsyncCommand
 def audit(event, args):
-    if event == "subprocess.Popen" or (event in ("open", "os.listdir") and str(args[0]).endswith(("a.png", "node"))):
+    if event == "subprocess.Popen" or (event in ("open", "os.scandir") and str(args[0]).endswith(("a.png", "node"))):
         print(event, threading.current_thread() is threading.main_thread())
 async def main():
     async with AsyncCommand.open(provider) as command:
@@ -210,7 +210,7 @@ asyncio.run(main())
 """
     with script(fake, body) as host:
         stdout, stderr = host.communicate(timeout=30)
-    assert set(stdout.splitlines()) == {"open False", "os.listdir False", "subprocess.Popen False"}, stderr
+    assert set(stdout.splitlines()) == {"open False", "os.scandir False", "subprocess.Popen False"}, stderr
 
 
 async def test_the_blocking_twin_works_inside_a_running_loop(fake):

@@ -1,7 +1,6 @@
 """The options of a command: what they are, and their checks."""
 
-from __future__ import annotations
-
+# Annotations are evaluated here, since a TypedDict would compile each one that is a string, at every import.
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -54,7 +53,7 @@ class CommandOptions(TypedDict, total=False):
     carry_context: bool
     fallback: Iterable[FallbackLike] | None
     checkpoints: bool | None
-    place: Place | None
+    place: "Place | None"
 
 
 class OpenOptions(CommandOptions, total=False):
@@ -104,13 +103,13 @@ def _mcp_servers(name: str, value: object) -> Mapping[str, Mapping[str, Any]]:
     return frozen
 
 
-def _tools(name: str, value: object) -> Mapping[str, Tool]:
+def _tools(name: str, value: object) -> Mapping[str, "Tool"]:
     from activecli._typed.tools import checked
 
     return checked(name, value)
 
 
-def checked_place(name: str, value: object) -> Place:
+def checked_place(name: str, value: object) -> "Place":
     from activecli.places import Place
 
     return _checks.instance(name, value, Place)
@@ -164,7 +163,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     on_plan: Callable[[Any], object] | None = None
     on_form: Callable[[Any], object] | None = None
     mcp_servers: Mapping[str, Mapping[str, Any]] = _checks.FrozenMap()
-    tools: Mapping[str, Tool] = _checks.FrozenMap()
+    tools: Mapping[str, "Tool"] = _checks.FrozenMap()
     budget: BudgetTracker | None = None
     max_turns: int | None = None
     timeout: float | None = None
@@ -176,10 +175,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     fallback: tuple[Choice, ...] = ()
     checkpoints: bool = False
     worktree: bool = False
-    place: Place | None = None
+    place: "Place | None" = None
 
     @classmethod
-    def checked(cls, given: Mapping[str, Any], inherited: Options | None = None) -> Options:
+    def checked(cls, given: Mapping[str, Any], inherited: "Options | None" = None) -> "Options":
         if unknown := [name for name in given if name not in _CHECKS]:
             raise TypeError(f"unexpected keyword argument {unknown[0]!r}: the options are {', '.join(_CHECKS)}")
         values = {name: _CHECKS[name](name, value) for name, value in given.items() if value is not None}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -13,10 +14,12 @@ from activecli._command.options import unsupported
 from activecli._command.spec import TurnSpec
 from activecli._command.state import CommandState
 from activecli._host import discovery
-from activecli._host.child import Child
 from activecli._secrets import masked_arguments, redact, secrets
 from activecli.adapter import Launch, Prompt, Setup
 from activecli.attachments import Attachment
+
+if TYPE_CHECKING:
+    from activecli._host.child import Child
 
 _LONGEST_SHOWN = 2000
 

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from activecli._files import Files, LocalFiles
-from activecli._host.child import Child, Stdin
 from activecli._host.environment import environment
-from activecli._host.pipes import Sink
 from activecli.provider import Provider
 
 if TYPE_CHECKING:
     from activecli._host.bridge import Bridge
+    from activecli._host.child import Child, Stdin
     from activecli._host.loopback_http import LoopbackHttp
+    from activecli._host.pipes import Sink
     from activecli.adapter import Setup
 
 
@@ -72,6 +72,8 @@ class LocalMachine(LocalFiles, Machine):
         on_stderr: Sink | None = None,
         stdin: Stdin = "pipe",
     ) -> Child:
+        from activecli._host.child import Child
+
         return Child(provider, on_stdout, on_change, on_stderr=on_stderr, stdin=stdin)
 
     def bridge(self, line_limit: int, on_message: Callable[[], object]) -> Bridge:

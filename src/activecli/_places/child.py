@@ -14,7 +14,7 @@ from typing import IO, Protocol
 from activecli._host import child, discovery, environment, forking
 from activecli._host.child import Child, Stdin
 from activecli._host.pipes import Pipes, Sink
-from activecli._places.far.mux import STDERR, STDIN, STDOUT, Channel
+from activecli._places.far.mux import STDERR, STDIN, STDOUT, Channel, widen
 from activecli._places.link import Link, LinkGone
 from activecli._runtime.refusals import trying_to
 from activecli._secrets import secrets
@@ -138,6 +138,7 @@ class PlaceChild(Child):
                     undo.callback(os.close, descriptor)
             undo.pop_all()
         source, stdin, stdout, sink, stderr, error_sink = made
+        widen(sink)
         outputs: dict[IO[bytes], Sink] = {FileIO(stdout): self._take_stdout, FileIO(stderr): self._take_stderr}
         self._pipes, self.stdout_open = Pipes(FileIO(stdin, "w"), outputs, self._changed), True
         link.attach(STDIN, Channel(source, None, self._input_ended))

@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 import select
 import struct
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -28,14 +29,26 @@ _NUMBER = struct.Struct("!I")
 _ENDLESS = 1 << 62
 _BUSY = 64
 """Frames that wait to go out, from which no stream is read."""
+_PIPE = 4 * CHUNK
 _MOST_QUEUED = 100_000
 """Frames. An end that lets more pile up is not reading."""
-_DENSE, _DENSE_READS, _REST = 0.004, 32, 0.016
-"""After so many small reads, each this soon after the last, a paced channel rests between reads."""
+_DENSE, _DENSE_READS, _REST, _SHORT_REST = 0.004, 32, 0.016, 0.002
+"""After so many small reads, each this soon after the last, a paced channel rests between reads.
+In a burst it rests only briefly, so that its pipe does not fill.
+"""
 
 
 class ProtocolError(Exception):
     """The other end has broken the rules."""
+
+
+def widen(pipe: int) -> None:
+    """Let a pipe hold several frames, where the system allows, as each wake-up costs more than copying one does."""
+    import fcntl
+
+    if sys.platform == "linux":
+        with suppress(OSError):
+            fcntl.fcntl(pipe, 1031, _PIPE)  # F_SETPIPE_SZ
 
 
 class Channel:
@@ -48,6 +61,7 @@ class Channel:
         self.owed = 0  # what has been written out, and not yet credited
         self.left = _ENDLESS  # what may yet be read
         self.ending = self.paced = False
+        self.filled = False  # whether the last read was a whole frame
         self.dense_reads, self.read_at, self.rest_until = 0, 0.0, 0.0
 
     def close(self) -> None:
@@ -85,6 +99,7 @@ class Mux:
         self._outbox: deque[bytes] = deque()
         self._posted: deque[Callable[[], object]] = deque()
         self._stopped, self._lock = False, threading.RLock()
+        widen(source)
         self._woken, self._waker = os.pipe()
         for descriptor in source, sink, self._woken, self._waker:
             os.set_blocking(descriptor, False)
@@ -226,7 +241,7 @@ class Mux:
 
     def _read_link(self) -> None:
         try:
-            chunk = os.read(self._source, CHUNK)
+            chunk = os.read(self._source, _PIPE)
         except BlockingIOError:
             return
         except OSError:
@@ -306,8 +321,9 @@ class Mux:
             now = monotonic()
             soon = now - max(channel.read_at, channel.rest_until) < _DENSE
             channel.dense_reads, channel.read_at = channel.dense_reads + 1 if soon else 0, now
-            if channel.dense_reads > _DENSE_READS and len(data) < CHUNK // 4:
-                channel.rest_until = now + _REST
+            if channel.dense_reads > _DENSE_READS and len(data) < CHUNK:
+                channel.rest_until = now + (_REST if len(data) < CHUNK // 4 and not channel.filled else _SHORT_REST)
+            channel.filled = len(data) == CHUNK
 
     def _write(self, number: int) -> None:
         channel = self.channels.get(number)

@@ -18,7 +18,7 @@ from functools import partial
 from itertools import count
 
 from activecli._places.far import changes, disk, tree
-from activecli._places.far.mux import MOST_CHANNELS, STDERR, STDIN, STDOUT, Channel, Mux
+from activecli._places.far.mux import MOST_CHANNELS, STDERR, STDIN, STDOUT, Channel, Mux, widen
 
 TYPE_CHECKING = False  # Importing `typing` would slow each start.
 if TYPE_CHECKING:
@@ -104,6 +104,7 @@ class Supervisor:
                 raise OSError(errno.EIO, problem) from None
             self._signal, self._grace = ending
             (source, stdin), (stdout, sink), (stderr, error_sink) = os.pipe(), os.pipe(), os.pipe()
+            widen(stdout)
             try:
                 cli = self._cli = Popen(
                     argv, 0, None, source, sink, error_sink, cwd=cwd, env=env, start_new_session=True
