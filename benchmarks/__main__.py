@@ -27,6 +27,9 @@ def main() -> None:
     for name in args.names or known:
         suite = importlib.import_module(f"{suites.__name__}.{name}")
         chosen = [one for one in getattr(suite, "CONTENDERS", names) if one in names or not args.only]
+        if not chosen:
+            print(f"\n{name} has none of the contenders that --only names.")
+            continue
         rounds = args.rounds or suite.ROUNDS
         print(f"\n{name}: {suite.__doc__} Median of {rounds}.\n", flush=True)
         print(harness.table(harness.interleave(suite.measure, chosen, rounds)), flush=True)

@@ -45,7 +45,9 @@ def until(condition):
 
 
 def test_it_is_a_value():
-    place = Container("image", read="~/data", network=["pypi.org"], engine=Path("docker"), args=["--memory=1g"])
+    place = Container(
+        "image", read="~/data", network=["index.example.com"], engine=Path("docker"), args=["--memory=1g"]
+    )
     assert pickle.loads(pickle.dumps(place)) == place == place.replace()
     assert (place.read, place.engine) == (("~/data",), "docker")
 

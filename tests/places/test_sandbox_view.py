@@ -80,11 +80,11 @@ def test_what_would_undo_it_is_refused(box, place, folder, words):
 
 
 def test_a_sandbox_is_a_checked_value():
-    place = Sandbox(read=Path("a"), write="b", network="pypi.org")
+    place = Sandbox(read=Path("a"), write="b", network="index.example.com")
 
-    assert pickle.loads(pickle.dumps(place)) == place == Sandbox(read=["a"], write=["b"], network=["pypi.org"])
+    assert pickle.loads(pickle.dumps(place)) == place == Sandbox(read=["a"], write=["b"], network=["index.example.com"])
     assert place.replace(read=()).write == ("b",)
-    for wrong in {"read": [""]}, {"write": "a\0"}, {"network": ["https://pypi.org"]}, {"network": "a b"}:
+    for wrong in {"read": [""]}, {"write": "a\0"}, {"network": ["https://index.example.com"]}, {"network": "a b"}:
         with pytest.raises(ValueError, match=next(iter(wrong))):
             Sandbox(**wrong)
     with pytest.raises(TypeError, match="read"):
