@@ -55,7 +55,7 @@ def parse(entry: str) -> Host:
     if not (host := split(entry, patterns=True)):
         shown = "a URL" if "://" in entry or "@" in entry else repr(entry[:80])  # A URL can hold a password.
         raise ValueError(
-            f"network takes hosts such as 'example.com', '*.example.com', 'localhost:8080' or '10.0.0.0/24', not {shown}"
+            f"network takes hosts like 'example.com', '*.example.com', 'localhost:8080' or '10.0.0.0/24', not {shown}"
         )
     if host.name in LOOPBACK and host.port is None:
         raise ValueError(f"network needs a port with {host.name}, as in '{host.name}:8080'")
