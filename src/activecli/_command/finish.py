@@ -79,7 +79,7 @@ def _record(state: CommandState, turn: TurnState, error: BaseException | None) -
     if turn.written and not (turn.attempt.end().withheld or turn.spec.compact):
         message = "\n\n".join([turn.spec.message, *turn.steered])
         anchor = turn.attempt.end().anchor if result.session_id else None
-        state.transcript.add(turn.taker, Entry(message, result, failed, anchor, turn.checkpoint))
+        state.transcript.add(turn.spec.provider, Entry(message, result, failed, anchor, turn.checkpoint))
     if failed and turn.origin == "agent":
         _log.warning("a turn that the agent took by itself failed with %s", failed)
     _log.debug("a turn of %s ended after %.1f s: %s", result.provider, result.duration, failed or result.status)

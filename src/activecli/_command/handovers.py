@@ -93,7 +93,7 @@ class Handovers:
         state, turn, spec = self._state, self._turn, self._turn.attempt.spec
         with state.lock:
             state.transcript.note_model(spec.provider, spec.setup.model)
-            state.inbox.fall_back(turn.taker, spec.provider)
+            state.inbox.fall_back(turn.spec.provider, spec.provider)
             turn.spec = replace(turn.spec, provider=spec.provider)
             for call in state.inbox.calls:  # These were meant for the provider before, which can do other things.
                 if call.turn is turn:

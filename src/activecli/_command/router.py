@@ -113,7 +113,7 @@ class Router:
         self._begin(turn)
 
     def _begin(self, turn: TurnState) -> None:
-        self.turn, turn.taker = turn, self.spec.provider
+        self.turn = turn
         turn.move(Phase.RUNNING)
         turn.attempt.start_clocks()
         self._release_notices()

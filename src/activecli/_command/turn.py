@@ -28,7 +28,6 @@ from activecli._runtime.base import Signal
 from activecli.adapter import Spent
 from activecli.errors import ActiveCliError
 from activecli.events import RequestEvent, UsageEvent
-from activecli.provider import Provider
 from activecli.results import FileChange, Result, Usage
 
 READER_AWAY = 1.0
@@ -96,8 +95,6 @@ class TurnState:
         self.attempt = Attempt(spec)
         self.written = origin == "agent"
         """Whether any attempt's prompt has reached the CLI in full."""
-        self.taker: Provider = spec.provider
-        """The provider that had the latest prompt."""
         self.visit: Visit | None = None
         self.checkpoint: str | None = None
         self.changes: tuple[FileChange, ...] | None = None

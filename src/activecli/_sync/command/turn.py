@@ -101,7 +101,7 @@ class Turn(Generic[T]):
 
     def steer(self, message: str) -> bool:
         """Add a message to the running turn, which then answers it too. False if the turn has ended, or is ending."""
-        state, provider = self._state, self._state.taker
+        state, provider = self._state, self._state.spec.provider
         if not _checks.instance("message", message, str).strip():
             raise ValueError("the message must not be blank")
         if not provider.capabilities.steer:
@@ -113,7 +113,7 @@ class Turn(Generic[T]):
                     state.note_steered(message)
                 finish(taken)
 
-            if state.taker.capabilities.steer:  # A fallback may have taken over meanwhile.
+            if state.spec.provider.capabilities.steer:  # A fallback may have taken over meanwhile.
                 adapter.steer(message, then)
             else:
                 finish(False)
