@@ -23,7 +23,11 @@ CLIS = {
     "codex": ("@openai/codex", "0.177.3"),
     "gemini": ("@google/gemini-cli", "0.72.0"),
     "opencode": ("opencode-ai", "1.19.5"),
+    "opencode2": ("@opencode/cli", "2.2.5"),
+    "copilot": ("@github/copilot", "1.0.102"),
+    "qwen": ("@qwen-code/qwen-code", "0.24.4"),
 }
+NODE = 22  # Qwen Code needs it.
 # For each, a release just before the provider's `oldest`.
 TOO_OLD = {"claude": "2.1.325", "codex": "0.160.1", "gemini": "0.61.0", "opencode": "1.18.30"}
 
@@ -79,14 +83,26 @@ def install(session, group):
     session.install("-e", ".", *nox.project.dependency_groups(PROJECT, group))
 
 
-def install_clis(session, root=ROOT / ".clis", versions=None):
-    for name, (package, pinned) in CLIS.items():
-        folder, version = root / name, versions[name] if versions else pinned
+def provide_node(session):
+    """Put a new enough Node.js on the session's PATH. Where the system has none, it is installed in .clis/node."""
+    own = ROOT / ".clis" / "node"
+    if not (own / "bin" / "node").exists():
+        found = shutil.which("node") and subprocess.run(["node", "-v"], capture_output=True, text=True).stdout
+        if found and int(found[1:].partition(".")[0]) >= NODE:
+            return
+        if not shutil.which("micromamba"):
+            session.error(f"The tests need Node.js {NODE} or later. Install it, or micromamba, which then provides it.")
+        options = ["-y", "-q", "-p", str(own), "--override-channels", "-c", "conda-forge"]
+        session.run_install("micromamba", "create", *options, f"nodejs={NODE}", external=True)
+    session.env["PATH"] = f"{own / 'bin'}{os.pathsep}{os.environ['PATH']}"
+
+
+def install_clis(session, root=ROOT / ".clis", versions=None, clis=CLIS):
+    provide_node(session)
+    for name, (package, pinned) in clis.items():
+        folder, version = root / name, (versions or {}).get(name, pinned)
         manifest = folder / "node_modules" / package / "package.json"
         if manifest.exists() and json.loads(manifest.read_bytes())["version"] == version:
-            continue
-        if not shutil.which("npm"):
-            session.warn(f"npm was not found, so the tests on the real {name} will be skipped. Install Node.js.")
             continue
         folder.mkdir(parents=True, exist_ok=True)
         options = ["--prefix", str(folder), "--save-exact", "--no-audit", "--no-fund"]

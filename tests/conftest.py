@@ -30,7 +30,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-_OF_AGENTS = "ANTHROPIC_", "CLAUDE", "CODEX_", "GEMINI_", "GOOGLE_", "OPENAI_", "OPENCODE_", "XDG_"
+_OF_AGENTS = (
+    *("ANTHROPIC_", "CLAUDE", "CODEX_", "COPILOT_", "DASHSCOPE_", "GEMINI_", "GH_", "GITHUB_TOKEN", "GOOGLE_"),
+    *("OPENAI_", "OPENCODE_", "QWEN_", "XDG_"),
+)
 
 
 @pytest.fixture(autouse=True)

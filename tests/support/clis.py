@@ -15,11 +15,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import ROOT
 from tests.support.network import keep_to_loopback
 from tests.support.runtimes import RUNTIMES
 
 # `nox -s newest` and `nox -s oldest` set the variable.
-_INSTALLS = Path(os.environ.get("TEST_CLIS") or Path(__file__).resolve().parents[2] / ".clis")
+_INSTALLS = Path(os.environ.get("TEST_CLIS") or ROOT / ".clis")
+_NODE = ROOT / ".clis" / "node" / "bin"  # It is there only if the system's is too old.
 _NOT_ISOLATED = pytest.StashKey[OSError]()
 
 # The CLIs that `provider` stands for, and the runtimes on which each is tested. Give a slow one a single runtime.
@@ -65,6 +67,8 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
     config.addinivalue_line("markers", "thorough: runs on the slow CLIs only with --thorough")
+    if _NODE.exists() and str(_NODE) not in os.get_exec_path():
+        os.environ["PATH"] = f"{_NODE}{os.pathsep}{os.environ['PATH']}"
     # This runs before xdist starts its workers, so they inherit the namespace; each then makes one of its own.
     if sys.platform == "linux" and os.geteuid() == 0:
         try:
@@ -80,12 +84,12 @@ def pytest_itemcollected(item):
 
 @pytest.fixture(scope="session")
 def real_cli(pytestconfig):
-    """A function from a CLI's name ("claude", "codex", "gemini", "opencode") to the path of the project's copy."""
+    """A function from a CLI's name in the noxfile's `CLIS` to the path of the project's copy."""
 
     def find(name):
         if error := pytestconfig.stash.get(_NOT_ISOLATED, None):
             pytest.skip(f"Root runs a real CLI only in a network namespace, and making one failed: {error}")
-        path = _INSTALLS / name / "node_modules" / ".bin" / name
+        path = _INSTALLS / name / "node_modules" / ".bin" / name.rstrip("2")
         if not path.exists():
             pytest.skip(f"{name} is not installed in {_INSTALLS / name}. Run `nox`, which installs it with npm.")
         return path
