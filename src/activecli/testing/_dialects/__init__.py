@@ -1,4 +1,4 @@
-"""One module for each CLI, named as its provider is. `base.Dialect` says what a module must have."""
+"""One module for each CLI, named as its provider is. The module, or its `DIALECT`, is a `base.Dialect`."""
 
 from importlib import import_module
 from typing import cast
@@ -9,4 +9,5 @@ DIALECTS = "claude", "codex", "gemini", "opencode"
 
 
 def dialect_of(name: str) -> Dialect:
-    return cast(Dialect, import_module(f"{__name__}.{name}"))
+    module = import_module(f"{__name__}.{name}")
+    return cast(Dialect, getattr(module, "DIALECT", module))

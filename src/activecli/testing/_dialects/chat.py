@@ -1,0 +1,136 @@
+"""The OpenAI-compatible chat API, which most agents can be pointed at."""
+
+from __future__ import annotations
+
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+
+from activecli._wire import Json
+from activecli.testing._dialects.base import INPUT_TOKENS, OUTPUT_TOKENS, Block, Compaction, chunks, new_id
+from activecli.testing._server import EventStream, HttpRequest, JsonResponse, Pause, Response
+from activecli.testing._steps import Action, Call, Ending, Fail, Malformed, Quota, Request, Say, Think
+
+_FINISH_REASONS = {"length": "length", "refusal": "content_filter"}
+_SERVER_ERROR = "The server had an error while processing your request. Sorry about that!"
+
+
+class ChatDialect(ABC):
+    """Lets a `Script` play the model of a CLI that can use an OpenAI-compatible chat API."""
+
+    MARKS_COMMENTARY = False
+    REPEATED: Collection[int] = (404, 408, 409, 429, *range(500, 600))
+    SUBSCRIPTION: Mapping[str, str | None] = MappingProxyType({})
+    shell_tool = "bash"
+    window = 1_000_000
+    """The tokens of context that `configure` gives the model."""
+
+    @abstractmethod
+    def configure(self, url: str, home: Path) -> dict[str, str]:
+        """Write the CLI's settings under `home`, and return the variables that point it at the API, `url + "/v1"`."""
+
+    @abstractmethod
+    def tool_call(self, step: Action, request: Request) -> Call:
+        """The call of this CLI's own tool that does `step`."""
+
+    @abstractmethod
+    def idle_call(self, request: Request) -> Call:
+        """A call that changes nothing and runs unasked in every mode."""
+
+    def side_reply(self, body: Json) -> str | None:
+        """The answer to a request that is no part of the conversation, such as one for a title."""
+        return None if body.get("tools") else "A title"
+
+    def asks_for_summary(self, body: Json, transcript: str) -> bool:
+        return False
+
+    def read(self, http: HttpRequest) -> Request | Compaction | Response:
+        body = http.body
+        if http.path != "/v1/chat/completions" or not isinstance(body, dict):
+            return self.error(Fail(404, f"{http.path} is not part of the scripted API"))
+        seen = [message for message in body["messages"] if message["role"] != "system"]
+        if self.asks_for_summary(body, _text(seen)):
+            return Compaction(lambda summary: self.respond([summary or Say("A summary.")], body, Ending()))
+        if (text := self.side_reply(body)) is not None:
+            return self.respond([Say(text)], body, Ending())
+        replied = max((index + 1 for index, message in enumerate(seen) if message["role"] == "assistant"), default=0)
+        return Request(
+            model=body["model"],
+            text=_text([message for message in seen[replied:] if message["role"] == "user"]),
+            tool_results=[_text([message]) for message in seen[replied:] if message["role"] == "tool"],
+            transcript=_text(seen),
+            system=_text([message for message in body["messages"] if message["role"] == "system"]),
+            tool_names=[tool["function"]["name"] for tool in body.get("tools", [])],
+            body=body,
+        )
+
+    def quota_headers(self, quota: Quota) -> dict[str, str]:
+        return {}
+
+    def reply(self, blocks: Sequence[Block], request: Request, ending: Ending) -> Response:
+        if ending.kind == "blocked":
+            words = "Invalid prompt: your prompt was flagged as potentially violating our usage policy."
+            return JsonResponse(400, _error(words, "invalid_request_error", "invalid_prompt"))
+        return self.respond(blocks, request.body, ending)
+
+    def respond(self, blocks: Sequence[Block], body: Json, ending: Ending) -> Response:
+        """`blocks` as the answer to the request with this body."""
+        return EventStream(self._events(blocks, ending), dropped=ending.kind == "dropped")
+
+    def error(self, failure: Fail) -> Response:
+        if failure.resets_in is not None:
+            seconds = math.ceil(failure.resets_in)
+            body = _error(failure.message, "usage_limit_reached", resets_in_seconds=seconds)
+            return JsonResponse(failure.status, body, {"retry-after": str(seconds)})
+        if failure.retry_after is not None:
+            wait = {
+                "retry-after": str(math.ceil(failure.retry_after)),
+                "retry-after-ms": f"{failure.retry_after * 1000:.0f}",
+            }
+            return JsonResponse(failure.status, _error(failure.message, "requests", "rate_limit_exceeded"), wait)
+        # Few CLIs let their retries be switched off, but the API may say how long each waits.
+        return JsonResponse(failure.status, {"error": {"message": failure.message}}, {"retry-after-ms": "1"})
+
+    def repeat_key(self, http: HttpRequest) -> Hashable:
+        return http.headers.get("x-session-affinity"), json.dumps(http.body["messages"])
+
+    def _events(self, blocks: Sequence[Block], ending: Ending) -> Iterator[Json | str | Pause]:
+        reply_id, calls = new_id("chat"), 0
+
+        def chunk(delta: Json, finish: str | None = None) -> Json:
+            return {"id": reply_id, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+        for block in blocks:
+            if isinstance(block, Call | Malformed):
+                function = {"name": self.shell_tool, "arguments": '{"command": "ls'}
+                if isinstance(block, Call):
+                    function = {"name": block.name, "arguments": json.dumps(block.arguments)}
+                call = {"index": calls, "id": new_id("call"), "type": "function", "function": function}
+                yield chunk({"tool_calls": [call]})
+                calls += 1
+            else:
+                field = "reasoning_content" if isinstance(block, Think) else "content"
+                for piece in chunks(block):
+                    yield piece if isinstance(piece, Pause) else chunk({field: piece})
+        if ending.kind == "error":
+            yield _error(_SERVER_ERROR, "server_error")
+        elif ending.kind != "dropped":
+            read = self.window - 5_000 if ending.kind == "full" else INPUT_TOKENS
+            usage = {"prompt_tokens": read, "completion_tokens": OUTPUT_TOKENS, "total_tokens": read + OUTPUT_TOKENS}
+            yield {**chunk({}, _FINISH_REASONS.get(ending.kind, "tool_calls" if calls else "stop")), "usage": usage}
+            yield "[DONE]"
+
+
+def _error(message: str, kind: str, code: str | None = None, **more: object) -> Json:
+    return {"error": {"message": message, "type": kind, "param": None, "code": code, **more}}
+
+
+def _text(messages: list[Json]) -> str:
+    texts = []
+    for message in messages:
+        content = message.get("content") or []
+        texts += [content] if isinstance(content, str) else [part["text"] for part in content if "text" in part]
+    return "\n".join(texts)
