@@ -7,7 +7,8 @@ other although no modules do.
 from graphlib import CycleError, TopologicalSorter
 
 from grimp import ImportGraph
-from importlinter import Contract, ContractCheck, output
+from importlinter import Contract, ContractCheck, fields, output
+from importlinter.application import contract_utils
 
 
 def lineage(module: str) -> set[str]:
@@ -23,7 +24,10 @@ def loaded_by(graph: ImportGraph, module: str) -> list[str]:
 
 
 class NoCircles(Contract):
+    ignored_imports = fields.SetField(subfield=fields.ImportExpressionField(), required=False)
+
     def check(self, graph: ImportGraph, verbose: bool) -> ContractCheck:
+        contract_utils.remove_ignored_imports(graph, self.ignored_imports, contract_utils.AlertLevel.ERROR)
         imports = {module: loaded_by(graph, module) for module in sorted(graph.modules)}
         circles = []
         while True:

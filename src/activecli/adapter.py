@@ -14,13 +14,12 @@ An adapter keeps these promises:
 
 from __future__ import annotations
 
-import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from activecli import _wire
+from activecli import _lazy, _wire
 from activecli._contract import (
     TOOL_SERVER,
     Abort,
@@ -64,9 +63,26 @@ from activecli.events import (
 from activecli.results import Model, SlashCommand
 from activecli.status import McpServer
 
+if TYPE_CHECKING:
+    from activecli._providers.acp.adapter import AcpAdapter
+    from activecli._providers.acp.profile import AcpProfile
+    from activecli._providers.acp.provider import AcpProvider
+else:
+    _, __getattr__, __dir__ = _lazy.exports(
+        globals(),
+        {
+            "_providers.acp.adapter": "AcpAdapter",
+            "_providers.acp.profile": "AcpProfile",
+            "_providers.acp.provider": "AcpProvider",
+        },
+    )
+
 __all__ = [
     "TOOL_SERVER",
     "Abort",
+    "AcpAdapter",
+    "AcpProfile",
+    "AcpProvider",
     "Adapter",
     "AgentTurnStarted",
     "Alarm",
@@ -99,8 +115,6 @@ __all__ = [
     "as_objects",
     "as_text",
 ]
-
-_log = logging.getLogger("activecli")
 
 
 class _Block:
@@ -178,7 +192,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def handle(self, frame: Json, line: Line) -> bool:
-        """Take one JSON object from the CLI. Return `False` if it is not recognised."""
+        """Take one JSON object from the CLI. Return `False` if it is not recognised. Raising fails the turn."""
 
     @abstractmethod
     def prompt(self, prompt: Prompt) -> None:
@@ -260,12 +274,8 @@ class Adapter(ABC):
         if not line or line.isspace():
             return
         frame = _wire.loads(line)
-        try:
-            if isinstance(frame, dict) and self.handle(frame, line):
-                return
-        except Exception:
-            _log.debug("a frame had a shape that the adapter did not expect", exc_info=True)
-        self.output.append(UnknownEvent(_line=line))
+        if not (isinstance(frame, dict) and self.handle(frame, line)):
+            self.output.append(UnknownEvent(_line=line))
 
     def send(self, frame: Mapping[str, Any]) -> None:
         self.outgoing += _wire.one_line(frame), b"\n"

@@ -22,7 +22,7 @@ from activecli import (
 )
 from activecli._fetch import Fetched
 from activecli._providers.acp.opencode import edits
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli.adapter import Alarm, Prompt, Setup
 from activecli.testing import edit, say
 from tests.providers.acp.test_results_acp import PLAYER, said
@@ -77,7 +77,7 @@ def test_all_that_the_protocol_tells_is_passed_on(project):
 
 
 def test_an_agent_that_lists_no_commands_has_none(project, monkeypatch):
-    monkeypatch.setattr(Profile, "commands_patience", 0.01)
+    monkeypatch.setattr(AcpProfile, "commands_patience", 0.01)
     with Command.open(PLAYER, working_dir=project) as command:
         assert command.slash_commands() == []
 

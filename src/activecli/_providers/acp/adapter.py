@@ -16,7 +16,7 @@ import msgspec
 from activecli._providers import edits
 from activecli._providers.acp import changes, endings, frames
 from activecli._providers.acp.content import Call
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.acp.session import SessionLayer
 from activecli._providers.acp.usage import TurnCounter, TurnSize, reported
 from activecli._providers.jsonrpc import Reply, RpcId
@@ -48,7 +48,7 @@ class _Asked(NamedTuple):
 
 
 class AcpAdapter(SessionLayer):
-    def __init__(self, setup: Setup, profile: Profile) -> None:
+    def __init__(self, setup: Setup, profile: AcpProfile) -> None:
         super().__init__(setup, profile)
         self._instructions = setup.instructions if profile.instructions_in_prompt else None  # Until they are told.
         self._forgotten: tuple[Exchange, ...] = ()  # What left the agent's history, to be told again.

@@ -16,7 +16,7 @@ import msgspec
 
 from activecli import _wire
 from activecli._providers.acp import changes, frames, reports
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.jsonrpc import JsonRpcAdapter
 from activecli.adapter import TOOL_SERVER, Alarm, Json, Line, Setup, as_float, as_int, as_object, as_text
 from activecli.events import (
@@ -57,7 +57,7 @@ class Call:
 
 
 class ContentLayer(JsonRpcAdapter):
-    def __init__(self, setup: Setup, profile: Profile) -> None:
+    def __init__(self, setup: Setup, profile: AcpProfile) -> None:
         super().__init__(setup)
         self.profile = profile
         self.in_turn = self.prompted = False

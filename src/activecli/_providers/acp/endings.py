@@ -6,7 +6,7 @@ import re
 
 from activecli._providers import failures
 from activecli._providers.acp.frames import complaint
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.jsonrpc import RpcError
 from activecli.adapter import as_int, as_object, as_text
 from activecli.errors import MaxTurnsError, TurnFailedError
@@ -34,7 +34,7 @@ ERROR_CODES: dict[int, failures.Cause] = {
 """The codes that settle the cause. Under any other, such as -32603, an agent passes on the model API's error."""
 
 
-def stop_failure(reason: object, profile: Profile) -> TurnFailedError | None:
+def stop_failure(reason: object, profile: AcpProfile) -> TurnFailedError | None:
     """The error for a reply's `stopReason`, if the agent cut the turn short."""
     if not isinstance(reason, str) or reason not in STOP_REASONS:
         what = "a reply with no stop reason" if reason is None else f"the stop reason {str(reason)[:100]!r}"
@@ -43,7 +43,7 @@ def stop_failure(reason: object, profile: Profile) -> TurnFailedError | None:
     return ending[0](f"{profile.label} {ending[1]}.") if ending else None
 
 
-def failure(error: RpcError, profile: Profile) -> TurnFailedError:
+def failure(error: RpcError, profile: AcpProfile) -> TurnFailedError:
     """The error for a prompt that got an error as its reply."""
     words = complaint(error)
     return failures.failure(
@@ -57,7 +57,7 @@ def failure(error: RpcError, profile: Profile) -> TurnFailedError:
     )
 
 
-def start_failure(error: RpcError, profile: Profile, doing: str) -> TurnFailedError:
+def start_failure(error: RpcError, profile: AcpProfile, doing: str) -> TurnFailedError:
     """The error for a step of the handshake. `doing` is as in `could not start`."""
     found = failure(error, profile)
     if type(found) is not TurnFailedError:

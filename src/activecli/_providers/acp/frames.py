@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.jsonrpc import RpcError
 from activecli.adapter import Json, Prompt, as_object, as_objects, as_text
 from activecli.results import Model, ToolKind
@@ -34,7 +34,7 @@ def diffs(call: Json) -> list[Json]:
     return [item for item in as_objects(call.get("content")) if item.get("type") == "diff"]
 
 
-def call_fields(name: str, call: Json, profile: Profile) -> dict[str, Any]:
+def call_fields(name: str, call: Json, profile: AcpProfile) -> dict[str, Any]:
     """The fields that a tool call and a request for it have in common."""
     its_kind, title = kind(call), as_text(call.get("title"))
     arguments: Json = msgspec.to_builtins(as_object(call.get("rawInput")))

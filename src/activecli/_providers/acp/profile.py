@@ -10,7 +10,7 @@ _BESIDE_A_COMMAND = {"description", "explanation", "initial_wait", "is_backgroun
 """Arguments that change neither what a command runs nor where."""
 
 
-class Profile:
+class AcpProfile:
     """One agent's quirks. It keeps no state."""
 
     label = "The agent"

@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Unpack
 
 from activecli import _checks
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli.adapter import Adapter, Launch, Prompt, Setup
 from activecli.errors import UnsupportedError
 from activecli.provider import Binary, Capabilities, LaunchOptions, Provider
 
 
 class AcpProvider(Provider):
-    profile: ClassVar[Profile] = Profile()
+    profile: ClassVar[AcpProfile] = AcpProfile()
 
     def check_setup(self, setup: Setup) -> None:
         for name, server in setup.mcp_servers.items():

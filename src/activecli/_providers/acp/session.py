@@ -11,7 +11,7 @@ from functools import partial
 
 from activecli._providers.acp import endings, frames
 from activecli._providers.acp.content import ContentLayer
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import TOOL_SERVER, Alarm, Broken, Json, Line, Setup, as_object, as_objects, as_text
 from activecli.errors import ActiveCliError, ResumeError, UnsupportedError
@@ -22,7 +22,7 @@ _MOST_WAITS = 20  # Times the settling time, for an agent that never falls silen
 
 
 class SessionLayer(ContentLayer):
-    def __init__(self, setup: Setup, profile: Profile) -> None:
+    def __init__(self, setup: Setup, profile: AcpProfile) -> None:
         super().__init__(setup, profile)
         self.session_id = setup.session_id if setup.resume else None  # One that is set by then is opened, not begun.
         self.wants_bridge = bool(setup.tools)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli.adapter import Json, as_int, as_object
 from activecli.results import Usage
 
@@ -27,7 +27,7 @@ class TurnSize(NamedTuple):
     """The tokens in the context at its end, if the agent said."""
 
 
-def reported(result: Json, profile: Profile) -> Usage:
+def reported(result: Json, profile: AcpProfile) -> Usage:
     """The figures of a reply, in counts that do not overlap."""
     counts = {name: as_int(value) for name, value in as_object(result.get("usage")).items()}
     if not counts:  # Gemini CLI's own field, which is older than the protocol's.

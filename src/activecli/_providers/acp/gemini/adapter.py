@@ -13,7 +13,7 @@ from activecli._providers.acp.content import Call
 from activecli._providers.acp.gemini.launch import Findings
 from activecli._providers.acp.gemini.rules import EDITORS, Decision, parts, strictest
 from activecli._providers.acp.gemini.tools import ToolLayer
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import Invoke, Json, Setup, as_text
 from activecli.errors import ActiveCliError
@@ -21,7 +21,7 @@ from activecli.permissions import Permissions
 
 
 class GeminiAdapter(ToolLayer):
-    def __init__(self, setup: Setup, profile: Profile, environ: Mapping[str, str]) -> None:
+    def __init__(self, setup: Setup, profile: AcpProfile, environ: Mapping[str, str]) -> None:
         super().__init__(setup, profile)
         self._environ = environ
         self._findings = Findings()

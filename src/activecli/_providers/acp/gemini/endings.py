@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 
 from activecli._providers import failures
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli.adapter import Json, as_int, as_object, as_objects, as_text
 from activecli.errors import TurnFailedError
 
@@ -76,7 +76,7 @@ def reply_failure(call: Json, invalid: str | None, label: str) -> TurnFailedErro
     return TurnFailedError(words.rstrip(), retryable=ending[1])
 
 
-def api_failure(error: Json, profile: Profile) -> TurnFailedError:
+def api_failure(error: Json, profile: AcpProfile) -> TurnFailedError:
     """The error for a model call that failed. ACP has none of its details, and says 500 where there was no status."""
     words, status = as_text(error.get("message")), as_int(error.get("status"))
     details = {key: value for part in as_objects(error.get("details")) for key, value in part.items()}

@@ -10,7 +10,7 @@ import re
 
 from activecli._providers.acp.adapter import AcpAdapter
 from activecli._providers.acp.gemini import endings
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import (
     TOOL_SERVER,
@@ -59,7 +59,7 @@ class _Turn:
 class ObservedLayer(AcpAdapter):
     counts_calls = True
 
-    def __init__(self, setup: Setup, profile: Profile) -> None:
+    def __init__(self, setup: Setup, profile: AcpProfile) -> None:
         super().__init__(setup, profile)
         self.observing = False
         """It stays false only in an adapter that was given no launch, and has ACP alone to go by."""

@@ -8,7 +8,7 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.acp.provider import AcpProvider
 from activecli.adapter import (
     Adapter,
@@ -32,7 +32,7 @@ _COMMANDS = "about", "extensions", "help", "init", "memory", "restore"
 _RETRY = r"(?s)\[Retry (\d+)/\d+\] (.*)\. Retrying in (\d+)s\.\.\."
 
 
-class GeminiProfile(Profile):
+class GeminiProfile(AcpProfile):
     label = "Gemini CLI"
     login_advice = "Run `gemini` once to log in, or check GEMINI_API_KEY."
     input_includes_cache = True

@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from activecli._providers.acp import changes, reports
 from activecli._providers.acp.content import Call
 from activecli._providers.acp.gemini.observed import ObservedLayer
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli.adapter import Json, Line, Setup, as_text
 from activecli.events import TodoEvent
 
 
 class ToolLayer(ObservedLayer):
-    def __init__(self, setup: Setup, profile: Profile) -> None:
+    def __init__(self, setup: Setup, profile: AcpProfile) -> None:
         super().__init__(setup, profile)
         self._todos: TodoEvent | None = None  # Until the result of its call.
 

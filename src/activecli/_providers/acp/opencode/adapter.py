@@ -15,7 +15,7 @@ from activecli._providers import failures
 from activecli._providers.acp.opencode import config
 from activecli._providers.acp.opencode.branching import BranchLayer
 from activecli._providers.acp.opencode.rules import Policy
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.acp.toolkits import MCP_STATUSES
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import Json, Line, Prompt, Setup, StartAgain, TurnEnded, as_int, as_object, as_objects, as_text
@@ -33,7 +33,7 @@ _COMPACT = SlashCommand(name="compact", description="Replace the conversation wi
 class OpenCodeAdapter(BranchLayer):
     counts_calls = True
 
-    def __init__(self, setup: Setup, profile: Profile, shell: str) -> None:
+    def __init__(self, setup: Setup, profile: AcpProfile, shell: str) -> None:
         super().__init__(setup, profile)
         self.shell_is_posix = shell in _POSIX_SHELLS | _PASSED_OVER
         self._guarded = self._has_plugins = self._withheld = False

@@ -14,7 +14,7 @@ from activecli._fetch import Fetched
 from activecli._providers.acp.opencode.compaction import CompactionLayer
 from activecli._providers.acp.opencode.sessions.anchors import anchor_of, is_id
 from activecli._providers.acp.opencode.stream import complaint
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli.adapter import Branch, Json, Setup, TurnEnded, as_object, as_objects, as_text
 from activecli.errors import ResumeError
 
@@ -24,7 +24,7 @@ Then = Callable[[], object]
 
 
 class BranchLayer(CompactionLayer):
-    def __init__(self, setup: Setup, profile: Profile) -> None:
+    def __init__(self, setup: Setup, profile: AcpProfile) -> None:
         super().__init__(setup, profile)
         self._copied: set[str] = set()  # The anchors of a copy's messages, which the stream may show late.
         self._is_fork = setup.fork is not None

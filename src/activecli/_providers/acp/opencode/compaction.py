@@ -17,7 +17,7 @@ from activecli._fetch import Fetched
 from activecli._providers.acp.opencode.messages import Message
 from activecli._providers.acp.opencode.requests import RequestLayer
 from activecli._providers.acp.opencode.stream import complaint
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import Json, Line, Prompt, Setup, TurnEnded, as_object, as_objects, as_text
 
@@ -25,7 +25,7 @@ _INTERNAL_ERROR = -32603
 
 
 class CompactionLayer(RequestLayer):
-    def __init__(self, setup: Setup, profile: Profile) -> None:
+    def __init__(self, setup: Setup, profile: AcpProfile) -> None:
         super().__init__(setup, profile)
         self._tidying = False
         self.asked_to_compact = False

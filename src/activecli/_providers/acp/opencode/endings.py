@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from activecli import _wire
 from activecli._providers import failures
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli.adapter import Json, as_float, as_int, as_object, as_text
 from activecli.errors import TurnFailedError
 
@@ -52,7 +52,7 @@ def breaks_off(finish: str, error: Json) -> bool:
     return ending is not None and ending.breaks_off
 
 
-def finish_failure(finish: str, profile: Profile) -> TurnFailedError | None:
+def finish_failure(finish: str, profile: AcpProfile) -> TurnFailedError | None:
     """The error for a turn whose last message has no error of its own."""
     if finish not in FINISH_REASONS:
         what = f"the finish reason {finish[:100]!r}" if finish else "a reply that never finished"
@@ -61,7 +61,7 @@ def finish_failure(finish: str, profile: Profile) -> TurnFailedError | None:
     return None if ending is None else failures.failure(profile.label, ending.words, cause=ending.cause)
 
 
-def failure(error: Json, profile: Profile) -> TurnFailedError:
+def failure(error: Json, profile: AcpProfile) -> TurnFailedError:
     """The error for one of OpenCode's, which has a `name` and `data`."""
     name, data = as_text(error.get("name")), as_object(error.get("data"))
     said = as_text(data.get("message"))
@@ -96,7 +96,7 @@ def failure(error: Json, profile: Profile) -> TurnFailedError:
     )
 
 
-def retry_cause(words: str, response: Json, profile: Profile) -> TurnFailedError:
+def retry_cause(words: str, response: Json, profile: AcpProfile) -> TurnFailedError:
     """The error behind a retry. `response` is what the guard script saw, in the fields of an `APIError`."""
     return failure({"name": "APIError", "data": {**response, "message": words, "isRetryable": True}}, profile)
 

@@ -14,7 +14,7 @@ from activecli._providers.acp.content import TEXT, THINKING
 from activecli._providers.acp.opencode import endings
 from activecli._providers.acp.opencode.sessions.anchors import anchor_of
 from activecli._providers.acp.opencode.stream import StreamLayer
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import Abort, Json, Line, Prompt, Setup, Spent, TurnEnded, as_float, as_int, as_object, as_text
 from activecli.errors import _SHORT_WAIT, ActiveCliError, RateLimitError
@@ -54,7 +54,7 @@ class Message:
 
 
 class MessageLayer(StreamLayer):
-    def __init__(self, setup: Setup, profile: Profile) -> None:
+    def __init__(self, setup: Setup, profile: AcpProfile) -> None:
         super().__init__(setup, profile)
         self.priced_models: Mapping[str, bool] = {}
         """Whether a cost of 0 is true, for each model that OpenCode lists."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, TypedDict, Unpack
 
 from activecli import _checks, _wire
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.acp.provider import AcpProvider
 from activecli.adapter import (
     Adapter,
@@ -25,7 +25,7 @@ from activecli.permissions import Permissions
 from activecli.provider import Binary, Capabilities, LaunchOptions
 
 
-class OpenCodeProfile(Profile):
+class OpenCodeProfile(AcpProfile):
     label = "OpenCode"
     login_advice = "Run `opencode auth login`, or check the provider's API key."
     model_advice = " Name it as provider/model; `opencode models` lists them."

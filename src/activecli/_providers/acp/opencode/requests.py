@@ -21,7 +21,7 @@ from activecli._providers.acp.content import Call
 from activecli._providers.acp.opencode.edits import asked as asked_edits
 from activecli._providers.acp.opencode.rules import Policy, Verdict
 from activecli._providers.acp.opencode.tools import KINDS, ToolLayer
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.jsonrpc import RpcId
 from activecli.adapter import Alarm, Answer, Json, Line, Setup, Withdrawn, as_object, as_objects, as_text
 from activecli.permissions import Permissions
@@ -51,7 +51,7 @@ class _Request:
 
 
 class RequestLayer(ToolLayer):
-    def __init__(self, setup: Setup, profile: Profile) -> None:
+    def __init__(self, setup: Setup, profile: AcpProfile) -> None:
         super().__init__(setup, profile)
         self.policy: Policy | None = None
         self.shell_is_posix = False

@@ -18,7 +18,7 @@ from typing import Any
 from activecli._fetch import Fetched
 from activecli._providers.acp.adapter import AcpAdapter
 from activecli._providers.acp.opencode.server import Server
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import Alarm, Fetch, Json, Line, Setup, as_object, as_objects, as_text
 from activecli.errors import UnsupportedError
@@ -37,7 +37,7 @@ _LONGEST_LAG = 30.0
 
 
 class StreamLayer(AcpAdapter):
-    def __init__(self, setup: Setup, profile: Profile) -> None:
+    def __init__(self, setup: Setup, profile: AcpProfile) -> None:
         super().__init__(setup, profile)
         self.server: Server | None = None
         """From `start()` on, unless the adapter was given no launch and has only ACP to go by."""

@@ -15,7 +15,7 @@ from activecli._providers.acp import changes, frames, reports
 from activecli._providers.acp.content import Call
 from activecli._providers.acp.opencode import edits
 from activecli._providers.acp.opencode.messages import Message, MessageLayer
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import Json, Line, Prompt, Setup, TurnEnded, as_object, as_text
 from activecli.events import Event, LaggedEvent, RetryEvent, TodoEvent, ToolOutputEvent
@@ -34,7 +34,7 @@ _MOST_UNTOLD = 4 << 20  # Characters of a command's output that wait for its eve
 
 
 class ToolLayer(MessageLayer):
-    def __init__(self, setup: Setup, profile: Profile) -> None:
+    def __init__(self, setup: Setup, profile: AcpProfile) -> None:
         super().__init__(setup, profile)
         self.running: dict[str, str] = {}
         """The session of each call that the stream has shown to begin, and not to end."""

@@ -8,7 +8,7 @@ from activecli._providers.acp.opencode import endings
 from activecli._providers.acp.opencode.sessions.anchors import anchor_of, is_broken_summary
 from activecli._providers.acp.opencode.sessions.database import Message
 from activecli._providers.acp.opencode.tools import KINDS
-from activecli._providers.acp.profile import Profile
+from activecli._providers.acp.profile import AcpProfile
 from activecli._wire import as_texts
 from activecli.adapter import TOOL_SERVER, Json, as_object, as_text
 from activecli.results import ToolCall
@@ -19,7 +19,7 @@ def unfolded(stored: str) -> tuple[list[StoredTurn], str]:
     return told.unfolded(stored.removeprefix(frames.WORD_JOINER))
 
 
-def turns(messages: list[Message], profile: Profile) -> list[StoredTurn]:
+def turns(messages: list[Message], profile: AcpProfile) -> list[StoredTurn]:
     groups: list[list[Message]] = []
     for message in messages:
         if message.info.get("role") == "user" and not _is_opencodes_own(message, groups[-1] if groups else []):
@@ -84,7 +84,7 @@ def _is_commentary(details: Json) -> bool:
     return any(as_object(each).get("phase") == "commentary" for each in details.values())
 
 
-def _call(part: Json, profile: Profile) -> ToolCall:
+def _call(part: Json, profile: AcpProfile) -> ToolCall:
     name, state = as_text(part.get("tool")), as_object(part.get("state"))
     given, output = as_object(state.get("input")), as_text(state.get("output") or state.get("error"))
     if name == "read":  # A live call has the content without the wrapping that the model gets.

@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 
 from activecli import _wire
 from activecli._providers.acp.opencode.sessions import database, history, portable
-from activecli._providers.acp.opencode.sessions.anchors import is_id
-from activecli._providers.acp.profile import Profile
-from activecli.adapter import Json, PrivateFile, SessionStore, StoreAccess, as_int, as_text
+from activecli._providers.acp.opencode.sessions.anchors import anchor_of, is_id
+from activecli._providers.acp.profile import AcpProfile
+from activecli.adapter import Json, PrivateFile, SessionStore, StoreAccess, as_int, as_object, as_objects, as_text
 from activecli.sessions import SessionInfo, StoredTurn
 
 _PREVIEW = 200
@@ -25,7 +25,7 @@ _FIRST_TEXT = (
 
 
 class OpenCodeStore(SessionStore):
-    def __init__(self, access: StoreAccess, profile: Profile) -> None:
+    def __init__(self, access: StoreAccess, profile: AcpProfile) -> None:
         super().__init__(access)
         self._profile = profile
 
@@ -63,6 +63,11 @@ class OpenCodeStore(SessionStore):
 
     def export(self, session_id: str) -> Json:
         return portable.exported(self._load(session_id, database.WHOLE))
+
+    def cut(self, exported: Json, anchor: str) -> Json | None:
+        messages = as_objects(exported.get("messages"))
+        ends = [at for at, message in enumerate(messages, 1) if anchor_of(as_object(message.get("info"))) == anchor]
+        return {**exported, "title": "", "messages": messages[: ends[-1]]} if ends else None
 
     def restore(self, session_id: str, exported: Json) -> str:
         if not is_id(session_id):
