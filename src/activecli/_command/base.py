@@ -75,7 +75,7 @@ class CommandBase:
         if not isinstance(state, str | bytes):
             raise _checks.wrong_type("state", "the str that save() returned", state)
         transcript = saved.load(state)
-        if provider is None and transcript.provider not in _providers.BUILT_IN:
+        if provider is None and not _providers.is_known(transcript.provider):
             raise ValueError(f"the state was saved with the provider {transcript.provider!r}: pass it as provider")
         chosen, tree = _providers.resolve(provider or transcript.provider), transcript.worktree
         folder = transcript.working_dir if tree is None else tree.origin
@@ -130,6 +130,8 @@ class CommandBase:
         providers = {**state.providers, self._provider.name: self._provider}
         if portable:
             fields |= {"portable": True, "carried": self._export(providers)}
+        elif fields["carried"]:
+            fields["carried"] = self._export({})
         state.workspace.keep(turns)
         every = [*providers.values(), *state.started.copy(), *(choice.provider for choice in options.fallback)]
         settings = [part for one in every for part in (one.env, one.options)]
