@@ -5,24 +5,23 @@ from __future__ import annotations
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
+from activecli import _drafts
+
 
 def put(path: str, chunks: Iterable[bytes], *, replace: bool) -> bool:
-    descriptor, draft = tempfile.mkstemp(".tmp", ".restore-", _made(os.path.dirname(path)))
-    try:
-        with open(descriptor, "wb") as file:
+    _drafts.sweep(folder := _made(os.path.dirname(path)))
+    with _drafts.draft(folder) as draft:
+        with open(draft, "wb") as file:
             file.writelines(chunks)
             file.flush()
-            os.fsync(descriptor)
-        (os.replace if replace else os.link)(draft, path)
-    except FileExistsError:
-        return False
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
+            os.fsync(file.fileno())
+        try:
+            (os.replace if replace else os.link)(draft, path)
+        except FileExistsError:
+            return False
     return True
 
 

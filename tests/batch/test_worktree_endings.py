@@ -61,7 +61,8 @@ def host(agent_script, project, scratch, tmp_path):
     env |= {"TMPDIR": str(scratch), "ACTIVECLI_STATE_DIR": os.environ["ACTIVECLI_STATE_DIR"]}
 
     def busy():
-        return [p for p in psutil.process_iter(["cwd"]) if (p.info["cwd"] or "").startswith(f"{tmp_path}/")]
+        folders = f"{tmp_path}/", f"{env['ACTIVECLI_STATE_DIR']}/"
+        return [p for p in psutil.process_iter(["cwd"]) if (p.info["cwd"] or "").startswith(folders)]
 
     @contextmanager
     def start(main):
@@ -143,7 +144,9 @@ def test_notes_of_version_1_are_understood(open_batch, agent_script, project, sc
 def test_a_worktree_whose_agent_was_never_prompted_is_cleared_away(host, agent_script, open_batch, scratch, caplog):
     agent_script.default = hang()
     with host("    list(batch(concurrency=1, warm=1).map(['first', 'second']))"):
-        Tools.until(lambda: agent_script.requests and len(list(scratch.glob("*/*/.git"))) == 2, timeout=60)
+        Tools.until(
+            lambda: agent_script.requests and len(list(scratch.glob("activecli-job-*/*/.git"))) == 2, timeout=60
+        )
     assert next_run(open_batch, caplog).count("earlier batch") == 1
     assert len(list(scratch.glob("activecli-job-*"))) == 1
 
@@ -203,7 +206,7 @@ def test_the_changes_of_a_worker_that_dies_are_found(host, agent_script, open_ba
 def test_a_diff_outlasts_a_folder_that_takes_no_patch(open_batch, agent_script, scratch, caplog, folders):
     """The patch's name is taken, which fails its write as a full disk does, even for root."""
     places = scratch, Path(os.environ["ACTIVECLI_STATE_DIR"], "worktrees", os.uname().nodename)
-    taken = " ".join(f"{place}/$(basename $PWD).part" for place in places[:folders])
+    taken = " ".join(f"{place}/$(basename $PWD).patch" for place in places[:folders])
     agent_script.add(run(f"echo work > new; mkdir {taken}"), say("done"))
     with open_batch() as batch:
         outcomes = batch.map(["go"])

@@ -135,11 +135,12 @@ def test_a_program_that_uses_no_place_imports_none_of_it(fake, project):
 
 
 def test_the_far_code_has_the_syntax_of_python_3_9_and_needs_only_the_standard_library():
-    for path in Path(activecli.__file__).with_name("_places").glob("far/*.py"):
+    package, sent = Path(activecli.__file__).parent, ("activecli._places.far", "activecli._drafts")
+    for path in package / "_drafts.py", *package.glob("_places/far/*.py"):
         nodes = list(ast.walk(ast.parse(path.read_text(), feature_version=(3, 9))))
         names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
         names += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-        assert all(name.split(".")[0] in sys.stdlib_module_names or "._places.far" in name for name in names)
+        assert all(name.split(".")[0] in sys.stdlib_module_names or name.startswith(sent) for name in names)
 
 
 def old_python(version):

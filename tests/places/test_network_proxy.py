@@ -12,6 +12,7 @@ import pytest
 from activecli._hosts import Host, parse
 from activecli._places.network import messages, proxy
 from activecli._places.network.rules import Rules
+from tests.support.twins import Tools
 from tests.support.web import PUBLIC, pretend, serving
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="There are no places on Windows.")
@@ -35,9 +36,12 @@ def server():
 @pytest.fixture(autouse=True)
 def looked_up(monkeypatch, server):
     yield pretend(monkeypatch, server, NAMES)
-    for thread in threading.enumerate():
-        if thread.name == "activecli-proxy":
-            thread.join()
+    Tools.until(lambda: not proxy_threads())
+
+
+def proxy_threads():
+    """Some may not have started yet, and those cannot be joined."""
+    return [thread for thread in threading.enumerate() if thread.name == "activecli-proxy"]
 
 
 def make(*hosts, **environ):
@@ -203,9 +207,9 @@ def test_a_silent_server_does_not_keep_the_thread_of_a_client_that_has_gone():
         with make(host)[0].dial() as client:
             client.sendall(f"CONNECT {host} HTTP/1.1\r\n\r\n".encode())
             assert client.recv(100).startswith(b"HTTP/1.1 200")
-            [thread] = [thread for thread in threading.enumerate() if thread.name == "activecli-proxy"]
+            assert proxy_threads()
             client.sendall(b"last words")
-        thread.join()
+        Tools.until(lambda: not proxy_threads())
         with listener.accept()[0] as accepted:
             assert accepted.recv(100, socket.MSG_WAITALL) == b"last words"
 

@@ -18,6 +18,7 @@ from pathlib import Path
 
 import msgspec
 
+from activecli import _drafts
 from activecli._snapshot.conversion import programs
 from activecli._snapshot.git import Git, SnapshotError, read_plain
 from activecli._snapshot.repository import Repository, read_all_settings
@@ -88,6 +89,11 @@ def cancel(folder: Path, name: str) -> None:
         _path(folder, name).unlink()
 
 
+def sweep(folder: Path) -> None:
+    """Remove the files that a kill has left half written."""
+    _drafts.sweep(_path(folder, "").parent)
+
+
 def _seen(git: Git, root: Path, elsewhere: Path) -> set[str]:
     """The programs in a checkout's settings, overridden or not. If it is gone, the user's global ones still count."""
     settings = read_all_settings(git, root if root.exists() else elsewhere)
@@ -112,5 +118,6 @@ def _read(path: Path) -> _Filters | None:
 
 def _write(path: Path, filters: _Filters) -> None:
     path.parent.mkdir(0o700, exist_ok=True)
-    (new := path.with_suffix(".new")).write_bytes(msgspec.json.encode(filters))
-    new.replace(path)
+    with _drafts.draft(path.parent) as draft:
+        Path(draft).write_bytes(msgspec.json.encode(filters))
+        os.replace(draft, path)

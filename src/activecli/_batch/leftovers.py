@@ -16,6 +16,7 @@ from pathlib import Path
 
 import msgspec
 
+from activecli import _drafts
 from activecli._batch import filter_trust
 from activecli._host.identity import identity
 from activecli._host.registry import CliRegistry
@@ -102,13 +103,9 @@ class Note(msgspec.Struct, kw_only=True):
     def write(self) -> None:
         """Store the note, with this process as the one that answers for the files."""
         self.owner_pid, self.owner_started = os.getpid(), identity(os.getpid()) or ""
-        new = self.path.with_suffix(".new")
-        try:
-            new.touch(0o600)
-            new.write_text(json.dumps(msgspec.structs.asdict(self)))
-            new.replace(self.path)
-        finally:
-            new.unlink(missing_ok=True)
+        with _drafts.draft(self.folder, OWN_PREFIX) as draft:
+            Path(draft).write_text(json.dumps(msgspec.structs.asdict(self)))
+            os.replace(draft, self.path)
 
     def adopt(self, index: int) -> None:
         """Take the files over for the batch, as the worker that ran the job may outlive it."""
@@ -159,6 +156,7 @@ def _new_name() -> str:
 
 def report() -> None:
     """Warn of the changes that programs which have ended left behind, and clear away what holds none."""
+    folders = {os.path.realpath(tempfile.gettempdir()), str(notes_folder())}
     for path in sorted(notes_folder().glob(f"{OWN_PREFIX}*.json")):
         try:
             note = msgspec.convert(json.loads(read_plain(path)), Note)
@@ -169,8 +167,7 @@ def report() -> None:
         if note.unprompted.exists():
             filter_trust.cancel(Path(note.folder), note.name)
         filter_trust.settle(Git(), Path(note.folder), note.name, Path(note.repository))
-        with suppress(OSError):
-            Path(note.temporary, f"{note.name}.part").unlink()
+        folders.add(note.temporary)
         if note.unprompted.exists() or not (found := note.existing()):
             note.remove_worktree()
             note.forget()
@@ -182,20 +179,18 @@ def report() -> None:
             "Delete that when you are done with it. %s has the start of the job's message.",
             *(note.repository, "a job" if label is None else f"job {label}", " and ".join(found), path),
         )
+    for folder in folders:
+        _drafts.sweep(folder, OWN_PREFIX)
+        filter_trust.sweep(Path(folder))
 
 
 def _write_synced(path: Path, text: str) -> str:
     """A patch has its name only once it is whole."""
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    part = path.with_suffix(".part")
-    with open(part, "xb", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        try:
-            rest = memoryview(text.encode())
-            while rest:
-                rest = rest[file.write(rest) :]
+    with _drafts.draft(path.parent, OWN_PREFIX) as draft:
+        with open(draft, "wb") as file:
+            file.write(text.encode())
+            file.flush()
             os.fsync(file.fileno())
-        except OSError:
-            file.close()
-            part.unlink()
-            raise
-    return str(part.replace(path))
+        os.replace(draft, path)
+    return str(path)

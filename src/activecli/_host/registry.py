@@ -16,7 +16,7 @@ from contextlib import suppress
 
 import msgspec
 
-from activecli import _checks, _wire
+from activecli import _checks, _drafts, _wire
 from activecli._host import tree
 from activecli._host.child import Child
 from activecli._host.environment import MARKER
@@ -84,6 +84,7 @@ class CliRegistry:
 
     def entries(self) -> list[RegistryEntry]:
         """The CLIs that are running. The files of those that are not, and broken files, are removed."""
+        _drafts.sweep(self.root)
         try:
             names = sorted(name for name in os.listdir(self.root) if name.endswith(".json") and name[:-5].isdigit())
         except OSError as error:
@@ -171,10 +172,11 @@ class CliRegistry:
                 owner_program=_wire.scrub(os.path.basename(sys.argv[0] if sys.argv else "") or "python"),
             )
             os.makedirs(self.root, 0o700, exist_ok=True)
-            with open(f"{path}.new", "wb") as file:
-                file.write(msgspec.json.encode(entry))
-            _own[path] = leaving
-            os.replace(f"{path}.new", path)
+            with _drafts.draft(self.root) as draft:
+                with open(draft, "wb") as file:
+                    file.write(msgspec.json.encode(entry))
+                _own[path] = leaving
+                os.replace(draft, path)
         except OSError as error:
             _log.debug("could not register process %d: %s", pid, error)
 

@@ -160,10 +160,12 @@ def _far_code(is_near: bool) -> str:
     from pkgutil import get_data
 
     package, modules = "activecli._places.far", []
-    for name in ("mux", "disk", "changes", "tree", "supervisor"):
-        get_code = getattr(getattr(find_spec(f"{package}.{name}"), "loader", None), "get_code", None)
-        compiled = marshal.dumps(get_code(f"{package}.{name}")) if is_near and get_code else b""
-        modules.append((name, get_data(package, f"{name}.py"), compiled))
+    far = [f"{package}.{name}" for name in ("mux", "disk", "changes", "tree", "supervisor")]
+    for name in ("activecli._drafts", *far):
+        get_code = getattr(getattr(find_spec(name), "loader", None), "get_code", None)
+        compiled = marshal.dumps(get_code(name)) if is_near and get_code else b""
+        parent, _, last = name.rpartition(".")
+        modules.append((name, get_data(parent, f"{last}.py"), compiled))
     return f"""
 import marshal, sys
 if sys.version_info < (3, 9):
@@ -171,7 +173,7 @@ if sys.version_info < (3, 9):
 is_alike = getattr(sys.modules.get("_frozen_importlib_external"), "MAGIC_NUMBER", None) == {MAGIC_NUMBER!r}
 package = sys.modules[{package!r}] = type(sys)({package!r})
 for name, source, compiled in {modules!r}:
-    module = sys.modules[package.__name__ + "." + name] = type(sys)(package.__name__ + "." + name)
+    module = sys.modules[name] = type(sys)(name)
     exec(marshal.loads(compiled) if compiled and is_alike else source, vars(module))
-    setattr(package, name, module)
+    setattr(package, name.rpartition(".")[2], module)
 main = module.main"""

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from activecli import _drafts
 from activecli.cli._exit import Exit, UsageError, exit_for
 from activecli.jobs import Job, Outcome
 
@@ -66,6 +67,7 @@ class ResultsFile:
         return bool(self._sizes)
 
     def start(self) -> None:
+        _drafts.sweep(self._path.parent)
         if not self._path.exists():
             self._begin()
 
@@ -106,17 +108,14 @@ class ResultsFile:
             return
         self._columns |= dict.fromkeys(new)
         ending = (self._separator * len(new)).encode() + _ROW_END
-        handle, draft = tempfile.mkstemp(dir=self._path.parent, prefix=f".{self._path.name}.")
-        try:
-            with open(handle, "wb") as wider, self._path.open("rb") as old:
+        with _drafts.draft(self._path.parent) as draft:
+            with open(draft, "wb") as wider, self._path.open("rb") as old:
                 old.seek(self._sizes[0])
                 sizes = [wider.write(self._header())]
                 sizes += [wider.write(old.read(size).removesuffix(_ROW_END) + ending) for size in self._sizes[1:]]
             shutil.copymode(self._path, draft)
             os.replace(draft, self._path)
             self._sizes = sizes
-        finally:
-            Path(draft).unlink(missing_ok=True)
 
     def _header(self) -> bytes:
         # Without the byte order mark, Excel does not read the file as UTF-8. A reader that does not know the mark

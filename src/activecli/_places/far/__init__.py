@@ -1,1 +1,1 @@
-"""The code that is sent to a place. It runs on Python 3.9 or later, and uses only the standard library."""
+"""The code that is sent to a place, with `_drafts`. It runs on Python 3.9 or later, and needs no other package."""

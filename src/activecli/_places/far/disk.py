@@ -5,8 +5,9 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from contextlib import suppress
 from itertools import islice
+
+from activecli._drafts import draft, sweep
 
 _PAGE = 10_000
 """About so many names are in one answer of `walk`."""
@@ -99,16 +100,14 @@ def free_port() -> int:
 
 def put(path: str, replace: bool, data: bytes = b"") -> bool:
     """Write a private file, whole or not at all. False if it exists and is to stay."""
-    draft = os.path.join(_made(os.path.dirname(path)), f".restore-{os.urandom(8).hex()}.tmp")
-    try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+    sweep(folder := _made(os.path.dirname(path)))
+    with draft(folder) as new:
+        with open(new, "wb") as file:
             file.write(data)
-        (os.replace if replace else os.link)(draft, path)
-    except FileExistsError:
-        return False
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
+        try:
+            (os.replace if replace else os.link)(new, path)
+        except FileExistsError:
+            return False
     return True
 
 

@@ -107,10 +107,10 @@ def _accounts(spec: Spec) -> Iterator[tuple[str, str, str]]:
             content = os.fsencode(line + "\n") + others
             copy = f"{spec['own']}/{name}-{crc32(content):x}"
             if not os.path.exists(copy):
-                draft = f"{copy}.{os.getpid()}"
-                paths.write(draft, content)
-                os.chmod(draft, 0o644)
-                with suppress(FileExistsError):  # One that is replaced could no longer be mounted.
-                    os.link(draft, copy)
-                os.unlink(draft)
+                draft = f"{copy}.{os.getpid()}{paths.DRAFT}"
+                with suppress(FileExistsError, FileNotFoundError):  # Another warden was first.
+                    paths.write(draft, content)
+                    os.chmod(draft, 0o644)
+                    os.link(draft, copy)  # One that is replaced could no longer be mounted.
+            paths.remove_drafts(copy)
             yield "read", f"/etc/{name}", copy

@@ -58,4 +58,8 @@ def _changed_at(path: str) -> int:
 
 
 def _store(path: str, data: bytes | None) -> None:
-    paths.remove(path) if data is None else paths.write(path, data)
+    if data is None:
+        paths.remove_drafts(path)
+        paths.remove(path)
+    else:
+        paths.write(path, data)

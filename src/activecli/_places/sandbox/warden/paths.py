@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 Spec = dict[str, "Any"]
 """What `Plan.spec` gives, and what the warden adds to it."""
 NOTICE = "activecli-notice: "
+DRAFT = ".activecli-draft"
 
 
 def tell(text: str) -> None:
@@ -83,13 +84,24 @@ def read(path: str, limit: int = 1 << 24) -> bytes | None:
 
 
 def write(path: str, data: bytes) -> None:
-    """Put a private file in the place of whatever is there."""
-    draft = f"{path}.{os.urandom(8).hex()}.tmp"
+    """Put a private file in the place of whatever is there. A path may have only one writer at a time."""
+    remove_drafts(path)
+    draft = f"{path}.{os.urandom(8).hex()}{DRAFT}"
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
         file.write(data)
     if (found := status(path)) and stat.S_ISDIR(found.st_mode):
         remove(path)
     os.replace(draft, path)
+
+
+def remove_drafts(path: str) -> None:
+    """Remove what a killed writer of this file has left."""
+    folder, name = os.path.split(path)
+    with suppress(OSError):
+        for other in os.listdir(folder):
+            if other.startswith(f"{name}.") and other.endswith(DRAFT):
+                with suppress(OSError):
+                    os.unlink(f"{folder}/{other}")
 
 
 def make_private(folder: str) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from activecli import _drafts
 from activecli._providers.claude.home import files
 
 SKILL_FILE = "SKILL.md"
@@ -155,17 +156,15 @@ def write_atomically(path: Path, text: str, *, overwrite: bool) -> None:
     """A reader sees the old file or the new one, whole. A link, as dotfile managers make, stays a link."""
     path.parent.mkdir(parents=True, exist_ok=True)
     target = Path(os.path.realpath(path)) if overwrite else path
-    draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
-    try:
-        with draft.open("xb") as file:
+    _drafts.sweep(target.parent)
+    with _drafts.draft(target.parent, mode=0o666) as draft:
+        with open(draft, "wb") as file:
             if overwrite and target.exists():
-                draft.chmod(target.stat().st_mode)
+                os.chmod(draft, target.stat().st_mode)
             file.write(text.encode())
             file.flush()
             os.fsync(file.fileno())
-        # Unlike a rename, a link fails if the name is taken.
-        (os.replace if overwrite else os.link)(draft, target)
-    except FileExistsError:
-        raise FileExistsError(f"{path} exists already. Pass overwrite=True to replace it.") from None
-    finally:
-        draft.unlink(missing_ok=True)
+        try:
+            (os.replace if overwrite else os.link)(draft, target)  # Unlike a rename, a link fails if the name is taken.
+        except FileExistsError:
+            raise FileExistsError(f"{path} exists already. Pass overwrite=True to replace it.") from None
