@@ -51,7 +51,7 @@ def undo(command: Command, what: str, screen: Screen) -> None:
 
 
 def _offer(patch: str, screen: Screen) -> None:
-    """What the person edited while the turn ran has been undone with it, and is nowhere else."""
+    """What the person edited while a command ran has been undone with the turn."""
     from activecli._workspace.records import keep_patch
 
     try:
