@@ -2,14 +2,16 @@
 
 import json
 import os
+import threading
 from pathlib import Path
 
 import pytest
 
 from activecli import AsyncCommand, Ssh, UnsupportedError
+from activecli.events import ToolResultEvent
 from activecli.testing import run, say, write
 from tests.support.checkouts import contents, shell
-from tests.workspace.helpers import COMMIT, kinds
+from tests.workspace.helpers import COMMIT, as_user, kinds
 
 OPTIONS = {"permissions": "auto-edit", "on_permission": lambda event: event.approve(), "trust_project": True}
 CHANGES = {"written.txt": "added", "kept": "modified", "gone": "deleted"}
@@ -22,15 +24,22 @@ def _repository(project):
 
 
 @pytest.mark.thorough("gemini", "opencode")
-async def test_a_rewind_undoes_an_edit_and_a_shell_write(open_command, agent_script, project, place):
+async def test_a_rewind_undoes_an_edit_and_a_shell_write_but_not_the_users(open_command, agent_script, project, place):
     if isinstance(place, Ssh):
         with pytest.raises(UnsupportedError, match="needs the project on this machine"):
             open_command(checkpoints=True)
         return
     before = contents(project)
-    agent_script.add(write("written.txt", "new\n"), run("echo 1 >> kept; rm gone"), say("Done."))
+    edited, results = threading.Event(), 0
+    agent_script.add(write("written.txt", "new\n"), run("echo 1 >> kept; rm gone"))
+    agent_script.add(lambda request: edited.wait(60) and say("Done."))
     async with open_command(checkpoints=True, **OPTIONS) as command:
-        result = await command.ask("Work")
+        async for event in (turn := await command.send("Work")):
+            if isinstance(event, ToolResultEvent) and (results := results + 1) == 2:
+                as_user(project, "echo user > mine")
+                before["mine"] = contents(project)["mine"]
+                edited.set()
+        result = await turn.result()
         assert kinds(result.changes) == CHANGES
         assert await command.rewind(files=True) == result.changes
         assert (await command.ask("Look")).changes == ()

@@ -1,11 +1,16 @@
 """What the tests of checkpoints and worktrees look at."""
 
+import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
+from activecli._command.authorship import _earliest_date
+from activecli.events import ToolResultEvent
+from activecli.testing import say
 from tests.support.checkouts import shell
 
 COMMIT = "git init -q; git add -A; git commit -qm first --allow-empty"
@@ -28,6 +33,46 @@ def everything(folder):
         return os.readlink(path) if path.is_symlink() else path.read_bytes() if path.is_file() else None
 
     return {str(path.relative_to(folder)): (path.lstat().st_mode, content(path)) for path in folder.rglob("*")}
+
+
+def with_checkpoint(saved, checkpoint):
+    fields = json.loads(saved)
+    fields["turns"][0]["checkpoint"] = checkpoint
+    return json.dumps(fields)
+
+
+def wait_for(condition):
+    limit = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < limit
+        time.sleep(0.005)
+
+
+def as_user(folder, work):
+    """Run a command at a time that the clock for files tells from all that came before, and from all that follows."""
+
+    def let_the_clock_move():
+        now, probe = time.time_ns(), Path(os.environ["ACTIVECLI_STATE_DIR"], "clock")
+        wait_for(lambda: probe.touch() or min(probe.stat().st_ctime_ns, _earliest_date()) > now)
+
+    let_the_clock_move()
+    shell(folder, work)
+    let_the_clock_move()
+
+
+def after_tools(script, command, steps, act):
+    """The events of a turn in which `act` is called between the last step's result and the answer."""
+    acted, events = threading.Event(), []
+    script.add(*steps, lambda request: acted.wait(60) and say("Done."))
+    try:
+        for event in command.send("Work"):
+            events.append(event)
+            if not acted.is_set() and sum(isinstance(x, ToolResultEvent) for x in events) == len(steps):
+                act()
+                acted.set()
+    finally:
+        acted.set()
+    return events
 
 
 def program(code, *args):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from activecli import ConflictError
-from activecli._workspace.arrivals import _birth
+from activecli._workspace.arrivals import birth
 from tests.support.checkouts import contents, shell
 from tests.workspace.helpers import COMMIT, everything, git_apply, kinds
 
@@ -47,6 +47,9 @@ def test_an_ignored_file_that_was_moved_into_view_goes_back(agent, project, comm
         ("mv ../outside text", "text"),
         ("cp .env copy; rm .env", "copy"),
         ("mv .env prod.env; sed -i s/1/22/ prod.env", "prod.env"),
+        ("mv .env x && sed -i s/1/22/ x", "x"),
+        ("mv .env text; sed -i s/1/22/ text; echo fresh > .env", "text"),
+        ("mv secrets/key .; sed -i s/k/kk/ key", "key"),
     ],
 )
 def test_an_undo_waits_until_what_may_be_the_only_copy_is_out_of_its_way(agent, project, command, work, name):
@@ -58,6 +61,18 @@ def test_an_undo_waits_until_what_may_be_the_only_copy_is_out_of_its_way(agent, 
     (project / name).rename(project.parent / "safe")
     command.rewind(files=True)
     assert ((project / "text").read_text(), (project / "made").exists()) == ("old\n", False)
+
+
+@pytest.mark.parametrize(
+    "works", [["sed s/1/22/ .env > x; rm .env"], ["mv secrets/key y", "mv y x; sed -i s/k/kk/ x"]], ids=["one", "two"]
+)
+def test_a_rewritten_file_that_nothing_points_to_is_not_deleted_either(agent, project, command, works):
+    first = command.ask("Look")
+    for work in works:
+        agent.turn(command, work)
+    with pytest.raises(ConflictError, match="only copies") as caught:
+        command.rewind(files=True, after=first)
+    assert (caught.value.paths, (project / "x").exists()) == (("x",), True)
 
 
 def test_a_moved_file_does_not_go_back_over_its_successor(agent, project, command):
@@ -84,7 +99,7 @@ def test_a_moved_file_is_on_the_disk_at_every_moment_of_an_undo(agent, project, 
 
 def test_what_is_renamed_linked_or_unpacked_is_undone_as_ever(agent, project, command):
     before = everything(project)
-    unpack = "cp -p ../outside dated" if _birth(str(project)) else ":"
+    unpack = "cp -p ../outside dated" if birth(str(project)) else ":"
     agent.turn(command, f"mv text renamed; echo more >> renamed; ln ../outside linked; {unpack}")
     command.rewind(files=True)
     assert everything(project) == before
@@ -144,19 +159,26 @@ def test_a_branchs_diff_applies_to_the_first_folder(agent, project, tmp_path, wa
     assert contents(tmp_path / "first") == contents(project)
 
 
-def test_the_diff_after_a_load_elsewhere_applies_to_the_undone_folder(agent, project):
-    shell(project, "echo 0 | tee a b c")
+@pytest.mark.parametrize("has_room", [True, False])
+def test_the_diff_after_a_load_elsewhere_applies_to_the_first_folder(agent, project, tmp_path, monkeypatch, has_room):
+    shell(project, "echo 0 | tee a b c d e; cp -r . ../first")
     with agent.unclosed(checkpoints=True) as command:
         command.ask("Look")
-        shell(project, "echo user >> b")
+        shell(project, "echo user | tee -a b d")
         agent.turn(command, "echo 1 | tee -a a b")
         saved = command.save()
     del command
     gc.collect()
-    shell(project, "echo user >> c")
+    if not has_room:
+        monkeypatch.setattr("activecli._workspace.beginnings.MAX_BYTES", 0)
+        (other := agent.open(checkpoints=True)).ask("Look")
+        other.save()
+    shell(project, "echo user | tee -a c new; rm e")
     loaded = agent.load(saved)
-    agent.turn(loaded, "echo 2 >> c")
-    patch, present = loaded.diff(), contents(project)
-    loaded.rewind(files=True, after=loaded.history[0])
-    git_apply(project, patch)
-    assert contents(project) == present
+    agent.turn(loaded, "echo 2 | tee -a c d e new")
+    patch, present, start = loaded.diff(), contents(project), tmp_path / "first"
+    if not has_room:  # It applies to the folder as an undo leaves it.
+        loaded.rewind(files=True, after=loaded.history[0])
+        start = project
+    git_apply(start, patch)
+    assert contents(start) == present

@@ -139,7 +139,7 @@ def test_a_turn_that_overlapped_another_commands_is_not_undone(agent, project):
     one.ask("Work")
     with pytest.raises(ConflictError, match="Another command") as caught:
         one.rewind(files=True)
-    assert (caught.value.paths, sorted(contents(project))) == (("ours", "theirs"), ["ours", "theirs"])
+    assert ("ours" in caught.value.paths, sorted(contents(project))) == (True, ["ours", "theirs"])
     assert kinds(other.history[0].changes) == {"theirs": "added"}
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from activecli import CheckpointError
 from tests.support.checkouts import contents, shell
-from tests.workspace.helpers import COMMIT, FORMATS, everything, kinds, program
+from tests.workspace.helpers import COMMIT, FORMATS, everything, kinds, program, with_checkpoint
 
 # Loads a conversation and calls it. The program is killed as it is about to make its nth change in the project.
 KILLED = """if True:
@@ -33,12 +33,6 @@ KILLED = """if True:
 
 def stored(state):
     return sorted(f"{path.parent.name}{path.suffix}" for path in state.glob("checkpoints/*/*"))
-
-
-def with_checkpoint(saved, checkpoint):
-    fields = json.loads(saved)
-    fields["turns"][0]["checkpoint"] = checkpoint
-    return json.dumps(fields)
 
 
 def test_unsaved_checkpoints_go_with_the_last_command_that_has_them(agent, state):

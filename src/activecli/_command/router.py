@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -53,6 +54,9 @@ from activecli.events import (
     UnknownEvent,
 )
 
+if TYPE_CHECKING:
+    from activecli._command.authorship import Authorship
+
 _log = logging.getLogger("activecli")
 
 
@@ -84,6 +88,7 @@ class Router:
         self._latest.note_provider(spec.provider)
         if not adapter.setup.resume:
             self._latest.forget_session()
+        self._is_ticking = False
         self._batch: list[Event] = []
         self._printed = 0  # The size of the commands' output in the batch.
         self._early: list[Event] | None = []  # The notices that wait for the first turn; then `None`.
@@ -117,6 +122,25 @@ class Router:
         turn.move(Phase.RUNNING)
         turn.attempt.start_clocks()
         self._release_notices()
+        if turn.authorship is not None and not self._is_ticking:
+            self._tick()
+
+    def _tick(self) -> None:
+        authorship = self._authorship
+        self._is_ticking = authorship is not None
+        if authorship is not None:
+            authorship.tick()
+            self.alarms.append((monotonic() + authorship.TICK_SECONDS, self._tick))
+
+    @property
+    def _authorship(self) -> Authorship | None:
+        """That of the user's turn, whose changes include those of a turn that the agent takes meanwhile."""
+        turn = self._state.inbox.turn
+        return None if turn is None else turn.authorship
+
+    def _look_at_folder(self) -> None:
+        if checkpoints := self._state.workspace.checkpoints:
+            self.calls.invoke(Invoke(self._adapter.new_id(), checkpoints.look, lambda *outcome: None, own=True), None)
 
     def note_written(self, turn: TurnState) -> None:
         """The whole prompt has reached the CLI."""
@@ -249,6 +273,8 @@ class Router:
         if turn is not None:
             turn.attempt.note(event)
             turn.trace.note(event)
+        if (authorship := self._authorship) and authorship.note(event, halting=turn is not None and turn.halting):
+            self._look_at_folder()
         self.limits.on_event(event, turn)
         if not isinstance(event, RequestEvent):
             self._batch.append(event)
@@ -270,6 +296,8 @@ class Router:
 
     def _answer(self, event: RequestEvent, answer: Answer, turn: TurnState | None) -> None:
         adapter = self._adapter
+        if authorship := self._authorship:
+            authorship.note_answer(event, denied=answer.outcome == "denied")
         adapter.answer(event.request_id, answer)
         if answer.permissions is not None:
             adapter.setup = replace(adapter.setup, permissions=answer.permissions)
@@ -287,6 +315,8 @@ class Router:
             assert answer is not None
             if answer is not WITHDRAWN:
                 self._answer(event, answer, turn)
+            elif authorship := self._authorship:
+                authorship.note_answer(event, denied=False)
             if request.neglected and isinstance(event, FormEvent):
                 declined = f"A form from the MCP server {event.server!r} was declined, as nobody answered it"
                 self.notice(NoticeEvent(text=f"{declined}. Pass on_form=, or submit() it as you iterate the turn."))

@@ -15,7 +15,7 @@ import threading
 from contextvars import copy_context
 from enum import Enum, auto
 from time import monotonic
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec.structs import replace
 
@@ -29,6 +29,9 @@ from activecli.adapter import Spent
 from activecli.errors import ActiveCliError
 from activecli.events import RequestEvent, UsageEvent
 from activecli.results import FileChange, Result, Usage
+
+if TYPE_CHECKING:
+    from activecli._command.authorship import Authorship
 
 READER_AWAY = 1.0
 """Seconds after a read for which the reader still counts as present."""
@@ -97,6 +100,8 @@ class TurnState:
         """Whether any attempt's prompt has reached the CLI in full."""
         self.visit: Visit | None = None
         self.checkpoint: str | None = None
+        self.authorship: Authorship | None = None
+        """Set with `checkpoint`."""
         self.changes: tuple[FileChange, ...] | None = None
         self.steered: list[str] = []
         self.result: Result[Any] | None = None

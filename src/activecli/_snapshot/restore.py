@@ -37,11 +37,12 @@ def restore(
     folders: Mapping[str, int | None] | None = None,
     staging: Callable[[Collection[Path]], AbstractContextManager[object]] = nullcontext,
     check: Callable[[], object] = bool,
+    keep: Callable[[list[str]], object] = len,
 ) -> None:
     """Take the steps. `read` gives the content of blobs, and `check` may raise until the first file is touched.
 
     Of `folders`, those with a mode are made if they are missing, and the others removed if they are empty.
-    `staging` is told of the temporary files before they exist.
+    `staging` is told of the temporary files before they exist, and `keep` of the files that are about to be lost.
     """
     folders = folders or {}
     if not all(is_plain_name(name) for name in (*steps, *(name.removesuffix("/") for name in folders))):
@@ -60,6 +61,7 @@ def restore(
             for name, content in zip(coming, read([entry.blob for entry in coming.values()]), strict=True):
                 check()
                 _write(staged[name], coming[name].mode, content, _status(folder, name))
+            keep([name for name in todo if seen[name] and _stamp(folder, name)])
             _refuse([name for name in todo if _stamp(folder, name) != seen[name]])
             # What is in nothing's way comes before anything goes, so a moved file is on the disk at every moment.
             going = {name.casefold() for name, mode in folders.items() if mode is None}  # Case may not count.

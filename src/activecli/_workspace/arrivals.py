@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import heapq
 import os
+import posixpath
+import re
+import shlex
 import stat
 import struct
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -17,6 +20,7 @@ from activecli._snapshot.listing import is_plain_name
 from activecli._snapshot.restore import Steps, is_free, mode_at
 
 _MOST_WATCHED = 2000
+_MV = re.compile(r"\bmv\s+([^;&|\n]+)")
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
 
 
@@ -25,14 +29,16 @@ class Arrivals:
 
     def __init__(self, folder: Path, left_out: set[str], start: int) -> None:
         self._root, self._start = f"{folder}/", start
-        self._left_out = left_out
+        self.left_out = left_out
         watched = heapq.nsmallest(_MOST_WATCHED, left_out, key=lambda x: ("__pycache__" in x, x.count("/")))
         self._watched = {name: status for name in watched if (status := self._status(name))}
 
-    def origins(self, files: Steps, inodes: Collection[int]) -> dict[str, str | None]:
+    def origins(
+        self, files: Steps, inodes: Collection[int], commands: Iterable[str], is_by_command: Callable[[str], bool]
+    ) -> dict[str, str | None]:
         """The former name of each changed file that came from out of view, or `None` where that is not known.
 
-        `inodes` are those that the changed files had before the turn.
+        `inodes` are those that the changed files had before the turn, and `commands` those that the turn ran.
         """
         if not files:
             return {}
@@ -52,16 +58,37 @@ class Arrivals:
                 made[name] = status.st_size
             elif status.st_ino not in inodes and status.st_nlink == 1:
                 found[name] = None
-        # A file that was copied and deleted, or moved and rewritten, has only its size or its name to show for it.
-        lost = [x for x in gone.keys() - found.values() if stat.S_ISREG(gone[x].st_mode) and self._status(x) is None]
-        sizes, names = {gone[x].st_size for x in lost} - {0}, {Path(x).name for x in lost}
-        alike = (x for x, size in made.items() if size in sizes or any(name in Path(x).name for name in names))
-        return found | dict.fromkeys(alike)
+        # A file that was copied and deleted, or moved and rewritten, is a new file. At best its size, its name or the
+        # command shows which. Otherwise it may be any that a command wrote.
+        moves = {x: self._made_at(x, to, made) for x, to in self._moves(commands) if x not in found.values()}
+        suspects = {name for names in moves.values() for name in names}
+        for origin in gone.keys() - found.values():
+            old, base = gone[origin], Path(origin).name
+            if not stat.S_ISREG(old.st_mode) or not old.st_size or self._status(origin) or base.endswith(".pyc"):
+                continue
+            alike = [name for name, size in made.items() if size == old.st_size or base in Path(name).name]
+            suspects.update(alike or moves.get(origin) or filter(is_by_command, made))
+        return found | dict.fromkeys(suspects)
+
+    def _moves(self, commands: Iterable[str]) -> Iterator[tuple[str, str]]:
+        """The source and the target of each `mv` that names something which was left out, or is inside that."""
+        folders = tuple(name for name in self.left_out if name.endswith("/"))
+        for arguments in (arguments for command in commands for arguments in _MV.findall(command)):
+            with suppress(ValueError):
+                words = (word for word in shlex.split(arguments) if not word.startswith("-"))
+                *sources, target = (posixpath.normpath(word.removeprefix(self._root)) for word in words)
+                yield from ((x, target) for x in sources if x in self.left_out or f"{x}/".startswith(folders))
+
+    @staticmethod
+    def _made_at(source: str, target: str, made: Collection[str]) -> list[str]:
+        """Those of the made files that are the target of a move, or its source's namesake in that folder."""
+        inside = posixpath.normpath(f"{target}/{Path(source).name}")
+        return [name for name in made if name in (target, inside) or name.startswith(f"{inside}/")]
 
     def carried(self, left_out: set[str]) -> dict[str, str]:
         """The former name of each thing that is still left out, but went along with a folder that was renamed."""
         places = {_inode(status): name for name, status in self._watched.items()}
-        found = ((name, places.get(_inode(self._status(name)))) for name in left_out - self._left_out)
+        found = ((name, places.get(_inode(self._status(name)))) for name in left_out - self.left_out)
         return {name: old for name, old in found if old and Path(old).name == Path(name).name and self.is_older(name)}
 
     def folder_modes(self, origins: Iterable[str | None]) -> dict[str, int]:
@@ -73,7 +100,7 @@ class Arrivals:
         """Whether a file is older than the turn. Without a time of birth, that of its last write is used."""
         if (status := self._status(name)) is None:
             return False
-        born = _birth(self._root + name) or status.st_mtime_ns
+        born = birth(self._root + name) or status.st_mtime_ns
         return born + (born % 10**9 == 0) * 2 * 10**9 < self._start  # The clock may count pairs of seconds.
 
     def _origin(self, name: str, places: dict[tuple[int, int] | None, str]) -> str | None:
@@ -102,7 +129,7 @@ def _inode(status: os.stat_result | None) -> tuple[int, int] | None:
     return status and (status.st_dev, status.st_ino)
 
 
-def _birth(path: str) -> int | None:
+def birth(path: str) -> int | None:
     """Only Linux has a time of birth that no program can set or hand on, and Python does not read it."""
     if (statx := _statx()) is None:
         return None

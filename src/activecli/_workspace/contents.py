@@ -1,4 +1,4 @@
-"""The content that a folder's files have had, in one file that only grows. It serves only the program that wrote it."""
+"""The content that a folder's files have had, in one file that only grows."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from activecli._snapshot.blobs import read_blob
 _WORTH_PACKING = 512
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     offset: int
     pieces: tuple[int, ...]
     """The stored length of each piece, which is negative for one that is not compressed."""
@@ -21,8 +21,8 @@ class _Place(NamedTuple):
 
 class Contents:
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._places: dict[str, _Place] = {}
+        self.path = path
+        self._places: dict[str, Place] = {}
         self.size = 0
         """The bytes that it takes on the disk."""
         path.touch(0o600)
@@ -30,7 +30,7 @@ class Contents:
     @contextmanager
     def adding(self, check: Callable[[], object]) -> Iterator[Callable[[str, int], str]]:
         """Gives a function that stores the file with a path and a mode, and returns its blob's id."""
-        with self._path.open("r+b") as file:
+        with self.path.open("r+b") as file:
             file.seek(self.size)
 
             def add(path: str, mode: int) -> str:
@@ -44,7 +44,7 @@ class Contents:
                 try:
                     blob = read_blob(path, mode, take)
                     if blob not in self._places:
-                        self._places[blob] = _Place(self.size, tuple(pieces))
+                        self._places[blob] = Place(self.size, tuple(pieces))
                         self.size += sum(map(abs, pieces))
                         pieces.clear()
                 finally:
@@ -54,8 +54,14 @@ class Contents:
 
             yield add
 
+    def place(self, blob: str) -> Place:
+        return self._places[blob]
+
     def read(self, blob: str) -> bytes:
-        place = self._places[blob]
-        with self._path.open("rb") as file:
-            file.seek(place.offset)
-            return b"".join(zlib.decompress(file.read(n)) if n > 0 else file.read(-n) for n in place.pieces)
+        return read_at(self.path, self._places[blob])
+
+
+def read_at(path: Path, place: Place) -> bytes:
+    with path.open("rb") as file:
+        file.seek(place.offset)
+        return b"".join(zlib.decompress(file.read(n)) if n > 0 else file.read(-n) for n in place.pieces)

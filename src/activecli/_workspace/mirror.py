@@ -140,6 +140,10 @@ class Mirror:
         if self._read(git, found, gone, now, strict=True) and self._rules is not None:
             self._rules.outdate()
 
+    def suspects(self, git: Git) -> set[str]:
+        """The files that may have changed since the last update. The mirror stays as it is."""
+        return self._unindexed.union(self._index.changed(git) if self._index else ())
+
     def _relist(self, git: Git, now: int) -> dict[str, os.stat_result]:
         """List the folders that have changed, and return their files."""
         assert self._rules is not None

@@ -14,7 +14,6 @@ from activecli._snapshot.git import read_plain
 from activecli._snapshot.listing import is_plain_name
 from activecli._snapshot.restore import mode_at
 from activecli._workspace import git_view
-from activecli._workspace.state import remove_tree
 
 _log = logging.getLogger("activecli")
 
@@ -37,14 +36,12 @@ def fingerprint(folder: Path, top: str) -> str:
     return ""
 
 
-def remove(folder: Path, fingerprints: Mapping[str, str]) -> None:
+def remove(folder: Path, fingerprints: Mapping[str, str], take_away: Callable[[str], object]) -> None:
     for top, expected in fingerprints.items():
         if not top.endswith("/") or not is_plain_name(top[:-1]) or not mode_at(folder, f"{top}.git"):
             continue
         store = folder / top / ".git"
         if not expected or fingerprint(folder, top) != expected:
             _log.warning("%s is kept, as it has changed since the turn that made it", store)
-        elif store.is_dir():
-            remove_tree(store)
         else:
-            store.unlink()
+            take_away(f"{top}.git")

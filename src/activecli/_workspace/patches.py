@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from activecli._snapshot.conversion import Conversion
 from activecli._snapshot.git import SnapshotError
@@ -44,5 +44,8 @@ def relative(name: str, place: str) -> str:
 def conflict(message: Callable[[str], str], paths: Iterable[str]) -> ConflictError:
     """`message` is given the first few paths."""
     found = tuple(sorted(paths))
-    more = f" and {len(found) - 10} more" if found[10:] else ""
-    return ConflictError(message(", ".join(map(repr, found[:10])) + more), paths=found)
+    return ConflictError(message(listed(found)), paths=found)
+
+
+def listed(paths: Sequence[str]) -> str:
+    return ", ".join(map(repr, paths[:10])) + (f" and {len(paths) - 10} more" if paths[10:] else "")

@@ -22,7 +22,7 @@ from pathlib import Path
 import msgspec
 
 from activecli._snapshot.store import Entry
-from activecli._workspace import staging
+from activecli._workspace import staging, undone
 from activecli._workspace.state import is_expired, is_orphan, new_tag, private, remove_tree, state_folder, when_dropped
 from activecli.errors import CheckpointError
 
@@ -55,6 +55,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     """The former name of each ignored file or folder, and of each `.git`, that was in a folder that was renamed."""
     repositories: dict[str, str] = {}
     """The fingerprint of each repository that the turn made."""
+    contested: list[str] = []
+    """The changed files that somebody else changed too, during the turn."""
 
     def with_origins(self) -> Record:
         """The same turn, with the former names as files that it deleted."""
@@ -96,20 +98,26 @@ def hold(checkpoint: str) -> Held | None:
     """What keeps an unsaved record. A saved one gets its 30 days anew."""
     if _ID.fullmatch(checkpoint):
         with suppress(OSError):
-            os.utime(_saved(checkpoint))
+            for suffix in ".zip", ".beginning", ".contents":
+                os.utime(saved_path(checkpoint, suffix))
     return _live.get(checkpoint)
 
 
 def keep(checkpoint: str) -> None:
-    if (held := hold(checkpoint)) is None or not held.path.exists() or (saved := _saved(checkpoint)).exists():
+    if (held := hold(checkpoint)) is None or not held.path.exists() or (saved := saved_path(checkpoint)).exists():
         return
+    link(held.path, saved)
+
+
+def link(source: Path, saved: Path) -> None:
+    """Give a file a name among the saved ones, where it lasts 30 days."""
     private(saved.parent)
     part = new_path(".part")
     try:
         try:
-            os.link(held.path, part)
+            os.link(source, part)
         except OSError:
-            shutil.copy(held.path, part)
+            shutil.copy(source, part)
         os.utime(part)
         part.replace(saved)
     finally:
@@ -127,9 +135,13 @@ def keep_patch(patch: str) -> Path:
 def load(checkpoint: str) -> Record:
     with _opened(checkpoint) as archive:
         fields = json.loads(archive.read("record.json"))
-        if isinstance(fields, dict) and isinstance(version := fields.get("version"), int) and version > VERSION:
-            raise CheckpointError(f"A checkpoint has version {version}, and the newest known is {VERSION}: upgrade.")
+        check_version(fields, VERSION)
         return msgspec.convert(fields, Record)
+
+
+def check_version(fields: object, newest: int) -> None:
+    if isinstance(fields, dict) and isinstance(version := fields.get("version"), int) and version > newest:
+        raise CheckpointError(f"A checkpoint has version {version}, and the newest known is {newest}: upgrade.")
 
 
 def read(holders: Mapping[str, str], blobs: Sequence[str]) -> Iterator[bytes]:
@@ -152,6 +164,7 @@ def sweep() -> None:
         return
     _swept[live] = now
     staging.sweep()
+    undone.sweep()
     for path in (*filter(is_orphan, live.glob("*")), *filter(is_expired, _folder("saved").glob("*"))):
         remove_tree(path)
         with suppress(OSError):
@@ -161,7 +174,7 @@ def sweep() -> None:
 @contextmanager
 def _opened(checkpoint: str) -> Iterator[zipfile.ZipFile]:
     held = _live.get(checkpoint)
-    paths = [*([held.path] if held else ()), *([_saved(checkpoint)] if _ID.fullmatch(checkpoint) else ())]
+    paths = [*([held.path] if held else ()), *([saved_path(checkpoint)] if _ID.fullmatch(checkpoint) else ())]
     if (path := next(filter(Path.is_file, paths), None)) is None:
         raise CheckpointError(
             "The changes of one of these turns are not known: the turn was cut off before they were recorded, or its "
@@ -174,8 +187,8 @@ def _opened(checkpoint: str) -> Iterator[zipfile.ZipFile]:
         raise CheckpointError(f"A checkpoint in {path.parent} is damaged: {error}. {_WITHOUT_FILES}") from None
 
 
-def _saved(checkpoint: str) -> Path:
-    return _folder("saved") / f"{checkpoint}.zip"
+def saved_path(checkpoint: str, suffix: str = ".zip") -> Path:
+    return _folder("saved") / f"{checkpoint}{suffix}"
 
 
 def _folder(name: str) -> Path:

@@ -27,7 +27,7 @@ from activecli.errors import (
     StructuredOutputError,
     TurnFailedError,
 )
-from activecli.events import Event, RetryEvent
+from activecli.events import Event, NoticeEvent, RetryEvent
 from activecli.retry import _Retries
 
 _LAST_CHECKPOINT = 10.0
@@ -86,12 +86,17 @@ class AsyncAttempts:
         elif turn.stop.wanted and turn.failure is None and is_transient(error):
             error = None  # How the CLI took an interrupt is no failure.
         checkpoints, visit = state.workspace.checkpoints, turn.visit
-        if checkpoints is not None and turn.checkpoint is not None and visit is not None:
-            end = partial(checkpoints.end, turn.checkpoint, lambda: visit.shared, _patience(state))
+        if checkpoints is not None and turn.checkpoint is not None and turn.authorship and visit is not None:
+            work = turn.authorship.work()
+            end = partial(checkpoints.end, turn.checkpoint, lambda: visit.shared, _patience(state), work)
             try:
                 turn.changes = await self._backend.offload(end)
             except ActiveCliError as failure:
                 error = error or failure
+            else:
+                if text := checkpoints.word_of_others:
+                    state.policy.notice_log.write(notice := NoticeEvent(level="info", text=text))
+                    self._announce(notice)
         finish(state, turn, error)
 
     async def _take_checkpoint(self) -> None:
@@ -100,8 +105,11 @@ class AsyncAttempts:
         if turn.visit is None and not turn.spec.compact:
             turn.visit = workspace.visit()
         if turn.visit is not None and turn.checkpoint is None and workspace.checkpoints is not None:
+            from activecli._command.authorship import Authorship
+
             try:
                 turn.checkpoint = await self._backend.offload(partial(workspace.checkpoints.begin, self._unwanted))
+                turn.authorship = Authorship()
             except ActiveCliError:
                 if not self._unwanted():
                     raise
