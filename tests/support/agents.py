@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from activecli import TextDeltaEvent
-from activecli.testing import call
+from activecli.testing._steps import McpCall
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg=="
@@ -40,10 +40,8 @@ def vault(**env):
     return {"vault": {"command": sys.executable, "args": [str(Path(__file__).with_name("mcp_server.py"))], "env": env}}
 
 
-def reveal(request):
-    """A step that calls the vault's tool by the name that this CLI gives it. Not every CLI lists MCP tools."""
-    names = [name for name in request.tool_names if name.endswith("reveal")]
-    return call(names[0] if names else "mcp__vault__reveal")
+# A step that calls the vault's tool, in whatever way the CLI calls the tools of MCP servers.
+reveal = McpCall("vault", "reveal", {})
 
 
 def approve(event):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from activecli._lazy import exports as _exports
 
 if TYPE_CHECKING:
+    from activecli.testing._dialects.chat import ChatDialect as ChatDialect
     from activecli.testing._script import Script as Script
     from activecli.testing._steps import Request as Request
     from activecli.testing._steps import Step as Step
@@ -37,6 +38,7 @@ else:
     __all__, __getattr__, __dir__ = _exports(
         globals(),
         {
+            "testing._dialects.chat": "ChatDialect",
             "testing._script": "Script",
             "testing._steps": """Request Step answer block_prompt break_stream call commentary cut_off edit empty fail
                 fill_context form hang malformed_call quota rate_limit refuse run say subagent think todos tool

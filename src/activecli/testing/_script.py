@@ -10,13 +10,28 @@ from collections import deque
 from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from activecli._providers import resolve
 from activecli.testing._dialects import DIALECTS, dialect_of
-from activecli.testing._dialects.base import Block, Compaction, Dialect
+from activecli.testing._dialects.base import Block, Compaction, Dialect, listed_call
+from activecli.testing._dialects.chat import ChatDialect
 from activecli.testing._server import HttpRequest, JsonResponse, Response, Server
-from activecli.testing._steps import Action, Call, Ending, Fail, Quota, Request, Say, Step, Think, check, expand
+from activecli.testing._steps import (
+    Action,
+    Call,
+    Ending,
+    Fail,
+    McpCall,
+    Part,
+    Quota,
+    Request,
+    Say,
+    Step,
+    Think,
+    check,
+    expand,
+)
 
 if TYPE_CHECKING:
     from activecli.provider import Provider, ProviderLike
@@ -41,7 +56,10 @@ class Script:
         self._requests: list[Request] = []
         self._summary_requests: list[dict[str, Any]] = []
         self._repeated: dict[Hashable, Fail] = {}
-        self._environments: dict[str, dict[str, str]] = {}
+        self._dialects: dict[str, Dialect] = {}  # By the first part of their URLs.
+        self._environments: dict[str, dict[str, str]] = {}  # The same.
+        self._spoken: dict[str, str] = {}  # That part, by the name of each provider that was given a dialect.
+        self._unfinished: list[tuple[str, list[Call]]] = []  # A transcript, and the calls that are to follow it.
         self._errors: list[BaseException] = []
         self._summary: Say | Fail | None = None
         self._closed = False
@@ -104,21 +122,27 @@ class Script:
         self._summary = step
         return self
 
-    def provider(self, provider: ProviderLike | None = None, *, subscription: bool = False) -> Provider:
+    def provider(
+        self,
+        provider: ProviderLike | None = None,
+        *,
+        subscription: bool = False,
+        dialect: ChatDialect | type[ChatDialect] | None = None,
+    ) -> Provider:
         """A copy of `provider` that talks to this script, from a scratch home and a cleared environment.
 
         Its own options stay, and its own `env` wins. With no argument, the CLI is the bundled stand-in. With
-        `subscription`, Claude Code has a dummy login in place of a key, without which it tells no quota.
+        `subscription`, Claude Code has a dummy login in place of a key, without which it tells no quota. A CLI that
+        is not built in needs a `dialect`, which the script then remembers for providers of that name.
         """
         base = resolve("claude").replace(binary=_STAND_IN) if provider is None else resolve(provider)
-        if base.name not in DIALECTS:
-            raise ValueError(f"a script cannot play the model of {base.name!r}; it knows {', '.join(DIALECTS)}")
         with self._lock:
             self._require_open()
-            if base.name not in self._environments:
-                own = dialect_of(base.name).configure(f"{self._server.url}/{base.name}", self._home)
-                self._environments[base.name] = {**_surroundings(self._server.url, self._home), **own}
-        login, ours = dialect_of(base.name).SUBSCRIPTION if subscription else {}, self._environments[base.name]
+            key = self._key(base.name, dialect)
+            if key not in self._environments:
+                own = self._dialects[key].configure(f"{self._server.url}/{key}", self._home)
+                self._environments[key] = {**_surroundings(self._server.url, self._home), **own}
+        login, ours = self._dialects[key].SUBSCRIPTION if subscription else {}, self._environments[key]
         # A provider that came from this script already has the dummy key, which would outrank the login.
         theirs = {name: value for name, value in base.env.items() if name not in ours or ours[name] != value}
         return base.replace(clear_env=True, env={**ours, **login, **theirs})
@@ -148,6 +172,25 @@ class Script:
         if self._closed:
             raise RuntimeError("this script is closed; make a new Script")
 
+    def _key(self, name: str, dialect: ChatDialect | type[ChatDialect] | None) -> str:
+        """The key in `_dialects` of the dialect for the provider of this name."""
+        if dialect is not None:
+            made = dialect() if isinstance(dialect, type) and issubclass(dialect, ChatDialect) else dialect
+            if not isinstance(made, ChatDialect):
+                raise TypeError(f"dialect must be a subclass of ChatDialect or an instance of one, not {dialect!r}")
+            known = (key for key, one in self._dialects.items() if dialect in (one, type(one)))
+            self._spoken[name] = next(known, f"dialect-{len(self._dialects)}")
+            self._dialects.setdefault(self._spoken[name], made)
+        if name in self._spoken:
+            return self._spoken[name]
+        if name not in DIALECTS:
+            raise ValueError(
+                f"a script cannot play the model of {name!r}; it knows {', '.join(DIALECTS)}. "
+                "For another CLI, pass dialect=, a ChatDialect."
+            )
+        self._dialects[name] = dialect_of(name)
+        return name
+
     def _append(self, marker: str | None, steps: tuple[Step, ...]) -> Self:
         for step in steps:
             check(step)
@@ -158,9 +201,9 @@ class Script:
 
     def _respond(self, http: HttpRequest) -> Response:
         name, _, path = http.path[1:].partition("/")
-        if name not in DIALECTS:
+        dialect = dialect_of(name) if name in DIALECTS else self._dialects.get(name)
+        if dialect is None:
             return JsonResponse(404, {"error": f"{http.path} is not part of a scripted API"})
-        dialect = dialect_of(name)
         request = dialect.read(replace(http, path=f"/{path}"))
         if isinstance(request, Compaction):
             self._summary_requests.append(http.body)
@@ -172,7 +215,8 @@ class Script:
         if self._repeated and (failure := self._repeated.get(dialect.repeat_key(http))):
             return dialect.error(failure)
         try:
-            reply = expand(self._take(request, dialect), request)
+            reply = self._next_call(request) or expand(self._take(request, dialect), request)
+            blocks = [] if isinstance(reply, Fail) else self._blocks(reply, dialect, request)
         except BaseException as error:  # pytest.fail() does not raise an Exception.
             self._errors.append(error)
             reply = Fail(400, f"a step of the script raised {error!r}")
@@ -181,17 +225,47 @@ class Script:
                 self._repeated[dialect.repeat_key(http)] = reply
             return dialect.error(reply)
         ending = reply[-1] if isinstance(reply[-1], Ending) else Ending()
-        parts = (part for part in reply if not isinstance(part, Ending | Quota))
-        blocks: list[Block] = [dialect.tool_call(p, request) if isinstance(p, Action) else p for p in parts]
         self._summary = ending.summary or self._summary
-        goes_on = ending.kind == "full" or (blocks and isinstance(blocks[-1], Say) and blocks[-1].commentary)
-        if goes_on and not any(isinstance(block, Call) for block in blocks):
-            blocks.append(dialect.idle_call(request))
         response = dialect.reply(blocks, request, ending)
         for part in reply:
             if isinstance(part, Quota):
                 response = replace(response, headers={**response.headers, **dialect.quota_headers(part)})
         return response
+
+    def _blocks(self, reply: list[Part], dialect: Dialect, request: Request) -> list[Block]:
+        """The parts of a reply, with each call in the CLI's own terms."""
+        blocks: list[Block] = []
+
+        def add(step: Step) -> None:
+            calls = list(step) if isinstance(step, list | tuple) else [step]
+            if not calls or not all(isinstance(one, Call) for one in calls):
+                raise TypeError(f"a dialect's method must return call(...) or a list of them, not {step!r}")
+            first, *later = cast(list[Call], calls)
+            blocks.append(first)
+            if later:
+                with self._lock:
+                    self._unfinished.append((request.transcript, later))
+
+        for part in reply:
+            if isinstance(part, McpCall):
+                add(getattr(dialect, "mcp_call", listed_call)(part.server, part.name, part.arguments, request))
+            elif isinstance(part, Action):
+                add(dialect.tool_call(part, request))
+            elif not isinstance(part, Ending | Quota):
+                blocks.append(part)
+        is_full = isinstance(reply[-1], Ending) and reply[-1].kind == "full"
+        goes_on = is_full or (blocks and isinstance(blocks[-1], Say) and blocks[-1].commentary)
+        if goes_on and not any(isinstance(block, Call) for block in blocks):
+            add(dialect.idle_call(request))
+        return blocks
+
+    def _next_call(self, request: Request) -> list[Part]:
+        """The reply to a request in the middle of a step that takes several. It is not kept in `requests`."""
+        with self._lock:
+            going_on = [one for one in self._unfinished if request.transcript.startswith(one[0])]
+            due: list[Part] = [calls.pop(0) for _, calls in going_on]
+            self._unfinished = [one for one in self._unfinished if one[1]]
+        return due if request.tool_results else []  # Otherwise the turn ended first.
 
     def _take(self, request: Request, dialect: Dialect) -> list[Step]:
         def opens_a_reply(step: Step) -> bool:

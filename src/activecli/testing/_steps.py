@@ -87,6 +87,13 @@ class Call:
 
 
 @dataclass(frozen=True)
+class McpCall:
+    server: str
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Fail:
     status: int
     message: str
@@ -112,7 +119,7 @@ class Ending:
 
 Action: TypeAlias = Run | Write | Edit | Todos | Subagent
 """What each CLI does with a tool of its own."""
-Part: TypeAlias = Say | Think | Action | Quota | Call | Malformed | Ending
+Part: TypeAlias = Say | Think | Action | Quota | Call | McpCall | Malformed | Ending
 Step: TypeAlias = Part | Fail | Sequence["Step"] | Callable[[Request], "Step"]
 
 
@@ -190,15 +197,7 @@ def tool(name: str, /, **arguments: Any) -> Step:
 
 
 def _server_call(server: str, name: str, arguments: Mapping[str, Any]) -> Step:
-    ending = f"{server}_{name}", f"{server}__{name}"
-    given = json.loads(json.dumps(arguments))
-
-    def step(request: Request) -> Step:
-        offered = request.tool_names
-        found = [one for one in offered if one.endswith(ending)]
-        return Call(found[0] if found else f"mcp__{server}__{name}", given)  # Not every CLI lists MCP tools.
-
-    return step
+    return McpCall(server, name, json.loads(json.dumps(arguments)))
 
 
 def answer(value: Any) -> Step:

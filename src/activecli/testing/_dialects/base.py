@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Protocol
 
 from activecli.testing._server import HttpRequest, Pause, Response
-from activecli.testing._steps import Action, Call, Ending, Fail, Malformed, Quota, Request, Say, Think
+from activecli.testing._steps import Action, Call, Ending, Fail, Malformed, Quota, Request, Say, Step, Think
 
 DUMMY_KEY = "dummy-key"
 INPUT_TOKENS = 100
@@ -45,13 +45,13 @@ class Dialect(Protocol):
     def read(self, http: HttpRequest) -> Request | Compaction | Response:
         """A request of the main loop, or else the answer to a side request, which uses up no step."""
 
-    def tool_call(self, step: Action, request: Request) -> Call:
+    def tool_call(self, step: Action, request: Request) -> Step:
         """The call of this CLI's own tool that does `step`."""
 
     def quota_headers(self, quota: Quota) -> dict[str, str]:
         """The headers in which the API tells a subscription's use; none if it does not."""
 
-    def idle_call(self, request: Request) -> Call:
+    def idle_call(self, request: Request) -> Step:
         """A call that changes nothing and runs unasked in every mode, after which the CLI calls the model again."""
 
     def reply(self, blocks: Sequence[Block], request: Request, ending: Ending) -> Response:
@@ -75,6 +75,13 @@ def chunks(block: Say | Think) -> Iterator[str | Pause]:
         yield word[0]
     if timing.hangs:
         yield Pause(None)
+
+
+def listed_call(server: str, name: str, arguments: Mapping[str, object], request: Request) -> Call:
+    """The call of an MCP tool on a CLI that offers it to the model as a tool like any other."""
+    endings = tuple(f"{server}{joint}{name}" for joint in ("_", "__", "-"))
+    found = (one for one in request.tool_names if one.endswith(endings))
+    return Call(next(found, f"mcp__{server}__{name}"), dict(arguments))  # Not every CLI lists MCP tools.
 
 
 def new_id(prefix: str) -> str:

@@ -10,41 +10,99 @@ from pathlib import Path
 from types import MappingProxyType
 
 from activecli._wire import Json
-from activecli.testing._dialects.base import INPUT_TOKENS, OUTPUT_TOKENS, Block, Compaction, chunks, new_id
+from activecli.testing._dialects.base import INPUT_TOKENS, OUTPUT_TOKENS, Block, Compaction, chunks, listed_call, new_id
 from activecli.testing._server import EventStream, HttpRequest, JsonResponse, Pause, Response
-from activecli.testing._steps import Action, Call, Ending, Fail, Malformed, Quota, Request, Say, Think
+from activecli.testing._steps import (
+    Action,
+    Call,
+    Edit,
+    Ending,
+    Fail,
+    Malformed,
+    Quota,
+    Request,
+    Run,
+    Say,
+    Step,
+    Subagent,
+    Think,
+    Todos,
+    Write,
+)
 
 _FINISH_REASONS = {"length": "length", "refusal": "content_filter"}
 _SERVER_ERROR = "The server had an error while processing your request. Sorry about that!"
 
 
 class ChatDialect(ABC):
-    """Lets a `Script` play the model of a CLI that can use an OpenAI-compatible chat API."""
+    """Lets a `Script` play the model of a CLI that can use an OpenAI-compatible chat API.
+
+    A subclass says how to point the CLI at the API, and what the CLI's tools are called. It keeps no state.
+    """
 
     MARKS_COMMENTARY = False
     REPEATED: Collection[int] = (404, 408, 409, 429, *range(500, 600))
+    """The statuses after which the CLI asks again even with retries off. Such repeats get the same failure."""
     SUBSCRIPTION: Mapping[str, str | None] = MappingProxyType({})
-    shell_tool = "bash"
-    window = 1_000_000
+    shell_tool: str = "bash"
+    window: int = 1_000_000
     """The tokens of context that `configure` gives the model."""
 
     @abstractmethod
     def configure(self, url: str, home: Path) -> dict[str, str]:
         """Write the CLI's settings under `home`, and return the variables that point it at the API, `url + "/v1"`."""
 
-    @abstractmethod
-    def tool_call(self, step: Action, request: Request) -> Call:
-        """The call of this CLI's own tool that does `step`."""
+    def run(self, command: str) -> Step:
+        """The `call()` of the CLI's tool that runs a shell command."""
+        return Call(self.shell_tool, {"command": command})
 
-    @abstractmethod
-    def idle_call(self, request: Request) -> Call:
-        """A call that changes nothing and runs unasked in every mode."""
+    def write(self, path: str, content: str) -> Step:
+        """The `call()` of its tool that creates a file."""
+        raise self._lacks("write")
+
+    def edit(self, path: str, old: str, new: str) -> Step:
+        """The `call()` of its tool that replaces text in a file."""
+        raise self._lacks("edit")
+
+    def todos(self, items: Mapping[str, str]) -> Step:
+        """The `call()` that sets its to-do list. `items` maps each text to `pending`, `in-progress` or `done`."""
+        raise self._lacks("todos")
+
+    def subagent(self, prompt: str, description: str) -> Step:
+        """The `call()` that starts a subagent."""
+        raise self._lacks("subagent")
+
+    def idle_call(self, request: Request) -> Step:
+        """A `call()` that changes nothing and runs unasked in every mode, such as one that lists a folder."""
+        raise self._lacks("idle_call")
+
+    def mcp_call(self, server: str, name: str, arguments: Mapping[str, object], request: Request) -> Step:
+        """The `call()` of a tool of an MCP server, or a list of calls if that takes the model several replies."""
+        return listed_call(server, name, arguments, request)
+
+    def tool_call(self, step: Action, request: Request) -> Step:
+        """Passes a step on to the method of its name. Override it if the call depends on the request."""
+        match step:
+            case Run(command):
+                return self.run(command)
+            case Write(path, content):
+                return self.write(path, content)
+            case Edit(path, old, new):
+                return self.edit(path, old, new)
+            case Todos(items):
+                return self.todos(dict(items))
+            case Subagent(prompt, description):
+                return self.subagent(prompt, description)
+
+    def _lacks(self, method: str) -> NotImplementedError:
+        return NotImplementedError(f"a step of the script needs {type(self).__name__}.{method}(), which is not defined")
 
     def side_reply(self, body: Json) -> str | None:
         """The answer to a request that is no part of the conversation, such as one for a title."""
         return None if body.get("tools") else "A title"
 
     def asks_for_summary(self, body: Json, transcript: str) -> bool:
+        """Whether a request is the CLI's own for a summary of the conversation."""
         return False
 
     def read(self, http: HttpRequest) -> Request | Compaction | Response:
