@@ -168,6 +168,8 @@ class Adapter(ABC):
         """Set it in `__init__` to get `bridge`."""
         self.bridge: Json | None = None
         """From `start()` on, a stdio MCP server for `setup.tools`: `command`, `args` and a secret `env`."""
+        self.http_bridge: Json | None = None
+        """The same server over HTTP on the CLI's loopback: `type`, `url` and secret `headers`."""
         self.blocks: dict[object, _Block] = {}
         """The open blocks, by any key that the adapter likes."""
         self._compacting = False
@@ -228,6 +230,9 @@ class Adapter(ABC):
 
     def note_tool_call(self, name: str, arguments: Json) -> None:  # noqa: B027
         """A Python tool is about to run. For a CLI whose own frames leave out the arguments."""
+
+    def note_tools_listed(self) -> None:  # noqa: B027
+        """The CLI has asked the server of the Python tools what they are."""
 
     def configure(self, setup: Setup) -> bool:
         """Move the live process to `setup`, or return `False` to have it restarted. Clear `ready` while that takes."""

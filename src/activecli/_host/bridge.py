@@ -1,7 +1,8 @@
-"""Carries MCP messages between this process and a CLI that can reach tools only by starting a server of its own.
+"""Carries MCP messages between this process and a CLI that can reach tools only through an MCP server.
 
-The server that the CLI starts is `bridge_relay.py`, which joins its stdio to a socket here. It proves itself with a
-random token, which reaches the CLI on its stdin and so is in no other program's sight.
+One port serves both transports. The CLI either starts `bridge_relay.py`, which joins its stdio to the port, or speaks
+HTTP to it. Either way it proves itself with a random token, which reaches the CLI on its stdin and so is in no other
+program's sight.
 """
 
 from __future__ import annotations
@@ -14,7 +15,9 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
-from queue import SimpleQueue
+from http import HTTPStatus
+from io import BufferedIOBase
+from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from activecli import _wire
@@ -29,6 +32,7 @@ _T = TypeVar("_T")
 RELAY = os.path.join(os.path.dirname(__file__), "bridge_relay.py")
 _TIME_TO_PROVE = 5.0
 _LOOK_AGAIN = 0.05
+_KEEP_ALIVE = 2.0
 
 
 class Bridge:
@@ -55,6 +59,7 @@ class Bridge:
         self._token = os.urandom(32).hex()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._sockets = {self._listener}
+        self._outboxes: set[SimpleQueue[Json | None]] = set()
         self._closed = False
         self.port: int = self._listener.getsockname()[1]
         address = f"{port or self.port}:{self._token}"
@@ -62,6 +67,11 @@ class Bridge:
             "command": python,
             "args": ["-I", "-S", *(script or [RELAY])],
             "env": {"ACTIVECLI_BRIDGE_TOKEN": address},
+        }
+        self.http_server: Json = {
+            "type": "http",
+            "url": f"http://127.0.0.1:{port or self.port}/mcp",
+            "headers": {"Authorization": f"Bearer {self._token}"},
         }
         try:
             start_thread(self._accept, "activecli-bridge")
@@ -78,6 +88,8 @@ class Bridge:
         for one in self._sockets.copy():
             with suppress(OSError):
                 one.shutdown(socket.SHUT_RDWR)
+        for outbox in self._outboxes.copy():
+            outbox.put(None)
         self._listener.close()
 
     def _patiently(self, call: Callable[..., _T], *args: object) -> _T:
@@ -101,17 +113,52 @@ class Bridge:
     def _read(self, connection: socket.socket) -> None:
         outbox: SimpleQueue[Json | None] = SimpleQueue()
         self._sockets.add(connection)
+        self._outboxes.add(outbox)
         with connection, connection.makefile("rb") as lines, suppress(OSError):
             connection.settimeout(_TIME_TO_PROVE)
-            if not self._closed and hmac.compare_digest(lines.readline(100).strip(), self._token.encode()):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            first = b"" if self._closed else lines.readline(100).strip()
+            if first.endswith(b" HTTP/1.1"):
+                self._serve_http(connection, first, lines, outbox)
+            elif hmac.compare_digest(first, self._token.encode()):
                 connection.settimeout(None)
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self._patiently(start_thread, partial(_write, connection, outbox), "activecli-bridge")
                 while (line := lines.readline(self._limit)).endswith(b"\n"):
                     self.inbox.append((_wire.as_object(_wire.loads(line)), outbox.put))
                     self._on_message()
         outbox.put(None)
         self._sockets.discard(connection)
+        self._outboxes.discard(outbox)
+
+    def _serve_http(
+        self, connection: socket.socket, first: bytes, stream: BufferedIOBase, outbox: SimpleQueue[Json | None]
+    ) -> None:
+        from activecli._host import bridge_http as http
+
+        try:
+            headers = http.authorised(first, stream, self._token)
+            connection.settimeout(None)
+            message = http.message(headers, stream, self._limit)
+        except http.Refused as refused:
+            connection.sendall(http.empty_response(refused.args[0]))
+            connection.shutdown(socket.SHUT_WR)
+            stream.read(1 << 16)  # To close with input unread would reset the connection, and lose the response.
+            return
+        self.inbox.append((message, outbox.put))
+        self._on_message()
+        if message.get("id") is None or message.get("method") is None:
+            connection.sendall(http.empty_response(HTTPStatus.ACCEPTED))
+            return
+        connection.sendall(http.OPENING)
+        while True:
+            try:
+                reply = outbox.get(timeout=_KEEP_ALIVE)
+            except Empty:
+                connection.sendall(http.chunk(b" "))
+            else:
+                if reply is not None:
+                    connection.sendall(http.chunk(_wire.dumps(reply)) + http.chunk(b""))
+                return
 
 
 def _write(connection: socket.socket, outbox: SimpleQueue[Json | None]) -> None:

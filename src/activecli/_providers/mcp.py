@@ -79,6 +79,7 @@ class ToolServer:
             about = {"serverInfo": {"name": TOOL_SERVER, "version": "1"}, "capabilities": {"tools": {}}}
             return {"protocolVersion": params.get("protocolVersion"), **about}
         if method == "tools/list":
+            self._adapter.note_tools_listed()
             return {"tools": definitions(self._adapter)}
         return {} if method == "ping" else None
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import msgspec
 
 from activecli._providers import edits
-from activecli._providers.acp import changes, endings, frames
+from activecli._providers.acp import changes, endings, frames, refusals
 from activecli._providers.acp.content import Call
 from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.acp.session import SessionLayer
@@ -54,8 +54,10 @@ class AcpAdapter(SessionLayer):
         self._forgotten: tuple[Exchange, ...] = ()  # What left the agent's history, to be told again.
         self._turn = 0  # The id of its request, until the reply.
         self._ending: Callable[[], None] | None = None  # From the reply until it has settled.
-        self._cancelling = False
+        self._cancelling = self._gave_up = False
         self._asked: dict[str, _Asked] = {}
+        self._refused: list[str] = []  # For the model: the calls that were refused since it was last prompted.
+        self._legs: list[Usage] = []  # What this turn had used at each reply after which it went on.
         self._counter = TurnCounter(profile.running_totals, resumed=setup.resume)
 
     def prompt(self, prompt: Prompt) -> None:
@@ -84,6 +86,7 @@ class AcpAdapter(SessionLayer):
         return partial(self._on_reply, prompt, instructions, self.spent)
 
     def hang_up(self) -> None:
+        self._refused.clear()
         self._end(self._ending)
         self.release_edits()
         super().hang_up()
@@ -93,6 +96,7 @@ class AcpAdapter(SessionLayer):
 
     def interrupt(self) -> None:
         if self._ending:
+            self._cancelling = self._stopped_at_refusal()
             self._end(self._ending)
         elif self.in_turn and not self._cancelling:
             self._cancelling = True
@@ -103,6 +107,14 @@ class AcpAdapter(SessionLayer):
         if asked := self._asked.pop(request_id, None):
             asked.call.approved = answer.outcome == "approved"
             self._choose(asked, "allow_once" if asked.call.approved else "reject_once")
+            if answer.outcome == "denied":
+                self.note_refusal(asked.call, answer.message)
+
+    def note_refusal(self, call: Call, message: str) -> None:
+        """A call was refused. What was said before it is no answer, even if the turn ends here."""
+        self.finish_blocks()
+        self.said.clear()
+        self._refused.append(refusals.line(call.name, call.subject, message))
 
     def on_request(self, rpc_id: RpcId, method: str, params: Json, line: Line) -> bool:
         if method == "fs/write_text_file":
@@ -126,6 +138,7 @@ class AcpAdapter(SessionLayer):
             self.announce(call, line)
         if self.is_refused(call, about):
             self._choose(asked, "reject_once")
+            self.note_refusal(call, "A rule forbids it.")
             return True
         if self.is_granted(call, about, fields["paths"]):
             self._choose(asked, "allow_once")
@@ -186,8 +199,32 @@ class AcpAdapter(SessionLayer):
         self._asked.clear()
 
     def _on_reply(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
-        self._turn, self._ending = 0, partial(self._on_ended, prompt, instructions, spent_before, reply)
+        self._turn, self._ending = 0, partial(self._on_settled, prompt, instructions, spent_before, reply)
         self.settle(partial(self._end, self._ending))
+
+    def _stopped_at_refusal(self) -> bool:
+        return self.profile.stops_at_refusal and bool(self._refused) and not self.final_answer()
+
+    def _on_settled(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
+        stopped = self._stopped_at_refusal() and reply.result.get("stopReason") in ("end_turn", "cancelled")
+        if self._cancelling or not stopped:
+            self._on_ended(prompt, instructions, spent_before, reply)
+        elif len(self._legs) >= refusals.MOST:
+            self._gave_up = True
+            self._on_ended(prompt, instructions, spent_before, reply)
+        else:
+            self._legs.append(self.turn_usage(reply))
+            self._cancel_requests()
+            self.end_open_calls(reply.line)
+            text, self._refused = refusals.message(self._refused), []
+            self.rounds, self.characters, self.context = 0, len(text), None
+            self.on_going_on(sum(self._legs, Usage()))
+            params = {"sessionId": self.session_id, "prompt": [{"type": "text", "text": text}]}
+            then = partial(self._on_reply, prompt, instructions, spent_before)
+            self._turn = self.request("session/prompt", params, then)
+
+    def on_going_on(self, usage: Usage) -> None:
+        """The agent has stopped at a refusal, and is about to be prompted again. `usage` is the turn's so far."""
 
     def _end(self, ending: Callable[[], None] | None) -> None:
         if ending is not None and ending is self._ending:  # An alarm can outlast its turn.
@@ -195,7 +232,9 @@ class AcpAdapter(SessionLayer):
             ending()
 
     def turn_usage(self, reply: Reply) -> Usage:
-        """What the turn that this reply ends has used. It is called once, just before `TurnEnded`."""
+        """What the prompt that this reply answers has used. It is called once for each reply, and a turn that goes on
+        after a refusal has the sum.
+        """
         size = TurnSize(self.rounds + 1, self.characters, self.context)
         return self._counter.count(reported(reply.result, self.profile), size)
 
@@ -220,8 +259,8 @@ class AcpAdapter(SessionLayer):
     def _on_ended(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
         reason = as_text(reply.result.get("stopReason"))
         # After a cancel OpenCode may fail the prompt, or say `end_turn`.
-        interrupted = self._cancelling or reason == "cancelled"
-        error = None if interrupted else self.turn_error(reply)
+        interrupted = self._cancelling or (reason == "cancelled" and not self._gave_up)
+        error = None if interrupted else refusals.too_many(self.profile) if self._gave_up else self.turn_error(reply)
         if self.is_forgotten(interrupted=reason == "cancelled", failed=bool(error or reply.error)):
             self._instructions = self._instructions or instructions
             self._forgotten += prompt.missed
@@ -233,8 +272,11 @@ class AcpAdapter(SessionLayer):
         self._cancel_requests()
         self.calls.clear()
         self.inputs.clear()
-        self.in_turn = self._cancelling = False
-        usage = self.turn_usage(reply)
+        self._refused.clear()
+        self.in_turn = self._cancelling = self._gave_up = False
+        usage, self._legs = sum(self._legs, self.turn_usage(reply)), []
+        if not (error or interrupted or frames.is_command(prompt) or not (prompt.text or prompt.attachments)):
+            error = self.tools_error()
         cost = None
         if self.priced and self.spent is not None and spent_before is not None and self.spent >= spent_before:
             cost = self.spent - spent_before

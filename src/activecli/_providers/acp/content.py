@@ -87,12 +87,13 @@ class ContentLayer(JsonRpcAdapter):
         self._said_id: str | None = None  # The id of the message that `said` is of.
         self._said_blocks: list[str] = []  # The ids of the blocks in `said`, if it has any.
         self._retrying = False
+        self._marks = tuple(filter(None, (profile.mode_notice, *profile.marks)))
         self._opening = b""  # What stood before the text in the last chunk, if nothing but `_CLOSING` stood after it.
 
     def receive(self, lines: list[Line]) -> None:
         # Nearly every line is a chunk of text, and the chunks of a block differ in nothing else. So a line that opens
         # as the last one did has only its string decoded, with `delta()` inlined.
-        blocks, emit, notice = self.blocks, self.output.append, self.profile.mode_notice or "\0"
+        blocks, emit, marks = self.blocks, self.output.append, self._marks
         opening = self._opening
         for line in lines:
             if opening and line.startswith(opening) and (block := blocks.get(TEXT)) is not None:
@@ -100,7 +101,7 @@ class ContentLayer(JsonRpcAdapter):
                     text = _decode_text(line[len(opening) : -5])
                 except _wire.REJECTED:
                     text = ""
-                if text and notice not in text:
+                if text and not text.startswith(marks):
                     block.parts.append(text)
                     emit(TextDeltaEvent(block_id=block.id, text=text, _line=line))
                     continue
@@ -242,6 +243,17 @@ class ContentLayer(JsonRpcAdapter):
         self.output.append(ToolResultEvent(id=call.id, text=text, is_error=failed, agent_id=call.agent_id, _line=line))
         call.ended, call.fields, call.diff, call.printed = True, {}, None, ""
 
+    def end_open_calls(self, line: Line) -> None:
+        """The agent has stopped, so the calls of which it has told no end have failed."""
+        for call in self.calls.values():
+            if call.started and not call.ended:
+                self.announce(call, line, ended=True)
+                self.end_call(call, "", line, failed=True)
+
+    def on_marked_text(self, text: str, line: Line) -> bool:
+        """Take a chunk that begins with one of the profile's `marks`. Return `False` if it is the model's."""
+        return False
+
     def _on_chunk(self, kind: str, update: Json, line: Line) -> bool:
         text, profile = as_object(update.get("content")).get("text"), self.profile
         if not isinstance(text, str):
@@ -256,6 +268,8 @@ class ContentLayer(JsonRpcAdapter):
             if mode.isalpha():
                 self.mode = mode
                 return True
+        elif text.startswith(profile.marks) and self.on_marked_text(text, line):
+            return True
         if text:
             self._keep_order()
             self._retrying = False

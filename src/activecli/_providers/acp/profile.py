@@ -46,6 +46,18 @@ class AcpProfile:
     """What a chunk of text begins with when it only announces a new mode."""
     trusted_mode = ""
     """A mode that it refuses exactly where it would drop the session's MCP servers."""
+    tool_transports: tuple[str, ...] = ("http", "stdio")
+    """How it may reach the Python tools, best first. `http` is passed over if its handshake does not offer that."""
+    tools_patience = 3.0
+    """Seconds for which the first prompt waits for it to connect to the Python tools."""
+    connects_late = True
+    """Whether it may connect only once it has a prompt. If it has not by the end of the turn, the turn fails.
+    With `False`, the start fails when `tools_patience` is over.
+    """
+    stops_at_refusal = False
+    """Whether it ends the turn when a call is refused. The library then tells the model, and the turn goes on."""
+    marks: tuple[str, ...] = ()
+    """What a chunk of text begins with if the agent, and not the model, may have written it: see `on_marked_text`."""
 
     def mode(self, permissions: Permissions) -> str | None:
         """The agent's own mode in which the library holds this ceiling."""
@@ -70,9 +82,11 @@ class AcpProfile:
         A title is never taken for it: one agent lets the model write the title, and another cuts it short.
         """
         arguments = as_object(call.get("rawInput"))
-        match [item for item in arguments.items() if item[1] and item[0] not in _BESIDE_A_COMMAND]:
+        match sorted(item for item in arguments.items() if item[1] and item[0] not in _BESIDE_A_COMMAND):
             case [("command", str(script))] | [("commands", [str(script)])]:
                 return script
+            case [("command", str(script)), ("commands", list(parts))] if all(str(p) in script for p in parts):
+                return script  # With the commands that the agent has found in it.
         return None
 
     def went_wrong(self, update: Json, output: str) -> bool:

@@ -34,6 +34,7 @@ class SessionLayer(ContentLayer):
         self._model_option: str | None = None  # The id of the config option that chooses it, if there is one.
         self._steps: deque[Callable[[], object]] = deque()  # What is to be done, one after another, before `ready`.
         self._heard = False  # Whether a line has come since the last wait for silence began.
+        self._tools_listed = self._awaits_tools = False
         self._sought = setup.sought if setup.resume else None
         self._replayed: list[str] | None = None  # What the user said in a session that is loaded to find that mark.
 
@@ -106,7 +107,7 @@ class SessionLayer(ContentLayer):
         self.offers = as_object(reply.result.get("agentCapabilities"))
         servers = [frames.mcp_server(name, server) for name, server in self.setup.mcp_servers.items()]
         if self.bridge:
-            servers.append(frames.mcp_server(TOOL_SERVER, self.bridge))
+            servers.append(frames.mcp_server(TOOL_SERVER, self._tool_server()))
         for server in servers:
             if "type" in server and not as_object(self.offers.get("mcpCapabilities")).get(server["type"]):
                 return self._give_up(self.lacks(f"MCP servers of the type {server['type']}"))
@@ -122,6 +123,41 @@ class SessionLayer(ContentLayer):
         else:
             return self._give_up(self._resume_error("it cannot load sessions"))
         self.request(method, {**params, "sessionId": self.session_id} if self.session_id else params, self._on_opened)
+
+    def _tool_server(self) -> Json:
+        """Every agent must take stdio, but some drop it. One that offers HTTP has gone out of its way to."""
+        offered = as_object(self.offers.get("mcpCapabilities"))
+        usable = [each for each in self.profile.tool_transports if each == "stdio" or offered.get(each)]
+        return as_object(self.http_bridge if usable[:1] == ["http"] else self.bridge)
+
+    def note_tools_listed(self) -> None:
+        self._tools_listed = True
+        if self._awaits_tools:
+            self._awaits_tools = False
+            self.settle(self._next)  # The agent has yet to take in the list.
+
+    def tools_error(self) -> UnsupportedError | None:
+        """The error for an agent that has not connected to the command's Python tools."""
+        if self._tools_listed or not self.bridge:
+            return None
+        return UnsupportedError(
+            f"{self.profile.label} did not connect to the MCP server that holds the Python tools, which it was given "
+            f"over {self._tool_server().get('type', 'stdio')}, so its model cannot call them. Check that its settings "
+            "allow MCP servers, leave out tools=, or use another provider."
+        )
+
+    def _await_tools(self) -> None:
+        def give_up() -> None:
+            if self._awaits_tools:
+                self._awaits_tools = False
+                error = None if self.profile.connects_late else self.tools_error()
+                self._give_up(error) if error else self._next()
+
+        if self._tools_listed:
+            self._next()
+        else:
+            self._awaits_tools = True
+            self.output.append(Alarm(self.profile.tools_patience, give_up))
 
     def _resume_error(self, words: str) -> ResumeError:
         advice = "Check the id and the working directory, or open a command without `resume`."
@@ -155,6 +191,8 @@ class SessionLayer(ContentLayer):
             self._step("session/set_mode", {"modeId": profile.trusted_mode}, self._on_trust_probed)
             self._step("session/set_mode", {"modeId": self.mode}, partial(self._on_mode_set, self.mode))
         self._adjust()
+        if self.bridge and profile.tools_patience:
+            self._steps.append(self._await_tools)
         self._next()
 
     def _adjust(self) -> None:

@@ -30,7 +30,7 @@ class Ports:
 
         bridge = self._machine.bridge(line_limit, self._on_change)
         self._bridge = bridge, ToolServer(adapter)
-        adapter.bridge = bridge.server
+        adapter.bridge, adapter.http_bridge = bridge.server, bridge.http_server
 
     def fetch(self, fetch: Fetch, child: Child) -> None:
         self._http = self._http or self._machine.http(self._on_change, child)

@@ -8,11 +8,11 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
+from activecli._providers.acp.gemini.footprint import FOOTPRINT
 from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.acp.provider import AcpProvider
 from activecli.adapter import (
     Adapter,
-    Files,
     Json,
     Launch,
     Line,
@@ -45,6 +45,8 @@ class GeminiProfile(AcpProfile):
     whole_thoughts = True
     mode_notice = "[MODE_UPDATE] "
     trusted_mode = "autoEdit"
+    tool_transports = ("stdio",)
+    tools_patience = 0
 
     def mode(self, permissions: Permissions) -> str:
         # `autoEdit` and `yolo` need a trusted folder, and trust would also run the project's hooks. So the looser
@@ -83,6 +85,7 @@ class Gemini(AcpProvider):
 
     name = "gemini"
     executable = "gemini"
+    footprint = FOOTPRINT
     install_hint = "npm install -g @google/gemini-cli"
     oldest = "0.72.0"  # `observer.cjs` relies on its classes.
     profile = GeminiProfile()
@@ -137,16 +140,6 @@ class Gemini(AcpProvider):
         from activecli._providers.acp.gemini.adapter import GeminiAdapter
 
         return GeminiAdapter(setup, self.profile, environ)
-
-    def _variables(self, files: Files, environ: Mapping[str, str]) -> list[str]:
-        from activecli._providers.acp.gemini import reach
-
-        return list(reach.VARIABLES)
-
-    def _endpoints(self, files: Files, environ: Mapping[str, str]) -> list[str]:
-        from activecli._providers.acp.gemini import reach
-
-        return reach.endpoints(files, environ)
 
     def session_store(self, access: StoreAccess) -> SessionStore:
         from activecli._providers.acp.gemini.chats.store import GeminiStore

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, TypedDict, Unpack
 
 from activecli import _checks, _wire
+from activecli._providers.acp.opencode.footprint import FOOTPRINT
 from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.acp.provider import AcpProvider
 from activecli.adapter import (
     Adapter,
-    Files,
     Json,
     Launch,
     PrivateFile,
@@ -36,6 +36,8 @@ class OpenCodeProfile(AcpProfile):
     settling_time = 0
     asks_twice = True
     titles_are_names = True
+    tool_transports = ("stdio",)
+    tools_patience = 0
     diff_patience = commands_patience = None
     shows_output = False
 
@@ -74,6 +76,7 @@ class OpenCode(AcpProvider):
 
     name = "opencode"
     executable = "opencode"
+    footprint = FOOTPRINT
     install_hint = "npm install -g opencode-ai"
     oldest = "1.18.31"
     profile = OpenCodeProfile()
@@ -126,16 +129,6 @@ class OpenCode(AcpProvider):
         from activecli._providers.acp.opencode.adapter import OpenCodeAdapter
 
         return OpenCodeAdapter(setup, self.profile, os.path.basename(environ.get("SHELL", "")))
-
-    def _variables(self, files: Files, environ: Mapping[str, str]) -> list[str]:
-        from activecli._providers.acp.opencode import reach
-
-        return list(reach.Reach(files, environ, self.options.get("config", {})).variables())
-
-    def _endpoints(self, files: Files, environ: Mapping[str, str]) -> list[str]:
-        from activecli._providers.acp.opencode import reach
-
-        return list(reach.Reach(files, environ, self.options.get("config", {})).endpoints())
 
     def session_store(self, access: StoreAccess) -> SessionStore:
         from activecli._providers.acp.opencode.sessions.store import OpenCodeStore
