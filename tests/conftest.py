@@ -1,5 +1,6 @@
 """What every test shares. Each part is a plugin in `tests/support`, which says how to use it."""
 
+import gc
 import os
 import signal
 from pathlib import Path
@@ -63,6 +64,12 @@ def project(tmp_path):
     folder = tmp_path / "project"
     folder.mkdir()
     return folder.resolve()
+
+
+def pytest_collection_finish():
+    """A full collection that looked at every test's objects would stop all threads for longer than some timeouts."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -63,16 +63,16 @@ async def test_a_request_that_nobody_answers_is_denied(open_asking, agent_script
 
 @pytest.mark.thorough
 async def test_a_deferred_request_waits_and_stops_the_clocks(open_asking, agent_script, project, edit):
-    agent_script.add(say("warm"), edit("later.txt"), say("done"))
+    agent_script.add(edit("later.txt"), say("done"))
     async with open_asking() as command:
-        await command.ask("warm up")
-        turn = await command.send("go", timeout=2)
+        turn = await command.send("go", timeout=600)
         async for event in turn:
             if isinstance(event, PermissionRequestEvent):
                 event.defer()
                 break
-        while await turn.next_event(timeout=2.2) is not None:
+        while await turn.next_event(timeout=0) is not None:
             pass
+        await AsyncTools.elapse(command, 900)
 
         assert list(command.pending_requests) == [event.request_id]
         assert command.pending_requests[event.request_id].approve()

@@ -15,7 +15,7 @@ from activecli import (
 )
 from activecli.testing import hang, say, write
 from tests.support.agents import streamed
-from tests.support.hosts import working_in
+from tests.support.hosts import argv_of, working_in
 from tests.support.leaks import is_running
 
 
@@ -51,7 +51,7 @@ async def test_a_killed_cli_fails_the_turn_and_the_next_send_resumes(
         else:  # `pid` is that of the program which leads to the place.
             # A container's processes are its engine's children.
             ours = [*psutil.Process().children(recursive=True), *map(psutil.Process, working_in(project))]
-            next(one for one in ours if provider.binary in one.cmdline()[:2]).kill()
+            next(one for one in ours if provider.binary in argv_of(one)[:2]).kill()
         with pytest.raises(CliExitedError) as caught:
             await turn.result()
         assert (caught.value.exit_code, caught.value.session_id) == (-9, first.session_id)

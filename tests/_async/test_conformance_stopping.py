@@ -1,7 +1,5 @@
 """Interrupts, deadlines, failures and retries: the turn ends, and the next one is its own."""
 
-import contextlib
-
 import pytest
 
 from activecli import (
@@ -11,6 +9,7 @@ from activecli import (
     RetryEvent,
     RetryPolicy,
     TextDeltaEvent,
+    ToolCallEvent,
     TurnFailedError,
     TurnFailedEvent,
 )
@@ -18,6 +17,12 @@ from activecli.testing import fail, hang, run, say
 from tests.support.agents import SLEEPER, approve, of_type, sleeper_pid, streamed
 from tests.support.leaks import is_running
 from tests.support.twins import AsyncTools
+
+
+async def read_up_to(text, turn):
+    events = []
+    while not streamed(events).endswith(text):
+        events.append(await turn.next_event())
 
 
 async def first_delta(turn):
@@ -105,26 +110,34 @@ async def test_close_ends_a_command_that_left_the_process_tree(open_command, age
 
 @pytest.mark.thorough
 async def test_a_timeout_raises_with_the_partial_result(open_command, agent_script):
-    agent_script.add(say("warm"), hang("so far"), say("in time"))
+    agent_script.add(hang("so far"), say("in time"))
     async with open_command() as command:
-        await command.ask("warm up")
+        turn = await command.send("take forever", timeout=600)
+        await read_up_to("so far", turn)
+        await AsyncTools.elapse(command, 600)
         with pytest.raises(DeadlineError) as caught:
-            await command.ask("take forever", timeout=1)
+            await turn.result()
         assert not isinstance(caught.value, TimeoutError)
         assert (caught.value.result.text, caught.value.session_id) == ("so far", command.session_id)
         assert (await command.ask("be quick")).text == "in time"
 
 
 @pytest.mark.thorough
-async def test_idle_timeout_bounds_silence_but_not_a_running_tool(open_command, agent_script):
-    agent_script.add(say("warm"), run("sleep 1.7; echo slept"), hang("then silence"))
-    async with open_command(idle_timeout=1.5, on_permission=approve) as command:
-        while not agent_script.requests:  # A CLI can be silent for seconds before its first request.
-            with contextlib.suppress(DeadlineError):
-                await command.ask("warm up")
-        with pytest.raises(DeadlineError) as caught:
-            await command.ask("go")
-    assert "slept" in agent_script.requests[2].tool_results[0]
+async def test_idle_timeout_bounds_silence_but_not_a_running_tool(open_command, agent_script, project):
+    agent_script.add(run("touch begun; until [ -e go ]; do sleep 0.05; done; echo slept"), hang("then silence"))
+    async with open_command(idle_timeout=600, on_permission=approve) as command:
+        turn = await command.send("go")
+        while not isinstance(await turn.next_event(), ToolCallEvent):
+            pass
+        await AsyncTools.until((project / "begun").exists)
+        await AsyncTools.elapse(command, 900)
+        (project / "go").touch()
+        await read_up_to("then silence", turn)
+        while not turn.done:  # Any line from the CLI ends a silence.
+            await AsyncTools.elapse(command, 600)
+        with pytest.raises(DeadlineError, match="idle_timeout") as caught:
+            await turn.result()
+    assert "slept" in agent_script.requests[1].tool_results[0]
     assert caught.value.result.text == "then silence"
 
 

@@ -12,7 +12,6 @@ from activecli import (
     Attachment,
     RetryEvent,
     StructuredOutputError,
-    TextDeltaEvent,
     ToolCallEvent,
     ToolResultEvent,
     UnsupportedError,
@@ -149,21 +148,26 @@ async def test_the_stand_in_has_tools_and_typed_answers_and_reports_wrong_argume
 
 @pytest.mark.thorough
 async def test_steering_and_the_list_of_models(open_command, provider, agent_script):
-    agent_script.default = lambda request: say("turned" if "go left" in request.transcript else "a b c d", gap=0.2)
+    def reply(request):
+        steered.wait(60)
+        return say("turned" if "go left" in request.transcript else "a b c d", gap=0.2)
+
+    agent_script.default, steered = reply, threading.Event()
     async with open_command() as command:
         models = await command.models()
         assert len({model.id for model in models if model.id and model.name}) == len(models) > 0
         assert agent_script.requests == []
 
         turn = await command.send("walk")
-        async for event in turn:
-            if isinstance(event, TextDeltaEvent):
-                break
-        if not provider.capabilities.steer:
-            with pytest.raises(UnsupportedError, match="steer"):
-                await turn.steer("go left")
-            return
-        assert await turn.steer("go left")
+        try:
+            await AsyncTools.until(lambda: agent_script.requests, timeout=60)
+            if not provider.capabilities.steer:
+                with pytest.raises(UnsupportedError, match="steer"):
+                    await turn.steer("go left")
+                return
+            assert await turn.steer("go left")
+        finally:
+            steered.set()
         assert (await turn.result()).text.endswith("turned")
         assert not await turn.steer("too late")
         await command.set_model(models[-1].id).ask("next")

@@ -21,6 +21,7 @@ from activecli import (
 from activecli._providers import resolve
 from activecli.testing import answer, fail, hang, run, say, tool, usage_limit
 from tests.support.agents import of_type
+from tests.support.twins import AsyncTools
 
 
 @dataclass
@@ -122,11 +123,13 @@ async def test_other_failures_do_not_fall_back(open_stand_in, agent_script):
 async def test_the_timeout_spans_all_attempts(open_stand_in, agent_script):
     agent_script.add(usage_limit(), hang())
     async with open_stand_in("second") as command:
-        turn = await command.send("go", timeout=3)
+        turn = await command.send("go", timeout=600)
         began = turn._state.attempt.started
+        await AsyncTools.until(lambda: len(agent_script.requests) == 2)
+        await AsyncTools.elapse(command, 600)
         with pytest.raises(DeadlineError):
             await turn.result()
-    assert (turn._state.attempt.spec.setup.model, turn._state.attempt.started) == ("second", pytest.approx(began))
+    assert (turn._state.attempt.spec.setup.model, turn._state.attempt.started) == ("second", pytest.approx(began - 600))
 
 
 def test_open_checks_each_fallback(project):

@@ -10,6 +10,8 @@ from activecli import (
     ResultEvent,
     RetryEvent,
     RetryPolicy,
+    TextDeltaEvent,
+    ToolCallEvent,
     TurnFailedError,
     TurnFailedEvent,
 )
@@ -18,6 +20,11 @@ from tests.support.twins import AsyncTools
 
 RATE_LIMIT = do.fail(429, "slow down", "rate_limit")
 AT_ONCE = RetryPolicy(initial_backoff=0)
+
+
+async def first(kind, turn):
+    while not isinstance(await turn.next_event(), kind):
+        pass
 
 
 async def test_a_timeout_ends_a_turn_that_keeps_talking_though_nobody_waits(fake):
@@ -33,18 +40,32 @@ async def test_a_timeout_ends_a_turn_that_keeps_talking_though_nobody_waits(fake
 
 
 async def test_idle_timeout_bounds_silence_only(fake):
-    fake.turn(do.say(*"x" * 35, gap=0.02), do.hang())
-    async with AsyncCommand.open(fake.provider(), idle_timeout=0.5) as command:
+    fake.turn(*(step for word in "abc" for step in (do.gate(word), do.stream(word))), do.hang())
+    async with AsyncCommand.open(fake.provider(), idle_timeout=600) as command:
+        turn = await command.send("hi")
+        for word in "abc":
+            fake.release(word)
+            await first(TextDeltaEvent, turn)
+            await AsyncTools.elapse(command, 400)
+        assert not turn.done
+        await AsyncTools.elapse(command, 200)
         with pytest.raises(DeadlineError, match="idle_timeout") as caught:
-            await command.ask("hi")
-    assert caught.value.result.text == "x" * 35
+            await turn.result()
+    assert caught.value.result.text == "abc"
 
 
 async def test_idle_timeout_stands_still_while_a_tool_runs(fake):
-    fake.turn(do.tool(), do.sleep(0.6), do.tool_result(), do.say("after"), do.hang())
-    async with AsyncCommand.open(fake.provider(), idle_timeout=0.4) as command:
+    fake.turn(do.tool(), do.gate(), do.tool_result(), do.stream("after"), do.hang())
+    async with AsyncCommand.open(fake.provider(), idle_timeout=600) as command:
+        turn = await command.send("hi")
+        await first(ToolCallEvent, turn)
+        await AsyncTools.elapse(command, 900)
+        fake.release()
+        await first(TextDeltaEvent, turn)
+        assert "interrupt" not in fake.controls
+        await AsyncTools.elapse(command, 600)
         with pytest.raises(DeadlineError) as caught:
-            await command.ask("hi")
+            await turn.result()
     assert caught.value.result.text == "after"
 
 
@@ -57,24 +78,26 @@ async def test_timeout_runs_on_while_a_tool_runs(fake):
 
 async def test_both_clocks_stand_still_while_a_person_thinks(fake):
     async def think_it_over(event):
-        await AsyncTools.sleep(0.6)
+        await AsyncTools.elapse(command, 900)
         event.approve()
 
-    fake.turn(do.ask(), do.say("after"), do.hang())
-    async with AsyncCommand.open(
-        fake.provider(), timeout=0.4, idle_timeout=0.4, on_permission=think_it_over
-    ) as command:
-        await command.start()
+    fake.turn(do.ask(), do.stream("after"), do.hang())
+    options = {"timeout": 600, "idle_timeout": 600, "on_permission": think_it_over}
+    async with AsyncCommand.open(fake.provider(), **options) as command:
+        turn = await command.send("hi")
+        await first(TextDeltaEvent, turn)
+        assert "interrupt" not in fake.controls
+        await AsyncTools.elapse(command, 600)
         with pytest.raises(DeadlineError) as caught:
-            await command.ask("hi")
+            await turn.result()
     assert (fake.behaviors, caught.value.result.text) == (["allow"], "after")
 
 
 async def test_no_clock_runs_between_turns(fake):
-    async with AsyncCommand.open(fake.provider(), timeout=0.4, idle_timeout=0.4) as command:
-        await command.start()
-        await command.ask("one")
-        await AsyncTools.sleep(0.45)
+    async with AsyncCommand.open(fake.provider(), timeout=600, idle_timeout=600) as command:
+        turn = await command.send("one")
+        await turn.result()
+        await AsyncTools.elapse(command, 900)
         assert (await command.ask("two")).status == "completed"
     assert fake.controls == ["initialize"]
 
@@ -132,8 +155,7 @@ async def test_the_wait_before_a_retry_can_be_ended(fake, how):
     fake.turn(RATE_LIMIT)
     async with AsyncCommand.open(fake.provider(), retry=RetryPolicy(initial_backoff=600, max_backoff=600)) as command:
         turn = await command.send("one")
-        while not isinstance(await turn.next_event(), RetryEvent):
-            pass
+        await first(RetryEvent, turn)
         await getattr(command, how)()
         assert (await turn.result()).status == "interrupted"
         await command.ask("two")

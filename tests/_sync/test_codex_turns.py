@@ -7,6 +7,7 @@ import pytest
 
 from activecli import AuthError, Codex, Command, ResumeError, TextEvent, TurnFailedError, UnknownEvent
 from activecli.testing import call, fail, hang, say
+from tests.support import twins
 from tests.support.agents import SLEEPER, approve, of_type, sleeper_pid
 from tests.support.codex import spawn
 from tests.support.leaks import is_running
@@ -91,7 +92,8 @@ def test_a_turn_waits_for_its_subagent_and_an_interrupt_ends_both(codex, agent_s
 
 @pytest.mark.parametrize("background", [False, True])
 def test_a_command_outlives_its_turn_only_in_the_background(codex, agent_script, project, background):
-    agent_script.add(call("exec_command", cmd=SLEEPER, yield_time_ms=500), say("left it"))
+    agent_script.add(call("exec_command", cmd=SLEEPER, yield_time_ms=500))
+    agent_script.add(lambda _: twins.Tools.until(lambda: sleeper_pid(project), 60) and say("left it"))
     options = {"permissions": "ask-before-edit", "on_permission": approve, "background": background}
     with Command.open(codex, working_dir=project, **options) as command:
         command.ask("go")
@@ -101,7 +103,7 @@ def test_a_command_outlives_its_turn_only_in_the_background(codex, agent_script,
             assert not command.wait_idle(timeout=0.05)
             command.interrupt()
         Tools.until(lambda: not is_running(pid))
-        assert command.wait_idle(timeout=5)
+        assert command.wait_idle(timeout=30)
         assert (command.ask("next")).tool_calls == []
 
 

@@ -64,16 +64,16 @@ def test_a_request_that_nobody_answers_is_denied(open_asking, agent_script, proj
 
 @pytest.mark.thorough
 def test_a_deferred_request_waits_and_stops_the_clocks(open_asking, agent_script, project, edit):
-    agent_script.add(say("warm"), edit("later.txt"), say("done"))
+    agent_script.add(edit("later.txt"), say("done"))
     with open_asking() as command:
-        command.ask("warm up")
-        turn = command.send("go", timeout=2)
+        turn = command.send("go", timeout=600)
         for event in turn:
             if isinstance(event, PermissionRequestEvent):
                 event.defer()
                 break
-        while turn.next_event(timeout=2.2) is not None:
+        while turn.next_event(timeout=0) is not None:
             pass
+        Tools.elapse(command, 900)
 
         assert list(command.pending_requests) == [event.request_id]
         assert command.pending_requests[event.request_id].approve()

@@ -1,8 +1,6 @@
 # Generated from tests/_async/test_conformance_stopping.py by build_sync.py. Do not edit.
 """Interrupts, deadlines, failures and retries: the turn ends, and the next one is its own."""
 
-import contextlib
-
 import pytest
 
 from activecli import (
@@ -12,6 +10,7 @@ from activecli import (
     RetryEvent,
     RetryPolicy,
     TextDeltaEvent,
+    ToolCallEvent,
     TurnFailedError,
     TurnFailedEvent,
 )
@@ -19,6 +18,12 @@ from activecli.testing import fail, hang, run, say
 from tests.support.agents import SLEEPER, approve, of_type, sleeper_pid, streamed
 from tests.support.leaks import is_running
 from tests.support.twins import Tools
+
+
+def read_up_to(text, turn):
+    events = []
+    while not streamed(events).endswith(text):
+        events.append(turn.next_event())
 
 
 def first_delta(turn):
@@ -106,26 +111,34 @@ def test_close_ends_a_command_that_left_the_process_tree(open_command, agent_scr
 
 @pytest.mark.thorough
 def test_a_timeout_raises_with_the_partial_result(open_command, agent_script):
-    agent_script.add(say("warm"), hang("so far"), say("in time"))
+    agent_script.add(hang("so far"), say("in time"))
     with open_command() as command:
-        command.ask("warm up")
+        turn = command.send("take forever", timeout=600)
+        read_up_to("so far", turn)
+        Tools.elapse(command, 600)
         with pytest.raises(DeadlineError) as caught:
-            command.ask("take forever", timeout=1)
+            turn.result()
         assert not isinstance(caught.value, TimeoutError)
         assert (caught.value.result.text, caught.value.session_id) == ("so far", command.session_id)
         assert (command.ask("be quick")).text == "in time"
 
 
 @pytest.mark.thorough
-def test_idle_timeout_bounds_silence_but_not_a_running_tool(open_command, agent_script):
-    agent_script.add(say("warm"), run("sleep 1.7; echo slept"), hang("then silence"))
-    with open_command(idle_timeout=1.5, on_permission=approve) as command:
-        while not agent_script.requests:  # A CLI can be silent for seconds before its first request.
-            with contextlib.suppress(DeadlineError):
-                command.ask("warm up")
-        with pytest.raises(DeadlineError) as caught:
-            command.ask("go")
-    assert "slept" in agent_script.requests[2].tool_results[0]
+def test_idle_timeout_bounds_silence_but_not_a_running_tool(open_command, agent_script, project):
+    agent_script.add(run("touch begun; until [ -e go ]; do sleep 0.05; done; echo slept"), hang("then silence"))
+    with open_command(idle_timeout=600, on_permission=approve) as command:
+        turn = command.send("go")
+        while not isinstance(turn.next_event(), ToolCallEvent):
+            pass
+        Tools.until((project / "begun").exists)
+        Tools.elapse(command, 900)
+        (project / "go").touch()
+        read_up_to("then silence", turn)
+        while not turn.done:  # Any line from the CLI ends a silence.
+            Tools.elapse(command, 600)
+        with pytest.raises(DeadlineError, match="idle_timeout") as caught:
+            turn.result()
+    assert "slept" in agent_script.requests[1].tool_results[0]
     assert caught.value.result.text == "then silence"
 
 

@@ -13,7 +13,6 @@ from activecli import (
     Command,
     RetryEvent,
     StructuredOutputError,
-    TextDeltaEvent,
     ToolCallEvent,
     ToolResultEvent,
     UnsupportedError,
@@ -150,21 +149,26 @@ def test_the_stand_in_has_tools_and_typed_answers_and_reports_wrong_arguments(ag
 
 @pytest.mark.thorough
 def test_steering_and_the_list_of_models(open_command, provider, agent_script):
-    agent_script.default = lambda request: say("turned" if "go left" in request.transcript else "a b c d", gap=0.2)
+    def reply(request):
+        steered.wait(60)
+        return say("turned" if "go left" in request.transcript else "a b c d", gap=0.2)
+
+    agent_script.default, steered = reply, threading.Event()
     with open_command() as command:
         models = command.models()
         assert len({model.id for model in models if model.id and model.name}) == len(models) > 0
         assert agent_script.requests == []
 
         turn = command.send("walk")
-        for event in turn:
-            if isinstance(event, TextDeltaEvent):
-                break
-        if not provider.capabilities.steer:
-            with pytest.raises(UnsupportedError, match="steer"):
-                turn.steer("go left")
-            return
-        assert turn.steer("go left")
+        try:
+            Tools.until(lambda: agent_script.requests, timeout=60)
+            if not provider.capabilities.steer:
+                with pytest.raises(UnsupportedError, match="steer"):
+                    turn.steer("go left")
+                return
+            assert turn.steer("go left")
+        finally:
+            steered.set()
         assert (turn.result()).text.endswith("turned")
         assert not turn.steer("too late")
         command.set_model(models[-1].id).ask("next")

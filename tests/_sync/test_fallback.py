@@ -22,6 +22,7 @@ from activecli import (
 from activecli._providers import resolve
 from activecli.testing import answer, fail, hang, run, say, tool, usage_limit
 from tests.support.agents import of_type
+from tests.support.twins import Tools
 
 
 @dataclass
@@ -123,11 +124,13 @@ def test_other_failures_do_not_fall_back(open_stand_in, agent_script):
 def test_the_timeout_spans_all_attempts(open_stand_in, agent_script):
     agent_script.add(usage_limit(), hang())
     with open_stand_in("second") as command:
-        turn = command.send("go", timeout=3)
+        turn = command.send("go", timeout=600)
         began = turn._state.attempt.started
+        Tools.until(lambda: len(agent_script.requests) == 2)
+        Tools.elapse(command, 600)
         with pytest.raises(DeadlineError):
             turn.result()
-    assert (turn._state.attempt.spec.setup.model, turn._state.attempt.started) == ("second", pytest.approx(began))
+    assert (turn._state.attempt.spec.setup.model, turn._state.attempt.started) == ("second", pytest.approx(began - 600))
 
 
 def test_open_checks_each_fallback(project):

@@ -87,11 +87,13 @@ def test_close_returns_only_when_stubborn_descendants_are_gone(fake, detached):
 
 
 def test_a_deadline_interrupts_then_terminates_then_kills(fake):
-    fake.launch(do.ignore("interrupt", "signals", "eof")).turn(do.stream("partial"), do.hang())
+    fake.launch(do.ignore("interrupt", "signals", "eof")).turn(do.stream("partial"), do.mark(), do.hang())
     with Command.open(fake.provider()) as command:
-        command.start()
+        turn = command.send("hi", timeout=600)
+        Tools.until(fake.reached)
+        Tools.elapse(command, 600)
         with pytest.raises(DeadlineError) as caught:
-            command.ask("hi", timeout=0.3)
+            turn.result()
         assert not is_running(fake.pids[0])
         assert (caught.value.result.text, caught.value.session_id) == ("partial", command.session_id)
     assert fake.controls.count("interrupt") == 1
@@ -175,7 +177,7 @@ def test_a_new_mode_waits_for_the_old_process_before_it_resumes(fake):
 @pytest.mark.parametrize("fault", [do.refuse("set_model"), do.ignore("set_model")], ids=["refused", "unanswered"])
 def test_a_model_change_that_fails_falls_back_to_a_restart(fake, fault):
     fake.launch(fault)
-    with Command.open(fake.provider(startup_timeout=1)) as command:
+    with Command.open(fake.provider(startup_timeout=1, on_spawn=fake.await_launch)) as command:
         command.ask("one")
         assert (command.set_model("opus").ask("two")).model == "opus"
         assert (fake.option("--model"), fake.option("--resume")) == ("opus", command.session_id)

@@ -61,8 +61,9 @@ def test_a_missing_directory_is_named_and_nothing_runs_elsewhere(fake, tmp_path)
 
 
 def test_a_login_prompt_at_start_up_is_bounded_and_shown(fake):
-    fake.launch(do.raw("Visit the login page to continue\n"), do.stderr("no credentials\n"), do.hang())
-    with Command.open(fake.provider(startup_timeout=0.7)) as command:
+    fake.launch(do.raw("Visit the login page to continue\n"), do.stderr("no credentials\n"), do.mark(), do.hang())
+    provider = fake.provider(startup_timeout=0.2, on_spawn=lambda *_: fake.await_mark())
+    with Command.open(provider) as command:
         with pytest.raises(DeadlineError, match="start") as caught:
             command.send("hi")
         assert not is_running(fake.pids[0])

@@ -11,6 +11,8 @@ from activecli import (
     ResultEvent,
     RetryEvent,
     RetryPolicy,
+    TextDeltaEvent,
+    ToolCallEvent,
     TurnFailedError,
     TurnFailedEvent,
 )
@@ -19,6 +21,11 @@ from tests.support.twins import Tools
 
 RATE_LIMIT = do.fail(429, "slow down", "rate_limit")
 AT_ONCE = RetryPolicy(initial_backoff=0)
+
+
+def first(kind, turn):
+    while not isinstance(turn.next_event(), kind):
+        pass
 
 
 def test_a_timeout_ends_a_turn_that_keeps_talking_though_nobody_waits(fake):
@@ -34,18 +41,32 @@ def test_a_timeout_ends_a_turn_that_keeps_talking_though_nobody_waits(fake):
 
 
 def test_idle_timeout_bounds_silence_only(fake):
-    fake.turn(do.say(*"x" * 35, gap=0.02), do.hang())
-    with Command.open(fake.provider(), idle_timeout=0.5) as command:
+    fake.turn(*(step for word in "abc" for step in (do.gate(word), do.stream(word))), do.hang())
+    with Command.open(fake.provider(), idle_timeout=600) as command:
+        turn = command.send("hi")
+        for word in "abc":
+            fake.release(word)
+            first(TextDeltaEvent, turn)
+            Tools.elapse(command, 400)
+        assert not turn.done
+        Tools.elapse(command, 200)
         with pytest.raises(DeadlineError, match="idle_timeout") as caught:
-            command.ask("hi")
-    assert caught.value.result.text == "x" * 35
+            turn.result()
+    assert caught.value.result.text == "abc"
 
 
 def test_idle_timeout_stands_still_while_a_tool_runs(fake):
-    fake.turn(do.tool(), do.sleep(0.6), do.tool_result(), do.say("after"), do.hang())
-    with Command.open(fake.provider(), idle_timeout=0.4) as command:
+    fake.turn(do.tool(), do.gate(), do.tool_result(), do.stream("after"), do.hang())
+    with Command.open(fake.provider(), idle_timeout=600) as command:
+        turn = command.send("hi")
+        first(ToolCallEvent, turn)
+        Tools.elapse(command, 900)
+        fake.release()
+        first(TextDeltaEvent, turn)
+        assert "interrupt" not in fake.controls
+        Tools.elapse(command, 600)
         with pytest.raises(DeadlineError) as caught:
-            command.ask("hi")
+            turn.result()
     assert caught.value.result.text == "after"
 
 
@@ -58,24 +79,26 @@ def test_timeout_runs_on_while_a_tool_runs(fake):
 
 def test_both_clocks_stand_still_while_a_person_thinks(fake):
     def think_it_over(event):
-        Tools.sleep(0.6)
+        Tools.elapse(command, 900)
         event.approve()
 
-    fake.turn(do.ask(), do.say("after"), do.hang())
-    with Command.open(
-        fake.provider(), timeout=0.4, idle_timeout=0.4, on_permission=think_it_over
-    ) as command:
-        command.start()
+    fake.turn(do.ask(), do.stream("after"), do.hang())
+    options = {"timeout": 600, "idle_timeout": 600, "on_permission": think_it_over}
+    with Command.open(fake.provider(), **options) as command:
+        turn = command.send("hi")
+        first(TextDeltaEvent, turn)
+        assert "interrupt" not in fake.controls
+        Tools.elapse(command, 600)
         with pytest.raises(DeadlineError) as caught:
-            command.ask("hi")
+            turn.result()
     assert (fake.behaviors, caught.value.result.text) == (["allow"], "after")
 
 
 def test_no_clock_runs_between_turns(fake):
-    with Command.open(fake.provider(), timeout=0.4, idle_timeout=0.4) as command:
-        command.start()
-        command.ask("one")
-        Tools.sleep(0.45)
+    with Command.open(fake.provider(), timeout=600, idle_timeout=600) as command:
+        turn = command.send("one")
+        turn.result()
+        Tools.elapse(command, 900)
         assert (command.ask("two")).status == "completed"
     assert fake.controls == ["initialize"]
 
@@ -133,8 +156,7 @@ def test_the_wait_before_a_retry_can_be_ended(fake, how):
     fake.turn(RATE_LIMIT)
     with Command.open(fake.provider(), retry=RetryPolicy(initial_backoff=600, max_backoff=600)) as command:
         turn = command.send("one")
-        while not isinstance(turn.next_event(), RetryEvent):
-            pass
+        first(RetryEvent, turn)
         getattr(command, how)()
         assert (turn.result()).status == "interrupted"
         command.ask("two")

@@ -23,6 +23,7 @@ from activecli.testing import hang, run, say
 from tests.cli.test_cli import installed
 from tests.support.agents import approve
 from tests.support.checkouts import shell
+from tests.support.hosts import argv_of
 from tests.support.leaks import is_running
 from tests.support.twins import Tools
 
@@ -235,7 +236,7 @@ def test_a_close_does_not_wait_for_a_worktree_that_cannot_be_made(open_batch, pr
     with open_batch() as batch:
         outcomes = batch.map([Job("go", working_dir=stuck), "idle"])
         assert next(outcomes).index == 1
-        Tools.until(lambda: any("ls-files" in child.cmdline() for child in psutil.Process().children()))
+        Tools.until(lambda: any("ls-files" in argv_of(child) for child in psutil.Process().children()))
     assert leavings(scratch) == []
 
 

@@ -16,6 +16,7 @@ import pytest
 from activecli.testing import call, fail, hang, say, write
 from tests.cli.emulator import rows_shown
 from tests.support import ROOT
+from tests.support.hosts import argv_of
 from tests.support.leaks import is_running
 
 PROGRAM = [sys.executable, "-W", "error", "-m", "activecli"]
@@ -278,7 +279,7 @@ def test_ctrl_c_ends_the_agent_without_a_traceback(real_shell, agent_script, pro
     agent_script.add(write(str(project / "a.txt"), "text") if moment == "Allow?" else hang(moment))
     with real_shell.terminal("ask", "hi") as terminal:
         terminal.expect(moment)
-        agents = [child for child in psutil.Process(terminal.process.pid).children() if "-p" in child.cmdline()]
+        agents = [child for child in psutil.Process(terminal.process.pid).children() if "-p" in argv_of(child)]
         terminal.type("\x03")
         assert terminal.exit_code() == 128 + signal.SIGINT
     assert [is_running(agent.pid) for agent in agents] == [False]

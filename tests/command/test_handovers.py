@@ -1,6 +1,8 @@
 """What holds while a turn changes hands, where the fallback can do less than the first provider."""
 
+import itertools
 import sys
+import time
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -19,6 +21,7 @@ from activecli import (
     TextDeltaEvent,
     UnsupportedError,
 )
+from activecli._command.attempt import Attempt
 from activecli._command.fallback import Choice
 from activecli.testing import call, fail, hang, run, say, usage_limit
 from tests.support.agents import approve, of_type
@@ -47,21 +50,35 @@ def open_cli(cli, project):
     return partial(Command.open, cli, working_dir=project, model="first", on_permission=approve)
 
 
-def test_a_fallback_that_is_slow_to_start_does_not_outlast_the_timeout(open_cli, cli, agent_script):
+def run_short_of_time(monkeypatch, handover):
+    """Leave a turn half a second of its `timeout` as that handover begins, however long the CLIs have taken."""
+    hand_over, count = Attempt.hand_over, itertools.count(1)
+
+    def late(attempt, *args):
+        if next(count) == handover:
+            attempt._started = time.monotonic() - attempt.spec.timeout + 0.5
+        return hand_over(attempt, *args)
+
+    monkeypatch.setattr(Attempt, "hand_over", late)
+
+
+def test_a_fallback_that_is_slow_to_start_does_not_outlast_the_timeout(open_cli, cli, agent_script, monkeypatch):
+    run_short_of_time(monkeypatch, handover=1)
     agent_script.add(run("ls"), usage_limit())
     with open_cli(fallback=[MUTE, (cli, "third")]) as command:
         with pytest.raises(DeadlineError) as caught:
-            command.ask("go", timeout=3)
+            command.ask("go", timeout=600)
         assert (caught.value.option, command.pid, command.provider) == ("timeout", None, cli)
     assert "third" not in [request.model for request in agent_script.requests]
 
 
-def test_nor_does_its_wait_for_a_retry(open_cli, cli, agent_script):
+def test_nor_does_its_wait_for_a_retry(open_cli, cli, agent_script, monkeypatch):
+    run_short_of_time(monkeypatch, handover=2)
     agent_script.add(run("ls"), usage_limit(), fail(500))
     retry = RetryPolicy(max_attempts=2, initial_backoff=600, max_backoff=600)
     with open_cli(fallback=[(cli, "second")], retry=retry) as command, pytest.raises(DeadlineError):
-        command.ask("go", timeout=3)
-    assert len(agent_script.requests) <= 3
+        command.ask("go", timeout=600)
+    assert len(agent_script.requests) == 3
 
 
 @pytest.mark.parametrize("end", ["interrupt", "stop", "close"])

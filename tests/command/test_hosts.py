@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import traceback
 
 import pytest
 import trio
@@ -56,9 +57,13 @@ def ctrl_c():
     ids=["ask", "result", "iteration"],
 )
 def test_ctrl_c_interrupts_the_turn_and_the_next_gets_only_its_own_events(fake, ctrl_c, wait):
-    fake.turn(do.stream("old"), do.sleep(0.1), do.mark(), do.hang())
+    def waits_for_the_turn():
+        stack = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident])
+        return {frame.f_code.co_name for frame, _ in stack} & {"send", "wait"} == {"wait"}
+
+    fake.turn(do.stream("old"), do.mark(), do.hang())
     with Command.open(fake.provider()) as command:
-        ctrl_c(fake.reached)
+        ctrl_c(lambda: fake.reached() and waits_for_the_turn())
         with pytest.raises(KeyboardInterrupt):
             wait(command)
         assert [result.status for result in command.history] == ["interrupted"]

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import gc
 import os
+import queue
 import random
 import signal
 import threading
@@ -90,15 +91,23 @@ async def test_a_storm_on_a_loop_leaves_nothing(stage, project, runtime, seed):
 def ctrl_c_after(pause):
     """One real SIGINT, at whatever line the block has reached. A block that ends sooner waits for it."""
     main = threading.get_ident()
-    go = threading.Event()
-    thread = threading.Thread(target=lambda: (go.wait(), time.sleep(pause), signal.pthread_kill(main, signal.SIGINT)))
+    go, sent = threading.Event(), queue.SimpleQueue()
+
+    def send():
+        go.wait()
+        time.sleep(pause)
+        signal.pthread_kill(main, signal.SIGINT)
+        sent.put(None)
+
+    thread = threading.Thread(target=send)
     thread.start()
 
     def press(function):
         try:
             go.set()
             function()
-            time.sleep(pause + 1)  # Python drops an interrupt that lands in a finaliser
+            sent.get()  # Python drops an interrupt that lands in a finaliser, so this may return.
+            time.sleep(0.001)
         except KeyboardInterrupt:
             pass
 

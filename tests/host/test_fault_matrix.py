@@ -10,6 +10,7 @@ import pytest
 
 from activecli import Command
 from activecli.testing import run, say
+from tests.support import ROOT
 from tests.support.agents import SLEEPER, approve, sleeper_pid
 from tests.support.hosts import guardians, host, working_in
 from tests.support.leaks import is_running
@@ -66,14 +67,17 @@ async def main():
     stopped()
 asyncio.run(main())
 """
-DEADLINE = """
+DEADLINE = f"""
+sys.path.append({str(ROOT)!r})
 from activecli import DeadlineError
+from tests.support.twins import Tools
 try:
     with Command.open(provider, **options) as command:
-        command.start()
-        command.ask("go", timeout=6)
+        turn = command.send("go", timeout=600)
+        input()
+        Tools.elapse(command, 600)
+        turn.result()
 except DeadlineError:
-    input()
     stopped()
 """
 CTRL_C = """

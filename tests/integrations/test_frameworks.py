@@ -14,6 +14,7 @@ from activecli import Acp, AsyncCommand, AuthError, Command, TextDeltaEvent, Uns
 from activecli.testing import answer, fail, form, hang, say, usage_limit, write
 from tests.cli.test_cli import installed
 from tests.support import ROOT
+from tests.support.hosts import argv_of
 
 EXAMPLES = ROOT / "examples"
 on_asyncio = pytest.mark.runtimes("asyncio")
@@ -135,7 +136,7 @@ async def test_cancelling_the_run_ends_the_turn_and_a_shared_command_goes_on(fra
         await run
 
     if command is None:
-        assert [child for child in psutil.Process().children() if "_standin" in " ".join(child.cmdline())] == []
+        assert [child for child in psutil.Process().children() if "_standin" in " ".join(argv_of(child))] == []
         assert seen[-1].result.status == "interrupted"
         return
     assert [result.status for result in command.history] == ["interrupted"]

@@ -99,7 +99,7 @@ def kernel(tmp_path, agent_script, project):
 
 
 def assert_ends(pid):
-    deadline = time.monotonic() + 10
+    deadline = time.monotonic() + PATIENCE
     while is_running(pid):
         assert time.monotonic() < deadline, f"process {pid} is still running"
         time.sleep(0.02)
@@ -122,8 +122,8 @@ def check_twin(kernel, script, kind, wait, stopped):
     kernel.run(f"{wait}show({wait}command.send('Go'))", replies=[None], error="KeyboardInterrupt")
     assert not os.path.exists(kernel.value("command.working_dir") + "/never.txt")
     pid = kernel.value("command.pid")
-    asking = f"print('asking', flush=True); {wait}command.ask('Go')"
-    kernel.run(asking, stop_at="asking", error=stopped)
+    asked = len(script.requests)
+    kernel.run(f"{wait}command.ask('Go')", stop_when=lambda: len(script.requests) > asked, error=stopped)
     assert kernel.value("[command.pid, [each.status for each in command.history[2:]]]") == [pid, ["interrupted"] * 3]
     assert "Heron" in script.requests[-1].transcript
 

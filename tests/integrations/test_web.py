@@ -23,6 +23,7 @@ from activecli.testing import call, hang, say, write
 from tests.cli.test_cli import installed
 from tests.command.test_live_state import Plays
 from tests.support import ROOT
+from tests.support.hosts import argv_of
 from tests.support.leaks import is_running
 
 EXAMPLES = ROOT / "examples"
@@ -152,7 +153,7 @@ def test_an_interrupt_withdraws_the_request_and_shutdown_leaves_no_process(servi
 
     client.post(f"{chat}/messages", json={"text": "Think"})
     read_until(client, chat, "text_delta", seen)
-    (agent,) = [child.pid for child in psutil.Process(server.pid).children() if "stream-json" in child.cmdline()]
+    (agent,) = [child.pid for child in psutil.Process(server.pid).children() if "stream-json" in argv_of(child)]
     with listening(client, chat):
         server.terminate()
         server.wait(30)

@@ -27,6 +27,7 @@ from activecli.claude import DuplexSession, QueryCommand
 from activecli.integrations._delegate import Delegate
 from activecli.integrations.web import Conversations
 from activecli.testing import say, usage_limit, write
+from tests.support.hosts import argv_of
 from tests.support.nearby import Nearby, stalling
 
 BOX, NESTED = Ssh("box"), Ssh("box", place=Sandbox())
@@ -153,7 +154,7 @@ def test_a_clients_timeout_covers_the_way_there(agent, project, tmp_path):
 
 def test_previews_leave_nothing_running_and_opening_enters_no_place(agent, project):
     def supervisors():
-        return [one for one in psutil.Process().children(recursive=True) if "-ISc" in one.cmdline()[:3]]
+        return [one for one in psutil.Process().children(recursive=True) if "-ISc" in argv_of(one)[:3]]
 
     before = supervisors()
     command = Command.open(agent, working_dir=project, place=Nearby()).set_message("Hello")

@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.twins import Tools
+
 _CLI = Path(__file__).with_name("fake_cli.py")
 
 
@@ -54,6 +56,13 @@ class Fake:
 
     def reached(self, name="mark"):
         return name in self._logged("mark")
+
+    def await_mark(self):
+        Tools.until(self.reached)
+
+    def await_launch(self, pid, _):
+        """For `on_spawn`, so that a short `startup_timeout` does not count the start of Python."""
+        Tools.until(lambda: pid in self.pids)
 
     @property
     def launches(self):

@@ -52,14 +52,17 @@ def working_in(folder):
     return found
 
 
+def argv_of(process):
+    """Empty if the process has ended since it was listed."""
+    try:
+        return process.cmdline()
+    except psutil.Error:
+        return []
+
+
 def guardians(pid):
     """The guardians that are children of this process."""
-    found = []
-    for child in psutil.Process(pid).children():
-        with contextlib.suppress(psutil.Error):
-            if "activecli-guardian" in child.cmdline():
-                found.append(child)
-    return found
+    return [child for child in psutil.Process(pid).children() if "activecli-guardian" in argv_of(child)]
 
 
 def posix_only(test):

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-_SETTLE_SECONDS = 3.0
+_SETTLE_SECONDS = 10.0
 
 
 def is_running(pid):

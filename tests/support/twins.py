@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 
+from tests.support.clocks import passing
+
 _POLL = 0.01
 
 
@@ -19,6 +21,12 @@ class AsyncTools:
             assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
             await anyio.sleep(_POLL)
         return value
+
+    @staticmethod
+    async def elapse(command, seconds):
+        """Put so many seconds on the clocks of the running turn, at once."""
+        for condition in passing(command, seconds):
+            await AsyncTools.until(condition)
 
     @staticmethod
     async def gather(*functions):
@@ -47,6 +55,11 @@ class Tools:
             assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
             time.sleep(_POLL)
         return value
+
+    @staticmethod
+    def elapse(command, seconds):
+        for condition in passing(command, seconds):
+            Tools.until(condition)
 
     @staticmethod
     def gather(*functions):

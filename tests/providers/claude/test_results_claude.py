@@ -1,6 +1,7 @@
 """What a result holds when the model misbehaves: on Claude Code, and on the stand-in that has to play the same."""
 
 import time
+from copy import copy
 from dataclasses import dataclass
 
 import pytest
@@ -11,6 +12,7 @@ from activecli import (
     Claude,
     Client,
     Command,
+    CompactionEvent,
     NoticeEvent,
     RateLimitError,
     RawCommand,
@@ -22,6 +24,7 @@ from activecli import (
     UnknownEvent,
     UnsupportedError,
 )
+from activecli._command.attempt import Attempt
 from activecli.claude import QueryCommand
 from activecli.testing import (
     answer,
@@ -132,10 +135,25 @@ def test_a_turn_with_no_whole_answer_raises_with_the_reason(either, agent_script
         assert "cut off" in str(failure(command))
 
 
-def test_a_compaction_is_no_silence_and_its_summary_is_no_answer(either, agent_script, project):
-    agent_script.add(fill_context("What came before", delay=4), say("42"))
-    with Command.open(either, working_dir=project, idle_timeout=3) as command:
+def test_a_compaction_is_no_silence_and_its_summary_is_no_answer(either, agent_script, project, monkeypatch):
+    """To the driver, the CLI has been silent for 100 s whenever it looks during the compaction."""
+    note, deadline, stages = Attempt.note, Attempt.deadline, []
+
+    def noting(attempt, event):
+        stages.extend([event.stage] if isinstance(event, CompactionEvent) else [])
+        note(attempt, event)
+
+    def later(attempt, *args):
+        if stages == ["started"]:
+            (attempt := copy(attempt)).heard -= 100
+        return deadline(attempt, *args)
+
+    monkeypatch.setattr(Attempt, "note", noting)
+    monkeypatch.setattr(Attempt, "deadline", later)
+    agent_script.add(fill_context("What came before", delay=1), say("42"))
+    with Command.open(either, working_dir=project, idle_timeout=60) as command:
         events = list(command.send("go"))
+    assert stages == ["started", "ended"]
     assert (texts(ThinkingEvent, events), texts(TextEvent, events)) == (["What came before"], ["42"])
     assert events[-1].result.usage.output_tokens == 30
 
