@@ -6,9 +6,12 @@ thing that runs inside compares what was mounted with what was meant.
 
 from __future__ import annotations
 
+import _thread
 import os
 import signal
+import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from activecli._places.sandbox.warden import bubblewrap, paths
@@ -26,11 +29,34 @@ for path, known in {known!a}.items():
     if not os.path.exists(path) or os.stat(path)[1:3] != known:
         sys.exit("activecli: another file was mounted at " + ascii(path))
 """
+_DOOR = "/run/activecli-gate"
+_HAND_OVER = """\
+try:
+    import _socket
+    exec({source!a}, gate := {{}})
+    door = _socket.socket(_socket.AF_UNIX)
+    door.connect({door!a})
+except (ImportError, OSError):
+    pass
+else:
+    if (listener := gate["install"]()) >= 0:
+        door.sendmsg([b"!"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder))])
+        os.close(listener)
+    door.close()
+"""
 
 
-def start(spec: Spec, inside: list[str]) -> int:
-    """The pid of the engine's client. `inside` is Python's arguments, which end with its program."""
-    engine, mounts = spec["engine"], _mounts(spec)
+def start(spec: Spec, inside: list[str], serve: Callable[[int], None]) -> int:
+    """The pid of the engine's client. `inside` is Python's arguments, which end with its program.
+
+    An engine's processes are not the warden's, so that program installs the gate's filter. `serve` gets the listener.
+    """
+    engine, mounts, hand_over = spec["engine"], _mounts(spec), ""
+    with suppress(ImportError, OSError):
+        from activecli._places.sandbox.warden import seccomp
+
+        mounts[_DOOR] = "write", _await_listener(spec, serve)
+        hand_over = _HAND_OVER.format(source=(paths.read(seccomp.__file__) or b"").decode(), door=_DOOR)
     words, known = list[str](), {}
     for path, (kind, source) in mounts.items():
         if kind == "empty" or (kind == "hidden" and os.path.isdir(source)):
@@ -42,9 +68,27 @@ def start(spec: Spec, inside: list[str]) -> int:
         fields += ["readonly"] if kind in ("read", "hidden") else []
         words += "--mount", ",".join('"' + field.replace('"', '""') + '"' for field in fields)
     check = _CHECK.format(known=known, writes=os.access(spec["project"], os.W_OK))
-    argv = [*engine["run"], *words, *engine["last"], *inside[:-1], check + inside[-1]]
+    argv = [*engine["run"], *words, *engine["last"], *inside[:-1], check + hand_over + inside[-1]]
     ignored = signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGTERM
     return os.posix_spawn(argv[0], argv, engine["environ"], setsigdef=ignored)
+
+
+def _await_listener(spec: Spec, serve: Callable[[int], None]) -> str:
+    """The path of a socket that takes one connection, which comes before the agent runs."""
+    path, door = f"{spec['calls']}.door", socket.socket(socket.AF_UNIX)
+    with paths.Opened(os.path.dirname(path)) as folder:  # The whole path may be too long for a socket.
+        door.bind(f"{folder}/{os.path.basename(path)}")
+    door.listen(1)
+
+    def take() -> None:
+        with door, door.accept()[0] as connection:
+            listeners = socket.recv_fds(connection, 1, 1)[1]
+        for listener in listeners:
+            os.set_inheritable(listener, False)
+            serve(listener)
+
+    _thread.start_new_thread(take, ())
+    return path
 
 
 def _mounts(spec: Spec) -> Mounts:
@@ -92,6 +136,7 @@ def remove(spec: Spec) -> None:
     """End and delete the container. Its client's status is no sign of that: on SIGTERM podman exits 0 at once."""
     import subprocess
 
+    paths.remove(spec["calls"] + ".door")
     engine, deadline = spec["engine"], time.monotonic() + _TIME_TO_REMOVE
     with suppress(OSError, subprocess.TimeoutExpired):
         for _ in range(3):  # The engine may be at work on the container itself.

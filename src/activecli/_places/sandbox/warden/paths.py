@@ -33,6 +33,36 @@ def status(path: str) -> os.stat_result | None:
         return None
 
 
+def is_folder(path: str) -> bool:
+    return (found := status(path)) is not None and stat.S_ISDIR(found.st_mode)
+
+
+def target(path: str) -> str | None:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return None
+
+
+def entries(folder: str, *, force: bool = False) -> dict[str, int | None]:
+    """Each name, with its inode if it is a folder.
+
+    With `force`, a folder that its owner may not list or enter is opened up: that would hide what is in it.
+    """
+    if force and not os.access(folder, os.R_OK | os.X_OK):
+        with suppress(OSError):
+            descriptor = pin(folder)
+            try:
+                os.chmod(f"/proc/self/fd/{descriptor}", stat.S_IMODE(os.fstat(descriptor).st_mode) | 0o500)
+            finally:
+                os.close(descriptor)
+    try:
+        with os.scandir(folder) as found:
+            return {one.name: one.inode() if one.is_dir(follow_symlinks=False) else None for one in found}
+    except OSError:
+        return {}
+
+
 def pin(path: str) -> int:
     """A descriptor of what is at a real path. Raises if the path has come to lead elsewhere."""
     descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)

@@ -44,6 +44,12 @@ def is_socket(path: str) -> bool:
     return (found := paths.status(path)) is not None and stat.S_ISSOCK(found.st_mode)
 
 
+def is_empty(path: str) -> bool:
+    with suppress(OSError):
+        return is_socket(path) or (not os.path.islink(path) and not os.listdir(path))
+    return False
+
+
 def with_gitignore(folder: str, own: str) -> list[tuple[str, str, str]]:
     """Mounts that show a read-only folder as if it had a `.gitignore`. OpenCode stops if it cannot write one."""
     with os.scandir(folder) as found:

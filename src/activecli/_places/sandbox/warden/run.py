@@ -10,16 +10,26 @@ import fcntl
 import os
 import select
 import signal
+import stat
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
-from activecli._places.sandbox.warden import bubblewrap, engine, logins, paths, placeholders, project
+from activecli._places.sandbox.warden import bubblewrap, logins, moments, paths, placeholders, project
+from activecli._places.sandbox.warden.gate import Gate
+from activecli._places.sandbox.warden.moments import Moments
 from activecli._places.sandbox.warden.paths import Spec
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from activecli._places.sandbox.warden.sweep import Sweep
 
 _HEIR = 'exec 3<&0; { trap "" HUP INT TERM; read -r x <&3 || exec "$@"; } &'
 _KEPT = "ACTIVECLI_TREE_", "LD_LIBRARY_PATH"
 _LOOK_AGAIN = 0.5
+_SWEEPS_SHARE = 0.05
+"""Of the time, at most."""
 _TIME_TO_LEAVE = 1.3
 """Seconds for the supervisor, once the host has gone. The agent can stop it, as both are one user."""
 
@@ -46,7 +56,9 @@ def _run(spec: Spec) -> int:
     path = f"{spec['runs']}/{os.urandom(8).hex()}"
     record = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     fcntl.flock(record, fcntl.LOCK_EX)
-    spec["since"], held = os.fstat(record).st_ctime_ns, None
+    spec["since"], held, sweep = os.fstat(record).st_ctime_ns, None, None
+    spec["calls"] = f"{spec['own']}/calls-{os.path.basename(path)}"
+    calls, walked = Moments(spec["calls"]), dict[str, int]()
 
     def note(**facts: object) -> None:
         spec.update(facts)
@@ -57,26 +69,27 @@ def _run(spec: Spec) -> int:
     try:
         held = placeholders.hold(spec["project"])
         _prepare_state(spec)
-        _guard_project(spec, others)
+        _guard_project(spec, others, walked)
         note(**{name: spec[name] for name in ("frozen", "is_surveyed", "reached", "known")})
-        pid, inner = _start(spec)
+        pid, inner = _start(spec, Gate(spec, calls))
         note(inner=inner)
-        return _wait(spec, pid, inner)
+        sweep = _sweep(spec, calls, walked)
+        return _wait(spec, pid, _chores(spec, sweep, calls, note))
     finally:
         if held is not None:
             os.close(held)
-        _clear_up(spec)
+        _clear_up(spec, sweep)
         os.unlink(path)
         with suppress(OSError):
             os.write(heir, b"\n")
 
 
-def _guard_project(spec: Spec, others: list[Spec]) -> None:
+def _guard_project(spec: Spec, others: list[Spec], walked: dict[str, int]) -> None:
     for name in spec["reserved"]:
         if (path := f"{spec['project']}/{name}") not in spec["spared"]:
             placeholders.reserve(path)
     spec["shown"] = [at for _, at, source in spec["mounts"] if at == source]
-    frozen, spec["known"] = project.survey(spec, others)
+    frozen, spec["known"] = project.survey(spec, others, walked)
     os.close(os.open(empty := f"{spec['own']}/empty", os.O_RDONLY | os.O_CREAT, 0o444))
     spec["mounts"] += (("read", path, empty) for path in frozen if placeholders.is_socket(path))
     spec["frozen"] = [path for path in frozen if not placeholders.is_socket(path)]
@@ -117,17 +130,24 @@ def _prepare_state(spec: Spec) -> None:
         logins.share(own, shared, keys, fresh=fresh.get(own))
 
 
-def _start(spec: Spec) -> tuple[int, int | None]:
+def _start(spec: Spec, gate: Gate) -> tuple[int, int | None]:
     """The pids of bwrap, and of the first process inside, which outlasts all others there."""
     if "engine" in spec:
-        return engine.start(spec, sys.argv[3:]), None
+        from activecli._places.sandbox.warden import engine
+
+        return engine.start(spec, sys.argv[3:], gate.serve), None
     source, sink = os.pipe()
     descriptors = [sink]
     argv = [spec["bwrap"], "--info-fd", str(sink), *bubblewrap.arguments(spec, descriptors), "--", *sys.argv[3:]]
     for descriptor in descriptors:
         os.set_inheritable(descriptor, True)
     environ = {name: value for name, value in os.environ.items() if spec.get("terminal") or name.startswith(_KEPT)}
-    pid = os.posix_spawn(argv[0], argv, environ, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+
+    def spawn() -> int:
+        return os.posix_spawn(argv[0], argv, environ, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+
+    # Behind a filter, a program gains no privileges.
+    pid = spawn() if os.stat(argv[0]).st_mode & stat.S_ISUID else gate.around(spawn)
     for descriptor in descriptors:
         os.close(descriptor)
     info = b""
@@ -137,7 +157,31 @@ def _start(spec: Spec) -> tuple[int, int | None]:
     return pid, int(inner[0]) if inner else None
 
 
-def _wait(spec: Spec, pid: int, inner: int | None) -> int:
+def _sweep(spec: Spec, calls: Moments, walked: dict[str, int]) -> Sweep:
+    from activecli._places.sandbox.warden.sweep import Sweep  # By now the sandbox is starting.
+
+    return Sweep(spec, calls, walked)
+
+
+def _chores(spec: Spec, sweep: Sweep, calls: Moments, note: Callable[..., None]) -> Callable[[], None]:
+    """What is to be done now and then. The project is swept when the agent has been at work and has paused."""
+    due = 0.0
+
+    def chores() -> None:
+        nonlocal due
+        _share_logins(spec)
+        started = time.monotonic()
+        if started >= due and calls.is_gated and calls.patience is None and calls.overlap(sweep.settled, moments.now()):
+            sweep.run(last=False)
+            due = started + (time.monotonic() - started) / _SWEEPS_SHARE
+            if sweep.accepted != spec.get("accepted", {}):
+                with suppress(OSError):
+                    note(accepted=dict(sweep.accepted), reached=spec["reached"])
+
+    return chores
+
+
+def _wait(spec: Spec, pid: int, chores: Callable[[], None]) -> int:
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.set_wakeup_fd(wake)
@@ -153,7 +197,7 @@ def _wait(spec: Spec, pid: int, inner: int | None) -> int:
             poll.unregister(0)
             deadline = time.monotonic() + _TIME_TO_LEAVE
         elif deadline is None:
-            _share_logins(spec)
+            chores()
         else:
             os.kill(pid, signal.SIGKILL)
     code = os.waitstatus_to_exitcode(ended[1])
@@ -168,9 +212,11 @@ def _share_logins(spec: Spec) -> None:
             logins.share(own, shared, keys)
 
 
-def _clear_up(spec: Spec) -> None:
+def _clear_up(spec: Spec, sweep: Sweep | None = None) -> None:
     """A placeholder that is removed stops protecting, so this first waits for a sandbox that is being killed."""
     if "engine" in spec and "known" in spec:
+        from activecli._places.sandbox.warden import engine
+
         engine.remove(spec)
     deadline = time.monotonic() + 2
     while spec.get("inner") and _is_running(spec["inner"]) and time.monotonic() < deadline:
@@ -178,7 +224,8 @@ def _clear_up(spec: Spec) -> None:
     placeholders.release(spec["project"], spec["protected"])
     if "known" in spec:
         _share_logins(spec)
-        project.sweep(spec, spec["since"])
+        (sweep or _sweep(spec, Moments(spec["calls"]), {})).run(last=True)
+        paths.remove(spec["calls"])
 
 
 def _is_running(pid: int) -> bool:
@@ -197,6 +244,8 @@ def _inherit(path: str, folder: str | None) -> Spec | None:
             fcntl.flock(file, fcntl.LOCK_EX)
         # A record is empty only until its warden has locked it.
         spec = {key: value for line in file if line.endswith(b"\n") for key, value in eval(line, {}).items()}
+        if spec:  # An earlier version's record has less.
+            spec = {"calls": f"{path}.calls", "git": f"{spec['project']}/.git", "reached": {}, **spec}
         if folder is not None:
             if not spec or not (paths.within(folder, spec["project"]) or paths.within(spec["project"], folder)):
                 return None
