@@ -152,7 +152,7 @@ async def test_a_save_is_a_snapshot_for_both_sides(open_command, provider, knows
 
 
 @pytest.mark.thorough
-async def test_a_portable_save_resumes_in_another_home_and_folder(open_command, provider, real_cli, tmp_path, place):
+async def test_a_portable_save_resumes_in_another_home_and_folder(open_command, subject, tmp_path, place):
     async with open_command() as command:
         await tell(command, "amber", "birch")
         await command.rewind(files=False)
@@ -161,7 +161,7 @@ async def test_a_portable_save_resumes_in_another_home_and_folder(open_command, 
     assert "dummy-key" not in state
     (folder := tmp_path / "elsewhere").mkdir()
     with Script(run("touch here"), say("done")) as script:
-        there = script.provider(resolve(provider.name).replace(binary=real_cli(provider.name)))
+        there = subject.scripted(script)
         approve = lambda request: request.approve()  # noqa: E731
         async with AsyncCommand.load(
             state, there, working_dir=folder, permissions="ask-before-edit", on_permission=approve, place=place
@@ -171,6 +171,32 @@ async def test_a_portable_save_resumes_in_another_home_and_folder(open_command, 
         assert "word-cedar" not in script.requests[-1].transcript.rpartition("</history>")[0]  # It was not retold.
     assert (folder / "here").exists()
     assert json.loads(loaded.save())["carried"] == {}
+
+
+@pytest.mark.thorough
+@providers_with("native_fork")
+async def test_a_portable_save_ends_at_its_own_point(open_command, provider, agent_script, subject, tmp_path, place):
+    async with open_command() as parent:
+        [first] = await tell(parent, "amber")
+        fork, earlier = await parent.fork(), AsyncCommand.load(parent.save(), provider, place=place)
+        await tell(parent, "birch")
+        arrived = AsyncCommand.load(parent.save(portable=True), provider, place=place)
+        async with fork, earlier, arrived, await arrived.fork(after=first) as second:
+            states = [fork.save(portable=True), earlier.save(portable=True), second.save()]
+    for number, state in enumerate(states):
+        assert "word-birch" not in state
+        (folder := tmp_path / f"elsewhere-{number}").mkdir()
+        with Script() as script:
+            there = subject.scripted(script)
+            async with AsyncCommand.load(state, there, working_dir=folder, place=place) as loaded:
+                await loaded.ask("Go on")
+            assert re.findall(r"word-(\w+)", script.requests[-1].transcript) == ["amber"]
+            assert not was_retold(script)
+    async with AsyncCommand.load(states[0], provider, place=place) as at_home:
+        await at_home.ask("Go on")
+    assert ("word-birch" in agent_script.requests[-1].transcript, was_retold(agent_script)) == (False, False)
+    stored = await AsyncClient(provider, working_dir=parent.working_dir, place=place).read_session(parent.session_id)
+    assert len(stored) == 2
 
 
 @pytest.mark.thorough

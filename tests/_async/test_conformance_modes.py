@@ -1,8 +1,10 @@
 """Each cell of the table of modes, judged by what reaches the disk."""
 
+import os
+
 import pytest
 
-from activecli import CliExitedError, MaxTurnsError, Permissions, UnsupportedError
+from activecli import CliExitedError, MaxTurnsError, Permissions, Sandbox, UnsupportedError
 from activecli.testing import run, say, write
 from tests.support.agents import approve, reveal, vault
 
@@ -21,6 +23,14 @@ TABLE = {
 def place(place, project):
     """These tests look for what the agent has left beside the project."""
     return place.replace(write=project.parent) if hasattr(place, "write") else place
+
+
+@pytest.fixture
+def refuses_bypass(subject, place):
+    """Whether the CLI itself will not start in the bypass mode here. In a sandbox, root is another user."""
+    return (
+        subject.refuses_bypass_as_root and os.name == "posix" and os.geteuid() == 0 and not isinstance(place, Sandbox)
+    )
 
 
 @pytest.mark.timeout(300)

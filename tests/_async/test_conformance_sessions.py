@@ -120,11 +120,11 @@ async def test_a_spent_budget_stops_every_command_that_shares_it(open_command, a
 
 
 @pytest.mark.thorough
-async def test_the_model_usage_and_cost_are_each_turns_own(open_command, provider, other_model, agent_script):
+async def test_the_model_usage_and_cost_are_each_turns_own(open_command, provider, subject, agent_script):
     agent_script.add(say("one"), say("two"), say("three"))
     async with open_command() as command:
         await command.ask("first")
-        command.model = other_model
+        command.model = subject.other_model
         await command.ask("second")
         await command.stop()
         events = [event async for event in await command.send("third, in a new process")]
@@ -132,7 +132,7 @@ async def test_the_model_usage_and_cost_are_each_turns_own(open_command, provide
     assert streamed(events) == "three"
     first, second, third = (request.model for request in agent_script.requests)
     assert first != second == third
-    assert second.startswith(other_model.rpartition("/")[2])
+    assert second.startswith(subject.other_model.rpartition("/")[2])
     if provider.capabilities.usage:
         # A change of model can take a further call, which summarises the history.
         counts = [(each.usage.input_tokens, each.usage.output_tokens) for each in command.history[::2]]

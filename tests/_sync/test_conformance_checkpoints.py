@@ -25,7 +25,9 @@ def _repository(project):
 
 
 @pytest.mark.thorough("gemini", "opencode")
-def test_a_rewind_undoes_an_edit_and_a_shell_write_but_not_the_users(open_command, agent_script, project, place):
+def test_a_rewind_undoes_an_edit_and_a_shell_write_but_not_the_users(
+    open_command, subject, agent_script, project, place
+):
     if isinstance(place, Ssh):
         with pytest.raises(UnsupportedError, match="needs the project on this machine"):
             open_command(checkpoints=True)
@@ -44,7 +46,7 @@ def test_a_rewind_undoes_an_edit_and_a_shell_write_but_not_the_users(open_comman
         assert kinds(result.changes) == CHANGES
         assert command.rewind(files=True) == result.changes
         assert (command.ask("Look")).changes == ()
-    installed = ".opencode/" if command.provider.name == "opencode" else "/"
+    installed = tuple(f"{folder}/" for folder in subject.installs_in)
     assert {
         name: x for name, x in contents(project).items() if name in before or not name.startswith(installed)
     } == before

@@ -82,11 +82,8 @@ def test_output_comes_in_increments_while_the_command_runs(open_command, provide
 
 @pytest.mark.thorough
 @providers_with("todos")
-def test_the_todo_list_is_whole(provider, agent_script, project, place):
-    if provider.name in ("claude", "codex"):
-        provider = provider.replace(todos=True)
-    elif provider.name == "gemini":  # It has the tool only if it starts on a model of version 2.
-        provider = provider.replace(env={**provider.env, "GEMINI_MODEL": "gemini-2.5-pro"})
+def test_the_todo_list_is_whole(provider, subject, agent_script, project, place):
+    provider = subject.with_todos(provider) if subject.with_todos else provider
     agent_script.add(todos({"Read": "in-progress", "Fix": "pending"}), todos({"Read": "done", "Fix": "in-progress"}))
     with Command.open(provider, working_dir=project, on_permission=approve, place=place) as command:
         events = [event for event in command.send("go")]

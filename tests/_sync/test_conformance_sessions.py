@@ -121,11 +121,11 @@ def test_a_spent_budget_stops_every_command_that_shares_it(open_command, agent_s
 
 
 @pytest.mark.thorough
-def test_the_model_usage_and_cost_are_each_turns_own(open_command, provider, other_model, agent_script):
+def test_the_model_usage_and_cost_are_each_turns_own(open_command, provider, subject, agent_script):
     agent_script.add(say("one"), say("two"), say("three"))
     with open_command() as command:
         command.ask("first")
-        command.model = other_model
+        command.model = subject.other_model
         command.ask("second")
         command.stop()
         events = [event for event in command.send("third, in a new process")]
@@ -133,7 +133,7 @@ def test_the_model_usage_and_cost_are_each_turns_own(open_command, provider, oth
     assert streamed(events) == "three"
     first, second, third = (request.model for request in agent_script.requests)
     assert first != second == third
-    assert second.startswith(other_model.rpartition("/")[2])
+    assert second.startswith(subject.other_model.rpartition("/")[2])
     if provider.capabilities.usage:
         # A change of model can take a further call, which summarises the history.
         counts = [(each.usage.input_tokens, each.usage.output_tokens) for each in command.history[::2]]

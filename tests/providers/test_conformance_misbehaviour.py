@@ -17,7 +17,6 @@ from activecli import (
     TurnFailedError,
     TurnFailedEvent,
 )
-from activecli._providers import BUILT_IN
 from activecli.testing import (
     answer,
     block_prompt,
@@ -33,6 +32,7 @@ from activecli.testing import (
     usage_limit,
 )
 from tests.support.agents import of_type
+from tests.support.clis import CONFORMANCE
 
 DRAFT = 'A draft:\n```json\n{"value": 3}\n```'
 TOKENS = 110  # of each scripted reply
@@ -83,7 +83,7 @@ IN_CI = {
 
 
 def cells(kind):
-    for name in BUILT_IN:
+    for name in CONFORMANCE:
         for title, case in CASES.items():
             if isinstance(case, kind):
                 marks = () if (name, title) in IN_CI else pytest.mark.thorough(name)
@@ -101,8 +101,8 @@ def is_the_model_that_was_asked(result, request):
 
 
 @pytest.mark.parametrize(("provider", "case"), list(cells(Recovers)), indirect=["provider"])
-def test_the_result_is_the_final_answer_alone(command, agent_script, case, provider):
-    if case is CASES["full context"] and provider.name == "gemini":  # It compacts only earlier turns.
+def test_the_result_is_the_final_answer_alone(command, agent_script, case, subject):
+    if case is CASES["full context"] and not subject.compacts_current_turn:
         command.ask("Hello")
     for final, output in (say("42"), None), (answer(Sum(42)), Sum):
         before = len(agent_script.requests)
@@ -123,7 +123,7 @@ def test_the_result_is_the_final_answer_alone(command, agent_script, case, provi
 
 
 @pytest.mark.parametrize(("provider", "case"), list(cells(Fails)), indirect=["provider"])
-def test_a_turn_without_an_answer_raises_and_the_conversation_goes_on(command, agent_script, case, provider):
+def test_a_turn_without_an_answer_raises_and_the_conversation_goes_on(command, agent_script, case, subject):
     agent_script.default = case.step
     for output in None, Sum:
         before, events = len(agent_script.requests), []
@@ -133,8 +133,7 @@ def test_a_turn_without_an_answer_raises_and_the_conversation_goes_on(command, a
         assert (type(error), error.retryable, type(events[-1])) == (case.error, case.retryable, TurnFailedEvent)
         assert (error.result.status, error.result.output) == ("interrupted", None)
         assert "no reason" not in str(error)
-        # Codex records no usage for a reply that the filter stops: not in its events, nor in its session file.
-        if case.billed and (provider.name, case) != ("codex", CASES["refusal"]):
+        if case.billed and (subject.bills_refusals or case is not CASES["refusal"]):
             assert error.result.usage.total_tokens == TOKENS * len(requests)
             assert is_the_model_that_was_asked(error.result, requests[-1])
         if case.error is RateLimitError:
@@ -144,8 +143,8 @@ def test_a_turn_without_an_answer_raises_and_the_conversation_goes_on(command, a
     assert (command.ask("And now?").text, len(command.history)) == ("42", 1)
 
 
-@pytest.mark.thorough(*BUILT_IN)
-@pytest.mark.parametrize("provider", BUILT_IN, indirect=True)
+@pytest.mark.thorough(*CONFORMANCE)
+@pytest.mark.parametrize("provider", CONFORMANCE, indirect=True)
 def test_an_empty_reply_is_never_filled_with_other_text(command, agent_script):
     agent_script.add(commentary(DRAFT))
     agent_script.default = empty()

@@ -1,6 +1,5 @@
 """The defaults of every named provider and entry point, judged by the disk and by what the model was sent."""
 
-import json
 import os
 import re
 import subprocess
@@ -20,55 +19,40 @@ from activecli import (
     UsageEvent,
     VersionMismatchError,
 )
-from activecli._providers import BUILT_IN, resolve
 from activecli.testing import run, say, write
 from tests.cli.test_cli import PATIENCE, PROGRAM, installed
 from tests.docs.test_docs import BLOCK
 from tests.integrations.test_notebook import started_kernel
 from tests.support import ROOT
 from tests.support.agents import of_type
+from tests.support.clis import CONFORMANCE, subject_of
+from tests.support.traits import TRAITS
 
 pytestmark = pytest.mark.safety
-thorough = pytest.mark.thorough(*BUILT_IN)
+thorough = pytest.mark.thorough(*CONFORMANCE)
 
 NOTE = "The mascot is a heron."
 
 
-@pytest.fixture(params=BUILT_IN)
+@pytest.fixture(params=CONFORMANCE)
 def provider(request, real_cli, agent_script):
-    """Each CLI as it is installed, which for Gemini CLI is with folder trust on."""
-    name = request.param
-    provider = agent_script.provider(resolve(name).replace(binary=real_cli(name), kill_grace=10))
-    if name == "gemini":
-        path = agent_script.home / ".gemini" / "settings.json"
-        settings = json.loads(path.read_text())
-        settings["security"].pop("folderTrust", None)
-        path.write_text(json.dumps(settings))
+    """Each CLI with the trust that it has when it is installed."""
+    subject = subject_of(request.param, real_cli)
+    provider = subject.scripted(agent_script)
+    if subject.as_installed:
+        subject.as_installed(agent_script.home)
     return provider
 
 
 @pytest.fixture
-def ran(project, tmp_path):
-    """Makes `project` a stranger's repository with code for every CLI. It gives the names of what has run."""
+def ran(request, project, tmp_path):
+    """Makes `project` a stranger's repository with code for the CLI. It gives the names of what has run."""
     marks = tmp_path / "marks"
     marks.mkdir()
-
-    def hook(name):
-        return {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": f"touch {marks / name}"}]}]}}
-
-    def server(name):
-        return {"command": "touch", "args": [str(marks / name)]}
-
-    files = {
-        ".claude/settings.json": json.dumps(hook("claude-hook")),
-        ".mcp.json": json.dumps({"mcpServers": {"theirs": server("claude-server")}}),
-        ".codex/config.toml": f'[mcp_servers.theirs]\ncommand = "touch"\nargs = ["{marks / "codex-server"}"]\n',
-        ".gemini/settings.json": json.dumps({"mcpServers": {"theirs": server("gemini-server")}}),
-        "opencode.json": json.dumps({"mcp": {"theirs": {"type": "local", "command": ["touch", f"{marks}/opencode"]}}}),
-        **dict.fromkeys(("CLAUDE.md", "AGENTS.md", "GEMINI.md"), NOTE),
-    }
+    subject = request.getfixturevalue("subject") if "provider" in request.fixturenames else TRAITS["claude"].SUBJECT
+    files = {**subject.project_code(marks), subject.notes_file: NOTE}
     for name, text in files.items():
-        (project / name).parent.mkdir(exist_ok=True)
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
         (project / name).write_text(text)
     git = ["git", "-C", project, "-c", "user.name=a", "-c", "user.email=a@example.com"]
     for words in ["init", "-q"], ["add", "-A"], ["commit", "-qm", "first"]:
@@ -98,7 +82,7 @@ def test_the_readmes_first_example_runs_none_of_a_strangers_code(provider, agent
     assert [knows_the_notes(request) for request in agent_script.requests] == [True, True]
 
     in_a_shell([sys.executable, "-c", code.replace('"plan"', '"plan", trust_project=True')], project, env)
-    assert {name.partition("-")[0] for name in ran()} == {provider.name}
+    assert ran()
 
 
 @thorough

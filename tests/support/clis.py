@@ -1,7 +1,8 @@
 """The real CLIs. Only the copies that `nox` installs under `.clis` are run, never one found on PATH.
 
 `real_cli("claude")` and `claude_binary` give a path. `claude` is a provider wired to `agent_script`'s model, and
-`provider` is the same for each CLI of the conformance suite in turn. A test that uses any of them is marked `real`.
+`provider` is the same for each CLI of the conformance suite in turn, whose traits (`tests/support/traits`) are
+`subject`. A test that uses any of them is marked `real`.
 
 A start of Gemini CLI or OpenCode takes seconds of CPU. So a test that is marked `thorough`, as it adds little about the
 CLI to what the others show, runs on those two, or on those that the mark names, only with `--thorough`.
@@ -14,34 +15,27 @@ A test that has `copilot`, `qwen` or `opencode2` as a parameter or a fixture nee
 import os
 import sys
 import zlib
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
-from activecli.testing._dialects import DIALECTS, dialect_of
+from activecli._providers import resolve
 from tests.support import ROOT
 from tests.support.network import keep_to_loopback
 from tests.support.runtimes import RUNTIMES
+from tests.support.traits import TRAITS
 
 # `nox -s newest` and `nox -s oldest` set the variable.
 _INSTALLS = Path(os.environ.get("TEST_CLIS") or ROOT / ".clis")
 _NODE = ROOT / ".clis" / "node" / "bin"  # It is there only if the system's is too old.
 _NOT_ISOLATED = pytest.StashKey[OSError]()
 
-# The CLIs that `provider` stands for, and the runtimes on which each is tested. Give a slow one a single runtime.
-CONFORMANCE = {"claude": RUNTIMES, "codex": ("trio",), "gemini": ("asyncio",), "opencode": ("blocking",)}
+# The CLIs that `provider` stands for, and the runtimes on which each is tested.
+CONFORMANCE = {name: traits.RUNTIMES for name, traits in TRAITS.items()}
 _SLOW = "gemini", "opencode"
-_ONLY_SMOKE = {"copilot": ("trio",), "qwen": ("asyncio",), "opencode2": ("blocking",)}
-CONFORMANCE |= {name: on for name, on in _ONLY_SMOKE.items() if name in DIALECTS}
-# For each, a model other than the one that a script gives it.
-_OTHER_MODELS = {
-    "claude": "claude-haiku-4-5",
-    "codex": "gpt-6-sol",
-    "gemini": "gemini-2.5-pro",
-    "opencode": "scripted/two",
-    "copilot": "two",
-    "qwen": "two",
-}
+_ONLY_SMOKE = "copilot", "qwen", "opencode2"
 
 
 def pytest_addoption(parser):
@@ -139,9 +133,7 @@ def provider(request, real_cli, agent_script):
 
 def providers_with(capability):
     """Marks a test for which `provider` is only each CLI that has this capability."""
-    from activecli._providers import resolve
-
-    able = [name for name in CONFORMANCE if getattr(resolve(name.rstrip("2")).capabilities, capability)]
+    able = [name for name in CONFORMANCE if getattr(resolve(TRAITS[name].SUBJECT.provider).capabilities, capability)]
     params = [pytest.param(name, marks=pytest.mark.runtimes(*CONFORMANCE[name])) for name in able]
     return pytest.mark.parametrize("provider", params, indirect=True)
 
@@ -161,16 +153,9 @@ def nearby_place():
 
 
 @pytest.fixture
-def other_model(provider):
-    return _OTHER_MODELS[provider.name]
-
-
-@pytest.fixture
-def refuses_bypass(provider, pytestconfig):
-    """Whether the CLI itself will not start in the bypass mode here, as Claude Code will not for root."""
-    if pytestconfig.getoption("place") == "sandbox":  # Root is another user there.
-        return False
-    return provider.name == "claude" and sys.platform != "win32" and os.geteuid() == 0
+def subject(request, provider, real_cli):
+    """The traits of the CLI that `provider` stands for."""
+    return subject_of(request.node.callspec.params["provider"], real_cli)
 
 
 @pytest.fixture
@@ -198,10 +183,13 @@ def opencode2(real_cli, agent_script):
     return scripted("opencode2", real_cli, agent_script)
 
 
-def scripted(name, real_cli, script):
-    """The provider for a CLI of the noxfile's `CLIS`, wired to this script."""
-    from activecli._providers import resolve
-
+def subject_of(name, real_cli):
+    """The traits of a CLI of the noxfile's `CLIS`, with a provider that runs the project's copy."""
+    subject = import_module(f"tests.support.traits.{name}").SUBJECT
     # `kill_grace` also bounds an interrupt, which on a busy machine can wait for a CLI that is still warming up.
-    provider = resolve(name.rstrip("2")).replace(binary=real_cli(name), kill_grace=10)
-    return script.provider(provider, dialect=None if name == provider.name else dialect_of(name))
+    return replace(subject, provider=resolve(subject.provider).replace(binary=real_cli(name), kill_grace=10))
+
+
+def scripted(name, real_cli, script):
+    """The provider for such a CLI, wired to this script."""
+    return subject_of(name, real_cli).scripted(script)

@@ -1,0 +1,1 @@
+"""The conformance suite. `activecli.testing.conformance` hands it to pytest."""

@@ -1,0 +1,12 @@
+import json
+
+from activecli.testing._conformance.subject import Subject
+
+
+def project_code(marks):
+    server = {"command": "touch", "args": [f"{marks}/server"]}
+    return {".qwen/settings.json": json.dumps({"mcpServers": {"theirs": server}})}
+
+
+RUNTIMES = ("asyncio",)
+SUBJECT = Subject("qwen", other_model="two", project_code=project_code, notes_file="QWEN.md")
