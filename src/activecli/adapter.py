@@ -44,6 +44,7 @@ from activecli._contract import (
 )
 from activecli._fetch import Fetch
 from activecli._files import Files, RefusedFile
+from activecli._footprint import Folder, Footprint, Record
 from activecli._store import SessionStore, StoreAccess
 from activecli._wire import Json, Line, as_float, as_int, as_object, as_objects, as_text
 from activecli.errors import ActiveCliError
@@ -93,6 +94,8 @@ __all__ = [
     "Exchange",
     "Fetch",
     "Files",
+    "Folder",
+    "Footprint",
     "Invoke",
     "Json",
     "Launch",
@@ -100,6 +103,7 @@ __all__ = [
     "Line",
     "PrivateFile",
     "Prompt",
+    "Record",
     "RefusedFile",
     "SessionStore",
     "SessionTaken",

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypedDict
 
 from activecli import _checks
 from activecli._contract import Capabilities as Capabilities
+from activecli._footprint import Footprint
 from activecli._secrets import masked_arguments
 
 if TYPE_CHECKING:
-    from activecli.adapter import Adapter, Files, Launch, Prompt, SessionStore, Setup, StoreAccess
+    from activecli.adapter import Adapter, Launch, Prompt, SessionStore, Setup, StoreAccess
 
 Binary: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -66,6 +67,8 @@ class Provider(_checks.Frozen):
     attachment_limit: ClassVar[int | None] = None
     """The most bytes of attachments that fit in one request to its model."""
     capabilities: ClassVar[Capabilities] = Capabilities()
+    footprint: ClassVar[Footprint] = Footprint()
+    """Its folders, variables, hosts and login, for a place."""
     _option_checks: ClassVar[Mapping[str, _checks.Check]] = {}
     """The check of each of the CLI's own options, which `check_option` applies."""
     _install_folders: ClassVar[tuple[str, ...]] = ()
@@ -163,14 +166,6 @@ class Provider(_checks.Frozen):
     def session_store(self, access: StoreAccess) -> SessionStore:
         """For the capability `sessions`."""
         raise NotImplementedError
-
-    def _variables(self, files: Files, environ: Mapping[str, str]) -> Sequence[str]:
-        """The variables that it inherits in a place. A `*` stands for any text, but never lets in a key."""
-        return ()
-
-    def _endpoints(self, files: Files, environ: Mapping[str, str]) -> Sequence[str]:
-        """The URLs of its model and of its login's renewal, by the user's own settings and not a project's."""
-        return ()
 
     def __repr__(self) -> str:
         fields = {name: getattr(self, name) for name in ("binary", *_DEFAULTS)}

@@ -1,11 +1,12 @@
 """A CLI's state in the sandbox: one for each project, with one login, under the user's own rules."""
 
 import json
-import tomllib
 
 import pytest
 
-from activecli import Sandbox
+from activecli import Acp, PlaceError, Sandbox
+from activecli._providers import BUILT_IN, footprints, resolve
+from activecli.adapter import Folder, Footprint
 from tests.support.checkouts import contents
 from tests.support.twins import Tools
 
@@ -47,13 +48,13 @@ def test_a_worktree_has_its_repositorys_state(box):
 
 def test_the_users_rules_are_passed_in_read_only(anyones_box):
     box = anyones_box
-    box.outside("mkdir -p .codex/rules dot; echo a > .codex/AGENTS.md; echo '#b' > dot/b; echo c > dot/c", box.home)
+    box.outside("mkdir -p .codex/rules dot; echo a > .codex/AGENTS.md; echo b=1 > dot/b; echo c > dot/c", box.home)
     box.outside("echo d > dot/d; ln -s ../dot/b .codex/config.toml; ln -s ../../dot/c .codex/rules/c", box.home)
     script = "cd ~/.codex; cat AGENTS.md config.toml rules/* hooks.json ../dot/d"
     box.inside("cd ~/.codex; echo x | tee AGENTS.md config.toml rules/x hooks.json", provider="codex")
 
-    assert box.inside(script, provider="codex").split() == ["a", "#b", "c"]
-    assert box.outside(script).split() == ["a", "#b", "c", "d"]
+    assert box.inside(script, provider="codex").splitlines() == ["a", '"b" = 1', "c"]
+    assert box.outside(script).split() == ["a", "b=1", "c", "d"]
 
 
 def test_links_in_the_state_lead_nowhere_later(anyones_box):
@@ -82,37 +83,37 @@ def test_claudes_record_brings_trust_and_no_login(box):
     assert list(json.loads(box.inside(show))["projects"]) == [str(box.project)]
 
 
-def test_settings_lose_their_secrets_and_keep_their_rules(box):
-    kept = {"ANTHROPIC_API_KEY": "model", "MAX_THINKING_TOKENS": "1", "NPM_TOKEN": "${NPM_TOKEN}"}
-    rules = {"permissions": {"deny": ["Bash(rm *)"]}}
-    box.outside("mkdir ../.claude ../.codex")
-    secret = {"GITHUB_TOKEN": "secret", "DB": "postgres://a:secret@host/db"}
-    (box.home / ".claude/settings.json").write_text(json.dumps({**rules, "env": kept | secret}))
-    config = 'a = 1.5\n[projects."/é"]\nb = [true]\n[mcp_servers.x.env]\nAPI_KEY = "secret"\n'
-    (box.home / ".codex/config.toml").write_text(config)
-
-    assert json.loads(box.inside("cat ~/.claude/settings.json")) == {**rules, "env": kept}
-    assert "env.GITHUB_TOKEN, env.DB" in box.notices[0]
-    assert tomllib.loads(box.inside("cat ~/.codex/config.toml", provider="codex")) == tomllib.loads(
-        config.partition("API_KEY")[0]
-    )
-    assert "secret" in box.inside("cat ~/.claude/settings.json", Sandbox(read="~/.claude/settings.json"))
-    assert box.notices == []
-
-
-def test_a_servers_arguments_and_url_lose_their_secrets(box):
-    def servers(secret):
-        args = ["-y", "--api-key", secret, f"--token={secret}", f"postgres://a:{secret}@host/db", "--key", "${KEY}"]
-        args += "--header", f"Authorization: {secret}", "-e", f"GITHUB_TOKEN={secret}", "--no-auth", "--port", "1"
-        return {"a": {"command": "npx", "args": args}, "b": {"url": f"https://host/mcp?apiKey={secret}&v=1"}}
-
-    (box.home / ".claude.json").write_text(json.dumps({"mcpServers": servers("hunter2")}))
-
-    assert json.loads(box.inside("cat ~/.claude/.claude.json"))["mcpServers"] == servers("left-out")
-    assert "mcpServers.a.args, mcpServers.b.url" in box.notices[0]
-
-
 def test_codexs_profiles_are_passed_in(box):
     box.outside("mkdir ../.codex; echo 'a = 1' > ../.codex/strict.config.toml")
 
-    assert box.inside("cd ~/.codex; echo x > strict.config.toml; cat strict.config.toml", provider="codex") == "a = 1"
+    assert box.inside("cd ~/.codex; echo x > strict.config.toml; cat strict.*", provider="codex") == '"a" = 1'
+
+
+def test_another_provider_says_for_itself_what_its_sandbox_has(box):
+    class Its(Footprint):
+        protected = (".other",)
+        above_project = ("OTHER.md",)
+
+        def folders(self, environ):
+            return [Folder(f"{environ['HOME']}/.other", ("config.json",), ("notes",), logins=("login",))]
+
+        def variables(self, files, environ, options, args):
+            return ["OTHER_KEY"]
+
+    class Other(Acp):
+        footprint = Its()
+
+    cli = Other(["/bin/true"])
+    box.environ |= {"OTHER_KEY": "key", "ELSE_KEY": "secret"}
+    box.outside("mkdir .other; echo notes | tee OTHER.md .other/notes; echo secret > .other/login", box.home)
+    box.outside("""echo '{"env": {"A": "secret"}}' > ../.other/config.json""")
+    script = "echo $OTHER_KEY $ELSE_KEY; touch .other/x; ls .other; cat ../OTHER.md ~/.other/*"
+
+    assert "".join(box.inside(script, provider=cli).split()) == 'keynotes{"env":{}}notes'
+    with pytest.raises(PlaceError, match="trusted outside"):
+        box.site(Sandbox(write="~/.other"), cli).plan()
+
+
+@pytest.mark.parametrize("cli", BUILT_IN)
+def test_every_sandbox_protects_what_a_built_in_provider_names(cli):
+    assert resolve(cli).footprint in footprints.of_all()

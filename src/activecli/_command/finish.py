@@ -74,7 +74,7 @@ def _record(state: CommandState, turn: TurnState, error: BaseException | None) -
     if isinstance(error, ActiveCliError):
         error._fill(provider=result.provider, session_id=result.session_id, result=result)
     if isinstance(error, AuthError):
-        advise_login(state.options.place, error)
+        advise_login(state.options.place, turn.spec.provider, error)
     turn.error, failed = error, None if error is None else type(error).__name__
     if turn.written and not (turn.attempt.end().withheld or turn.spec.compact):
         message = "\n\n".join([turn.spec.message, *turn.steered])

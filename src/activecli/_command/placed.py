@@ -63,9 +63,11 @@ def kept(place: Place | None, given: Place | None, whose: str) -> Place | None:
     return place or given
 
 
-def advise_login(place: Place | None, error: AuthError) -> None:
+def advise_login(place: Place | None, provider: Provider, error: AuthError) -> None:
     """The CLI's own advice leads to a login that a confined CLI never gets."""
-    advice = f"In a sandbox or a container, log in with `activecli login --sandbox --provider {error.provider}`."
+    advice = f"In a sandbox or a container, log in with `activecli login --sandbox --provider {provider.name}`."
+    if provider.footprint.login is None:
+        advice = "In a sandbox or a container it has none of your logins. Give it a key in the provider's env=."
     if (here := mark(place)) and "walls" in here.guards() and error.kind != "cloud-provider":
         error.args = (f"{error.args[0].removesuffix(advice).rstrip()}\n  {advice}",)
 

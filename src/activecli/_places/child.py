@@ -169,8 +169,7 @@ class PlaceChild(Child):
         return None if self.pid is None or self._doomed or self.exited else self.link
 
     def survey(self) -> None:
-        # Only Codex has sandboxes to take down, and a link may be slow.
-        if self.provider.name == "codex" and (link := self._running_link):
+        if self.provider.footprint.has_sandboxes and (link := self._running_link):  # A link may be slow.
             with suppress(ActiveCliError, OSError, ValueError):  # Then `kill()` does it.
                 link.call(None, "end_sandboxes", give_up=lambda: True)
 

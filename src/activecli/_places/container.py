@@ -14,6 +14,7 @@ from activecli._places.sandbox.host import Host
 from activecli._places.sandbox.plan import Plan
 from activecli._places.sandbox.site import SandboxSite, preparing, warden_command
 from activecli._places.sandbox.tools import Tools
+from activecli._providers import footprints
 from activecli.errors import ActiveCliError, PlaceError, UnsupportedError
 from activecli.places import Container, Sandbox
 from activecli.provider import Provider
@@ -31,8 +32,6 @@ _OF_ENGINES = (
     r"|CONTAINER_HOST|CONTAINERS_\w*CONF\w*|STORAGE_(DRIVER|OPTS)"
 )
 _XDG = "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"
-_STATE_VARIABLES = *_XDG, "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"
-_MANAGED = {"claude": "/etc/claude-code", "codex": "/etc/codex", "opencode": "/etc/opencode"}
 _CAUSES = {
     r"image not known|No such image|Unable to find image": (
         "The image {image} is not here, and is never pulled unasked. Run `{engine} pull {image}`, or build it."
@@ -96,7 +95,7 @@ class ContainerSite(SandboxSite):
     def command(self, python_args: Sequence[str]) -> tuple[list[str], dict[str, str]]:
         with preparing(self.name):
             plan = self.plan()
-            if managed := _MANAGED.get(self.provider.name):
+            for managed in self.provider.footprint.managed:
                 plan.view.show(managed)
             self.remarks, self._writable = plan.state.remarks, plan.view.writable
             return self._guarded(warden_command(plan, plan.python(), python_args, engine=self._engine_spec(plan)))
@@ -152,7 +151,7 @@ class ContainerSite(SandboxSite):
 
     def environment(self, there: Mapping[str, str]) -> dict[str, str]:
         """The image's variables hold, except those that would move the CLI's state off its lasting folder."""
-        dropped = {*_STATE_VARIABLES, *_PROXIES, *self.provider.env}
+        dropped = {*_XDG, *footprints.folder_variables(self.provider.footprint), *_PROXIES, *self.provider.env}
         return {name: value for name, value in there.items() if name not in dropped} | super().environment(there)
 
 

@@ -8,11 +8,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from activecli._files import DISK, Files
+from activecli._providers import footprints
 from activecli.errors import UnsupportedError
 from activecli.provider import Provider
 
-_PATH_OPTIONS = "system_prompt_file append_system_prompt_file settings agents mcp_config plugin_dirs add_dirs"
-_OF_A_CLI = "ANTHROPIC_", "CLAUDE_", "CODEX_", "GEMINI_", "GOOGLE_", "OPENCODE_"
 _CURE = "Paths are those of the place: put it there, or let a sandbox see it with read=."
 
 
@@ -39,23 +38,26 @@ def check(
             if path.startswith("/") and DISK.isfile(path) and not there.exists(path):
                 raise refuse(f"{what} names {path}, a file of this machine's that is not in the place. {_CURE}")
 
-    options = provider.options
-    if options.get("chrome") or options.get("_run", {}).get("tmux"):
-        raise refuse("Neither your browser nor your terminal can be reached from a place. Leave out chrome and tmux.")
-    for option in _PATH_OPTIONS.split():
+    options, footprint = provider.options, provider.footprint
+    if obstacle := footprint.obstacle(options):
+        raise refuse(obstacle)
+    for option in footprint.path_options:
         value = options.get(option)
         for name in value if isinstance(value, tuple) else [value]:
             if isinstance(name, str) and not there.exists(path_of(name)):
                 raise refuse(f"{option} names {name}, which is not in the place. {_CURE}")
-    if not is_remote and isinstance(log := options.get("debug_file"), str):
+    for option in footprint.log_options:
+        if is_remote or not isinstance(log := options.get(option), str):
+            continue
         nearest = path_of(log)
         while (ours := DISK.stat(nearest)) is None and nearest != "/":
             nearest = posixpath.dirname(nearest)
         if not (ours and (theirs := there.stat(nearest)) and os.path.samestat(ours, theirs)):
-            raise refuse(f"debug_file names {log}, which would be lost with the place. Name its folder in write=.")
+            raise refuse(f"{option} names {log}, which would be lost with the place. Name its folder in write=.")
     check_words("The provider's args", provider.args)
+    prefixes = tuple(prefix for one in footprints.of_all(footprint) for prefix in one.prefixes)
     for variable, text in environ.items():
-        if variable.startswith(_OF_A_CLI):
+        if variable.startswith(prefixes):
             check_words(variable, [text])
     for name, server in servers:
         if isinstance(program := server.get("command"), str) and "$" not in program:  # A CLI may expand variables.

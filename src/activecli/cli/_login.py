@@ -22,6 +22,6 @@ def run(args: argparse.Namespace, screen: Screen) -> Exit:
         provider = resolve(args.provider)
     except ValueError as error:
         raise UsageError(error) from None
-    if provider.name == "gemini":
-        screen.warn("Gemini CLI asks you to log in as it starts. Afterwards, leave it with /quit.")
+    if hint := provider.footprint.login_hint:
+        screen.warn(hint)
     return Exit.FAILED if login(provider, args.args) else Exit.OK

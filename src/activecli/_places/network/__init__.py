@@ -21,8 +21,8 @@ from activecli._places.site import Dial, to_port
 from activecli.provider import Provider
 
 _COMMON = "LANG", "LANGUAGE", "LC_*", "TZ", "TERM", "NO_COLOR", "DO_NOT_TRACK"
-_CERTIFICATES = "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"
-_SECRET = r"_(KEY|TOKEN|SECRET|PASSWORD)$"
+CERTIFICATES = "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"
+_SECRET = r"_(KEY|TOKEN|SECRET|PASSWORD|PAT)$"
 _PATH = r"(DIR|_HOME|_PATH|_FILE|_CONFIG|_CREDENTIALS|_CERT|_CERTIFICATE)$"
 _PROXY_PORT = 18128
 
@@ -34,14 +34,24 @@ def variables(
     if provider.clear_env:
         return updated({}, provider.env)
     offered = {name: value for name, value in inherited.items() if name not in provider._not_inherited}
-    wanted = *_COMMON, *provider._variables(files, updated(offered, provider.env)), *(_CERTIFICATES if paths else ())
+    wanted = *_COMMON, *own_variables(provider, files, updated(offered, provider.env)), *(CERTIFICATES if paths else ())
 
     def is_wanted(name: str) -> bool:
         if name.endswith("_FILE_DESCRIPTOR") or (not paths and re.search(_PATH, name)):
             return False
-        return name in wanted or (not re.search(_SECRET, name) and any(fnmatchcase(name, one) for one in wanted))
+        return is_among(name, wanted)
 
     return updated({name: value for name, value in offered.items() if is_wanted(name)}, provider.env)
+
+
+def own_variables(provider: Provider, files: Files, environ: Mapping[str, str]) -> list[str]:
+    return list(provider.footprint.variables(files, environ, provider.options, provider.args))
+
+
+def is_among(name: str, wanted: Sequence[str]) -> bool:
+    """A `*` stands for any text, but never lets in a key."""
+    patterns = (one for one in wanted if "*" in one and name.startswith(one.partition("*")[0]))
+    return name in wanted or (any(fnmatchcase(name, one) for one in patterns) and not re.search(_SECRET, name))
 
 
 def loopback(provider: Provider, urls: Sequence[str]) -> dict[int, Dial]:
@@ -76,7 +86,8 @@ def confined(
 def _endpoints(
     provider: Provider, environ: Mapping[str, str], urls: Sequence[str], writable: Sequence[str]
 ) -> list[Host]:
-    return [host for url in (*provider._endpoints(OwnFiles(writable), environ), *urls) if (host := of_url(url))]
+    own = provider.footprint.endpoints(OwnFiles(writable), environ, provider.options, provider.args)
+    return [host for url in (*own, *urls) if (host := of_url(url))]
 
 
 def _forwarded(hosts: Sequence[Host]) -> dict[int, Dial]:

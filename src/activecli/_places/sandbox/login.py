@@ -13,14 +13,12 @@ from activecli.errors import UnsupportedError
 from activecli.places import Sandbox
 from activecli.provider import Provider
 
-# Gemini CLI has no subcommand for it, and asks when it starts.
-_WORDS = {"claude": ("auth", "login"), "codex": ("login",), "gemini": (), "opencode": ("auth", "login")}
 _PROXIES = "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"
 
 
 def login(provider: Provider, args: Sequence[str] = ()) -> int:
     """Run the CLI's own login in an empty sandbox that has this machine's network, and return its exit status."""
-    if provider.name not in _WORDS:
+    if (words := provider.footprint.login) is None:
         raise UnsupportedError(f"The sandbox does not know how {provider.name} logs in. Give it a key in env=.")
     site = SandboxSite(Sandbox(), provider, "")
     environ = site.environment({})
@@ -31,7 +29,7 @@ def login(provider: Provider, args: Sequence[str] = ()) -> int:
         site.working_dir = os.path.join(os.path.dirname(state_folder(site.host, environ)), "sandbox-login")
         os.makedirs(site.working_dir, 0o700, exist_ok=True)
         plan = site.plan(logging_in=True)
-        inside = [*program, *_WORDS[provider.name], *args]
+        inside = [*program, *words, *args]
         argv, own = warden_command(plan, plan.python(), inside, terminal=True)
     for name in "LD_PRELOAD", "LD_LIBRARY_PATH":  # The warden gets these variables too, and it is not confined.
         environ.pop(name, None)

@@ -7,13 +7,12 @@ from posixpath import dirname, join
 from typing import Any
 
 from activecli._host.discovery import launcher
-from activecli._places.sandbox.folders import folders
 from activecli._places.sandbox.host import Host
 from activecli._places.sandbox.repository import repository
 from activecli._places.sandbox.state import CliState
 from activecli._places.sandbox.tools import Tools
 from activecli._places.sandbox.view import Mount, View, upward, within
-from activecli._providers.edits import _PROTECTED
+from activecli._providers import footprints
 from activecli.errors import PlaceError, WorkingDirError
 from activecli.places import Sandbox
 from activecli.provider import Provider
@@ -26,6 +25,14 @@ def state_folder(host: Host, environ: Mapping[str, str]) -> str:
     """A CLI with a home folder of its own, such as a script's, has its sandbox's state there."""
     base = environ.get("XDG_STATE_HOME") or join(environ["HOME"], ".local/state")
     return host.files.realpath(join(host.environ.get("ACTIVECLI_STATE_DIR") or join(base, "activecli"), "sandbox"))
+
+
+def _git_configs(environ: Mapping[str, str], home: str) -> list[str]:
+    """The files that the user's git reads in every repository."""
+    base = environ.get("XDG_CONFIG_HOME") or join(home, ".config")
+    named = environ.get("GIT_CONFIG_SYSTEM", ""), environ.get("GIT_CONFIG_GLOBAL", "")
+    usual = "/etc/gitconfig", join(base, "git/config"), join(home, ".gitconfig")
+    return [path for path in (*usual, *named) if path.startswith("/")]
 
 
 class Plan:
@@ -49,7 +56,8 @@ class Plan:
         self.root = state_folder(host, environ)
         homes = self._home, host.environ.get("HOME", ""), files.folder("account")
         view = self.view = View(files, homes, join(self.root, "written"))
-        of_clis = (one.path for name in ("claude", "codex", "gemini", "opencode") for one in folders(name, environ))
+        footprint = self._footprint = provider.footprint
+        of_clis = dict.fromkeys(one.path for cli in footprints.of_all(footprint) for one in cli.folders(environ))
         view.private += self.root, *map(files.realpath, of_clis)
         written = {"The working directory": [working_dir], "write=": list(map(self._absolute, place.write))}
         view.writable += (files.realpath(path) for paths in written.values() for path in paths)
@@ -70,7 +78,7 @@ class Plan:
             self._keep_unwritten(files.realpath(folder))
         read = [self._grant("read=", self._absolute(path), writes=False) for path in place.read]
         self._repository = found = repository(view, self.project)
-        self.state = CliState(host, view, provider.name, environ, self.root, found.key)
+        self.state = CliState(host, view, provider, environ, self.root, found.key)
         for folder in filter(None, (found.root, found.store)):
             view.show(folder)
         if (
@@ -86,9 +94,8 @@ class Plan:
         tools.show_launcher(launcher(provider), self._home)
         for path in *read, join(self._home, ".config/git/ignore"), *(["/etc/resolv.conf"] if logging_in else []):
             view.show(path)  # One that the state's folder has since covered.
-        own = (*(join(up, ".opencode") for up in upward(self.project)), environ.get("OPENCODE_CONFIG_DIR", ""))
-        is_opencode = provider.name == "opencode"
-        self._opencodes_folders = [one for one in own if is_opencode and one.startswith("/") and view.shows(one)]
+        own = footprint.needs_gitignore(list(upward(self.project)), environ)
+        self._need_gitignore = [one for one in own if one.startswith("/") and view.shows(one)]
         if view.shows(self.root) and files.exists(self.root):
             view.add(Mount("hidden", self.root))
         for path in view.writable:
@@ -158,7 +165,7 @@ class Plan:
     def spec(self) -> dict[str, Any]:
         """For the warden."""
         state, is_top = self.state, self._repository.root == self.project
-        names = sorted(_PROTECTED)
+        names = sorted(footprints.protected(self._footprint))
         return {
             **self._runner(),
             "mounts": list(map(tuple, self.view.mounts())),
@@ -167,7 +174,10 @@ class Plan:
             # Below the top of a checkout, a `.git` would cut the CLIs off from the repository's settings.
             "reserved": [name for name in names if name != ".git" or is_top],
             "spared": self.view.writable[1:],
-            "need_gitignore": self._opencodes_folders,
+            "git": join(self._repository.root, ".git"),
+            "git_home": (home := self.host.environ.get("HOME") or self._home),
+            "git_configs": _git_configs(self.host.environ, home),
+            "need_gitignore": self._need_gitignore,
             "runs": join(self.root, "runs"),
             "own": state.folder,
             "clear": state.clear,

@@ -11,10 +11,10 @@ from activecli._files import Files
 from activecli._host import written
 from activecli._places import network
 from activecli._places.sandbox import imports
-from activecli._places.sandbox.folders import folders
 from activecli._places.sandbox.host import Host, local_host
 from activecli._places.sandbox.plan import Plan
 from activecli._places.site import Dial, Site
+from activecli._providers import footprints
 from activecli._runtime.refusals import raise_if_shortage
 from activecli.errors import ActiveCliError, PlaceError
 from activecli.places import Sandbox
@@ -29,7 +29,6 @@ _OF_THE_HOST = (
     *("PATH", "USER", "LOGNAME", "SHELL", "VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "PYENV_VERSION", "NVM_DIR"),
     *("RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "JAVA_HOME", "GOROOT", "VOLTA_HOME", "LD_LIBRARY_PATH"),
     *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"),
-    *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"),
 )
 _NAMESPACES = (
     "This system forbids the user namespaces that the sandbox needs. Allow them with "
@@ -91,16 +90,14 @@ class SandboxSite(Site):
 
     def _variables(self, host: Host) -> dict[str, str]:
         provider = self.provider
-        names = () if provider.clear_env else _OF_THE_HOST
+        names = () if provider.clear_env else (*_OF_THE_HOST, *footprints.folder_variables(provider.footprint))
         environ = {name: host.environ[name] for name in names if name in host.environ and name not in provider.env}
         environ |= network.variables(provider, host.environ, paths=True, files=host.files)
         return {**environ, "HOME": environ.get("HOME") or host.files.home(host.environ)}
 
     def environment(self, there: Mapping[str, str]) -> dict[str, str]:
         environ = self._variables(self.host)
-        if self.provider.name == "claude":  # With this, `.claude.json` is in the folder too.
-            environ["CLAUDE_CONFIG_DIR"] = folders("claude", environ)[0].path
-        return environ
+        return {**environ, **self.provider.footprint.added_variables(environ)}
 
     def services(
         self, files: Files, environ: dict[str, str], urls: Sequence[str], notice: Callable[[str], object]
@@ -141,6 +138,7 @@ def _install_warden(plan: Plan) -> str:
 def _warden() -> tuple[str, dict[str, bytes]]:
     from importlib.resources import files
 
-    names = "paths", "placeholders", "project", "logins", "bubblewrap", "engine", "run"
-    sources = {name: (files(_WARDEN) / f"{name}.py").read_bytes() for name in names}
+    parts = {part.name: part for part in files(_WARDEN).iterdir() if re.fullmatch(r"[a-z]\w*\.py", part.name)}
+    in_order = sorted(parts, key=lambda name: (name == "run.py", name))  # Where `run` is, all the others are.
+    sources = {name.removesuffix(".py"): parts[name].read_bytes() for name in in_order}
     return written.digest(*sources.values()), sources

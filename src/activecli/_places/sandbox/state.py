@@ -11,31 +11,38 @@ Under the state folder's `sandbox`:
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import cache
 from posixpath import basename, dirname, join, normpath
 
 from activecli._checks import merge
+from activecli._footprint import Folder, Record
 from activecli._host.written import digest
-from activecli._places.sandbox import folders, settings
-from activecli._places.sandbox.folders import Folder
+from activecli._places import network
+from activecli._places.sandbox import settings
 from activecli._places.sandbox.host import Host
+from activecli._places.sandbox.plain import Plain
+from activecli._places.sandbox.secrets import Secrets
 from activecli._places.sandbox.tools import CREDENTIALS
 from activecli._places.sandbox.view import Mount, View, upward, within
-from activecli._providers.acp.gemini.settings import lookup, texts
-from activecli.adapter import Json
+from activecli.adapter import Json, as_object
 from activecli.errors import PlaceError, UnsupportedError
+from activecli.provider import Provider
 
 _LARGEST = 1 << 28
-_EMPTY = {".json": b"{}", ".toml": b""}
-_GEMINI_SYSTEM = "/etc/gemini-cli/settings.json", "/etc/gemini-cli/policies"
-_GOOGLE_LOGIN = {"security": {"auth": {"selectedType": "oauth-personal"}}}
+_FORMATS = ".json", ".jsonc", ".toml"
+_CURE = "name the file in read=, and the agent can read all of it"
 
 
 class CliState:
     """It adds its mounts to a view, and leaves the rest to the warden."""
 
-    def __init__(self, host: Host, view: View, name: str, environ: Mapping[str, str], root: str, project: str) -> None:
-        self._host, self._files, self._view, self._name, self._environ = host, host.files, view, name, environ
-        self._folders = folders.folders(name, environ)
+    def __init__(
+        self, host: Host, view: View, provider: Provider, environ: Mapping[str, str], root: str, project: str
+    ) -> None:
+        self._host, self._files, self._view, self._environ = host, host.files, view, environ
+        self._provider, self._footprint, name = provider, provider.footprint, provider.name
+        self._folders = self._footprint.folders(environ)
         whose = self._folders[0].path if self._folders else environ["HOME"]
         self.folder = join(root, "projects", digest(name, whose, project))
         self.login = join(root, "logins", digest(name, whose))
@@ -50,50 +57,74 @@ class CliState:
     def mount(self, roots: Sequence[str], whole: Sequence[str], *, logging_in: bool = False) -> None:
         """`roots` are the working directory, its checkout and the main one. Files in `whole` keep their secrets."""
         self._whole, self._logging_in = whole, logging_in
-        view, home = self._view, self._environ["HOME"]
+        view, home, footprint = self._view, self._environ["HOME"], self._footprint
         if not self._folders:
             view.add(Mount("state", self._files.realpath(home), join(self.folder, "0")))
-            self.remarks.append(f"Your settings for {self._name} were not passed in. Name them in read=.")
+            self.remarks.append(f"Your settings for {self._provider.name} were not passed in. Name them in read=.")
         for number, folder in enumerate(self._folders):
-            if basename(folder.path) != ".opencode" or self._files.isdir(folder.path):
+            if not folder.optional or self._files.isdir(folder.path):
                 self._mount_folder(folder, join(self.folder, str(number)))
-        named = (self._environ.get(variable, "") for variable in folders.FILE_VARIABLES)
-        above = [
-            join(up, name) for up in upward(dirname(roots[0])) for name in folders.ABOVE_PROJECT.get(self._name, ())
-        ]
-        above += (join(roots[2], name) for name in folders.IN_MAIN_CHECKOUT.get(self._name, ()))
-        for path in *named, *above, *(join(home, name) for name in folders.IN_HOME.get(self._name, ())):
-            if (route := view.safe(path)) and not view.shows(route.real):
-                view.add_links(route)
-                self._pass(path, route.real, is_settings=path.endswith((".json", ".jsonc")))
-        if self._name == "claude":
-            self._claude_record(roots)
-        if self._name == "gemini" and (found := next(filter(self._files.exists, _GEMINI_SYSTEM), None)):
-            if not view.shows("/etc"):
-                self.remarks.append(f"Gemini CLI does not get {found} from this machine. Put it in the image.")
-                return
+        for variable in *footprint.file_variables, *network.CERTIFICATES:
+            self._pass_if_unseen(self._environ.get(variable, ""), is_settings=False)
+        for path in filter(None, map(self._environ.get, footprint.settings_variables)):
+            self._pass_named(path)
+        paths = [join(up, name) for up in upward(dirname(roots[0])) for name in footprint.above_project]
+        paths += (join(roots[2], name) for name in footprint.in_main_checkout)
+        for path in *paths, *(join(home, name) for name in footprint.in_home):
+            self._pass_if_unseen(path, is_settings=path.endswith(_FORMATS))
+        if record := footprint.record(self._files, self._environ):
+            self._record(record, roots)
+        self._check_root_owned()
+
+    def _check_root_owned(self) -> None:
+        if not (found := next(filter(self._files.exists, self._footprint.root_owned), None)):
+            return
+        name = self._provider.name
+        if self._view.shows("/etc"):
             raise UnsupportedError(
-                f"Gemini CLI obeys {found} only if root owns it, and in the sandbox nothing is root's. "
+                f"{name} obeys {found} only if root owns it, and in the sandbox nothing is root's. "
                 "Use Container(image) with that file in the image.",
-                provider=self._name,
+                provider=name,
             )
+        self.remarks.append(f"{name} does not get {found} from this machine. Put it in the image.")
 
     def _mount_folder(self, folder: Folder, own: str) -> None:
         view, route = self._view, self._view.route(folder.path)
         view.add_links(route)
         view.add(Mount("state", route.real, own))
         self.logins += ((join(own, name), join(self.login, name), ()) for name in folder.logins)
-        self.clear += [join(own, ".config.json"), join(own, ".env")]
+        self.clear += (join(own, name) for name in (*folder.cleared, ".env"))
         present = self._files.entries(route.real)
-        profiles = [name for name in present if self._name == "codex" and name.endswith(".config.toml")]
-        for name in *folder.settings, *profiles, *folder.passed, *folder.borrowed:
+        of_settings = dict.fromkeys(
+            [*(one for one in folder.settings if "*" not in one), *_matching(folder.settings, present)]
+        )
+        for name in *of_settings, *folder.passed, *folder.borrowed:
             path = join(route.real, name)
             if name in present and self._files.exists(path):
-                self._pass(path, path, is_settings=name in (*folder.settings, *profiles))
+                self._pass(path, path, is_settings=name in of_settings)
             elif name in folder.settings[:1]:
-                self._give(path, self._adjusted(name, {}) or _EMPTY[name[name.rindex(".") :]])
+                self._give(path, settings.dump(name, self._for_login(path, {})))
             elif name not in folder.borrowed:
                 self.clear.append(join(own, name))
+
+    def _pass_named(self, path: str) -> None:
+        """A file of settings, or a folder, of which the sandbox gets each entry in an empty one."""
+        view = self._view
+        if not (self._files.isdir(path) and (route := view.safe(path))) or view.shows(route.real):
+            return self._pass_if_unseen(path, is_settings=True)
+        view.add_links(route)
+        view.add(Mount("empty", route.real))
+        present = self._files.entries(route.real)
+        of_settings = _matching([name for folder in self._folders for name in folder.settings], present)
+        for name in present:
+            if name not in CREDENTIALS and self._files.exists(entry := join(route.real, name)):
+                self._pass(entry, entry, is_settings=name in of_settings)
+        return None
+
+    def _pass_if_unseen(self, path: str, *, is_settings: bool) -> None:
+        if (route := self._view.safe(path)) and not self._view.shows(route.real):
+            self._view.add_links(route)
+            self._pass(path, route.real, is_settings=is_settings)
 
     def _pass(self, path: str, at: str, *, is_settings: bool) -> None:
         view = self._view
@@ -104,10 +135,8 @@ class CliState:
             )
         if within(route.real, *view.writable):
             view.add(Mount("read", route.real, route.real))
-        if is_settings and self._files.isfile(route.real):
-            found = settings.parse(at, self._files.read(route.real, _LARGEST))
-            if found is not None and (changed := self._adjusted(at, found, route.real)):
-                return self._give(at, changed)
+        if is_settings and self._files.isfile(route.real) and (data := self._settings(at, route.real)) is not None:
+            return self._give(at, data)
         view.add(Mount("read", at, route.real))
         return self._look_into(route.real, at, 0 if basename(at) == "node_modules" else 2)
 
@@ -124,23 +153,51 @@ class CliState:
             elif name in CREDENTIALS:
                 self._view.add(Mount("hidden", join(at, name)))
 
-    def _adjusted(self, name: str, found: Json, source: str = "") -> bytes | None:
-        """A file's new content, if it needs any."""
-        removed = [] if source in self._whole else settings.remove_secrets(found)
-        self._remark(source, removed)
-        if self._name == "gemini" and basename(name) == "settings.json":
-            for path in (*texts(found.get("policyPaths")), *texts(found.get("adminPolicyPaths"))):
-                real = self._view.show(self._environ["HOME"] + path[1:] if path.startswith("~/") else path)
-                self._look_into(real or "", real or "", 1 if real else 0)
-            chosen = lookup(found, "security.auth.selectedType") or self._environ.get("GEMINI_API_KEY")
-            if self._logging_in or (not chosen and self._files.exists(join(self.login, "oauth_creds.json"))):
-                return settings.dump(name, merge(found, _GOOGLE_LOGIN))
-        return settings.dump(name, found) if removed else None
+    def _settings(self, at: str, source: str) -> bytes | None:
+        """What the sandbox gets of a settings file, or `None` for the file itself."""
+        try:
+            found = settings.parse(at, self._files.read(source, _LARGEST))
+        except ValueError as error:
+            if source in self._whole:
+                return None
+            raise PlaceError(
+                f"{source} {error}, so its rules cannot be told from its secrets. Repair it, or {_CURE}."
+            ) from None
+        for path in self._footprint.named_paths(found):
+            if real := self._view.show(self._environ["HOME"] + path[1:] if path.startswith("~/") else path):
+                self._look_into(real, real, 1)
+        added = self._for_login(at, found)
+        if source in self._whole and not added:
+            return None
+        self._remove_secrets(found, source)
+        return settings.dump(at, merge(found, added))
 
-    def _remark(self, source: str, removed: list[str]) -> None:
-        if removed:
+    def _for_login(self, at: str, found: Json) -> Json:
+        if not self._folders or basename(at) not in self._folders[0].settings[:1]:
+            return {}
+        if self._logging_in or any(self._files.exists(join(self.login, one)) for one in self._folders[0].logins[:1]):
+            return self._footprint.login_settings(found, self._environ, logging_in=self._logging_in)
+        return {}
+
+    def _remove_secrets(self, found: Json, source: str) -> None:
+        @cache
+        def own() -> list[str]:
+            added = {name: str(value) for name, value in as_object(found.get("env")).items()}
+            return network.own_variables(self._provider, self._files, {**self._environ, **added})
+
+        if source in self._whole:
+            return
+        plain = Plain(self._files.exists)
+        secrets = Secrets(plain, self._footprint.model_settings, lambda name: network.is_among(name, own()))
+        secrets.remove(found)
+        if secrets.needed and not self._logging_in:
+            raise PlaceError(
+                f"In {source}, a hook that can block needs what may be a secret: {', '.join(secrets.needed)}. "
+                f"Without it, the hook might let everything pass. Take it out of the file, or {_CURE}."
+            )
+        if secrets.removed:
             self.remarks.append(
-                f"These secrets of {source} were left out: {', '.join(removed)}. To pass them, name it in read=."
+                f"What may be a secret was left out of {source}: {', '.join(secrets.removed)}. To pass it, {_CURE}."
             )
 
     def _copy(self, name: str, data: bytes) -> str:
@@ -151,18 +208,19 @@ class CliState:
     def _give(self, at: str, data: bytes) -> None:
         self._view.add(Mount("read", at, self._copy(at, data)))
 
-    def _claude_record(self, roots: Sequence[str]) -> None:
+    def _record(self, record: Record, roots: Sequence[str]) -> None:
         """The CLI has to write this file, so the user's trust is put back at each start."""
+        source, found = self._files.realpath(record.source), {}
+        try:
+            found = settings.parse(record.name, self._files.read(source, _LARGEST))
+        except ValueError as error:
+            self.remarks.append(f"{source} {error}, so the agent has none of its trust and servers. Repair it.")
+        self._remove_secrets(found := record.trim(found, roots), source)
+        own = join(self.folder, "0", record.name)
+        self.copies.append((own, self._copy(own, settings.dump(own, found))))
+        if record.login_keys:
+            self.logins.append((own, join(self.login, "account.json"), record.login_keys))
 
-        def read(path: str) -> Json:
-            return settings.parse(path, self._files.read(path, _LARGEST)) or {}
 
-        folder, account = self._folders[0].path, join(self.login, "account.json")
-        if not self._files.exists(path := join(folder, ".config.json")):
-            path = join(self._environ.get("CLAUDE_CONFIG_DIR") or self._environ["HOME"], ".claude.json")
-        record = settings.claude_record(read(path), roots)
-        if self._files.realpath(path) not in self._whole:
-            self._remark(path, settings.remove_secrets(record))
-        own = join(self.folder, "0", ".claude.json")
-        self.copies.append((own, self._copy(own, settings.dump(own, record))))
-        self.logins.append((own, account, settings.ACCOUNT_KEYS))
+def _matching(patterns: Sequence[str], names: Mapping[str, object]) -> list[str]:
+    return [name for name in names if any(fnmatchcase(name, one) if "*" in one else name == one for one in patterns)]

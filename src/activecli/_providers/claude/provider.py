@@ -9,7 +9,8 @@ from activecli import _checks
 from activecli._files import StrPath
 from activecli._providers.claude import credentials, hooks
 from activecli._providers.claude import options as table
-from activecli.adapter import TOOL_SERVER, Adapter, Files, Json, Launch, Prompt, SessionStore, Setup, StoreAccess
+from activecli._providers.claude.footprint import FOOTPRINT
+from activecli.adapter import TOOL_SERVER, Adapter, Json, Launch, Prompt, SessionStore, Setup, StoreAccess
 from activecli.errors import ResumeError, UnsupportedError
 from activecli.permissions import Permissions, _check_gate
 from activecli.provider import Binary, Capabilities, LaunchOptions, Provider
@@ -49,6 +50,7 @@ class Claude(Provider):
 
     name = "claude"
     executable = "claude"
+    footprint = FOOTPRINT
     install_hint = "npm install -g @anthropic-ai/claude-code"
     oldest = table.OLDEST
     attachment_limit = 22 << 20  # A request can have 32 MB, and base64 adds a third.
@@ -208,16 +210,6 @@ class Claude(Provider):
         from activecli._providers.claude.adapter import ClaudeAdapter
 
         return ClaudeAdapter(setup, environ, self.options, self._run_for(setup))
-
-    def _variables(self, files: Files, environ: Mapping[str, str]) -> list[str]:
-        from activecli._providers.claude import reach
-
-        return reach.variables(files, environ, self.options)
-
-    def _endpoints(self, files: Files, environ: Mapping[str, str]) -> list[str]:
-        from activecli._providers.claude import reach
-
-        return list(reach.endpoints(files, environ, self.options))
 
     def session_store(self, access: StoreAccess) -> SessionStore:
         from activecli._providers.claude.home.store import ClaudeStore

@@ -1,9 +1,9 @@
-"""What Claude Code needs in a place: its variables, and the hosts of its model."""
+"""What Claude Code needs in a place: its variables, the hosts of its model, and the user's decisions."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from activecli._providers import clouds
 from activecli._providers.claude.config import read_object
 from activecli._providers.claude.settings import LARGEST
 from activecli._providers.claude.trust import is_set
-from activecli.adapter import Files, as_object
+from activecli.adapter import Files, Json, as_object
 
 _KEYS = "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"
 _SETTINGS = "ANTHROPIC_*", "CLAUDE_*", "DISABLE_*", "BASH_*_TIMEOUT_MS", "BASH_MAX_*", "MAX_*_TOKENS", "API_TIMEOUT_MS"
@@ -27,6 +27,22 @@ _OF_CLOUDS = {
 }
 _LOGIN = "https://platform.claude.com"
 _MANAGED = "/etc/claude-code/managed-settings.json"
+_OF_RECORD = "mcpServers", "customApiKeyResponses", "hasCompletedOnboarding", "bypassPermissionsModeAccepted"
+_OF_PROJECT = (
+    *("hasTrustDialogAccepted", "allowedTools", "ignorePatterns", "hasClaudeMdExternalIncludesApproved"),
+    *("mcpServers", "disabledMcpServers", "enabledMcpjsonServers", "disabledMcpjsonServers"),
+)
+
+
+def decisions(record: Json, roots: Sequence[str]) -> Json:
+    """Of `.claude.json`, what the user has decided about these folders. It also has their login and other projects."""
+    ours = [os.path.join(root, "") for root in roots]
+    projects = {
+        path: {key: value for key, value in as_object(entry).items() if key in _OF_PROJECT}
+        for path, entry in as_object(record.get("projects")).items()
+        if (theirs := os.path.join(path, "")) and any(theirs.startswith(one) or one.startswith(theirs) for one in ours)
+    }
+    return {**{key: record[key] for key in _OF_RECORD if key in record}, "projects": projects}
 
 
 def variables(files: Files, environ: Mapping[str, str], options: Mapping[str, Any]) -> list[str]:

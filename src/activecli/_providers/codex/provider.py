@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from activecli import _checks, _wire
 from activecli._providers.codex import commands
+from activecli._providers.codex.footprint import FOOTPRINT
 from activecli._providers.codex.modes import PLAN_ARGS, POLICIES, stock
-from activecli.adapter import Adapter, Files, Json, Launch, PrivateFile, Prompt, SessionStore, Setup, StoreAccess
+from activecli.adapter import Adapter, Json, Launch, PrivateFile, Prompt, SessionStore, Setup, StoreAccess
 from activecli.errors import UnsupportedError
 from activecli.permissions import Permissions
 from activecli.provider import Binary, Capabilities, LaunchOptions, Provider
@@ -54,6 +55,7 @@ class Codex(Provider):
 
     name = "codex"
     executable = "codex"
+    footprint = FOOTPRINT
     install_hint = "npm install -g @openai/codex"
     oldest = "0.161.0"
     capabilities = Capabilities(
@@ -155,16 +157,6 @@ class Codex(Provider):
         from activecli._providers.codex.adapter import CodexAdapter
 
         return CodexAdapter(setup, self.options, environ)
-
-    def _variables(self, files: Files, environ: Mapping[str, str]) -> list[str]:
-        from activecli._providers.codex import reach
-
-        return reach.variables(self, files, environ)
-
-    def _endpoints(self, files: Files, environ: Mapping[str, str]) -> list[str]:
-        from activecli._providers.codex import reach
-
-        return reach.endpoints(self, files, environ)
 
     def session_store(self, access: StoreAccess) -> SessionStore:
         from activecli._providers.codex.store import CodexStore

@@ -6,21 +6,21 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
+from typing import Any
 
 from activecli import _wire
 from activecli._checks import merge
 from activecli._providers import clouds
 from activecli._providers.codex.project import _SYSTEM, KEY_VARIABLE, _parse_own
 from activecli.adapter import Files, Json, as_object, as_text
-from activecli.provider import Provider
 
 _LOCAL_PORTS = {"ollama": "11434", "lmstudio": "1234"}
 _BEDROCK = "amazon-bedrock"
 _LOGIN = "https://auth.openai.com"
 
 
-def variables(provider: Provider, files: Files, environ: Mapping[str, str]) -> list[str]:
-    name, entry = _model_provider(_config(provider, files, environ))
+def variables(config: Json) -> list[str]:
+    name, entry = _model_provider(config)
     named = entry.get("env_key"), *as_object(entry.get("env_http_headers")).values()
     of_openai = KEY_VARIABLE, "CODEX_ACCESS_TOKEN", "OPENAI_API_KEY", "OPENAI_ORGANIZATION", "OPENAI_PROJECT"
     return [
@@ -31,8 +31,7 @@ def variables(provider: Provider, files: Files, environ: Mapping[str, str]) -> l
     ]
 
 
-def endpoints(provider: Provider, files: Files, environ: Mapping[str, str]) -> list[str]:
-    config = _config(provider, files, environ)
+def endpoints(config: Json, environ: Mapping[str, str]) -> list[str]:
     name, entry = _model_provider(config)
     if name in _LOCAL_PORTS:
         port = environ.get("CODEX_OSS_PORT") or _LOCAL_PORTS[name]
@@ -51,7 +50,7 @@ def _model_provider(config: Json) -> tuple[str, Json]:
     return name, as_object(as_object(config.get("model_providers")).get(name))
 
 
-def _config(provider: Provider, files: Files, environ: Mapping[str, str]) -> Json:
+def users_config(files: Files, environ: Mapping[str, str], options: Mapping[str, Any], args: Sequence[str]) -> Json:
     """The user's layers. A project's do not count here."""
 
     def read(*path: str | os.PathLike[str]) -> Json:
@@ -61,8 +60,8 @@ def _config(provider: Provider, files: Files, environ: Mapping[str, str]) -> Jso
 
     home = environ.get("CODEX_HOME") or os.path.join(files.home(environ), ".codex")
     config = merge(read(_SYSTEM, "config.toml"), read(home, "config.toml"))
-    given = _wire.loads(_wire.dumps(provider.options.get("config", {})))
-    for layer in *_overrides(provider.args), given, read(_SYSTEM, "managed_config.toml"):
+    given = _wire.loads(_wire.dumps(options.get("config", {})))
+    for layer in *_overrides(args), given, read(_SYSTEM, "managed_config.toml"):
         config = merge(config, layer)
     return config
 
