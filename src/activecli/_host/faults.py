@@ -31,6 +31,17 @@ class Faults:
     def note_broken(self, error: BaseException) -> None:
         self.broken = self.broken or error
 
+    def note_raised(self, error: Exception) -> None:
+        """The adapter has raised. It may have left a request or a turn half done, so nothing more is asked of it."""
+        if not isinstance(error, ActiveCliError):
+            cause, name = error, self._child.provider.name
+            error = ActiveCliError(
+                f"The library failed to handle what {name} sent, with {type(cause).__name__}, and has ended the CLI. "
+                "The next send() resumes the conversation. If this recurs, update activecli."
+            )
+            error.__cause__ = cause
+        self.note_broken(error)
+
     def overhear(self, line: Line | None) -> None:
         """Keep what the CLI printed before it was ready, such as a question for a person."""
         if line and not self.started:

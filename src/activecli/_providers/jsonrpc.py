@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeAlias
@@ -12,11 +11,8 @@ import msgspec
 from activecli.adapter import Adapter, Json, Line, Setup, as_int, as_object, as_text
 
 METHOD_NOT_FOUND = -32601
-INVALID_PARAMS = -32602
 
 RpcId: TypeAlias = int | str
-
-_log = logging.getLogger("activecli")
 
 
 class RpcError(msgspec.Struct, frozen=True):
@@ -52,7 +48,7 @@ class JsonRpcAdapter(Adapter):
 
     @abstractmethod
     def on_request(self, rpc_id: RpcId, method: str, params: Json, line: Line) -> bool:
-        """Take a request, and `reply()` now or later. If this returns `False` or raises, the CLI gets an error."""
+        """Take a request, and `reply()` now or later. If this returns `False`, the CLI gets an error."""
 
     def request(self, method: str, params: Mapping[str, Any], then: Callable[[Reply], object] | None = None) -> int:
         """Send a request, and have `then` called with its reply. Returns the request's id."""
@@ -78,13 +74,9 @@ class JsonRpcAdapter(Adapter):
         params = as_object(frame.get("params"))
         if rpc_id is None:
             return self.on_notification(method, params, line)
-        try:
-            if self.on_request(rpc_id, method, params, line):
-                return True
-            self.refuse(rpc_id, f"Method not found: {method}")
-        except Exception:
-            _log.debug("a request had a shape that the adapter did not expect", exc_info=True)
-            self.refuse(rpc_id, f"Invalid params for {method}", INVALID_PARAMS)
+        if self.on_request(rpc_id, method, params, line):
+            return True
+        self.refuse(rpc_id, f"Method not found: {method}")
         return False
 
     def _take_reply(self, rpc_id: RpcId, frame: Json, line: Line) -> bool:

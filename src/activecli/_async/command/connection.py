@@ -92,7 +92,7 @@ class AsyncConnection:
         if adapter.wants_bridge:
             with naming_shortages():
                 self._ports.open_bridge(adapter, provider.max_line_bytes)
-        child.hidden += secrets(setup.mcp_servers, provider.options, adapter.bridge or {})
+        child.hidden += secrets(setup.mcp_servers, provider.options, adapter.bridge or {}, adapter.http_bridge or {})
         await self._backend.offload(partial(self._spawn_as_only_writer, launch))
         if child.pid is None:  # It was killed before it began.
             return
@@ -156,16 +156,24 @@ class AsyncConnection:
         """Do what callers have asked for and what is due. Return the times at which to be called again."""
         router, now = self.router, monotonic()
         if router.alarms:
-            router.ring_alarms(now)
+            self._guarded(router.ring_alarms, now)
         self._pass_notices()
-        router.pass_answers()
-        self._ports.deliver()
-        router.calls.service(router.turn)
+        self._guarded(router.pass_answers)
+        self._guarded(self._ports.deliver)
+        self._guarded(router.calls.service, router.turn)
         times = self._interrupter.service(now)
         self._flush()
         if router.turn is not None and not router.turn.written and self.child.flushed:
             router.note_written(router.turn)
         return times + [when for when, _ in router.alarms]
+
+    def _guarded(self, call: Callable[..., object], *arguments: object) -> None:
+        """Make a call that runs the adapter's code. If that raises, the process has to go, and its turn fails."""
+        try:
+            call(*arguments)
+        except Exception as error:
+            self.faults.note_raised(error)
+            self._state.inbox.poke()
 
     def _pass_notices(self) -> None:
         while self.child.notices:
@@ -191,12 +199,12 @@ class AsyncConnection:
             if turn is not None and (turn.stop.errors or turn.attempt.aborted) and turn.phase is Phase.RUNNING:
                 self._service()  # at once, as the CLI may be on its way to the next model call
         except LineTooLong as overflow:
-            adapter.receive(overflow.before)
+            self._guarded(adapter.receive, overflow.before)
             limit = self.provider.max_line_bytes
             message = f"The CLI wrote a line of more than {limit:,} bytes. Raise the provider's max_line_bytes."
             faults.note_broken(OutputLimitError(message, stream="stdout", limit_bytes=limit, option="max_line_bytes"))
         except Exception as error:
-            faults.note_broken(error)
+            faults.note_raised(error)
         if faults.broken is not None or (adapter.ready, adapter.compacting) != before:
             state.inbox.poke()
         for turn in self.router.turns:
@@ -205,7 +213,7 @@ class AsyncConnection:
     def _receive_stderr(self, chunk: bytes) -> None:
         self._wire.stderr(chunk)
         if self.faults.broken is None and not self._hung_up:
-            self.adapter.receive_stderr(chunk)
+            self._guarded(self.adapter.receive_stderr, chunk)
             if self.adapter.output:  # The next round of `pump` routes it.
                 self._state.inbox.poke()
 
@@ -285,7 +293,7 @@ class AsyncConnection:
         """Hear no more from the process, and close what it left open."""
         self._hung_up = True
         try:
-            self.adapter.hang_up()
+            self._guarded(self.adapter.hang_up)
             self.adapter.busy = False
             if self.faults.broken is not None and not self.faults.started:
                 self.adapter.outgoing.clear()
