@@ -90,6 +90,10 @@ class SessionStore(ABC):
     def export(self, session_id: str) -> Json:
         """All that `restore` needs, as JSON with the content in plain strings, in which the engine masks secrets."""
 
+    def cut(self, exported: Json, anchor: str) -> Json | None:
+        """An exported session up to that point, with nothing that came later. `None` if that cannot be had."""
+        return None
+
     @abstractmethod
     def restore(self, session_id: str, exported: Json) -> str:
         """Make an exported session resumable in the working directory, and return its id there.

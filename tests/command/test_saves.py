@@ -102,11 +102,14 @@ def test_a_portable_save_holds_no_turn_of_another_command(cli, agent_script, pro
             assert json.loads(fork.save(portable=True))["carried"]
             parent.ask("word-private")
             states = [fork.save(portable=True), loaded.save(portable=True)]
+        with Command.load(parent.save(portable=True), cli) as arrived, arrived.fork(after=arrived.history[0]) as fork:
+            states += fork.save(portable=True), fork.save()
     for state in states:
         assert "word-private" not in state
         with Script() as script, Command.load(state, script.provider(cli.replace(env={}))) as moved:
             moved.ask("And?")
             assert words(script) == ["first"]
+            assert "took place without you" not in script.requests[-1].transcript
 
 
 def test_a_conversation_of_version_3_opens_whole():

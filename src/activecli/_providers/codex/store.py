@@ -123,6 +123,14 @@ class CodexStore(SessionStore):
         except OSError as error:
             raise ResumeError(f"Session {session_id} cannot be read: {error}", provider="codex") from None
 
+    def cut(self, exported: Json, anchor: str) -> Json | None:
+        records = as_objects(exported.get("records"))
+        for at, record in enumerate(records, 1):
+            event = payload(record, "event_msg")
+            if event.get("type") in ("task_complete", "turn_aborted") and event.get("turn_id") == anchor:
+                return {**exported, "records": records[:at]}
+        return None
+
     def restore(self, session_id: str, exported: Json) -> str:
         from activecli._providers.codex.portable import Restorer, checked
 

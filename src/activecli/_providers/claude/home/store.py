@@ -15,7 +15,7 @@ from activecli._providers.claude.home.ends import is_bare_command, one_line_prev
 from activecli._providers.claude.home.projects import shares_slug, slug_on
 from activecli._providers.claude.home.sessions import StoredSession
 from activecli._providers.claude.options import is_uuid
-from activecli._wire import Json, one_line
+from activecli._wire import Json, as_objects, one_line
 from activecli.adapter import Files, SessionStore, Setup, StoreAccess
 from activecli.errors import ResumeError, RunCancelledError
 from activecli.sessions import SessionInfo, StoredTurn
@@ -99,6 +99,11 @@ class ClaudeStore(SessionStore):
         from activecli._providers.claude.home import portable
 
         return portable.export(self._branch(session_id))
+
+    def cut(self, exported: Json, anchor: str) -> Json | None:
+        records = as_objects(exported.get("records"))
+        end = next((at for at, record in enumerate(records, 1) if record.get("uuid") == anchor), None)
+        return None if end is None else {"records": records[:end], "titles": {}}
 
     def restore(self, session_id: str, exported: Json) -> str:
         from uuid import uuid4
