@@ -3,8 +3,12 @@
 import dbm.dumb
 import json
 import shelve
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -28,6 +32,7 @@ from activecli import (
     UsageEvent,
 )
 from activecli._command.options import Options
+from activecli.integrations._conversations import keeper, locks
 from activecli.integrations._conversations.entries import Terms
 from activecli.integrations.web import Conversations, event_stream, snapshot
 from activecli.testing import fail, hang, run, say, usage_limit, write
@@ -209,6 +214,59 @@ async def test_two_workers_take_turns(serve, agent_script):
 @pytest.mark.thorough("claude", "codex", "gemini", "opencode")
 async def test_two_workers_take_turns_on_a_real_cli(serve, agent_script, provider):
     await check_two_workers(serve, agent_script, provider)
+
+
+class Overtaken(dict):
+    """Before its next write lands, another thread makes a call, and gets as far as it can."""
+
+    def __init__(self, monkeypatch):
+        self.call, self.got_far, self.pool = None, threading.Event(), ThreadPoolExecutor(1)
+        monkeypatch.setattr(locks, "time", SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: self.got_far.set()))
+
+    def __setitem__(self, key, value):
+        if call := self.call:
+            self.call, self.outcome = None, self.pool.submit(call)
+            self.outcome.add_done_callback(lambda _: self.got_far.set())
+            self.got_far.wait()
+            self.pool.shutdown(wait=False)
+        super().__setitem__(key, value)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs flock")
+def test_of_two_workers_that_write_at_once_one_is_refused(project, monkeypatch):
+    store = Overtaken(monkeypatch)
+    one, other = (Conversations(Claude, working_dir=project, store=store) for _ in range(2))
+    first, second = one[key := one.open()], other[key]
+    store.call = lambda: second.set_permissions("plan")
+    first.model = "haiku"
+    with pytest.raises(HTTPException, match=r"409.*Another worker"):
+        store.outcome.result()
+    assert (other[key].model, other[key].permissions) == ("haiku", None)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs flock")
+def test_what_two_workers_spend_at_once_is_added_up(project, monkeypatch):
+    store, budgets = Overtaken(monkeypatch), [BudgetTracker(max_tokens=1000) for _ in range(2)]
+    one, other = (Conversations(Claude, working_dir=project, store=store, budget=budget) for budget in budgets)
+    for budget in budgets:
+        budget.record(0, 100)
+    store.call = other.open
+    one.open()
+    store.outcome.result()
+    assert json.loads(store["budget.service"])["tokens"] == 200
+
+
+@on_asyncio
+async def test_a_worker_on_another_machine_does_not_write_over_a_rewind(serve, agent_script, monkeypatch):
+    monkeypatch.setattr(keeper, "check_free", lambda worker: None)
+    agent_script.add(say("Noted."), hang())
+    async with serve() as one, serve() as other:
+        await one[key := one.open()].ask("First")
+        turn = await one[key].send("Second")
+        await other[key].rewind(files=False)
+        await turn.interrupt()
+        assert "could not be stored" in [event async for event in turn][-2].text
+        assert messages(one[key]) == messages(other[key]) == []
 
 
 @on_asyncio

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from activecli.budget import BudgetTracker
 from activecli.integrations._conversations.entries import BudgetMark, Store, Tally, refusal
+from activecli.integrations._conversations.locks import locked
 
 _SERVICE = "service"
 _Limit = TypeVar("_Limit", int, float)
@@ -69,25 +70,27 @@ class Budgets:
 
     def leave(self, mark: BudgetMark, key: str) -> None:
         """The conversation no longer has this budget."""
-        if mark.account != _SERVICE and (tally := self._store.read(_key(mark.account), Tally)):
-            if others := [one for one in tally.conversations if one != key]:
-                self._store.write(_key(mark.account), replace(tally, conversations=others))
-            else:
-                self._store.delete(_key(mark.account))
+        with locked(_key(mark.account)):
+            if mark.account != _SERVICE and (tally := self._store.read(_key(mark.account), Tally)):
+                if others := [one for one in tally.conversations if one != key]:
+                    self._store.write(_key(mark.account), replace(tally, conversations=others))
+                else:
+                    self._store.delete(_key(mark.account))
 
     def _agree(self, tracker: BudgetTracker, user: str | None = None) -> None:
         name, counted = self._accounts[tracker]
-        stored = self._store.read(_key(name), Tally)
-        tally, usd, tokens = stored or Tally(), tracker.total_usd, tracker.total_tokens
-        if stored is None or counted is None:
-            tally = replace(tally, usd=max(tally.usd, usd), tokens=max(tally.tokens, tokens))
-        else:  # After a reset(), the difference is negative.
-            total = max(round(tally.usd + usd - counted[0], 12), 0.0)
-            tally = replace(tally, usd=total, tokens=max(tally.tokens + tokens - counted[1], 0))
-        if user is not None and user not in tally.conversations:
-            tally = replace(tally, conversations=[*tally.conversations, user])
-        if tally != (stored or Tally()):
-            self._store.write(_key(name), tally)
+        with locked(_key(name)):
+            stored = self._store.read(_key(name), Tally)
+            tally, usd, tokens = stored or Tally(), tracker.total_usd, tracker.total_tokens
+            if stored is None or counted is None:
+                tally = replace(tally, usd=max(tally.usd, usd), tokens=max(tally.tokens, tokens))
+            else:  # After a reset(), the difference is negative.
+                total = max(round(tally.usd + usd - counted[0], 12), 0.0)
+                tally = replace(tally, usd=total, tokens=max(tally.tokens + tokens - counted[1], 0))
+            if user is not None and user not in tally.conversations:
+                tally = replace(tally, conversations=[*tally.conversations, user])
+            if tally != (stored or Tally()):
+                self._store.write(_key(name), tally)
         self._accounts[tracker] = _Account(name, (tally.usd, tally.tokens))
         if tally.usd < usd or tally.tokens < tokens:
             tracker.reset()

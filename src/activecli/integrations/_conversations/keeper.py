@@ -17,6 +17,7 @@ from activecli.errors import TurnInFlightError
 from activecli.events import Event, NoticeEvent
 from activecli.integrations._conversations.budgets import Budgets
 from activecli.integrations._conversations.entries import BudgetMark, Entry, Store, Terms, Worker
+from activecli.integrations._conversations.locks import locked
 
 _log = logging.getLogger("activecli")
 
@@ -57,12 +58,10 @@ class Keeper:
     def save(self, *, busy: bool = False) -> None:
         if (command := self._command()) is None:
             return
-        state, self.saved = command._state, False
+        state, was_saved, self.saved = command._state, self.saved, False
         tracker = state.inbox.budget
         terms = self._describe(command, None if tracker is None else self._budgets.settle(tracker, self._key))
-        if not self.knows(self._store.read(self._key, Entry)):
-            self.superseded = True
-            raise HTTPException(409, "Another worker has changed or closed this conversation meanwhile.")
+        only_marks = busy and was_saved
         busy = busy or state.inbox.turn is not None or state.inbox.exclusive is not None
         self._revision += 1
         entry = Entry(
@@ -73,7 +72,11 @@ class Keeper:
             terms=terms,
             conversation=command.save(),
         )
-        self._store.write(self._key, entry)
+        with locked(self._key):
+            if not self.knows(self._store.read(self._key, Entry)):
+                self.superseded, self.saved = True, only_marks
+                raise HTTPException(409, "Another worker has changed or closed this conversation meanwhile.")
+            self._store.write(self._key, entry)
         self.saved, self.busy, self._base, self._other = True, busy, (self._writer, self._revision), None
 
     def keep_spend(self) -> None:

@@ -22,6 +22,7 @@ from activecli.integrations._conversations.budgets import Budgets
 from activecli.integrations._conversations.command import ServedCommand
 from activecli.integrations._conversations.entries import BudgetMark, Entry, Store, Terms, is_id, refusal
 from activecli.integrations._conversations.keeper import Keeper, check_free
+from activecli.integrations._conversations.locks import locked
 from activecli.integrations._conversations.service import Service
 from activecli.provider import ProviderLike
 
@@ -134,7 +135,8 @@ class StoredRoster(Roster):
         entry = None
         with suppress(HTTPException):  # One that is damaged can be deleted too.
             entry = self._store.read(key, Entry)
-        self._store.delete(key)
+        with locked(key):
+            self._store.delete(key)
         if entry is not None and entry.terms.budget is not None:
             with suppress(HTTPException):
                 self._budgets.leave(entry.terms.budget, key)
