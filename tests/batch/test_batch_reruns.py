@@ -120,6 +120,31 @@ def test_a_journal_that_an_editor_has_saved_is_upgraded_and_replayed(rerun, path
     assert json.loads(path.read_bytes().splitlines()[0])["version"] == 2
 
 
+@pytest.mark.parametrize("inherited", [False, True])
+def test_a_scripts_answers_and_spending_are_not_a_real_runs(rerun, agent_script, path, monkeypatch, inherited):
+    scripted = agent_script.provider()
+    real = scripted.replace(env={**scripted.env, "ACTIVECLI_SCRIPTED": None})
+    if inherited:  # as by a program that a test starts with the provider's environment
+        for name, value in scripted.env.items():
+            monkeypatch.setenv(name, value)
+        scripted = scripted.replace(env={}, clear_env=False)
+
+    def texts(provider, **options):
+        return [
+            (one.result.text, one.replayed) for one in rerun(["go", Job("go on", id="b")], None, provider, **options)
+        ]
+
+    agent_script.default = say("made up")
+    assert [texts(scripted), texts(scripted)] == [[("made up", False)] * 2, [("made up", True)] * 2]
+    killed = Journal(str(path), scripted=True)
+    killed.spend(5.0, 1000)
+    killed.close()
+    agent_script.default, budget = say("real"), BudgetTracker(max_usd=1)
+    assert texts(real, budget=budget) == [("real", False)] * 2
+    assert (rerun.stats.changes, rerun.stats.tokens, budget.total_tokens) == ({"scripted": 2}, 220, 220)
+    assert texts(real) == [("real", True)] * 2
+
+
 def test_an_edit_by_someone_else_during_a_job_is_a_change(rerun, agent_script, project):
     (folder := project / "docs").mkdir()
     jobs = [Job("read", attachments=[folder])]

@@ -12,6 +12,7 @@ from activecli import _providers
 from activecli._batch.gate import Gate
 from activecli._batch.handover import Handover
 from activecli._batch.routes import Links
+from activecli._batch.scripted import is_scripted
 from activecli._batch.task import Task
 from activecli._command import placed
 from activecli._command.base import CommandBase
@@ -88,7 +89,7 @@ class BatchState:
 
         with self._opening:
             if self.journal is None and not self.closed:
-                journal = Journal(path)
+                journal = Journal(path, scripted=is_scripted(self.provider))
                 self.recorder, self.journal = Recorder(journal, self._checked), journal
                 self.count(journal.cost_usd, tokens=journal.tokens)
                 if self.budget is not None:

@@ -70,11 +70,14 @@ class Record(msgspec.Struct, kw_only=True):
     """For a job with no id, a second key that depends on the job's own fields alone."""
     adopts: str | None = None
     """The key of a success of version 1, to which this line only adds a fingerprint."""
+    scripted: bool = False
+    """Whether a `Script` played the model. Then neither the answer nor its cost is real."""
 
 
 class Journal:
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, *, scripted: bool = False) -> None:
+        """Only a batch that is `scripted` counts what scripted jobs spent."""
+        self.path, self._scripted = path, scripted
         self.id = uuid.uuid4().hex
         self.cost_usd: float | None = None
         self.tokens = 0
@@ -181,7 +184,8 @@ class Journal:
     def _append(self, data: bytes) -> None:
         """Write whole lines, and after them the spending that no record holds yet."""
         usd, tokens = max(round(self._unrecorded_usd, 9), 0.0), max(self._unrecorded_tokens, 0)
-        spent = _line({"key": "unfinished", "ok": False, "cost_usd": usd or None, "tokens": tokens})[:-1]
+        mark = {"scripted": True} if self._scripted else {}
+        spent = _line({"key": "unfinished", "ok": False, "cost_usd": usd or None, "tokens": tokens, **mark})[:-1]
         self._write(self._end, data + spent if usd or tokens else data, last=True)
         self._end += len(data)
 
@@ -240,9 +244,10 @@ class Journal:
                     f"Line {number} of the journal {self.path} is damaged: {cause}. "
                     "Delete that line to run its job again."
                 ) from None
-            if record.cost_usd is not None:
-                self.cost_usd = round((self.cost_usd or 0.0) + record.cost_usd, 12)
-            self.tokens += record.tokens
+            if self._scripted or not record.scripted:
+                if record.cost_usd is not None:
+                    self.cost_usd = round((self.cost_usd or 0.0) + record.cost_usd, 12)
+                self.tokens += record.tokens
             self._index(record, (self._end, len(line)))
         return True
 

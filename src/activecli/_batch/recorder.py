@@ -22,6 +22,7 @@ from msgspec.structs import replace
 from activecli._batch import credentials, fingerprint, stored_answers
 from activecli._batch.contents import Contents
 from activecli._batch.journal import Attached, Journal, Record
+from activecli._batch.scripted import is_scripted
 from activecli._batch.task import Report, Task
 from activecli._command.options import Options
 from activecli.jobs import Outcome
@@ -140,6 +141,8 @@ class Recorder:
         except (TypeError, ValueError):  # a validator made what JSON cannot hold, and can make it again
             fields = replace(outcome, result=outcome.result and replace(outcome.result, output=None)).to_dict()
         del fields["replayed"]
+        if _is_script(task, outcome.result):
+            fields["scripted"] = True
         if task.output is not None and outcome.result is not None:
             snapshot = stored_answers.snapshot(outcome.result.output)
             if snapshot != fields["result"]["output"]:
@@ -189,7 +192,7 @@ class Recorder:
         journal = self._journal
         newest: tuple[str, ...] = ()
         for record in journal.successes(entry.key):
-            if not (differences := _differences(entry, record)):
+            if not (differences := _differences(entry, task, record)):
                 found = record if record.adopts is None else journal.version_1(record.adopts)
                 return found and replace(found, credentials=record.credentials), ()
             newest = newest or differences
@@ -198,7 +201,7 @@ class Recorder:
                 return replace(old, credentials=entry.credentials), ()
             newest = newest or differences
         if not newest and entry.given is not None and (earlier := next(journal.successes(entry.given), None)):
-            newest = _differences(entry, earlier)
+            newest = _differences(entry, task, earlier)
         return None, newest
 
 
@@ -215,8 +218,17 @@ def _unequal(now: dict[str, str], then: dict[str, str]) -> set[str]:
     return {name for name in now.keys() | then.keys() if now.get(name) != then.get(name)}
 
 
-def _differences(entry: Entry, record: Record) -> tuple[str, ...]:
+def _is_script(task: Task, result: Result[Any] | None) -> bool:
+    """Whether a script plays the model of the job's provider, or of the fallback that gave this result."""
+    fallbacks = (link.choice.provider for link in task.chain)
+    answering = [one for one in fallbacks if result and one.name == result.provider]
+    return any(map(is_scripted, answering or [task.provider]))
+
+
+def _differences(entry: Entry, task: Task, record: Record) -> tuple[str, ...]:
     changed = _unequal(entry.fingerprint, record.fingerprint or {})
+    if record.scripted and not _is_script(task, record.result):
+        changed.add("scripted")
     for present, past in zip(entry.attached.values(), record.attached, strict=False):
         edited_by_jobs = past.after is not None and past.origin == present.origin
         if present.before not in (past.before, past.after) and not edited_by_jobs:

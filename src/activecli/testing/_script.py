@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
+from activecli._batch import scripted
 from activecli._providers import resolve
 from activecli.testing._dialects import DIALECTS, dialect_of
 from activecli.testing._dialects.base import Block, Compaction, Dialect, listed_call
@@ -286,7 +287,7 @@ def _surroundings(url: str, home: Path) -> dict[str, str]:
     """The variables that every CLI gets. The proxy is the script's own server, which forwards nothing."""
     proxy = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "ALL_PROXY": url, "NO_PROXY": "127.0.0.1,localhost"}
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    env |= {"HOME": str(home), "TMPDIR": str(home / "tmp"), **proxy}
+    env |= {"HOME": str(home), "TMPDIR": str(home / "tmp"), scripted.VARIABLE: "1", **proxy}
     if sys.platform == "win32":
         env |= dict.fromkeys(("USERPROFILE", "APPDATA", "LOCALAPPDATA"), env["HOME"])
         env |= dict.fromkeys(("TEMP", "TMP"), env["TMPDIR"])
