@@ -146,6 +146,8 @@ def test_piped_input_joins_the_message(shell, agent_script, words, piped, sent):
     ("args", "piped", "cause"),
     [
         pytest.param([], b" \n", "nothing to ask", id="no message"),
+        pytest.param([], b"", "nothing to ask", id="empty pipe"),
+        pytest.param(["-"], b"", "nothing to ask", id="empty pipe and a dash"),
         pytest.param(["hi"], "text".encode("utf-16"), "not UTF-8", id="utf-16"),
         pytest.param(["hi"], b"x" * 10_000_001, "over 10,000,000 characters", id="too long"),
         pytest.param(["hi", "--provider", "clod"], b"", "clod", id="provider"),

@@ -80,7 +80,8 @@ def _failure(error: Exception) -> dict[str, Any]:
 
 
 def _message(words: list[str], screen: Screen, *, optional: bool) -> str:
-    parts = [part for part in (" ".join(words), _piped(screen)) if part.strip()]
+    typed = "" if words == ["-"] else " ".join(words)  # By custom, a dash stands for the piped input.
+    parts = [part for part in (typed, _piped(screen)) if part.strip()]
     if not parts and not optional:
         raise UsageError(
             'nothing to ask. Give a message, as in `activecli ask "Explain this project"`, or pipe one in.'
