@@ -13,7 +13,7 @@ from activecli._places import network
 KEYS = dict.fromkeys(
     (
         *("ANTHROPIC_API_KEY", "ANTHROPIC_ADMIN_KEY", "OPENAI_API_KEY", "CODEX_API_KEY", "GEMINI_API_KEY", "MY_KEY"),
-        *("AWS_SECRET_ACCESS_KEY", "GITHUB_TOKEN", "SSH_AUTH_SOCK", "HTTPS_PROXY", "PATH"),
+        *("AWS_SECRET_ACCESS_KEY", "GITHUB_TOKEN", "SSH_AUTH_SOCK", "HTTPS_PROXY", "PATH", "GOOGLE_API_KEY"),
     ),
     "dummy",
 )
@@ -22,6 +22,11 @@ GATEWAY = {
     "model_providers": {"own": {"base_url": "https://llm.test/v1", "env_key": "MY_KEY"}},
 }
 OWN = {"own": {"options": {"baseURL": "https://{env:LLM}/v1", "apiKey": "{env:MY_KEY}"}}}
+AWS = {"AWS_REGION": "r"}
+
+
+def opencode_on(name, **env):
+    return OpenCode(config={"model": f"{name}/x"}, env={"OPENCODE_DISABLE_MODELS_FETCH": "1", **env})
 
 
 def hosts(provider, writable=()):
@@ -49,7 +54,8 @@ def write(name, text):
         ),
         (Codex(), "CODEX_API_KEY OPENAI_API_KEY"),
         (Codex(config=GATEWAY), "MY_KEY"),
-        (Gemini(), "GEMINI_API_KEY"),
+        (Gemini(), "GEMINI_API_KEY GOOGLE_API_KEY"),
+        (OpenCode(config={"enabled_providers": ["google"]}), "GEMINI_API_KEY GOOGLE_API_KEY"),
         (OpenCode(), "ANTHROPIC_API_KEY OPENAI_API_KEY GEMINI_API_KEY"),
         (OpenCode(config={"provider": OWN, "enabled_providers": ["own"]}), "MY_KEY"),
     ],
@@ -91,6 +97,22 @@ def test_paths_are_passed_only_where_they_mean_something():
         (Codex(), "api.openai.com chatgpt.com auth.openai.com"),
         (Codex(config=GATEWAY), "llm.test"),
         (Codex(args=["-c", "model_provider=ollama"]), "localhost:11434"),
+        (Codex(config={"model_provider": "amazon-bedrock"}, env=AWS), "bedrock-mantle.r.api.aws sts.r.amazonaws.com"),
+        (
+            Codex(config={"model_provider": "amazon-bedrock-runtime"}, env=AWS),
+            "bedrock-runtime.r.amazonaws.com sts.r.amazonaws.com",
+        ),
+        (
+            opencode_on("amazon-bedrock", **AWS),
+            "bedrock-runtime.r.amazonaws.com bedrock.r.amazonaws.com bedrock-mantle.r.api.aws sts.r.amazonaws.com",
+        ),
+        (opencode_on("azure", AZURE_RESOURCE_NAME="r"), "r.openai.azure.com r.services.ai.azure.com"),
+        (
+            opencode_on("azure-cognitive-services", AZURE_COGNITIVE_SERVICES_RESOURCE_NAME="r"),
+            "r.cognitiveservices.azure.com r.services.ai.azure.com",
+        ),
+        (opencode_on("google-vertex-anthropic"), "aiplatform.googleapis.com oauth2.googleapis.com"),
+        (opencode_on("opencode-go"), "opencode.ai"),
         (Gemini(env={"GEMINI_API_KEY": "x"}), "generativelanguage.googleapis.com"),
         (Gemini(), "generativelanguage.googleapis.com cloudcode-pa.googleapis.com oauth2.googleapis.com"),
         (OpenCode(), "models.opencode.ai models.dev opencode.ai"),

@@ -8,7 +8,7 @@ AWS = (
     *("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"),
     *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_BEARER_TOKEN_BEDROCK"),
 )
-GOOGLE = "GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_*", "GCLOUD_PROJECT"
+GOOGLE = "GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_*", "GCLOUD_PROJECT", "GCP_PROJECT"
 AZURE = "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET", "AZURE_TENANT_ID"
 GOOGLE_LOGIN = "https://oauth2.googleapis.com"
 AZURE_LOGIN = "https://login.microsoftonline.com"
@@ -24,6 +24,14 @@ def aws_login(region: str) -> str:
 
 def bedrock(*regions: str) -> list[str]:
     return [f"https://{name}.{region}.amazonaws.com" for region in regions for name in ("bedrock-runtime", "bedrock")]
+
+
+def mantle(region: str) -> str:
+    return f"https://bedrock-mantle.{region}.api.aws"
+
+
+def foundry(resource: str) -> str:
+    return f"https://{resource}.services.ai.azure.com"
 
 
 def vertex(*regions: str) -> list[str]:

@@ -73,8 +73,8 @@ def _of_cloud(cloud: str, env: Mapping[str, str]) -> list[str]:
         models = clouds.vertex(env.get("CLOUD_ML_REGION") or "us-east5", *others)
     else:
         models = {
-            "FOUNDRY": [f"https://{env.get('ANTHROPIC_FOUNDRY_RESOURCE', '')}.services.ai.azure.com"],
-            "MANTLE": [f"https://bedrock-mantle.{region}.api.aws"],
+            "FOUNDRY": [clouds.foundry(env.get("ANTHROPIC_FOUNDRY_RESOURCE", ""))],
+            "MANTLE": [clouds.mantle(region)],
             "ANTHROPIC_AWS": [f"https://aws-external-anthropic.{region}.api.aws"],
             "ANTHROPIC_GOOGLE_CLOUD": ["https://claude.googleapis.com"],
         }[cloud]

@@ -15,7 +15,7 @@ from activecli._providers.codex.project import _SYSTEM, KEY_VARIABLE, _parse_own
 from activecli.adapter import Files, Json, as_object, as_text
 
 _LOCAL_PORTS = {"ollama": "11434", "lmstudio": "1234"}
-_BEDROCK = "amazon-bedrock"
+_BEDROCK = "amazon-bedrock", "amazon-bedrock-runtime"
 _LOGIN = "https://auth.openai.com"
 
 
@@ -27,7 +27,7 @@ def variables(config: Json) -> list[str]:
         *("CODEX_HOME", "CODEX_CA_CERTIFICATE", "CODEX_OSS_*", "RUST_LOG"),
         *filter(None, map(as_text, named)),
         *(of_openai if name == "openai" or entry.get("requires_openai_auth") else ()),
-        *(clouds.AWS if name == _BEDROCK else ()),
+        *(clouds.AWS if name in _BEDROCK else ()),
     ]
 
 
@@ -37,9 +37,10 @@ def endpoints(config: Json, environ: Mapping[str, str]) -> list[str]:
         port = environ.get("CODEX_OSS_PORT") or _LOCAL_PORTS[name]
         return [environ.get("CODEX_OSS_BASE_URL") or f"http://localhost:{port}"]
     own = as_text(config.get("openai_base_url") if name == "openai" else entry.get("base_url"))
-    if name == _BEDROCK:
+    if name in _BEDROCK:
         region = as_text(as_object(entry.get("aws")).get("region")) or clouds.aws_region(environ)
-        return [own or f"https://bedrock-mantle.{region}.api.aws", clouds.aws_login(region)]
+        usual = clouds.bedrock(region)[0] if name.endswith("-runtime") else clouds.mantle(region)
+        return [own or usual, clouds.aws_login(region)]
     if own:
         return [own, _LOGIN] if name == "openai" or entry.get("requires_openai_auth") else [own]
     return ["https://api.openai.com", "https://chatgpt.com", as_text(config.get("chatgpt_base_url")), _LOGIN]

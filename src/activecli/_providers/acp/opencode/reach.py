@@ -21,6 +21,7 @@ _BY_KEY = {
     "openai": ("OPENAI_API_KEY", "api.openai.com chatgpt.com auth.openai.com"),
     "google": ("GOOGLE_GENERATIVE_AI_API_KEY GEMINI_API_KEY", "generativelanguage.googleapis.com"),
     "opencode": ("OPENCODE_API_KEY", "opencode.ai"),
+    "opencode-go": ("OPENCODE_API_KEY", "opencode.ai"),
     "openrouter": ("OPENROUTER_API_KEY", "openrouter.ai"),
     "cerebras": ("CEREBRAS_API_KEY", "api.cerebras.ai"),
     "deepseek": ("DEEPSEEK_API_KEY", "api.deepseek.com"),
@@ -35,8 +36,11 @@ _BY_KEY = {
 _BY_NAME = {
     "amazon-bedrock": clouds.AWS,
     "azure": ("AZURE_API_KEY", "AZURE_RESOURCE_NAME"),
+    "azure-cognitive-services": ("AZURE_COGNITIVE_SERVICES_API_KEY", "AZURE_COGNITIVE_SERVICES_RESOURCE_NAME"),
     "github-copilot": ("GITHUB_TOKEN",),
+    "google": ("GOOGLE_API_KEY",),
     "google-vertex": (*clouds.GOOGLE, "GOOGLE_VERTEX_*", "VERTEX_LOCATION"),
+    "google-vertex-anthropic": (*clouds.GOOGLE, "GOOGLE_VERTEX_*", "VERTEX_LOCATION"),
 }
 _BASE_URLS = {"anthropic": "ANTHROPIC_BASE_URL", "openai": "OPENAI_BASE_URL"}
 _REFERENCE = r"\{env:(\w+)\}"
@@ -51,6 +55,7 @@ class Reach:
         agents = as_object(config.get("agent")).values()
         models = config.get("model"), config.get("small_model"), *(as_object(one).get("model") for one in agents)
         names = [*entries, *(self._expand(model).partition("/")[0] for model in models if model)]
+        self._named = {*names, *_wire.as_texts(config.get("enabled_providers"))}
         names += (name for name, (keys, _) in _BY_KEY.items() if any(map(environ.get, keys.split())))
         names += _logins(files, environ)
         off = _wire.as_texts(config.get("disabled_providers"))
@@ -60,7 +65,8 @@ class Reach:
     def variables(self) -> Iterator[str]:
         yield "OPENCODE_*"
         for name, entry in self._providers.items():
-            yield from _BY_KEY[name][0].split() if name in _BY_KEY else _BY_NAME.get(name, ())
+            yield from _BY_KEY.get(name, ("", ""))[0].split()
+            yield from _BY_NAME.get(name, ()) if name in self._named or name not in _BY_KEY else ()
             yield from _wire.as_texts(entry.get("env"))
             yield from re.findall(_REFERENCE, _wire.dumps(entry).decode())
             if name in _BASE_URLS:
@@ -80,14 +86,20 @@ class Reach:
         environ = self._environ
         if name == "amazon-bedrock":
             region = self._expand(options.get("region")) or clouds.aws_region(environ)
-            return [*clouds.bedrock(region), clouds.aws_login(region)]
+            return [*clouds.bedrock(region), clouds.mantle(region), clouds.aws_login(region)]
         if name == "google-vertex":
             named = (environ.get(f"{prefix}_LOCATION") for prefix in ("GOOGLE_VERTEX", "GOOGLE_CLOUD", "VERTEX"))
             region = self._expand(options.get("location")) or next(filter(None, named), "us-central1")
             return [*clouds.vertex(region), clouds.GOOGLE_LOGIN]
+        if name == "google-vertex-anthropic":
+            region = environ.get("GOOGLE_CLOUD_LOCATION") or environ.get("VERTEX_LOCATION") or "global"
+            return [*clouds.vertex(self._expand(options.get("location")) or region), clouds.GOOGLE_LOGIN]
+        if name == "azure-cognitive-services":
+            resource = environ.get("AZURE_COGNITIVE_SERVICES_RESOURCE_NAME", "")
+            return [f"https://{resource}.cognitiveservices.azure.com", clouds.foundry(resource)]
         if name == "azure":
             resource = self._expand(options.get("resourceName")) or environ.get("AZURE_RESOURCE_NAME", "")
-            return [f"https://{resource}.openai.azure.com"]
+            return [f"https://{resource}.openai.azure.com", clouds.foundry(resource)]
         if name == "github-copilot":
             return ["https://api.githubcopilot.com"]
         return [f"https://{host}" for host in _BY_KEY.get(name, ("", ""))[1].split()]
