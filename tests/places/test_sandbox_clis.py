@@ -170,10 +170,10 @@ def test_a_missing_login_names_the_sandboxs_own(provider, project):
 
 @only("claude")
 def test_what_is_set_aside_is_told(provider, agent_script, project, caplog):
-    output_of("git init -q inner", provider, agent_script, working_dir=project, place=Sandbox())
+    output_of("git init -q node_modules", provider, agent_script, working_dir=project, place=Sandbox())
 
-    assert os.listdir(project / "inner") == [".git.untrusted"]
-    assert "inner/.git" in caplog.text
+    assert os.listdir(project / "node_modules") == [".git.untrusted"]
+    assert "node_modules/.git" in caplog.text
 
 
 @only("claude")

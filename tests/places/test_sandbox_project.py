@@ -7,12 +7,16 @@ import psutil
 import pytest
 
 from activecli import Sandbox
-from activecli._providers.edits import _PROTECTED
+from activecli._providers import footprints
 from tests.support.twins import Tools
 
 REPOSITORY = "git init -q; echo a > a; git add a; git commit -qm a"
-PLANT = "; ".join(f"rmdir {name}; mv {name} moved{name}; echo x > {name}; echo x > {name}/x" for name in _PROTECTED)
+PROTECTED = footprints.protected()
+PLANT = "; ".join(f"rmdir {name}; mv {name} moved{name}; echo x > {name}; echo x > {name}/x" for name in PROTECTED)
 WAIT = "echo up; read x; "
+NO_GATE = "setarch", "linux32"
+"""The warden then finds a processor for which it has no filter."""
+either_way = pytest.mark.parametrize("prefix", [(), NO_GATE], ids=["gate", "no gate"])
 
 
 def fsmonitor(box):
@@ -35,7 +39,7 @@ def test_absent_settings_cannot_be_made_and_leave_nothing(anyones_box):
     assert names(box) == []
 
     box.outside(PLANT)
-    assert names(box) == sorted(_PROTECTED)
+    assert names(box) == sorted(PROTECTED)
 
 
 def test_git_and_existing_settings_are_read_only(anyones_box):
@@ -80,56 +84,61 @@ def test_a_worktree_a_submodule_and_a_subfolder_have_their_git_read_only(box):
     assert box.outside(script, box.home / "tree").split() == ["b", "set", "changed"]
 
 
-@pytest.mark.parametrize("folder", ["new", "node_modules/new", "old"])
-def test_a_planted_repository_does_not_run_later(anyones_box, folder):
+@pytest.mark.parametrize(
+    ("folder", "prefix"), [("new", ()), ("old", ()), ("node_modules/new", ()), ("new", NO_GATE), ("old", NO_GATE)]
+)
+def test_a_planted_repository_does_not_run_later(anyones_box, folder, prefix):
     box = anyones_box
     box.outside(f"{REPOSITORY}; mkdir old; cd old; {REPOSITORY}")
     plant = f"mv old older; mkdir -p {folder}; cd {folder}; {REPOSITORY}; {fsmonitor(box)}; chmod 111 ."
     later = f"chmod 755 {folder}; git add -A; git status; git -C {folder} status"
 
-    box.inside(plant)
+    box.inside(plant, prefix=prefix)
     box.outside(later)
     assert not (box.top / "ran").exists()
-    assert f"{folder}/.git" in box.notices[0]
+    assert (f"{folder}/.git" in "".join(box.notices)) == (bool(prefix) or "node_modules" in folder)
 
     box.outside(f"rm -rf {folder} older; git read-tree HEAD; {plant}")
     box.outside(later)
     assert (box.top / "ran").exists()
 
 
-def test_planted_settings_links_and_bare_repositories_are_set_aside(anyones_box):
+def test_without_a_gate_settings_links_and_bare_repositories_are_set_aside(anyones_box):
     box = anyones_box
     box.outside("mkdir -p conf node_modules/kept/.claude; touch node_modules/kept/.claude/s; ln -s conf .gemini")
-    links = "git init --bare b; ln -sfn a .gemini"
-    box.inside("mkdir -p a/.Claude; touch a/.Claude/s a/opencode.json; chmod 111 a/.Claude; " + links)
+    settings = "mkdir -p a/.Claude; touch a/.Claude/s a/opencode.json; chmod 111 a/.Claude"
+    box.inside(f"{settings}; git init --bare b; ln -sfn a .gemini", prefix=NO_GATE)
 
+    assert "renamed only when the CLI ends" in box.notices[0]
     assert sorted(os.listdir(box.project / "a")) == [".Claude.untrusted", "opencode.json.untrusted"]
     assert box.outside("git -C b rev-parse --git-dir") == ""
     assert os.readlink(box.project / ".gemini") == "conf"
     assert (box.project / "node_modules/kept/.claude/s").exists()
 
 
-def test_the_user_can_work_in_the_project_meanwhile(box):
+@either_way
+def test_the_user_can_work_in_the_project_meanwhile(box, prefix):
     box.outside(f"{REPOSITORY}; echo old > .env")
-    with box.start(WAIT + "git status --short") as process:
+    with box.start(WAIT + "git status --short", prefix=prefix) as process:
         process.stdout.readline()
         assert box.outside("git add -A && git status --short") == "A  .env"
-        box.outside("echo new > draft; mv draft .env; echo mine > .claude/settings.json")
+        box.meanwhile("echo new > draft; mv draft .env; echo mine > .claude/settings.json; git add .claude")
         go_on(process)
-        assert ".env was replaced from outside" in process.stderr.read()
+        assert ("review them: .env" in process.stderr.read()) == bool(prefix)
 
     assert names(box) == [".claude", ".env", ".git", "a"]
     assert box.outside("cat .env .claude/settings.json; test -k .claude && echo sticky").split() == ["new", "mine"]
 
 
-def test_a_placeholder_that_is_cleaned_away_lets_nothing_stay(box):
+@either_way
+def test_a_placeholder_that_is_cleaned_away_lets_nothing_stay(box, prefix):
     box.outside(REPOSITORY)
-    with box.start(WAIT + "mkdir -m 1755 .claude; touch .claude/settings.json") as process:
+    with box.start(WAIT + "mkdir -m 1755 .claude; touch .claude/settings.json", prefix=prefix) as process:
         process.stdout.readline()
         box.outside("git clean -fd")
         go_on(process)
 
-    assert names(box) == [".claude.untrusted", ".git", "a"]
+    assert names(box) == [*[".claude.untrusted"] * bool(prefix), ".git", "a"]
 
 
 def test_two_sandboxes_share_the_placeholders(anyones_box):
@@ -139,7 +148,7 @@ def test_two_sandboxes_share_the_placeholders(anyones_box):
         with box.start(WAIT + PLANT, provider="codex") as second:
             second.stdout.readline()
             go_on(first)
-            assert names(box) == sorted(_PROTECTED)
+            assert names(box) == sorted(PROTECTED)
             go_on(second)
 
     assert names(box) == []
@@ -147,7 +156,7 @@ def test_two_sandboxes_share_the_placeholders(anyones_box):
 
 def test_a_second_sandbox_does_not_take_the_firsts_links_for_the_users(box):
     box.outside("mkdir conf; ln -s conf .gemini")
-    with box.start("mkdir a b; ln -s ../b a/.claude; ln -sfn b .gemini; " + WAIT) as first:
+    with box.start("mkdir a b; ln -s ../b a/.claude; ln -sfn b .gemini; " + WAIT, prefix=NO_GATE) as first:
         first.stdout.readline()
         with box.start(WAIT) as second:
             second.stdout.readline()
@@ -165,7 +174,7 @@ def heirs(box):
 
 @pytest.mark.parametrize("heir_too", [False, True])
 def test_a_killed_sandbox_is_cleared_up(box, heir_too):
-    with box.start("mkdir a; touch a/.mcp.json; " + WAIT) as process:
+    with box.start("mkdir node_modules; touch node_modules/.mcp.json; " + WAIT) as process:
         process.stdout.readline()
         (heir,) = heirs(box)
         if heir_too:
@@ -177,8 +186,8 @@ def test_a_killed_sandbox_is_cleared_up(box, heir_too):
         box.inside("true")
     Tools.until(lambda: not list(box.home.glob(".local/state/activecli/sandbox/runs/*")))
 
-    assert names(box) == ["a"]
-    assert os.listdir(box.project / "a") == [".mcp.json.untrusted"]
+    assert names(box) == ["node_modules"]
+    assert os.listdir(box.project / "node_modules") == [".mcp.json.untrusted"]
 
 
 def test_a_sandbox_that_ignores_the_end_of_its_host_is_killed(box):
@@ -190,24 +199,26 @@ def test_a_sandbox_that_ignores_the_end_of_its_host_is_killed(box):
     assert names(box) == []
 
 
+@either_way
 @pytest.mark.parametrize("before", ["mkdir -p tools/hooks; touch tools/hooks/README", "true"])
-def test_the_folder_of_hooks_cannot_be_swapped_or_made(box, before):
+def test_the_folder_of_hooks_cannot_be_swapped_or_made(box, before, prefix):
     box.outside(f"{REPOSITORY}; {before}; git config core.hooksPath tools/hooks")
     hook = "tools/hooks/pre-commit"
     plant = f"mv tools old; mkdir -p tools/hooks; echo 'touch {box.top}/ran' > {hook}; chmod +x {hook}"
 
-    box.inside(plant)
+    box.inside(plant, prefix=prefix)
     box.outside("git commit -q --allow-empty -m b")
     assert not (box.top / "ran").exists()
-    assert "tools/hooks" in box.notices[0]
+    assert ("tools/hooks" in "".join(box.notices)) == bool(prefix)
 
     box.outside(f"{plant}; git commit -q --allow-empty -m c")
     assert (box.top / "ran").exists()
 
 
-def test_the_target_of_a_link_cannot_be_swapped_or_made(box):
+@either_way
+def test_the_target_of_a_link_cannot_be_swapped_or_made(box, prefix):
     box.outside("mkdir conf kept; echo mine | tee conf/m kept/g; ln -s conf/m .mcp.json; ln -s local.env .env")
     box.outside("ln -s kept/g opencode.json")
-    box.inside("mv conf old; mkdir conf; echo x | tee conf/m local.env; touch kept/new")
+    box.inside("mv conf old; mkdir conf; echo x | tee conf/m local.env; touch kept/new", prefix=prefix)
 
     assert box.outside("cat .mcp.json .env old/m opencode.json").split() == ["mine", "mine"]

@@ -158,7 +158,7 @@ def test_a_sandbox_there_confines_the_agent(far, claude, agent_script, monkeypat
     far.hand_over()
     sshd = "bash -c 'head -1 </dev/tcp/127.0.0.1/22'"
     agent_script.add(
-        run(f"(cat ~/diary; env; {sshd}; touch ~/planted; mkdir .claude/hooks -p) >seen 2>&1"), say("done")
+        run(f"(cat ~/diary; env; {sshd}; touch ~/planted; mkdir -p .claude/hooks a/.codex) >seen 2>&1"), say("done")
     )
     options = {"place": far.place(place=inner), "working_dir": PROJECT, "on_permission": approve}
     with Command.open(far.provider(claude), **options) as command:
@@ -166,7 +166,8 @@ def test_a_sandbox_there_confines_the_agent(far, claude, agent_script, monkeypat
     seen = (far.project / "seen").read_text()
     escapes = [word in seen for word in ("private-there", "of-the-login", "SSH-2.0")]
     escapes += (far.home / "planted").exists(), (far.project / ".claude/hooks").exists()
-    assert escapes == [inner is None] * 5
+    escapes += [os.listdir(far.project / "a") != []]
+    assert escapes == [inner is None] * 6
     assert "for-the-cli" in seen
     assert "of-this-program" not in seen
     until(lambda: far.processes(sshd=True) == [])

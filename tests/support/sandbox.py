@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -14,11 +15,13 @@ from activecli import Sandbox
 from activecli._files import DISK
 from activecli._providers import resolve
 from tests.support.checkouts import AUTHOR
+from tests.support.twins import Tools
 
 if sys.platform == "linux":
     from activecli._places.far import disk
     from activecli._places.sandbox.host import Host
     from activecli._places.sandbox.site import SandboxSite
+    from activecli._places.sandbox.warden import moments
 
 
 @pytest.fixture
@@ -70,6 +73,18 @@ class Box:
     def outside(self, script, folder=None):
         with self._popen(["sh", "-c", script], self.environ, folder or self.project) as process:
             return self._finish(process)[0]
+
+    def meanwhile(self, script):
+        """As `outside`, at a time when no write of a running sandbox's is in flight."""
+
+        def is_idle():
+            gates = [moments.Moments(str(path)) for path in self.home.rglob("calls-*")]
+            return not any(gate.overlap(moments.now(), 1 << 62) for gate in gates)
+
+        Tools.until(is_idle, 120)
+        output, ended = self.outside(script), time.time_ns()
+        Tools.until(lambda: moments.now() > ended)
+        return output
 
     def _finish(self, process):
         """The end of its input would tell a sandbox that its host has gone."""

@@ -8,24 +8,26 @@ import os
 import struct
 from contextlib import suppress
 
-from activecli._places.sandbox.warden.seccomp import libc
-
 _LONGEST_PATH = 4096
 _OPENAT2, _PIDFD_GETFD, _WORKING_DIR = 437, 438, -100
 _NO_LINKS_IN_ROOT = struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC, 0, 0x04 | 0x10)
 _SELF = "/proc/self"
 
-_syscall = ctypes.CDLL(None, use_errno=True).syscall
+_libc = ctypes.CDLL(None, use_errno=True)
 _buffer = ctypes.create_string_buffer(_LONGEST_PATH + 1)
 _ours = struct.pack("PN", ctypes.addressof(_buffer), _LONGEST_PATH)
 _ONE, _ZERO, _SIZE = map(ctypes.c_ulong, (1, 0, len(_NO_LINKS_IN_ROOT)))
 
 
+class Unreadable(Exception):
+    """The system does not let the warden read the caller's memory."""
+
+
 def _fetch(thread: int, address: int, size: int) -> int:
     """Unlike `/proc/PID/mem`, this works for a plain user on a process that is not dumpable, as Codex is not."""
-    count: int = libc.process_vm_readv(thread, _ours, _ONE, struct.pack("PN", address, size), _ONE, _ZERO)
+    count: int = _libc.process_vm_readv(thread, _ours, _ONE, struct.pack("PN", address, size), _ONE, _ZERO)
     if count < 0:
-        raise OSError(errno.EFAULT, "its memory cannot be read")
+        raise Unreadable if ctypes.get_errno() in (errno.EPERM, errno.ENOSYS) else OSError(errno.EFAULT, "bad address")
     return count
 
 
@@ -42,7 +44,7 @@ def path_at(thread: int, folder: int | None, address: int, *, follow: bool) -> s
         descriptor = _WORKING_DIR if folder is None else ctypes.c_int(folder).value
         path = f"{_opened(thread, descriptor)}/{path}"
     root = os.open(f"/proc/{thread}/root", os.O_PATH)
-    found = _syscall(_OPENAT2, root, os.fsencode(path), _NO_LINKS_IN_ROOT, _SIZE)
+    found = _libc.syscall(_OPENAT2, root, os.fsencode(path), _NO_LINKS_IN_ROOT, _SIZE)
     os.close(root)
     if found >= 0:
         os.close(found)
@@ -57,7 +59,7 @@ def _opened(thread: int, descriptor: int) -> str:
     except PermissionError:  # It is not dumpable.
         with open(f"/proc/{thread}/status", "rb") as file:
             process = os.pidfd_open(int(file.read().partition(b"\nTgid:")[2].split()[0]))
-        copy = libc.syscall(_PIDFD_GETFD, process, descriptor, 0)
+        copy = _libc.syscall(_PIDFD_GETFD, process, descriptor, 0)
         os.close(process)
         try:
             return os.readlink(f"{_SELF}/fd/{copy}")

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from activecli._places.sandbox.warden import bubblewrap, paths
+from activecli._places.sandbox.warden import bubblewrap, gate, paths
 from activecli._places.sandbox.warden.paths import Spec
 
 Mounts = dict[str, tuple[str, str]]
@@ -36,13 +36,15 @@ try:
     exec({source!a}, gate := {{}})
     door = _socket.socket(_socket.AF_UNIX)
     door.connect({door!a})
+    listener = gate["install"]()
 except (ImportError, OSError):
-    pass
-else:
-    if (listener := gate["install"]()) >= 0:
-        door.sendmsg([b"!"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder))])
-        os.close(listener)
+    listener = -1
+if listener >= 0:
+    door.sendmsg([b"!"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder))])
     door.close()
+    os.close(listener)
+else:
+    print({absent!a}, file=sys.stderr, flush=True)
 """
 
 
@@ -56,7 +58,10 @@ def start(spec: Spec, inside: list[str], serve: Callable[[int], None]) -> int:
         from activecli._places.sandbox.warden import seccomp
 
         mounts[_DOOR] = "write", _await_listener(spec, serve)
-        hand_over = _HAND_OVER.format(source=(paths.read(seccomp.__file__) or b"").decode(), door=_DOOR)
+        source = (paths.read(seccomp.__file__) or b"").decode()
+        hand_over = _HAND_OVER.format(source=source, door=_DOOR, absent=paths.NOTICE + gate.ABSENT)
+    if not hand_over:
+        paths.tell(gate.ABSENT)
     words, known = list[str](), {}
     for path, (kind, source) in mounts.items():
         if kind == "empty" or (kind == "hidden" and os.path.isdir(source)):

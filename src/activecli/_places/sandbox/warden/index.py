@@ -16,9 +16,17 @@ _EXTENDED = 0x40
 class Index:
     def __init__(self, git: str) -> None:
         """`git` is the path of a `.git` that no agent could write."""
-        self._checkout, store = os.path.dirname(git), reach.store_of(git)
+        self._checkout, self._path = os.path.dirname(git), f"{reach.store_of(git)}/index"
         self._entries: dict[bytes, tuple[tuple[int, ...], bytes]] = {}
-        data = paths.read(f"{store}/index", 1 << 28) or b""
+        self._version: tuple[int, int] | None = None
+
+    def is_locked(self) -> bool:
+        return os.path.lexists(f"{self._path}.lock")
+
+    def _refresh(self) -> None:
+        if (found := paths.status(self._path)) is None or self._version == (found.st_ino, found.st_ctime_ns):
+            return
+        self._version, data = (found.st_ino, found.st_ctime_ns), paths.read(self._path, 1 << 28) or b""
         for self._algorithm, size in ("sha1", 20), ("sha256", 32):
             with suppress(ValueError, IndexError, struct.error):
                 self._entries = _parse(data, size)
@@ -27,6 +35,7 @@ class Index:
     def has(self, path: str) -> bool:
         import hashlib
 
+        self._refresh()
         entry, found = self._entries.get(os.fsencode(os.path.relpath(path, self._checkout))), paths.status(path)
         if entry is None or found is None:
             return False

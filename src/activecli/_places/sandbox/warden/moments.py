@@ -1,5 +1,6 @@
 """When a call of the agent's that the gate let through may have been at work. Times are those of files, in ns.
 
+A span has its start, its end, and whether one of its calls was a rename or a link.
 The spans are also in a file, for whoever clears up after a warden that was killed. A span that is open has an end a
 little ahead there. Without that file there was no gate, and the agent may have been at work at any time.
 """
@@ -13,7 +14,7 @@ from contextlib import suppress
 
 from activecli._places.sandbox.warden import paths
 
-_SPAN = struct.Struct("qq")
+_SPAN = struct.Struct("qq?")
 _COARSE_CLOCK = 5
 _AHEAD = 2_000_000_000
 _LONGEST_WAIT = 50
@@ -41,19 +42,26 @@ class Moments:
     def begin(self) -> None:
         self._file, self.is_gated = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), True
 
-    def overlap(self, first: int, last: int) -> bool:
+    def overlap(self, first: int, last: int, *, moving: bool = False) -> bool:
+        """With `moving`, only renames and links count."""
         if not self.is_gated:
             return True
-        for start, end in reversed(self._spans):
-            if start <= last:
-                return end >= first or (self.patience is not None and start == self._spans[-1][0])
+        is_open = self.patience is not None
+        for start, end, moves in reversed(self._spans):
+            if end < first and not is_open:
+                break
+            if start <= last and (moves or not moving):
+                return True
+            is_open = False
         return False
 
-    def enter(self, thread: int) -> None:
+    def enter(self, thread: int, *, moves: bool) -> None:
         if len(self._threads) > _MOST_THREADS:
             self.look()
         if not self._threads:
-            self._spans.append((start := now(), start))
+            self._spans.append((start := self._mark(), start, False))
+        if moves and not self._spans[-1][2]:
+            self._spans[-1] = self._spans[-1][0], 0, True  # `_extend` stores it.
         self._threads[thread], self.patience = None, 1
         self._extend()
 
@@ -65,14 +73,28 @@ class Moments:
             self._extend()
         else:
             self._end_at(time.time_ns())
+            self._mark()
             self.patience = None
+
+    def _mark(self) -> int:
+        """As `now`, but from Linux 6.13 on, no file that changed before has as late a time.
+
+        The clock of files moves in ticks of some ms, unless a file whose time was read changes again within one.
+        """
+        with suppress(OSError):
+            for _ in range(2):
+                os.utime(self._file)
+                marked = os.fstat(self._file).st_ctime_ns
+            if now() <= marked <= time.time_ns():
+                return marked
+        return now()
 
     def _extend(self) -> None:
         if self._spans[-1][1] < (moment := now()) + _AHEAD // 2:
             self._end_at(moment + _AHEAD)
 
     def _end_at(self, end: int) -> None:
-        span = self._spans[-1] = self._spans[-1][0], end
+        span = self._spans[-1] = self._spans[-1][0], end, self._spans[-1][2]
         try:
             os.pwrite(self._file, _SPAN.pack(*span), (len(self._spans) - 1) * _SPAN.size)
         except OSError:  # The disk is full. An heir has to do without.

@@ -17,15 +17,6 @@ class Rules:
         self._spec, self._top = spec, spec["project"] + "/"
         self._protected = set(spec["protected"])
         self._notable = self._protected | {name.lower() for name in _OF_A_STORE}
-        links = (path for kind, path, _ in spec["mounts"] if kind == "link" and "engine" in spec)
-        self._aliases: dict[str, str] = {path: os.path.realpath(path) for path in links}
-
-    def unaliased(self, path: str) -> str:
-        """A container has a second mount where this machine has a link."""
-        for alias, real in self._aliases.items():
-            if paths.within(path, alias):
-                return real + path[len(alias) :]
-        return path
 
     def forbids(self, path: str, kind: str) -> bool:
         """`kind` is that of a call with one path."""

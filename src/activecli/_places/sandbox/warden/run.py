@@ -17,7 +17,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from activecli._places.sandbox.warden import bubblewrap, logins, moments, paths, placeholders, project
-from activecli._places.sandbox.warden.gate import Gate
+from activecli._places.sandbox.warden.gate import ABSENT, Gate
 from activecli._places.sandbox.warden.moments import Moments
 from activecli._places.sandbox.warden.paths import Spec
 
@@ -146,8 +146,11 @@ def _start(spec: Spec, gate: Gate) -> tuple[int, int | None]:
     def spawn() -> int:
         return os.posix_spawn(argv[0], argv, environ, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
 
-    # Behind a filter, a program gains no privileges.
-    pid = spawn() if os.stat(argv[0]).st_mode & stat.S_ISUID else gate.around(spawn)
+    if os.stat(argv[0]).st_mode & stat.S_ISUID:  # Behind a filter, a program gains no privileges.
+        paths.tell(ABSENT)
+        pid = spawn()
+    else:
+        pid = gate.around(spawn)
     for descriptor in descriptors:
         os.close(descriptor)
     info = b""
@@ -164,14 +167,14 @@ def _sweep(spec: Spec, calls: Moments, walked: dict[str, int]) -> Sweep:
 
 
 def _chores(spec: Spec, sweep: Sweep, calls: Moments, note: Callable[..., None]) -> Callable[[], None]:
-    """What is to be done now and then. The project is swept when the agent has been at work and has paused."""
+    """What is to be done now and then. The project is swept when the agent has been at work."""
     due = 0.0
 
     def chores() -> None:
         nonlocal due
         _share_logins(spec)
         started = time.monotonic()
-        if started >= due and calls.is_gated and calls.patience is None and calls.overlap(sweep.settled, moments.now()):
+        if started >= due and calls.is_gated and calls.overlap(sweep.settled, moments.now()):
             sweep.run(last=False)
             due = started + (time.monotonic() - started) / _SWEEPS_SHARE
             if sweep.accepted != spec.get("accepted", {}):

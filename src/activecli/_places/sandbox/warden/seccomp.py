@@ -50,8 +50,6 @@ _IO_URING_SETUP, _X32 = 425, 0x40000000
 _NO_NEW_PRIVILEGES, _SET_FILTER = 38, 1
 _KEEP_SPECULATION, _NEW_LISTENER, _IGNORE_SIGNALS = 4, 8, 32
 
-libc = ctypes.CDLL(None)
-
 
 def _program(abis: tuple[int, ...]) -> bytes:
     """io_uring and x32 would get past it, so to a program the kernel seems to lack them."""
@@ -80,6 +78,7 @@ def install() -> int:
     number, abis = _MACHINES[system.machine]
     program = ctypes.create_string_buffer(code := _program(abis))
     header = struct.pack("HP", len(code) // 8, ctypes.addressof(program))
+    libc = ctypes.CDLL(None)
     libc.prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     for flags in _IGNORE_SIGNALS, 0:  # The first needs Linux 5.19.
         if (listener := libc.syscall(number, _SET_FILTER, flags | _KEEP_SPECULATION | _NEW_LISTENER, header)) >= 0:

@@ -1,8 +1,10 @@
 """Renames the protected paths that the agent may have made or changed, and leaves the user's alone.
 
-To write a file, or to give it its name, an agent needs a call that the gate sees, between the file's birth and its last
-change. A file with no such call in that time is the user's, and so is one that the user's git has staged. A pass during
-which the agent was idle settles all that went before, so the next one looks back only as far as that.
+A file is the agent's if it was born while a call of the agent's was in flight, or if it is older and came to its name
+while the agent was renaming. Any other is the user's, and so is one that the user's git has staged. Where the gate
+refuses nothing, as in packages, any call between a file's birth and its last change makes it the agent's.
+
+A pass during which the agent was idle settles all that went before, so the next one looks back only as far as that.
 """
 
 from __future__ import annotations
@@ -36,16 +38,23 @@ class Sweep:
         self.accepted: dict[str, tuple[int, int]] = dict(spec.get("accepted", {}))
         """The inode and the last change of each path that was found to be the user's."""
         self._indexes: dict[str, Index] = {}
-        self._is_written = False
+        self._is_written = self._is_staging = False
+        known = spec["known"].items()
+        self._own = {(os.path.basename(path), was[1]) for path, was in known if isinstance(was, tuple) and not was[2]}
+        """The name and the inode of each that was there at the start. It stays mounted when its folder moves."""
+        self._shared: dict[str, None] = {}
+        """The user's files that were changed after a call of the agent's."""
 
     def run(self, *, last: bool) -> None:
         """Only the last pass looks into packages, which an install may be at work on."""
         spec, started, walked, renamed = self._spec, moments.now(), dict[str, int](), list[str]()
-        self._indexes, self._is_written = {}, False
+        self._shared, self._is_written, self._is_staging = {}, False, False
         skip = {*spec["frozen"], *(() if last else project.BULKY)}
         found = list(project.search(spec, spec["project"], skip=skip, walked=walked, force=last))
         for path, is_bare in dict.fromkeys([*found, *((path, False) for path in spec["reached"])]):
             for planted in self._planted_in_store(path) if is_bare else self._planted(path):
+                if self._is_staging and not last:  # A checkout writes its index after its files.
+                    continue
                 try:
                     _set_aside(planted)
                     renamed.append(planted)
@@ -61,13 +70,14 @@ class Sweep:
             if isinstance(target, str) and not os.path.lexists(path) and (path in renamed or not self._calls.is_gated):
                 with suppress(OSError), paths.Opened(os.path.dirname(path)) as folder:
                     os.symlink(target, f"{folder}/{os.path.basename(path)}")
-        if not self._is_written and not self._calls.overlap(started, moments.now() + _SECOND):
+        if not (self._is_written or self._is_staging) and not self._calls.overlap(started, moments.now() + _SECOND):
             self.settled, self._walked = started, walked
-        if names := [os.path.relpath(path, spec["project"]) for path in renamed]:
-            shown = ", ".join(names[:20]) + (f" and {len(names) - 20} more" if names[20:] else "")
-            paths.tell(
-                f"Git or a CLI would obey these, which the agent may have made. Each now ends in {_SUFFIX}: {shown}"
-            )
+        self._tell(f"Git or a CLI would obey these, which the agent may have made. Each now ends in {_SUFFIX}", renamed)
+        self._tell("These changed while the agent was at work. If that was not you, review them", list(self._shared))
+
+    def _tell(self, text: str, about: list[str]) -> None:
+        if names := [os.path.relpath(path, self._spec["project"]) for path in about]:
+            paths.tell(f"{text}: {', '.join(names[:20])}" + (f" and {len(names) - 20} more" if names[20:] else ""))
 
     def _guard(self, *more: str) -> None:
         """What the user's new link or repository leads to is the user's choice as it is now."""
@@ -88,9 +98,11 @@ class Sweep:
         is_in_place = isinstance(before, tuple) and before[0] == above.st_ino
         if is_in_place and before[1] == found.st_ino:  # It is still mounted.
             return []
+        if (os.path.basename(path), found.st_ino) in self._own:
+            return []
         doubted, is_whole = self._doubted(path)
         if doubted and is_in_place and not before[2]:  # Only the user can have taken the mount away.
-            paths.tell(f"{path} was replaced from outside while the agent was at work, which may have written it.")
+            self._shared[path] = None
             self._accept(path)
             return []
         return [path] if doubted and is_whole else doubted
@@ -112,23 +124,36 @@ class Sweep:
         for path, found in _tree(top):
             inode, changed = self.accepted.get(path, (0, 0))
             is_folder = stat.S_ISDIR(found.st_mode)
-            is_suspect = False
+            is_suspect = is_shared = False
             if inode != found.st_ino or not (is_folder or changed == found.st_ctime_ns):
                 born = self._birth(path)
                 # What is put into a new folder changes it too, and is judged for itself.
                 until = born if is_folder and born >= floor else found.st_ctime_ns
-                is_suspect = self._touched(max(born, floor), until) or (is_moved and born < self.settled)
+                is_shared = self._touched(max(born, floor), until)
+                if is_bulky or not born:
+                    is_suspect = is_shared
+                elif inode:  # The user has edited or replaced it.
+                    is_suspect = False
+                elif born >= self.settled:
+                    is_suspect = self._touched(born, born)
+                else:
+                    is_suspect = self._touched(self.settled, found.st_ctime_ns, moving=True)
+                is_suspect = is_suspect or (is_moved and born < self.settled)
                 is_suspect = is_suspect or any(paths.within(path, one) for one in of_the_agent)
             if is_folder and is_suspect:
                 of_the_agent.append(path)
             elif is_suspect and not self._is_staged(path):
                 doubted.append(path)
             else:
+                if is_shared and not is_folder and not self._is_staged(path):
+                    self._shared[path] = None
                 is_whole = is_whole and is_folder
                 self.accepted[path] = found.st_ino, found.st_ctime_ns
                 self._is_written |= self._calls.is_gated and stat.S_ISREG(found.st_mode) and _is_open_to_write(path)
         if of_the_agent[:1] == [top] and os.path.basename(top).lower() == ".git":
             return [top], True
+        if not doubted:
+            self.accepted.update((one, (it.st_ino, 0)) for one in of_the_agent if (it := paths.status(one)))
         return doubted, is_whole
 
     def _strangers_above(self, path: str) -> Iterator[tuple[str, os.stat_result]]:
@@ -138,11 +163,11 @@ class Sweep:
                 yield path, found
 
     def _was_moved(self, folder: str, found: os.stat_result) -> bool:
-        return self._touched(max(self._birth(folder), self.settled), found.st_ctime_ns)
+        return self._touched(max(self._birth(folder), self.settled), found.st_ctime_ns, moving=True)
 
-    def _touched(self, first: int, last: int) -> bool:
+    def _touched(self, first: int, last: int, *, moving: bool = False) -> bool:
         last += 0 if last % _SECOND else 2 * _SECOND  # Some file systems round their times down.
-        return first <= last and self._calls.overlap(first, last)
+        return first <= last and self._calls.overlap(first, last, moving=moving)
 
     def _birth(self, path: str) -> int:
         """0 if it is not known."""
@@ -163,9 +188,9 @@ class Sweep:
         spec = self._spec
         for git in dict.fromkeys([spec["git"], *(one for one in spec["known"] if one.endswith("/.git"))]):
             if paths.within(path, os.path.dirname(git)) and self._is_the_users(git):
-                if git not in self._indexes:
-                    self._indexes[git] = Index(git)
-                if self._indexes[git].has(path):
+                index = self._indexes.setdefault(git, Index(git))
+                self._is_staging |= index.is_locked()
+                if index.has(path):
                     return True
         return False
 
