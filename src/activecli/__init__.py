@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from activecli._async.command.command import AsyncCommand as AsyncCommand
     from activecli._async.command.subscription import AsyncSubscription as AsyncSubscription
     from activecli._async.command.turn import AsyncTurn as AsyncTurn
+    from activecli._async.pool.pool import AsyncPool as AsyncPool
     from activecli._contract import Capabilities as Capabilities
     from activecli._providers.acp.gemini.provider import Gemini as Gemini
     from activecli._providers.acp.opencode.provider import OpenCode as OpenCode
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from activecli._sync.command.command import Command as Command
     from activecli._sync.command.subscription import Subscription as Subscription
     from activecli._sync.command.turn import Turn as Turn
+    from activecli._sync.pool.pool import Pool as Pool
     from activecli.attachments import Attachment as Attachment
     from activecli.budget import BudgetTracker as BudgetTracker
     from activecli.cancel import CancelToken as CancelToken
@@ -122,6 +124,7 @@ else:
             "_async.client.login": "AsyncLoginSession",
             "_async.command.subscription": "AsyncSubscription",
             "_async.command.turn": "AsyncTurn",
+            "_async.pool.pool": "AsyncPool",
             "_contract": "Capabilities",
             "_providers.acp.gemini.provider": "Gemini",
             "_providers.acp.opencode.provider": "OpenCode",
@@ -134,6 +137,7 @@ else:
             "_sync.client.login": "LoginSession",
             "_sync.command.subscription": "Subscription",
             "_sync.command.turn": "Turn",
+            "_sync.pool.pool": "Pool",
             "attachments": "Attachment",
             "budget": "BudgetTracker",
             "cancel": "CancelToken",

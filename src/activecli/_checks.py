@@ -60,10 +60,10 @@ def seconds(name: str, value: object, *, zero: bool = False) -> float | None:
     return None if value is None or value == math.inf else number(name, value, zero=zero)
 
 
-def count(name: str, value: object) -> int:
+def count(name: str, value: object, *, least: int = 1) -> int:
     whole = instance(name, value, int)
-    if whole < 1:
-        raise ValueError(f"{name} must be at least 1, not {whole}")
+    if whole < least:
+        raise ValueError(f"{name} must be at least {least}, not {whole}")
     return whole
 
 

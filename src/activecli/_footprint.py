@@ -57,6 +57,8 @@ class Footprint:
     """What it reads in the folders above the project."""
     in_main_checkout: tuple[str, ...] = ()
     """What it reads in a repository's own checkout, when it runs in a worktree."""
+    lists_project: bool = False
+    """Whether it notes the names of the project's files for its model as it starts, and not at the first prompt."""
     managed: tuple[str, ...] = ()
     """An administrator's settings, which a container gets from this machine."""
     root_owned: tuple[str, ...] = ()

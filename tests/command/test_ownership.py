@@ -14,8 +14,8 @@ from tests.support import ROOT
 
 SOURCE = ROOT / "src" / "activecli"
 DRIVER = {"driver", "attempts", "connection", "router", "interrupts", "limits", "calls", "finish", "feed", "turn"}
-DRIVER |= {"handovers"}
-CALLERS = {"engine", "base", "branching", "duplex", "requests"}
+DRIVER |= {"handovers", "connector"}
+CALLERS = {"engine", "base", "branching", "duplex", "requests", "state"}
 TAKEN_BY_THE_DRIVER = {"turn", "interrupt_background", "poked"}
 
 

@@ -41,10 +41,8 @@ class BatchBase:
         of a command, for every job.
         """
         self.concurrency = _checks.count("concurrency", concurrency)
-        if isinstance(warm, bool) or not isinstance(warm, int | None):
-            raise _checks.wrong_type("warm", "an int", warm)
-        if warm is not None and warm < 0:
-            raise ValueError(f"warm must be at least 0, not {warm}")
+        if warm is not None:
+            _checks.count("warm", warm, least=0)
         if executor is not None and not callable(getattr(executor, "submit", None)):
             raise _checks.wrong_type("executor", "a concurrent.futures.Executor", executor)
         if executor is not None and hasattr(executor, "get_executor"):

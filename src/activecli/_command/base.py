@@ -96,6 +96,7 @@ class CommandBase:
         tree: Worktree | None = None,
         parent: CommandState | None = None,
         give_up: Callable[[], bool] = bool,
+        policy: Policy | None = None,
     ) -> Self:
         """A command in the folder that its options ask for. This blocks while a worktree is made."""
         copy = Workspace.make_copy(options.working_dir, tree, give_up) if options.worktree else None
@@ -103,7 +104,7 @@ class CommandBase:
         workspace = Workspace(options.working_dir, checkpoints=options.checkpoints, copy=copy, borrowed=borrowed)
         try:
             workspace.adopt(transcript.turns if transcript else ())
-            policy = Policy(workspace=workspace)
+            policy = replace(policy or Policy(), workspace=workspace)
             if parent is not None:
                 same = (provider, options.fallback) == (parent.inbox.provider, parent.options.fallback)
                 exhausted = parent.policy.exhausted.for_fork(same_providers=same)

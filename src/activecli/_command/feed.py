@@ -20,8 +20,12 @@ class Feed:
         self.awaited_seq = 0
         """The latest event of a user's turn, which has someone to wait for it."""
         self._changed = changed
-        self._observed = observed
+        self._observed = self._caught_up = observed
         self._latest: tuple[int, weakref.ref[TurnState]] | None = None
+
+    def observe(self) -> None:
+        """The command has got an `on_event`. With the next events, that also gets those of the start."""
+        self._observed = True
 
     def publish(self, events: list[Event], turn: TurnState | None, printed: int = 0) -> None:
         """`printed` is the weight of the `ToolOutputEvent`s among the events."""
@@ -38,8 +42,11 @@ class Feed:
             kept = [*events[:-1], TurnFailedEvent(error=copy(failed.error))]
         if printed:  # It need not have come through the CLI's stdout, whose bytes are counted as they are read.
             self.replay.make_room(printed)
+        if (observed := self._observed) and not self._caught_up:
+            self._caught_up = True
+            self.unobserved.put(self.replay.between(0, None))
         self.replay.put(kept)
-        if self._observed:
+        if observed:
             self.unobserved.put(kept, printed)
         if turn is not None:
             turn.queue.put(events, printed)

@@ -41,9 +41,11 @@ class _Awaited(Generic[_T]):
 class StartRequest(_Awaited[BaseException]):
     """A call of `start()`. The reply is the error, if there is one."""
 
-    def __init__(self, spec: TurnSpec) -> None:
+    def __init__(self, spec: TurnSpec, *, ahead: bool = False) -> None:
         super().__init__()
         self.spec = spec
+        self.ahead = ahead
+        """Whether it is a pool's. It then lasts only while the turn that waits behind it is wanted."""
 
 
 class AdapterCall(_Awaited[object]):

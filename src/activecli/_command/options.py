@@ -148,6 +148,12 @@ _CHECKS: dict[str, _checks.Check] = {
 }
 
 
+_NOT_LAUNCHED = (
+    *("on_event", "on_permission", "on_question", "on_plan", "on_form"),
+    *("budget", "timeout", "idle_timeout", "retry", "carry_context", "fallback", "checkpoints"),
+)
+
+
 class Options(msgspec.Struct, frozen=True, kw_only=True):
     """`CommandOptions`, checked. A command's present mode and budget are in its inbox."""
 
@@ -194,6 +200,11 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
             )
         return options
 
+    def for_launch(self) -> "Options":
+        """Without what no process depends on. Commands for which this is equal can use each other's process."""
+        blank = Options(working_dir=self.working_dir)
+        return msgspec.structs.replace(self, **{name: getattr(blank, name) for name in _NOT_LAUNCHED})
+
     def check_mode(self, mode: Permissions | None) -> None:
         if self.allow and mode is Permissions.PLAN:
             raise ValueError("allow cannot go with the plan mode, which only reads: use dont-ask, or leave allow out")
@@ -214,6 +225,8 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     """They share this too."""
     workspace: Workspace | None = None
     """The command's folder, if it has been prepared."""
+    starts_ahead: bool = False
+    """Whether a process may wait long for its first prompt. It is then replaced if its settings have changed."""
     reads_history: bool = True
     """Whether the turns of a session that `resume` names become the command's."""
 

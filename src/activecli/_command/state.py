@@ -1,4 +1,4 @@
-"""All that a command's callers and its driver share. Each part has one owner, and none is replaced."""
+"""All that a command's callers and its driver share. Each part has one owner."""
 
 from __future__ import annotations
 
@@ -66,6 +66,17 @@ class CommandState:
             from activecli._typed.tools import digest
 
             self.tools_digest = digest(options.tools)
+
+    def take_on(self, other: CommandState) -> None:
+        """A spare becomes the command that `other` was opened as. The two differ only in what no launch depends on."""
+        with self.lock:
+            self.options = self.requests.options = other.options
+            self.policy, self.workspace = msgspec.structs.replace(other.policy, starts_ahead=True), other.workspace
+            self.providers.update(other.providers)
+            self.inbox.budget = other.options.budget
+            self.transcript.note_place(other.workspace.working_dir, None, checkpoints=other.options.checkpoints)
+            if other.options.on_event is not None:
+                self.feed.observe()
 
     @property
     def stopping(self) -> bool:

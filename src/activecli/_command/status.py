@@ -40,6 +40,10 @@ class Status:
         self.thread: int | None = None
         """The id of the driver's thread while it runs; None on an event loop."""
 
+        # Written by the connector.
+        self.surroundings: bytes | None = None
+        """For a process that was started ahead and has had no prompt, a digest of what it read then."""
+
         # Written by the connection.
         self.pid: int | None = None
         self.process: tuple[Provider, Adapter] | None = None

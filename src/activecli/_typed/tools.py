@@ -48,6 +48,12 @@ class Tool:
         self._shapes = {name: self._shape(one, hints) for name, one in self._parameters.items()}
         self.schema = self._schema()
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tool) and self.function == other.function
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def _shape(self, parameter: inspect.Parameter, hints: Mapping[str, Any]) -> Shape:
         what = f"the parameter {parameter.name} of the tool {self.name}"
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):

@@ -12,8 +12,11 @@ from typing import Any, TypeAlias
 
 from activecli import _checks, _wire
 from activecli._async.command.command import AsyncCommand
+from activecli._async.pool.pool import AsyncPool
+from activecli._command.reuse import listed, reusable
 from activecli._sync.command.command import Command
 from activecli._sync.command.turn import Turn
+from activecli._sync.pool.pool import Pool
 from activecli.errors import (
     ActiveCliError,
     AuthError,
@@ -24,11 +27,10 @@ from activecli.errors import (
     TurnFailedError,
     TurnInFlightError,
 )
-from activecli.integrations._options import reusable
 from activecli.provider import ProviderLike
 from activecli.results import Result
 
-AgentLike: TypeAlias = ProviderLike | Command | AsyncCommand
+AgentLike: TypeAlias = ProviderLike | Command | AsyncCommand | Pool | AsyncPool
 
 TASK = "What to do, with all the context that it needs. The agent cannot see this conversation."
 
@@ -61,9 +63,15 @@ class Delegate:
                     "worktree would leave each call's changes in a copy that nobody applies: "
                     "pass a command that you opened with worktree=True, and call its apply() or discard()"
                 )
-            self._options = reusable(options)
-            sample, memory = Command.open(agent, **self._options), _FRESH
-        sample._try_out(output)
+            if isinstance(agent, Pool | AsyncPool):
+                self._options = listed(options)
+                self._output = agent._policy.output if output is None else output
+                sample = Command.open(agent.provider, **reusable(agent._merged(self._options)))
+            else:
+                self._options = reusable(options)
+                sample = Command.open(agent, **self._options)
+            memory = _FRESH
+        sample._try_out(self._output)
         self.description = _checks.instance("description", description or f"{_ABOUT} {memory}", str)
 
     def run(self, task: str) -> Result[Any]:
@@ -71,11 +79,14 @@ class Delegate:
 
     async def arun(self, task: str) -> Result[Any]:
         agent = self._agent
-        if isinstance(agent, Command):
+        if isinstance(agent, Command | Pool):
             return await self._run_on_thread(task)
         _check(task)
         shared = isinstance(agent, AsyncCommand)
-        command = agent if isinstance(agent, AsyncCommand) else AsyncCommand.open(agent, **self._options)
+        if isinstance(agent, AsyncPool):
+            command = agent.open(**self._options)
+        else:
+            command = agent if isinstance(agent, AsyncCommand) else AsyncCommand.open(agent, **self._options)
         try:
             async with nullcontext() if shared else command:
                 while True:
@@ -89,10 +100,14 @@ class Delegate:
 
     def _run(self, task: str, stop: _Stop) -> Result[Any]:
         agent = self._agent
-        if isinstance(agent, AsyncCommand):
-            raise TypeError("a tool made from an AsyncCommand cannot block: use ainvoke(), or make it from a Command")
+        if isinstance(agent, AsyncCommand | AsyncPool):
+            kind = "Pool" if isinstance(agent, AsyncPool) else "Command"
+            raise TypeError(f"a tool made from an Async{kind} cannot block: use ainvoke(), or make it from a {kind}")
         _check(task)
-        command = agent if isinstance(agent, Command) else Command.open(agent, **self._options)
+        if isinstance(agent, Pool):
+            command = agent.open(**self._options)
+        else:
+            command = agent if isinstance(agent, Command) else Command.open(agent, **self._options)
         try:
             with nullcontext() if command is agent else command:
                 while not stop.wanted.is_set():

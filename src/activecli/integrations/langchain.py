@@ -29,8 +29,8 @@ def coding_agent(
 ) -> BaseTool:
     """A tool for `bind_tools()`, `ToolNode` and agents. Cancelling `ainvoke()` interrupts the turn.
 
-    With a provider and the options of `open()`, each call is a new conversation. With a command, each call is its next
-    turn. The tool message's `artifact` is `Result.to_dict()`.
+    With a provider or a pool, and the options of `open()`, each call is a new conversation. With a command, each call
+    is its next turn. The tool message's `artifact` is `Result.to_dict()`.
     """
     delegate = Delegate(agent, name, description, output, options)
 

@@ -25,8 +25,8 @@ def coding_agent(
 ) -> Tool[Any]:
     """A tool for `Agent(tools=[...])`. Cancelling the run interrupts the turn.
 
-    With a provider and the options of `open()`, each call is a new conversation. With a command, each call is its next
-    turn. The tool return's `metadata` is `Result.to_dict()`.
+    With a provider or a pool, and the options of `open()`, each call is a new conversation. With a command, each call
+    is its next turn. The tool return's `metadata` is `Result.to_dict()`.
     """
     delegate = Delegate(agent, name, description, output, options)
 

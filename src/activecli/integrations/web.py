@@ -12,9 +12,9 @@ from typing import Any, Literal, Unpack
 from activecli import _checks, _wire, errors
 from activecli._async.command.command import AsyncCommand
 from activecli._command.options import OpenOptions
+from activecli._command.reuse import listed
 from activecli.events import FormEvent, PermissionRequestEvent, PlanEvent, QuestionEvent, RequestEvent
 from activecli.integrations._extras import needs
-from activecli.integrations._options import listed
 from activecli.provider import ProviderLike
 from activecli.results import _plain
 
@@ -50,7 +50,8 @@ class Conversations:
 
     `options` are those of `open()`. Under `lifespan`, a process that has been idle for `stop_after` seconds is stopped,
     and its conversation resumes with the next message. With a `store`, such as a shelf, conversations outlast the
-    program, and `limit` bounds only those in memory.
+    program, and `limit` bounds only those in memory. Under `lifespan`, `warm` processes are kept started for new
+    conversations, as in a `Pool`.
     """
 
     def __init__(
@@ -60,10 +61,12 @@ class Conversations:
         limit: int = 100,
         stop_after: float | None = 300.0,
         store: MutableMapping[Any, Any] | None = None,
+        warm: int = 0,
         **options: Unpack[OpenOptions],
     ) -> None:
         self._stop_after = _checks.seconds("stop_after", stop_after)
-        limit, service = _checks.count("limit", limit), Service(provider, options)
+        limit, service = _checks.count("limit", limit), Service(provider, options, warm)
+        self._service = service
         self._roster = Roster(service, limit) if store is None else StoredRoster(service, limit, store)
 
     def open(self, **options: Unpack[OpenOptions]) -> str:
@@ -100,7 +103,7 @@ class Conversations:
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
         """For `FastAPI(lifespan=...)`, or for `async with` inside your own. Leaving it closes every command."""
         failure = None
-        async with anyio.create_task_group() as group:
+        async with self._service.warming(), anyio.create_task_group() as group:
             if self._stop_after is not None:
                 group.start_soon(self._stop_idle, self._stop_after)
             try:

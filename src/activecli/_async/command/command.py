@@ -172,6 +172,11 @@ class AsyncCommand(CommandBase):
         await run_blocking(lambda give_up: copy.discard())
         await self.aclose()
 
+    def _take_over(self, spare: AsyncCommand) -> None:
+        """Go on with the process of a command that was started ahead. Neither has had a turn."""
+        spare._state.take_on(self._state)
+        self._state, self._engine = spare._state, spare._engine
+
     def _rewound(self) -> None:
         """For a subclass: turns have been forgotten, even if `rewind()` is then cancelled."""
 

@@ -18,7 +18,7 @@ from activecli._command.state import CommandState
 from activecli._command.turn import StopRequest
 from activecli._runtime import AsyncBackend
 from activecli.adapter import Launch, SessionTaken, Setup, StartAgain
-from activecli.errors import CommandFailedError, ResumeError, RunCancelledError, UnsupportedError
+from activecli.errors import ActiveCliError, CommandFailedError, ResumeError, RunCancelledError, UnsupportedError
 from activecli.permissions import _checked
 from activecli.provider import Provider
 
@@ -37,7 +37,7 @@ class AsyncConnector:
     async def connect(self, spec: TurnSpec, stop: StopRequest, due: float = inf) -> AsyncConnection | None:
         """A process that can take the spec's prompt, or `None` if a stop was asked for first, or `due` has passed."""
         self._due = due
-        if not await self._reconfigure(spec, stop):
+        if await self._is_outdated() or not await self._reconfigure(spec, stop):
             await self.stop_process()
             await self._start(spec, stop)
             # A rewind that came during the start is left to the next process.
@@ -54,6 +54,23 @@ class AsyncConnector:
         error = None if self.current is None else await self.current.stop()
         self.current = None
         return error
+
+    async def _is_outdated(self) -> bool:
+        """Whether the process was started ahead, and what it read then has changed since."""
+        state, status, connection = self._state, self._state.status, self.current
+        if (then := status.surroundings) is None or connection is None or not connection.usable:
+            return False
+        if state.inbox.turn is not None:
+            status.surroundings = None
+        try:
+            return then != await self._backend.offload(partial(self._surroundings, connection.provider))
+        except (ActiveCliError, OSError):  # A new start says what is wrong.
+            return True
+
+    def _surroundings(self, provider: Provider) -> bytes:
+        from activecli._command import surroundings
+
+        return surroundings.digest(self._state, provider)
 
     def _gives_up(self, stop: StopRequest) -> bool:
         return stop.wanted or self._state.stopping or monotonic() >= self._due
@@ -110,6 +127,9 @@ class AsyncConnector:
         if state.transcript.session(provider).stage != "new" and not provider.capabilities.resume:
             state.transcript.begin_again(provider)
         session, setup = state.transcript.session(provider), state.in_session(provider, spec.setup)
+        state.status.surroundings = None
+        if state.policy.starts_ahead and state.inbox.starts and not state.transcript.turns:
+            state.status.surroundings = await self._backend.offload(partial(self._surroundings, provider))
         setup, environ, launch = await self._backend.offload(partial(self._plan_launch, provider, setup))
         connection = self.current = AsyncConnection(state, self._backend, self._dispatch, spec, setup, environ)
         adapter, connection.session = connection.adapter, session

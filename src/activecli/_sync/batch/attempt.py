@@ -38,7 +38,8 @@ class JobAttempt:
         self._task = task
         self._budget = budget
         self._route = Route(task.chain, self._confined, self._end_leg) if task.chain else None
-        self._policy = Policy(output=task.output, notice_log=notice_log, exhausted=self._route or Exhausted())
+        exhausted = self._route or Exhausted()
+        self._policy = Policy(output=task.output, notice_log=notice_log, exhausted=exhausted, starts_ahead=True)
         self._first: Choice | None = None  # What the command was opened with.
         self._command: Command | None = None
         self._worktree: Worktree | None = None

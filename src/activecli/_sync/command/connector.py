@@ -19,7 +19,7 @@ from activecli._runtime import Backend
 from activecli._sync.command.connection import Connection
 from activecli._sync.command.sessions import SessionSetup
 from activecli.adapter import Launch, SessionTaken, Setup, StartAgain
-from activecli.errors import CommandFailedError, ResumeError, RunCancelledError, UnsupportedError
+from activecli.errors import ActiveCliError, CommandFailedError, ResumeError, RunCancelledError, UnsupportedError
 from activecli.permissions import _checked
 from activecli.provider import Provider
 
@@ -38,7 +38,7 @@ class Connector:
     def connect(self, spec: TurnSpec, stop: StopRequest, due: float = inf) -> Connection | None:
         """A process that can take the spec's prompt, or `None` if a stop was asked for first, or `due` has passed."""
         self._due = due
-        if not self._reconfigure(spec, stop):
+        if self._is_outdated() or not self._reconfigure(spec, stop):
             self.stop_process()
             self._start(spec, stop)
             # A rewind that came during the start is left to the next process.
@@ -55,6 +55,23 @@ class Connector:
         error = None if self.current is None else self.current.stop()
         self.current = None
         return error
+
+    def _is_outdated(self) -> bool:
+        """Whether the process was started ahead, and what it read then has changed since."""
+        state, status, connection = self._state, self._state.status, self.current
+        if (then := status.surroundings) is None or connection is None or not connection.usable:
+            return False
+        if state.inbox.turn is not None:
+            status.surroundings = None
+        try:
+            return then != self._backend.offload(partial(self._surroundings, connection.provider))
+        except (ActiveCliError, OSError):  # A new start says what is wrong.
+            return True
+
+    def _surroundings(self, provider: Provider) -> bytes:
+        from activecli._command import surroundings
+
+        return surroundings.digest(self._state, provider)
 
     def _gives_up(self, stop: StopRequest) -> bool:
         return stop.wanted or self._state.stopping or monotonic() >= self._due
@@ -111,6 +128,9 @@ class Connector:
         if state.transcript.session(provider).stage != "new" and not provider.capabilities.resume:
             state.transcript.begin_again(provider)
         session, setup = state.transcript.session(provider), state.in_session(provider, spec.setup)
+        state.status.surroundings = None
+        if state.policy.starts_ahead and state.inbox.starts and not state.transcript.turns:
+            state.status.surroundings = self._backend.offload(partial(self._surroundings, provider))
         setup, environ, launch = self._backend.offload(partial(self._plan_launch, provider, setup))
         connection = self.current = Connection(state, self._backend, self._dispatch, spec, setup, environ)
         adapter, connection.session = connection.adapter, session

@@ -164,7 +164,9 @@ class Engine:
                 self._post(backend)
             self.wait(backend, request.signal, lambda: request.done)
         except BaseException:
-            request.stop.ask()
+            for one in inbox.starts[:]:
+                if one is request or one.ahead:
+                    one.stop.ask()
             inbox.poke()
             self.wait(
                 backend, request.signal, lambda: request not in inbox.starts or not self.driver, shield=True
@@ -174,6 +176,16 @@ class Engine:
             raise request.value
         inbox.check_open()
 
+    def start_ahead(self, spec: TurnSpec, on_reply: Callable[[], object]) -> StartRequest:
+        """A start for which nobody waits."""
+        backend, request = self.backend(), StartRequest(spec, ahead=True)
+        self._prepare("start()")
+        request.signal.wakers.append(on_reply)
+        with self.state.lock:
+            self.state.inbox.starts.append(request)
+            self._post(backend)
+        return request
+
     def interrupt(self, turn: TurnState | None, *, background: bool = False) -> None:
         state, backend = self.state, self.backend()
         with state.lock:
@@ -181,6 +193,9 @@ class Engine:
                 return
             if turn is not None and not turn.done:
                 turn.stop.ask()
+                for request in state.inbox.starts[:1]:
+                    if request.ahead:
+                        request.stop.ask()
             elif not background:
                 return
             background = background and state.has_background_work

@@ -19,6 +19,7 @@ _PASSED = (
 
 class GeminiFootprint(Footprint):
     protected = ".gemini", ".agents", ".env"
+    lists_project = True
     in_home = (".agents/skills",)
     root_owned = "/etc/gemini-cli/settings.json", "/etc/gemini-cli/policies"
     prefixes = "GEMINI_", "GOOGLE_"

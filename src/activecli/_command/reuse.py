@@ -21,3 +21,11 @@ def reusable(given: Mapping[str, Any]) -> dict[str, Any]:
         raise ValueError("resume names one conversation, and these options are for many")
     options["working_dir"] = placed.working_dir(options.get("place"), options.get("working_dir") or None)
     return options
+
+
+def merged(common: Mapping[str, Any], own: Mapping[str, Any], whose: str) -> dict[str, Any]:
+    """One conversation's options laid over the common ones. It cannot leave their place."""
+    options = {**common, **own, "place": placed.kept(common.get("place"), own.get("place"), whose)}
+    if placed.is_remote(own.get("place")) and common.get("place") is None:  # The common folder is not there.
+        options["working_dir"] = own.get("working_dir")
+    return options

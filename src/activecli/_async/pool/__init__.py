@@ -1,0 +1,1 @@
+"""Processes that are started before their conversations are opened."""
