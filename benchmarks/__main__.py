@@ -14,7 +14,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of: {', '.join(known)}")
     parser.add_argument("--rounds", type=int, help="runs of each contender (default: each benchmark has its own)")
-    parser.add_argument("--only", action="append", choices=harness.CONTENDERS, help="run only this contender")
+    parser.add_argument("--only", action="append", help="run only this contender")
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in known]:
         parser.error(f"no benchmark is named {', '.join(unknown)}; there are: {', '.join(known)}")

@@ -21,10 +21,11 @@ from activecli import Command, Provider
 from activecli._providers import resolve
 from activecli.adapter import Launch, Setup
 from activecli.testing import Script
+from activecli.testing._dialects import dialect_of
 from tests.support.network import keep_to_loopback
 
 _CLIS = Path(__file__).resolve().parents[1] / ".clis"
-_SETTLE = 1.0  # seconds between being ready and the prompt, when warm
+SETTLE = 1.0  # seconds between being ready and the prompt, when warm
 # One run of a CLI can take twice as long as the next, so it takes many pairs to see a few percent.
 _PAIRS = {"claude": 45, "codex": 121, "gemini": 25, "opencode": 13}
 # By hand, these go without the scripts that the library loads into them.
@@ -48,7 +49,7 @@ def through_library(provider: Provider, folder: str, warm: bool) -> Times:
     with Command.open(provider, working_dir=folder) as command:
         if warm:
             command.start()
-            time.sleep(_SETTLE)
+            time.sleep(SETTLE)
             began = Times.now()
         if command.ask("hi").text != "ok":
             sys.exit("The answer is not the script's.")
@@ -87,7 +88,7 @@ def by_hand(provider: Provider, folder: str, warm: bool) -> Times:
             session = call("session/new", cwd=folder, mcpServers=[])["sessionId"]
             ask = lambda: call("session/prompt", sessionId=session, prompt=text)  # noqa: E731
         if warm:
-            time.sleep(_SETTLE)
+            time.sleep(SETTLE)
             began = Times.now()
         ask()
         elapsed = began.elapsed()
@@ -114,14 +115,26 @@ def summary(ours: list[Times], theirs: list[Times]) -> dict[str, float]:
     }
 
 
-def main(name: str, state: str) -> None:
-    binary = _CLIS / name / "node_modules" / ".bin" / name
+def real_provider(name: str, script: Script) -> Provider:
+    """The project's copy of a CLI, wired to the script."""
+    binary = _CLIS / name / "node_modules" / ".bin" / name.rstrip("2")
     if not binary.exists():
         sys.exit(f"{binary} does not exist. Run `nox -s tests`, which installs it.")
+    if (node := _CLIS / "node" / "bin").exists():
+        os.environ["PATH"] = f"{node}{os.pathsep}{os.environ['PATH']}"
+    return script.provider(resolve(binary.name).replace(binary=binary), dialect=dialect_of(name))
+
+
+def isolate() -> None:
+    """Call it before the script's server is started."""
     if sys.platform == "linux" and os.geteuid() == 0:
         keep_to_loopback()
+
+
+def main(name: str, state: str) -> None:
+    isolate()
     with Script() as script, tempfile.TemporaryDirectory() as folder:
-        provider = script.provider(resolve(name).replace(binary=binary))
+        provider = real_provider(name, script)
         through_library(provider, folder, warm=False)  # A CLI's first run fills its home.
         times = {through_library: [], by_hand: []}
         for pair in range(_PAIRS[name]):
