@@ -144,6 +144,10 @@ class Adapter(ABC):
     """Whether the CLI enforces `max_turns` itself. If not, the engine does."""
     counts_calls: ClassVar[bool] = False
     """Whether each `Spent` has `calls`. If not, the engine takes each round of tool calls for a model call."""
+    delta_mark: ClassVar[bytes | None] = None
+    """What is once in each line that only adds text. Other lines may have the adapter read a place's files, which is
+    slow, so there they are taken off the event loop.
+    """
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup

@@ -53,6 +53,11 @@ class LoopbackHttp:
     def watches(self) -> list[Watch]:
         return [watch for connection in self._connections for watch in connection.watches()]
 
+    @property
+    def has_news(self) -> bool:
+        """Whether `deliver` has anything to do."""
+        return bool(self._due) or any(each.done for each in self._connections)
+
     def deliver(self) -> None:
         """Call back for what has arrived. Only between waits, as a descriptor must not be closed during one."""
         for connection in [each for each in self._connections if each.done]:

@@ -23,7 +23,7 @@ from activecli._host.wire_log import WireLog
 from activecli._runtime import AsyncBackend
 from activecli._runtime.refusals import naming_shortages
 from activecli._secrets import secrets
-from activecli._wire import LineFramer, LineTooLong
+from activecli._wire import Line, LineFramer, LineTooLong
 from activecli.adapter import Fetch, Launch, Setup
 from activecli.errors import OutputLimitError
 from activecli.events import NoticeEvent
@@ -68,6 +68,10 @@ class AsyncConnection:
         self._pacer = Pacer()
         self._wire = WireLog(self.child)
         self._hung_up = False
+        self._steps_aside = not (machine.is_local or backend.runs_handlers_inline)
+        """Whether the adapter's reads of files are round trips, which would hold up an event loop."""
+        self._put_aside: list[Line] = []
+        self._is_aside = False
 
     @property
     def lost(self) -> bool:
@@ -122,6 +126,8 @@ class AsyncConnection:
         state, inbox = self._state, self._state.inbox
         while True:
             inbox.poked = False
+            if self._steps_aside:
+                await self._step_aside()
             times = self._service()
             if until():
                 return True
@@ -152,14 +158,34 @@ class AsyncConnection:
             if poked or rest >= limit:
                 return
 
+    async def _step_aside(self) -> None:
+        """Give the adapter, on another thread, whatever may have it read files. Nothing else calls it meanwhile."""
+        lines, self._put_aside, now = self._put_aside, [], monotonic()
+
+        def work() -> None:
+            try:
+                if lines:
+                    self._guarded(self._take, lines)
+                self._guarded(self.router.ring_alarms, now)
+                self._guarded(self._ports.deliver)
+            finally:
+                self._is_aside = False
+
+        if lines or self._ports.has_news or any(when <= now for when, _ in self.router.alarms):
+            self._is_aside = True
+            await self._backend.offload(work)
+            for turn in self.router.turns:  # The CLI was not read, so it has not been silent.
+                turn.attempt.heard += monotonic() - now
+
     def _service(self) -> list[float]:
         """Do what callers have asked for and what is due. Return the times at which to be called again."""
         router, now = self.router, monotonic()
-        if router.alarms:
+        if router.alarms and not self._steps_aside:
             self._guarded(router.ring_alarms, now)
         self._pass_notices()
         self._guarded(router.pass_answers)
-        self._guarded(self._ports.deliver)
+        if not self._steps_aside:
+            self._guarded(self._ports.deliver)
         self._guarded(router.calls.service, router.turn)
         times = self._interrupter.service(now)
         self._flush()
@@ -192,14 +218,12 @@ class AsyncConnection:
             if self._pacer.note(monotonic(), len(chunk), len(lines)):
                 state.inbox.poke()
             state.feed.replay.make_room(len(chunk))
-            adapter.receive(lines)
-            if not faults.started and (too_old := faults.too_old()):
-                raise too_old  # before its handshake goes any further
+            self._offer(lines)
             self._flush()
             if turn is not None and (turn.stop.errors or turn.attempt.aborted) and turn.phase is Phase.RUNNING:
                 self._service()  # at once, as the CLI may be on its way to the next model call
         except LineTooLong as overflow:
-            self._guarded(adapter.receive, overflow.before)
+            self._guarded(self._offer, overflow.before)
             limit = self.provider.max_line_bytes
             message = f"The CLI wrote a line of more than {limit:,} bytes. Raise the provider's max_line_bytes."
             faults.note_broken(OutputLimitError(message, stream="stdout", limit_bytes=limit, option="max_line_bytes"))
@@ -209,6 +233,19 @@ class AsyncConnection:
             state.inbox.poke()
         for turn in self.router.turns:
             turn.attempt.heard = monotonic()
+
+    def _offer(self, lines: list[Line]) -> None:
+        mark = self.adapter.delta_mark
+        if self._steps_aside and (self._put_aside or not mark or b"".join(lines).count(mark) < len(lines)):
+            self._put_aside += lines
+            self._state.inbox.poke()
+        else:
+            self._take(lines)
+
+    def _take(self, lines: list[Line]) -> None:
+        self.adapter.receive(lines)
+        if not self.faults.started and (too_old := self.faults.too_old()):
+            raise too_old  # before its handshake goes any further
 
     def _receive_stderr(self, chunk: bytes) -> None:
         self._wire.stderr(chunk)
@@ -271,6 +308,9 @@ class AsyncConnection:
             await serve(self._backend, child, wake, lambda: child.exited, monotonic() + _TIME_TO_LEAVE)
             if child.exited:
                 child.drain()
+        if self._put_aside:
+            await self._step_aside()
+            self._flush()
         idle = self.faults.started and not lost and self.router.turn is None and not state.has_background_work
         self._hang_up()
         await shut_down(self._backend, child, wake, _TIME_TO_LEAVE if idle else 0.0)
@@ -293,6 +333,8 @@ class AsyncConnection:
         """Hear no more from the process, and close what it left open."""
         self._hung_up = True
         try:
+            if self._is_aside:  # The driver was cancelled, and the other thread still has the adapter.
+                return
             self._guarded(self.adapter.hang_up)
             self.adapter.busy = False
             if self.faults.broken is not None and not self.faults.started:

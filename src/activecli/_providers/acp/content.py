@@ -57,6 +57,8 @@ class Call:
 
 
 class ContentLayer(JsonRpcAdapter):
+    delta_mark = b'_chunk"'
+
     def __init__(self, setup: Setup, profile: AcpProfile) -> None:
         super().__init__(setup)
         self.profile = profile

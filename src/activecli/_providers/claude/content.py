@@ -46,6 +46,8 @@ _decode_delta = msgspec.json.Decoder(_DeltaFrame).decode
 
 
 class ContentLayer(AnswerLayer):
+    delta_mark = b'"content_block_delta"'
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.signs = endings.Signs()

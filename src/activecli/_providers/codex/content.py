@@ -38,6 +38,7 @@ _decode_delta = msgspec.json.Decoder(_DeltaFrame).decode
 
 class ContentLayer(JsonRpcAdapter):
     versioned = False
+    delta_mark = b'"delta":'
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

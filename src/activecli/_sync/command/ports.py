@@ -39,6 +39,10 @@ class Ports:
     def watches(self) -> list[Watch]:
         return [] if self._http is None else self._http.watches()
 
+    @property
+    def has_news(self) -> bool:
+        return bool((self._http and self._http.has_news) or (self._bridge and self._bridge[0].inbox))
+
     def deliver(self) -> None:
         """Give the adapter what has come."""
         if self._http is not None:
