@@ -23,7 +23,7 @@ def main() -> None:
 
     names = args.only or list(harness.CONTENDERS)
     print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores")
-    print(harness.versions(names))
+    print(harness.versions([name for name in names if name in harness.CONTENDERS]))
     for name in args.names or known:
         suite = importlib.import_module(f"{suites.__name__}.{name}")
         chosen = [one for one in getattr(suite, "CONTENDERS", names) if one in names or not args.only]
