@@ -27,6 +27,9 @@ CLIS = {
     "copilot": ("@github/copilot", "1.0.102"),
     "qwen": ("@qwen-code/qwen-code", "0.24.4"),
 }
+# Agents that have no provider, on which `nox -s agents` tries a bare `Acp`. Mistral Vibe comes from PyPI.
+OTHER_AGENTS = {"cline": ("cline", "3.0.76")}
+VIBE = "mistral-vibe==3.0.2"
 NODE = 22  # Qwen Code needs it.
 # For each, a release just before the provider's `oldest`.
 TOO_OLD = {"claude": "2.1.325", "codex": "0.160.1", "gemini": "0.61.0", "opencode": "1.18.30"}
@@ -176,6 +179,21 @@ def oldest(session):
     install_clis(session, roots["TEST_TOO_OLD_CLIS"], TOO_OLD)
     env = {name: str(root) for name, root in roots.items()}
     session.run("pytest", *WORKERS, "-m", "safety and real", "--thorough", *session.posargs, env=env)
+
+
+@nox.session(python=FIRST_PYTHON, default=False)
+def agents(session):
+    """Try a bare `Acp` on the real Copilot CLI, Cline and Mistral Vibe."""
+    newest = list(PYTHONS)[-1]
+    if newest == "3.11":
+        session.error("Mistral Vibe needs Python 3.12 or later. Install one, on PATH or with pyenv.")
+    install(session, "test")
+    install_clis(session, clis={"copilot": CLIS["copilot"], **OTHER_AGENTS})
+    vibe = str(ROOT / ".clis" / "vibe")
+    session.install("uv")
+    session.run_install("uv", "venv", "--quiet", "--allow-existing", "--python", PYTHONS[newest], vibe)
+    session.run_install("uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", vibe, VIBE)
+    session.run("pytest", *WORKERS, "--agents", "--thorough", "tests/agents", *session.posargs)
 
 
 @nox.session(python=FIRST_PYTHON, default=False)

@@ -66,6 +66,7 @@ from activecli.status import McpServer
 
 if TYPE_CHECKING:
     from activecli._providers.acp.adapter import AcpAdapter
+    from activecli._providers.acp.calls import AcpCall
     from activecli._providers.acp.profile import AcpProfile
     from activecli._providers.acp.provider import AcpProvider
 else:
@@ -73,6 +74,7 @@ else:
         globals(),
         {
             "_providers.acp.adapter": "AcpAdapter",
+            "_providers.acp.calls": "AcpCall",
             "_providers.acp.profile": "AcpProfile",
             "_providers.acp.provider": "AcpProvider",
         },
@@ -82,6 +84,7 @@ __all__ = [
     "TOOL_SERVER",
     "Abort",
     "AcpAdapter",
+    "AcpCall",
     "AcpProfile",
     "AcpProvider",
     "Adapter",

@@ -70,7 +70,7 @@ def test_the_counts_agree_with_the_total_whatever_they_include(project):
         [(0, 100, 10, 2, None), (0, 100, 10, 2, None), (2, 300, 30, 2, None)],
         [(0, 100, 10, 2, None), (2, 300, 30, 2, None), (0, 100, 10, 2, None)],
         [(3, 40_000, 400, 50, None), (0, 11_000, 500, 50, None), (0, 3_000, 20, 50, None)],
-        [(0, 9_000, 50, 50, None), (0, 29_000, 90, 80_000, None), (1, 60_000, 200, 50, None)],
+        [(0, 9_000, 50, 50, None), (0, 9_100, 40, 50, None), (0, 29_000, 90, 80_000, None), (1, 60_000, 200, 50, None)],
         [(0, 9_000, 50, 50, 9_050), (0, 25_000, 90, 50, 25_090), (0, 25_100, 200, 50, 25_300)],
     ],
 )
@@ -122,9 +122,8 @@ def test_an_error_goes_by_its_code_and_status_before_its_words(command, error, k
     assert (type(raised.value), raised.value.status, raised.value.retryable) == (kind, status, retryable)
 
 
-@pytest.mark.parametrize("running", [False, True])
-def test_long_answers_do_not_make_a_turns_figures_look_like_running_totals(command, running):
-    turns = [(1000, 2000), (3010, 2100), (5120, 2200), (7330, 2300)]
-    for count, turn in enumerate(turns, 1):
-        figures = map(sum, zip(*turns[:count], strict=True)) if running else turn
-        assert play(command, said("ok"), usage=tokens(*figures)).usage.total_tokens == sum(turn)
+def test_usage_is_absent_while_both_readings_fit(command):
+    # The second figures are a turn's own after a long answer, or a running total after long reasoning.
+    turns = [(1000, 2000), (3010, 2100), (5120, 200), (5330, 2300)]
+    totals = [play(command, said("ok"), usage=tokens(*turn)).usage.total_tokens for turn in turns]
+    assert totals == [3000, None, 5320, 7630]

@@ -21,6 +21,7 @@ from activecli._providers.acp.session import SessionLayer
 from activecli._providers.acp.usage import TurnCounter, TurnSize, reported
 from activecli._providers.jsonrpc import Reply, RpcId
 from activecli.adapter import (
+    Abort,
     Alarm,
     Answer,
     Exchange,
@@ -29,6 +30,7 @@ from activecli.adapter import (
     Prompt,
     Setup,
     TurnEnded,
+    Withdrawn,
     as_object,
     as_objects,
     as_text,
@@ -39,6 +41,8 @@ from activecli.permissions import Permissions
 from activecli.results import Usage
 
 _CANCEL_AGAIN = 0.5  # Seconds. A cancel that overtakes the start of its turn is lost.
+_REQUEST_CANCELLED = -32800
+_AFTER_A_MODEL_CALL = "end_turn", "max_tokens", "max_turn_requests", "refusal"
 
 
 class _Asked(NamedTuple):
@@ -47,15 +51,28 @@ class _Asked(NamedTuple):
     call: Call
 
 
+class _Early(NamedTuple):
+    rpc_id: RpcId
+    params: Json
+    line: Line
+
+
 class AcpAdapter(SessionLayer):
     def __init__(self, setup: Setup, profile: AcpProfile) -> None:
         super().__init__(setup, profile)
-        self._instructions = setup.instructions if profile.instructions_in_prompt else None  # Until they are told.
-        self._forgotten: tuple[Exchange, ...] = ()  # What left the agent's history, to be told again.
-        self._turn = 0  # The id of its request, until the reply.
+        self.untold = setup.instructions if profile.instructions_in_prompt else None
+        """The instructions that go with the next prompt."""
+        self.forgotten: tuple[Exchange, ...] = ()
+        """What has left the agent's history, and is told again with the next prompt."""
+        self.prompt_id = 0
+        """The id of the `session/prompt` request that waits for its reply, or 0."""
         self._ending: Callable[[], None] | None = None  # From the reply until it has settled.
-        self._cancelling = self._gave_up = False
-        self._asked: dict[str, _Asked] = {}
+        self._gave_up = False
+        self.cancelling = False
+        """Whether this turn has been interrupted."""
+        self.asked: dict[str, _Asked] = {}
+        """The open requests, by their events' ids. Each has `rpc_id`, `options` and `call`."""
+        self._early_requests: dict[Call, _Early] = {}  # The requests that wait to be told what they are about.
         self._refused: list[str] = []  # For the model: the calls that were refused since it was last prompted.
         self._legs: list[Usage] = []  # What this turn had used at each reply after which it went on.
         self._counter = TurnCounter(profile.running_totals, resumed=setup.resume)
@@ -64,14 +81,14 @@ class AcpAdapter(SessionLayer):
         if prompt.attachments and not as_object(self.offers.get("promptCapabilities")).get("image"):
             self.output.append(TurnEnded(error=self.lacks("images")))
             return
-        missed = (*self._forgotten, *(turn for turn in prompt.missed if turn not in self._forgotten))
+        missed = (*self.forgotten, *(turn for turn in prompt.missed if turn not in self.forgotten))
         if frames.is_command(prompt):  # The model may never see it, so what the model has to be told waits.
-            self._forgotten, missed, instructions = missed, (), None
+            self.forgotten, missed, instructions = missed, (), None
         else:
-            self._forgotten, instructions, self._instructions = (), self._instructions, None
+            self.forgotten, instructions, self.untold = (), self.untold, None
         prompt = msgspec.structs.replace(prompt, missed=missed)
         params = {"sessionId": self.session_id, "prompt": frames.content_blocks(prompt, instructions)}
-        self._turn = self.request("session/prompt", params, self.begin_turn(prompt, instructions))
+        self.prompt_id = self.request("session/prompt", params, self.begin_turn(prompt, instructions))
 
     def begin_turn(self, prompt: Prompt, instructions: str | None) -> Callable[[Reply], None]:
         """Returns what takes the reply that ends the turn."""
@@ -82,12 +99,15 @@ class AcpAdapter(SessionLayer):
                 SessionEvent(session_id=self.session_id, model=self.model, mcp_servers=servers, _line=line)
             )
         self.in_turn, self.priced = True, False
+        self.begin_listening()
         self.said, self.rounds, self.characters, self.context = [], 0, len(prompt.text), None
         return partial(self._on_reply, prompt, instructions, self.spent)
 
     def hang_up(self) -> None:
         self._refused.clear()
         self._end(self._ending)
+        self.put_out_aside()
+        self.catch_up()
         self.release_edits()
         super().hang_up()
 
@@ -96,16 +116,18 @@ class AcpAdapter(SessionLayer):
 
     def interrupt(self) -> None:
         if self._ending:
-            self._cancelling = self._stopped_at_refusal()
+            self.cancelling = self._stopped_at_refusal()
             self._end(self._ending)
-        elif self.in_turn and not self._cancelling:
-            self._cancelling = True
-            self._cancel(self._turn)
-            self._cancel_requests()  # Gemini CLI does not end the turn while one is open.
+        elif self.in_turn and not self.cancelling:
+            self.cancelling = True
+            self._cancel(self.prompt_id)
+            self.cancel_requests()  # Gemini CLI does not end the turn while one is open.
 
     def answer(self, request_id: str, answer: Answer) -> None:
-        if asked := self._asked.pop(request_id, None):
+        if asked := self.asked.pop(request_id, None):
             asked.call.approved = answer.outcome == "approved"
+            if asked.call.approved and "optionId" not in frames.option(asked.options, "allow_once"):
+                self.notice(f"{self.profile.label} offered no way to allow {asked.call.name} once, so it did not run.")
             self._choose(asked, "allow_once" if asked.call.approved else "reject_once")
             if answer.outcome == "denied":
                 self.note_refusal(asked.call, answer.message)
@@ -123,11 +145,51 @@ class AcpAdapter(SessionLayer):
             return True
         if method != "session/request_permission":
             return False
-        if self._cancelling or not self._turn:
+        if self.cancelling or not self.prompt_id:
             self.reply(rpc_id, frames.CANCELLED)
             return True
         about = as_object(params.get("toolCall"))
         call = self.call(about, begins=True)
+        self._ask_early(call)
+        told = call.opened or call.fields.get("rawInput") or about.get("rawInput")
+        if told or not self.profile.frames_patience:
+            return self._take_request(rpc_id, params, line, call)
+        # The call's first frame may be on its way. A request with a title is more likely all that there is.
+        self._early_requests[call] = _Early(rpc_id, params, line)
+        patience = self.profile.settling_time if about.get("title") else self.profile.frames_patience
+        self.output.append(Alarm(patience, partial(self._ask_early, call)))
+        return True
+
+    def on_notification(self, method: str, params: Json, line: Line) -> bool:
+        if method != "$/cancel_request":
+            return super().on_notification(method, params, line)
+        for call in list(self._early_requests):
+            self._ask_early(call)
+        for request_id, asked in list(self.asked.items()):
+            if asked.rpc_id == params.get("requestId"):
+                del self.asked[request_id]
+                self.refuse(asked.rpc_id, "Request cancelled", _REQUEST_CANCELLED)
+                self.output.append(Withdrawn(request_id))
+        return True
+
+    def on_call(self, update: Json, line: Line) -> bool:
+        known = super().on_call(update, line)
+        for call in [call for call in self._early_requests if call.described]:
+            self._ask_early(call)
+        return known
+
+    def announce(self, call: Call, line: Line | None, *, ended: bool = False) -> None:
+        acts = not call.announced and frames.kind(call.fields) in ("edit", "execute")
+        super().announce(call, line, ended=ended)
+        if acts and self.profile.tools_patience and (error := self.tools_error()):
+            self.output.append(Abort(error))  # Before it does the work in another way.
+
+    def _ask_early(self, call: Call) -> None:
+        if early := self._early_requests.pop(call, None):
+            self._take_request(*early, call)
+
+    def _take_request(self, rpc_id: RpcId, params: Json, line: Line, call: Call) -> bool:
+        about = as_object(params.get("toolCall"))
         asked = _Asked(rpc_id, as_objects(params.get("options")), call)
         call.fields = _with_request(call.fields, about, in_part=self.profile.asks_twice)
         fields = frames.call_fields(call.name, call.fields, self.profile)
@@ -154,7 +216,7 @@ class AcpAdapter(SessionLayer):
             fields["input"] |= self.implied_input(about, asked.options)
             allowable = bool(script) and os.name == "posix" and self.is_allowable(call, about, script)
             self.output.append(PermissionRequestEvent(id=call.id, _allowable=allowable, **fields, **common))
-        self._asked[request_id] = asked
+        self.asked[request_id] = asked
         return True
 
     def asked_diff(self, call: Call, about: Json) -> str | None:
@@ -189,39 +251,44 @@ class AcpAdapter(SessionLayer):
         self.notify("session/cancel", {"sessionId": self.session_id})
 
     def _cancel(self, turn: int) -> None:
-        if turn == self._turn:
+        if turn == self.prompt_id:
             self.send_cancel()
             self.output.append(Alarm(_CANCEL_AGAIN, partial(self._cancel, turn)))
 
-    def _cancel_requests(self) -> None:
-        for asked in self._asked.values():
-            self.reply(asked.rpc_id, frames.CANCELLED)
-        self._asked.clear()
+    def cancel_requests(self) -> None:
+        """Answer each open request with the outcome `cancelled`."""
+        for rpc_id, _, _ in (*self.asked.values(), *self._early_requests.values()):
+            self.reply(rpc_id, frames.CANCELLED)
+        self.asked.clear()
+        self._early_requests.clear()
 
     def _on_reply(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
-        self._turn, self._ending = 0, partial(self._on_settled, prompt, instructions, spent_before, reply)
+        self.prompt_id, self._ending = 0, partial(self._on_settled, prompt, instructions, spent_before, reply)
         self.settle(partial(self._end, self._ending))
 
     def _stopped_at_refusal(self) -> bool:
         return self.profile.stops_at_refusal and bool(self._refused) and not self.final_answer()
 
     def _on_settled(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
+        self.catch_up()
+        cut_short = self.cancelling or self._refused or reply.result.get("stopReason") != "end_turn"
+        self.put_out_aside(models=not (cut_short or self.final_answer()))
         stopped = self._stopped_at_refusal() and reply.result.get("stopReason") in ("end_turn", "cancelled")
-        if self._cancelling or not stopped:
-            self._on_ended(prompt, instructions, spent_before, reply)
+        if self.cancelling or not stopped:
+            self.on_ended(prompt, instructions, spent_before, reply)
         elif len(self._legs) >= refusals.MOST:
             self._gave_up = True
-            self._on_ended(prompt, instructions, spent_before, reply)
+            self.on_ended(prompt, instructions, spent_before, reply)
         else:
             self._legs.append(self.turn_usage(reply))
-            self._cancel_requests()
+            self.cancel_requests()
             self.end_open_calls(reply.line)
             text, self._refused = refusals.message(self._refused), []
             self.rounds, self.characters, self.context = 0, len(text), None
             self.on_going_on(sum(self._legs, Usage()))
             params = {"sessionId": self.session_id, "prompt": [{"type": "text", "text": text}]}
             then = partial(self._on_reply, prompt, instructions, spent_before)
-            self._turn = self.request("session/prompt", params, then)
+            self.prompt_id = self.request("session/prompt", params, then)
 
     def on_going_on(self, usage: Usage) -> None:
         """The agent has stopped at a refusal, and is about to be prompted again. `usage` is the turn's so far."""
@@ -235,7 +302,10 @@ class AcpAdapter(SessionLayer):
         """What the prompt that this reply answers has used. It is called once for each reply, and a turn that goes on
         after a refusal has the sum.
         """
-        size = TurnSize(self.rounds + 1, self.characters, self.context)
+        answered = bool(self.final_answer())
+        sure = reply.result.get("stopReason") in _AFTER_A_MODEL_CALL and not self.cancelling and self.suspect() is None
+        calls = self.rounds + answered if sure else None
+        size = TurnSize(calls or None, self.characters, self.context, self.least_context)
         return self._counter.count(reported(reply.result, self.profile), size)
 
     def turn_error(self, reply: Reply) -> ActiveCliError | None:
@@ -250,33 +320,39 @@ class AcpAdapter(SessionLayer):
 
     def put_out_the_rest(self) -> None:
         """The turn is over, and so is all that began in it."""
+        self.put_out_aside()
+        self.catch_up()
         self.release_edits()
         self.finish_blocks()
         self.compacting = False
         for subagent_id in list(self._subagents):
             self.end_subagent(subagent_id)
 
-    def _on_ended(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
+    def on_ended(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
+        """End the turn, whose reply has settled. `instructions` went with its prompt."""
         reason = as_text(reply.result.get("stopReason"))
         # After a cancel OpenCode may fail the prompt, or say `end_turn`.
-        interrupted = self._cancelling or (reason == "cancelled" and not self._gave_up)
+        interrupted = self.cancelling or (reason == "cancelled" and not self._gave_up)
         error = None if interrupted else refusals.too_many(self.profile) if self._gave_up else self.turn_error(reply)
         if self.is_forgotten(interrupted=reason == "cancelled", failed=bool(error or reply.error)):
-            self._instructions = self._instructions or instructions
-            self._forgotten += prompt.missed
+            self.untold = self.untold or instructions
+            self.forgotten += prompt.missed
             if interrupted:
                 done = "".join(f"[tool {call.name}: {call.subject}]\n" for call in self.calls.values())
                 said = f"{done}{self.final_answer()}\n[interrupted by the user]".lstrip()
-                self._forgotten += (Exchange(prompt.text, said),)
+                self.forgotten += (Exchange(prompt.text, said),)
         self.put_out_the_rest()
-        self._cancel_requests()
+        self.cancel_requests()
+        usage, self._legs = sum(self._legs, self.turn_usage(reply)), []
+        if not (error or interrupted or frames.is_command(prompt) or not (prompt.text or prompt.attachments)):
+            if (words := self.suspect()) is not None:
+                wrote = bool(usage.output_tokens) if usage.output_tokens is not None else self._counter.moved
+                error = self.hidden_failure(words, model_wrote=wrote)
+            error = error or self.tools_error()
         self.calls.clear()
         self.inputs.clear()
         self._refused.clear()
-        self.in_turn = self._cancelling = self._gave_up = False
-        usage, self._legs = sum(self._legs, self.turn_usage(reply)), []
-        if not (error or interrupted or frames.is_command(prompt) or not (prompt.text or prompt.attachments)):
-            error = self.tools_error()
+        self.in_turn = self.cancelling = self._gave_up = False
         cost = None
         if self.priced and self.spent is not None and spent_before is not None and self.spent >= spent_before:
             cost = self.spent - spent_before
@@ -294,7 +370,7 @@ def _with_request(known: Json, about: Json, *, in_part: bool) -> Json:
     if frames.kind(known) != "other":
         fields["kind"] = known["kind"]
     if "rawInput" in known:
-        asked, earlier = as_object(about.get("rawInput")), as_object(known["rawInput"])
+        asked, earlier = frames.raw_input(about), frames.raw_input(known)
         fields["rawInput"] = asked | earlier if in_part else earlier | asked
     fields["locations"] = [*as_objects(known.get("locations")), *as_objects(about.get("locations"))]
     return fields

@@ -1,7 +1,7 @@
 """The first layer of the adapter: `session/update`, as text, reasoning, tool calls and their results.
 
 ACP has no end of a block. One ends when something else begins: the other kind, a new message, a tool call.
-The event of an edit is held until its diff is known.
+The events of a call wait for those of its frames that are missing, and the event of an edit for its diff.
 Before the first turn nothing is put out, as a session that is loaded replays its history as ordinary updates.
 """
 
@@ -11,11 +11,13 @@ import os
 import re
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 
 import msgspec
 
 from activecli import _wire
 from activecli._providers.acp import changes, frames, reports
+from activecli._providers.acp.calls import Call as Call
 from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.jsonrpc import JsonRpcAdapter
 from activecli.adapter import TOOL_SERVER, Alarm, Json, Line, Setup, as_float, as_int, as_object, as_text
@@ -32,28 +34,10 @@ from activecli.events import (
 from activecli.results import SlashCommand
 
 TEXT, THINKING = "agent_message_chunk", "agent_thought_chunk"
-_SILENT = {"user_message_chunk", "session_info_update", "config_option_update"}
+_SILENT = {"user_message_chunk", "session_info_update"}
 _TEXT_KEY, _CLOSING = b'"text":', b"}}}}\n"
 
 _decode_text = msgspec.json.Decoder(str).decode
-
-
-class Call:
-    """A tool call. Each update about it gives only the fields that changed."""
-
-    def __init__(self, call_id: str, name: str) -> None:
-        self.id = call_id
-        self.name = name
-        self.fields: Json = {}
-        self.subject = ""
-        """Its command or its paths, once it has been announced."""
-        self.agent_id: str | None = None
-        self.diff: str | None = None
-        self.printed = ""
-        """The content of the last frame about a command that runs."""
-        self.started = False
-        """Whether its input is whole. Unless it is an edit that is held, it has then been announced."""
-        self.announced = self.ended = self.approved = self.python = self.has_printed = False
 
 
 class ContentLayer(JsonRpcAdapter):
@@ -80,11 +64,16 @@ class ContentLayer(JsonRpcAdapter):
         """In this turn, the rounds of tool calls, and the length of the prompt and of the tools' results."""
         self.context: int | None = None
         """The tokens in the context, if that was heard in this turn."""
+        self.least_context: int | None = None
+        """The fewest that this process has told of."""
         self.commands: list[SlashCommand] | None = None
         self.on_commands: list[Callable[[], object]] = []
         """What waits for the first list of commands."""
         self.held: dict[Call, Line | None] = {}
         """The edits whose events wait for their diffs."""
+        self.tool_servers = [TOOL_SERVER]
+        """The names under which the agent was given the server of the Python tools."""
+        self._incomplete: dict[Call, None] = {}  # Those whose events wait for further frames.
         self._message_id: str | None = None
         self._said_id: str | None = None  # The id of the message that `said` is of.
         self._said_blocks: list[str] = []  # The ids of the blocks in `said`, if it has any.
@@ -110,13 +99,20 @@ class ContentLayer(JsonRpcAdapter):
             self.receive_line(line)
             opening = self._opening
 
+    def leave_fast_path(self) -> None:
+        """Have the next line go through `receive_line()`, even if it only continues a block of text."""
+        self._opening = b""
+
     def on_notification(self, method: str, params: Json, line: Line) -> bool:
         if method != "session/update":
             return False
         if self.session_id and params.get("sessionId") != self.session_id:
             return not self.in_turn  # Another session's, such as a subagent's: no part of this turn's answer.
         update = as_object(params.get("update"))
-        kind = as_text(update.get("sessionUpdate"))
+        return self.on_update(as_text(update.get("sessionUpdate")), update, line)
+
+    def on_update(self, kind: str, update: Json, line: Line) -> bool:
+        """Take a `session/update` of this session. Return `False` if it is not recognised."""
         if kind == "usage_update":
             self.on_usage(update, line)
         elif kind == "available_commands_update":
@@ -128,15 +124,16 @@ class ContentLayer(JsonRpcAdapter):
         elif not self.in_turn:
             return not self.prompted or kind in _SILENT or self._on_late(kind, update, line)
         elif kind in (TEXT, THINKING):
-            return self._on_chunk(kind, update, line)
+            return self.on_chunk(kind, update, line)
         elif kind in ("tool_call", "tool_call_update"):
-            return self._on_call(update, line)
+            return self.on_call(update, line)
         else:
             return kind in _SILENT
         return True
 
     def on_usage(self, update: Json, line: Line) -> None:
         self.context, cost = as_int(update.get("used")), as_object(update.get("cost"))
+        self.least_context = min(filter(None, (self.least_context, self.context)), default=None)
         if cost.get("currency") == "USD":
             self.spent, self.priced = as_float(cost.get("amount")), True
         if self.prompted:
@@ -153,17 +150,27 @@ class ContentLayer(JsonRpcAdapter):
         """
         call_id, name = as_text(fields.get("toolCallId")) or self.new_id(), self.profile.true_name(fields)
         call = self.calls.get(call_id)
+        if call and begins and call.ending:
+            self._catch_up(call)
         if call is None or (begins and call.ended):
+            for earlier in list(self._incomplete):
+                if earlier.opened and earlier.fields.get("rawInput") != {}:  # That is a promise of more.
+                    self._catch_up(earlier)
             self._keep_order()
             self.finish_blocks()
             self.said.clear()
-            self.rounds += not self.calls or next(reversed(self.calls.values())).ended
+            self.rounds += all(each.ended or each.ending for each in islice(reversed(self.calls.values()), 1))
             call = self.calls[call_id] = Call(call_id, self.profile.tool_name(fields))
             if self.profile.titles_are_names:
                 name = call.name
-        own = re.fullmatch(rf"(?:mcp__{TOOL_SERVER}__|(?:mcp_)?{TOOL_SERVER}[-_.])(.+)", name) if name else None
-        if own and own[1] in self.setup.tools:
-            call.name, call.python = own[1], True
+        elif self.profile.frames_patience and not (call.announced or call.python):
+            first = fields.get("sessionUpdate") == "tool_call" and not call.opened
+            if name or (first and not self.profile.true_name(call.fields)):
+                call.name = self.profile.tool_name(fields)
+        for server in self.tool_servers if name else ():
+            own = re.fullmatch(rf"(?:mcp__{server}__|(?:mcp_)?{server}[-_.])(.+)", name)
+            if own and own[1] in self.setup.tools:
+                call.name, call.python = own[1], True
         return call
 
     def finish_blocks(self) -> None:
@@ -244,9 +251,11 @@ class ContentLayer(JsonRpcAdapter):
     def end_call(self, call: Call, text: str, line: Line, *, failed: bool) -> None:
         self.output.append(ToolResultEvent(id=call.id, text=text, is_error=failed, agent_id=call.agent_id, _line=line))
         call.ended, call.fields, call.diff, call.printed = True, {}, None, ""
+        call.ending, call.shown, call.line = None, {}, None
 
     def end_open_calls(self, line: Line) -> None:
         """The agent has stopped, so the calls of which it has told no end have failed."""
+        self.catch_up()
         for call in self.calls.values():
             if call.started and not call.ended:
                 self.announce(call, line, ended=True)
@@ -256,7 +265,8 @@ class ContentLayer(JsonRpcAdapter):
         """Take a chunk that begins with one of the profile's `marks`. Return `False` if it is the model's."""
         return False
 
-    def _on_chunk(self, kind: str, update: Json, line: Line) -> bool:
+    def on_chunk(self, kind: str, update: Json, line: Line) -> bool:
+        """Take a chunk of text or of reasoning. One that only continues a block of text may pass it by, for speed."""
         text, profile = as_object(update.get("content")).get("text"), self.profile
         if not isinstance(text, str):
             return False
@@ -273,6 +283,7 @@ class ContentLayer(JsonRpcAdapter):
         elif text.startswith(profile.marks) and self.on_marked_text(text, line):
             return True
         if text:
+            self.catch_up()
             self._keep_order()
             self._retrying = False
             message_id = as_text(update.get("messageId")) or None
@@ -289,35 +300,63 @@ class ContentLayer(JsonRpcAdapter):
 
     def _on_late(self, kind: str, update: Json, line: Line) -> bool:
         """Between turns a chunk is a block by itself, so that the next turn has no part of it."""
-        known = kind in (TEXT, THINKING) and self._on_chunk(kind, update, line)
+        known = kind in (TEXT, THINKING) and self.on_chunk(kind, update, line)
         self.finish_blocks()
         return known
 
-    def _on_call(self, update: Json, line: Line) -> bool:
-        if not as_text(update.get("toolCallId")):
+    def on_call(self, update: Json, line: Line) -> bool:
+        """Take a `tool_call` or a `tool_call_update` of this turn."""
+        if not (call_id := as_text(update.get("toolCallId"))):
             return False
-        status = update.get("status")
-        ended = status in ("completed", "failed")
-        call = self.call(update, begins=update.get("sessionUpdate") == "tool_call" and not ended)
+        patience, known = self.profile.frames_patience, self.calls.get(call_id)
+        opening, ended = update.get("sessionUpdate") == "tool_call", update.get("status") in ("completed", "failed")
+        overtaken = bool(patience and known and not known.opened)
+        call = self.call(update, begins=opening and not ended and not overtaken)
         if call.ended:
+            call.opened |= opening
             return True
-        # The content of the last update is the output, and says nothing of the input.
-        call.fields |= {k: v for k, v in update.items() if v is not None and not (ended and k == "content")}
+        call.take(update)
         if not call.announced and frames.diffs(update):
             call.diff = self.stated_diff(call, update) or call.diff
-        if not ended and self.profile.shows_output and frames.kind(call.fields) == "execute":
+        if not call.ending and self.profile.shows_output and frames.kind(call.fields) == "execute":
+            if call.shown and call.opened and call in self._incomplete:  # It is at work, so no more will be told.
+                self._catch_up(call)
             self._on_output(call, frames.content_text(update), line)
-        if status == "in_progress":  # While a call is pending, its input may be incomplete.
+        if not (call.ending or call.running):  # While a call is pending, its input may be incomplete.
+            return True
+        call.line = line
+        whole = (call.described or call.announced) and (not call.ending or frames.has_output(call.ending))
+        if patience and not whole:
+            if call not in self._incomplete:
+                self._incomplete[call] = None
+                self.output.append(Alarm(patience, partial(self._catch_up, call)))
+        elif call.ending:
+            self._finish(call, line)
+        elif update.get("status") == "in_progress" or call in self._incomplete:
+            self._incomplete.pop(call, None)
             self.start_call(call, line)
-        elif ended:
-            self.announce(call, line, ended=True)
-            text = frames.content_text(update) or as_text(update.get("rawOutput"))
-            failed = status == "failed" or self.profile.went_wrong(update, text)
-            self.end_call(call, text, line, failed=failed)
-            self.characters += len(text)
-            for diff in frames.diffs(update) if self.mode == "plan" else ():
-                self.plans[os.path.basename(as_text(diff.get("path")))] = as_text(diff.get("newText"))
         return True
+
+    def catch_up(self) -> None:
+        """Put out the events that wait for further frames about their calls."""
+        for call in list(self._incomplete):
+            self._catch_up(call)
+
+    def _catch_up(self, call: Call) -> None:
+        if call in self._incomplete and call.line is not None:
+            del self._incomplete[call]
+            self._finish(call, call.line) if call.ending else self.announce(call, call.line)
+
+    def _finish(self, call: Call, line: Line) -> None:
+        self._incomplete.pop(call, None)
+        ending = call.outcome() if self.profile.frames_patience else call.ending or {}
+        self.announce(call, line, ended=True)
+        text = frames.output_text(ending)
+        failed = ending.get("status") == "failed" or self.profile.went_wrong(ending, text)
+        self.end_call(call, text, line, failed=failed)
+        self.characters += len(text)
+        for diff in frames.diffs(ending) if self.mode == "plan" else ():
+            self.plans[os.path.basename(as_text(diff.get("path")))] = as_text(diff.get("newText"))
 
     def _on_output(self, call: Call, content: str, line: Line) -> None:
         """Each frame replaces the content. What a call begins with describes it, and is no output."""

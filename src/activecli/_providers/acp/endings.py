@@ -49,7 +49,7 @@ def failure(error: RpcError, profile: AcpProfile) -> TurnFailedError:
     return failures.failure(
         profile.label,
         words,
-        status=profile.status(error.code, words) or _stated_status(error),
+        status=profile.status(error.code, words) or _stated_status(error) or status_in(words),
         code=profile.api_code(words),
         cause=ERROR_CODES.get(error.code),
         login_advice=profile.login_advice,
@@ -64,6 +64,12 @@ def start_failure(error: RpcError, profile: AcpProfile, doing: str) -> TurnFaile
         return found
     words = f"{profile.label} {doing}: {complaint(error)}"
     return TurnFailedError(words, status=found.status, retryable=found.retryable)
+
+
+def status_in(words: str) -> int | None:
+    """An HTTP status that the words of an error call one, as in `Error: 401 ...` or `(HTTP 503)`."""
+    found = re.search(r"(?i)(?:error|\bhttp|\bstatus|\bcode)\W{1,4}([45]\d\d)(?![\w.,]\d|\w)", words)
+    return int(found[1]) if found else None
 
 
 def _stated_status(error: RpcError) -> int | None:

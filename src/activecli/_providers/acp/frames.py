@@ -15,6 +15,7 @@ from activecli.results import Model, ToolKind
 
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
 WORD_JOINER = "\u2060"  # Agents trim spaces before they look for a command, but not this.
+_OUTPUT_FIELDS = "output", "content", "text", "error", "message"
 _KINDS: dict[str, ToolKind] = {
     "read": "read",
     "edit": "edit",
@@ -37,7 +38,7 @@ def diffs(call: Json) -> list[Json]:
 def call_fields(name: str, call: Json, profile: AcpProfile) -> dict[str, Any]:
     """The fields that a tool call and a request for it have in common."""
     its_kind, title = kind(call), as_text(call.get("title"))
-    arguments: Json = msgspec.to_builtins(as_object(call.get("rawInput")))
+    arguments: Json = msgspec.to_builtins(raw_input(call))
     command = profile.command(call) if its_kind == "execute" else None
     paths: tuple[str, ...] = ()
     # A command's location is its folder. An MCP tool's can mean anything, and `remember` would take it for the call.
@@ -52,9 +53,29 @@ def call_fields(name: str, call: Json, profile: AcpProfile) -> dict[str, Any]:
     return {"name": name, "kind": its_kind, "input": arguments, "command": command or None, "paths": paths}
 
 
+def raw_input(call: Json) -> Json:
+    """A call's arguments. The protocol allows any value, and one that is no object goes under `input`."""
+    given = call.get("rawInput")
+    return as_object(given) if given is None or isinstance(given, dict) else {"input": given}
+
+
 def content_text(call: Json) -> str:
     blocks = (as_object(item.get("content")) for item in as_objects(call.get("content")))
-    return "\n".join(as_text(block.get("text")) for block in blocks if block.get("type") == "text")
+    texts = (as_object(block.get("resource") or block).get("text") for block in blocks)
+    return "\n".join(text for text in texts if isinstance(text, str))
+
+
+def has_output(call: Json) -> bool:
+    return bool(call.get("content")) or call.get("rawOutput") is not None
+
+
+def output_text(call: Json) -> str:
+    """What a call gave: its content, or else its `rawOutput`, as JSON unless one plain field holds the text."""
+    raw = call.get("rawOutput")
+    if (text := content_text(call)) or isinstance(raw, str) or not raw:
+        return text or as_text(raw)
+    texts = [value for name in _OUTPUT_FIELDS if isinstance(value := as_object(raw).get(name), str)]
+    return next(filter(None, texts), "") if texts or diffs(call) else msgspec.json.encode(raw).decode()
 
 
 def option(options: list[Json], wanted: str) -> Json:
@@ -74,20 +95,33 @@ def mcp_server(name: str, server: Mapping[str, Any]) -> Json:
     return {"name": name, "command": server["command"], "args": server.get("args", ()), "env": pairs("env")}
 
 
+def config_option(session: Json, category: str) -> Json:
+    """The first of a frame's `configOptions` in a category such as `model` or `mode`. It is empty if there is none."""
+    return next((each for each in as_objects(session.get("configOptions")) if each.get("category") == category), {})
+
+
+def _choices(option: Json) -> list[Json]:
+    """The entries of a config option, which may be in groups."""
+    return [one for entry in as_objects(option.get("options")) for one in as_objects(entry.get("options")) or [entry]]
+
+
 def models(session: Json) -> list[Model]:
-    listed = as_objects(as_object(session.get("models")).get("availableModels"))
-    for option in as_objects(session.get("configOptions")):
-        if option.get("category") == "model":  # Its entries may be groups of entries.
-            listed = [
-                one
-                for entry in as_objects(option.get("options"))
-                for one in as_objects(entry.get("options")) or [entry]
-            ]
+    listed = _choices(config_option(session, "model")) or as_objects(
+        as_object(session.get("models")).get("availableModels")
+    )
     return [
         Model(id=name, name=as_text(one.get("name")) or name, description=as_text(one.get("description")))
         for one in listed
         if (name := as_text(one.get("modelId") or one.get("value")))
     ]
+
+
+def modes(session: Json) -> dict[str, str]:
+    """The names of a session's modes, by id."""
+    listed = as_objects(as_object(session.get("modes")).get("availableModes")) or _choices(
+        config_option(session, "mode")
+    )
+    return {mode: as_text(one.get("name")) for one in listed if (mode := as_text(one.get("id") or one.get("value")))}
 
 
 def complaint(error: RpcError) -> str:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from types import MappingProxyType
+
 from activecli.adapter import Json, Line, Setup, as_object, as_text
 from activecli.events import RetryEvent
 from activecli.permissions import Permissions
@@ -26,6 +29,10 @@ class AcpProfile:
     """Whether a turn that used no tokens is known to be free."""
     settling_time = 0.15
     """Seconds of silence after a reply, in which updates still belong to it. Some agents let a reply overtake them."""
+    frames_patience = 1.0
+    """Seconds for which a tool call's events wait for frames that are missing, such as the one with its input.
+    With 0, its frames are known to come in order.
+    """
     forgets_unfinished = False
     """Whether a message leaves its history when the model's first reply to it is cancelled or fails."""
     asks_twice = False
@@ -58,6 +65,12 @@ class AcpProfile:
     """Whether it ends the turn when a call is refused. The library then tells the model, and the turn goes on."""
     marks: tuple[str, ...] = ()
     """What a chunk of text begins with if the agent, and not the model, may have written it: see `on_marked_text`."""
+    speaks_in_text = True
+    """Whether it may write notices and failures into the model's message. Unless there are `marks`, the library then
+    takes a whole chunk such as `Error: 401 ...` for the agent's, and a turn with no output at all for a failure.
+    """
+    client_capabilities: Mapping[str, object] = MappingProxyType({"session": {"notices": {}, "compaction": {}}})
+    """What the handshake offers it."""
 
     def mode(self, permissions: Permissions) -> str | None:
         """The agent's own mode in which the library holds this ceiling."""

@@ -57,10 +57,12 @@ class Acp(AcpProvider):
         models=True,
         slash_commands=True,
     )
-    _option_checks: ClassVar = {"name": _checks.word}
+    _option_checks: ClassVar = {"name": _checks.word, "mode": _checks.word}
 
-    def __init__(self, binary: Binary, *, name: str | None = None, **options: Unpack[LaunchOptions]) -> None:
-        super().__init__(binary, name=name, **options)
+    def __init__(
+        self, binary: Binary, *, name: str | None = None, mode: str | None = None, **options: Unpack[LaunchOptions]
+    ) -> None:
+        super().__init__(binary, name=name, mode=mode, **options)
         if self.binary is None:
             raise _checks.wrong_type("binary", "the agent's command line", binary)
         program = self.binary if isinstance(self.binary, str) else self.binary[0]
@@ -74,3 +76,10 @@ class Acp(AcpProvider):
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
         return Launch([])
+
+    def adapter(self, setup: Setup, environ: Mapping[str, str]) -> Adapter:
+        from activecli._providers.acp.adapter import AcpAdapter
+
+        adapter = AcpAdapter(setup, self.profile)
+        adapter.own_mode = self.options.get("mode")
+        return adapter

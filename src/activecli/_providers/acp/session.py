@@ -1,4 +1,4 @@
-"""The second layer of the adapter: the handshake, and bringing the session to the model and mode that are wanted.
+"""The third layer of the adapter: the handshake, and bringing the session to the model and mode that are wanted.
 
 `authenticate` is never called: Gemini CLI would write the chosen method to the user's settings.
 """
@@ -10,18 +10,20 @@ from collections.abc import Callable
 from functools import partial
 
 from activecli._providers.acp import endings, frames
-from activecli._providers.acp.content import ContentLayer
+from activecli._providers.acp.asides import AsideLayer
 from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.jsonrpc import Reply
-from activecli.adapter import TOOL_SERVER, Alarm, Broken, Json, Line, Setup, as_object, as_objects, as_text
+from activecli.adapter import TOOL_SERVER, Alarm, Broken, Json, Line, Setup, StartAgain, as_object, as_text
 from activecli.errors import ActiveCliError, ResumeError, UnsupportedError
 from activecli.results import Model, SlashCommand
 
 _PROTOCOL_VERSION = 1
 _MOST_WAITS = 20  # Times the settling time, for an agent that never falls silent.
+_BOTH_TRANSPORTS = "both transports"  # Learned from a process that offered HTTP and did not use it.
+_SPARE_SERVER = f"{TOOL_SERVER}_stdio"
 
 
-class SessionLayer(ContentLayer):
+class SessionLayer(AsideLayer):
     def __init__(self, setup: Setup, profile: AcpProfile) -> None:
         super().__init__(setup, profile)
         self.session_id = setup.session_id if setup.resume else None  # One that is set by then is opened, not begun.
@@ -29,18 +31,21 @@ class SessionLayer(ContentLayer):
         self.offers: Json = {}
         """The agent's `agentCapabilities`."""
         self.opened: Reply | None = None
+        self.own_mode: str | None = None
+        """The id or name of one of the agent's modes, in which each turn begins. Set it before `start()`."""
         self._launch_key = profile.launch_key(setup)
         self._own_model: str | None = None  # The one that the session had when it was opened.
         self._model_option: str | None = None  # The id of the config option that chooses it, if there is one.
-        self._steps: deque[Callable[[], object]] = deque()  # What is to be done, one after another, before `ready`.
+        self.steps: deque[Callable[[], object]] = deque()
+        """What is to be done, one after another, before `ready`. Each calls `next_step()` when it is done."""
         self._heard = False  # Whether a line has come since the last wait for silence began.
         self._tools_listed = self._awaits_tools = False
         self._sought = setup.sought if setup.resume else None
         self._replayed: list[str] | None = None  # What the user said in a session that is loaded to find that mark.
 
     def start(self) -> None:
-        params = {"protocolVersion": _PROTOCOL_VERSION, "clientCapabilities": {}}
-        self.request("initialize", params, self._on_initialized)
+        params = {"protocolVersion": _PROTOCOL_VERSION, "clientCapabilities": dict(self.profile.client_capabilities)}
+        self.request("initialize", params, self.on_initialized)
 
     def receive(self, lines: list[Line]) -> None:
         self._heard = True
@@ -52,6 +57,14 @@ class SessionLayer(ContentLayer):
             if update.get("sessionUpdate") == "user_message_chunk":
                 self._replayed.append(as_text(as_object(update.get("content")).get("text")))
         return super().on_notification(method, params, line)
+
+    def on_update(self, kind: str, update: Json, line: Line) -> bool:
+        if kind != "config_option_update":
+            return super().on_update(kind, update, line)
+        if self.in_turn:  # The agent has changed a setting itself. At other times the update may be a stale one.
+            self.model = as_text(frames.config_option(update, "model").get("currentValue")) or self.model
+            self.mode = as_text(frames.config_option(update, "mode").get("currentValue")) or self.mode
+        return True
 
     def has_stored(self) -> bool | None:
         replayed, self._replayed = self._replayed, None
@@ -77,7 +90,7 @@ class SessionLayer(ContentLayer):
             return False
         self.setup = setup
         self._adjust()
-        self._next()
+        self.next_step()
         return True
 
     def list_models(self, then: Callable[[list[Model]], object]) -> None:
@@ -94,23 +107,28 @@ class SessionLayer(ContentLayer):
     def lacks(self, what: str) -> UnsupportedError:
         return UnsupportedError(f"{self.profile.label} does not support {what}. Leave it out, or use another provider.")
 
-    def _give_up(self, error: ActiveCliError) -> None:
+    def give_up(self, error: ActiveCliError) -> None:
+        """Stop the process, and raise `error` to whoever waits for it."""
         self.output.append(Broken(error))
 
-    def _on_initialized(self, reply: Reply) -> None:
+    def on_initialized(self, reply: Reply) -> None:
+        """Take the reply to `initialize`, and open the session."""
         if reply.error:
-            return self._give_up(endings.start_failure(reply.error, self.profile, "could not start"))
+            return self.give_up(endings.start_failure(reply.error, self.profile, "could not start"))
         self.version = as_text(as_object(reply.result.get("agentInfo")).get("version")) or None
         if (version := reply.result.get("protocolVersion")) != _PROTOCOL_VERSION:
             words = f"speaks version {version} of ACP, and this library version {_PROTOCOL_VERSION}"
-            return self._give_up(UnsupportedError(f"{self.profile.label} {words}."))
+            return self.give_up(UnsupportedError(f"{self.profile.label} {words}."))
         self.offers = as_object(reply.result.get("agentCapabilities"))
         servers = [frames.mcp_server(name, server) for name, server in self.setup.mcp_servers.items()]
         if self.bridge:
             servers.append(frames.mcp_server(TOOL_SERVER, self._tool_server()))
+            if self.setup.learned == _BOTH_TRANSPORTS:  # It may drop HTTP, or only connect late.
+                servers.append(frames.mcp_server(_SPARE_SERVER, self.bridge))
+                self.tool_servers.append(_SPARE_SERVER)
         for server in servers:
             if "type" in server and not as_object(self.offers.get("mcpCapabilities")).get(server["type"]):
-                return self._give_up(self.lacks(f"MCP servers of the type {server['type']}"))
+                return self.give_up(self.lacks(f"MCP servers of the type {server['type']}"))
         params: Json = {"cwd": self.setup.working_dir, "mcpServers": servers}
         if not self.session_id:
             method = "session/new"
@@ -121,8 +139,8 @@ class SessionLayer(ContentLayer):
         elif self.offers.get("loadSession"):
             method = "session/load"
         else:
-            return self._give_up(self._resume_error("it cannot load sessions"))
-        self.request(method, {**params, "sessionId": self.session_id} if self.session_id else params, self._on_opened)
+            return self.give_up(self.resume_error("it cannot load sessions"))
+        self.request(method, {**params, "sessionId": self.session_id} if self.session_id else params, self.on_opened)
 
     def _tool_server(self) -> Json:
         """Every agent must take stdio, but some drop it. One that offers HTTP has gone out of its way to."""
@@ -134,66 +152,82 @@ class SessionLayer(ContentLayer):
         self._tools_listed = True
         if self._awaits_tools:
             self._awaits_tools = False
-            self.settle(self._next)  # The agent has yet to take in the list.
+            self.settle(self.next_step)  # The agent has yet to take in the list.
 
     def tools_error(self) -> UnsupportedError | None:
         """The error for an agent that has not connected to the command's Python tools."""
         if self._tools_listed or not self.bridge:
             return None
+        ways = "http and stdio" if len(self.tool_servers) > 1 else self._tool_server().get("type", "stdio")
         return UnsupportedError(
             f"{self.profile.label} did not connect to the MCP server that holds the Python tools, which it was given "
-            f"over {self._tool_server().get('type', 'stdio')}, so its model cannot call them. Check that its settings "
+            f"over {ways}, so its model cannot call them. Check that its settings "
             "allow MCP servers, leave out tools=, or use another provider."
         )
 
     def _await_tools(self) -> None:
-        def give_up() -> None:
+        def on_time_up() -> None:
             if self._awaits_tools:
                 self._awaits_tools = False
-                error = None if self.profile.connects_late else self.tools_error()
-                self._give_up(error) if error else self._next()
+                error: ActiveCliError | None = None if self.profile.connects_late else self.tools_error()
+                if "url" in self._tool_server() and "stdio" in self.profile.tool_transports and not self.setup.learned:
+                    error = StartAgain(str(self.tools_error()), learned=_BOTH_TRANSPORTS)
+                self.give_up(error) if error else self.next_step()
 
         if self._tools_listed:
-            self._next()
+            self.next_step()
         else:
             self._awaits_tools = True
-            self.output.append(Alarm(self.profile.tools_patience, give_up))
+            self.output.append(Alarm(self.profile.tools_patience, on_time_up))
 
-    def _resume_error(self, words: str) -> ResumeError:
+    def resume_error(self, words: str) -> ResumeError:
+        """The error for a session that cannot be resumed. `words` say why."""
         advice = "Check the id and the working directory, or open a command without `resume`."
         message = f"{self.profile.label} could not resume session {self.session_id}: {words}\n  {advice}"
         return ResumeError(message, session_id=self.session_id)
 
-    def _on_opened(self, reply: Reply) -> None:
+    def on_opened(self, reply: Reply) -> None:
+        """Take the reply to `session/new`, `session/load` or `session/resume`, and begin the `steps`."""
         result, profile, resumed = reply.result, self.profile, bool(self.session_id)
         if reply.error and resumed and reply.error.code != endings.AUTH_REQUIRED:
-            return self._give_up(self._resume_error(frames.complaint(reply.error)))
+            return self.give_up(self.resume_error(frames.complaint(reply.error)))
         if reply.error:
-            return self._give_up(endings.start_failure(reply.error, profile, "could not start a session"))
+            return self.give_up(endings.start_failure(reply.error, profile, "could not start a session"))
         named = as_text(result.get("sessionId"))
         if resumed and named and named != self.session_id:
-            return self._give_up(self._resume_error(f"it opened {named} instead"))
+            return self.give_up(self.resume_error(f"it opened {named} instead"))
         self.session_id = self.session_id or named
         if not self.session_id:
-            return self._give_up(UnsupportedError(f"{profile.label} began a session and gave it no id."))
+            return self.give_up(UnsupportedError(f"{profile.label} began a session and gave it no id."))
         self.opened = reply
         self.model = as_text(as_object(result.get("models")).get("currentModelId")) or None
         self.mode = as_text(as_object(result.get("modes")).get("currentModeId")) or None
-        for option in as_objects(result.get("configOptions")):
-            if option.get("category") == "model":
-                self._model_option, self.model = as_text(option.get("id")), as_text(option.get("currentValue")) or None
+        if option := frames.config_option(result, "model"):
+            self._model_option, self.model = as_text(option.get("id")), as_text(option.get("currentValue")) or None
+        if self.own_mode and (error := self._find_own_mode(self.own_mode, frames.modes(result))):
+            return self.give_up(error)
         self._own_model = self.model
         if not resumed:
             self.spent = 0.0
         else:
-            self._steps.append(partial(self.settle, self._next))  # The replay may follow the reply.
+            self.steps.append(partial(self.settle, self.next_step))  # The replay may follow the reply.
         if (self.setup.mcp_servers or self.bridge) and profile.trusted_mode:
             self._step("session/set_mode", {"modeId": profile.trusted_mode}, self._on_trust_probed)
             self._step("session/set_mode", {"modeId": self.mode}, partial(self._on_mode_set, self.mode))
         self._adjust()
         if self.bridge and profile.tools_patience:
-            self._steps.append(self._await_tools)
-        self._next()
+            self.steps.append(self._await_tools)
+        self.next_step()
+
+    def _find_own_mode(self, wanted: str, modes: dict[str, str]) -> UnsupportedError | None:
+        """Make `own_mode` an id. Some agents accept a mode that they do not have, and stay as they were."""
+        named = [mode for mode, name in modes.items() if name.casefold() == wanted.casefold()]
+        if wanted in modes or len(named) == 1:
+            self.own_mode = wanted if wanted in modes else named[0]
+            return None
+        listed = ", ".join(f"{mode!r} ({name})" if name else repr(mode) for mode, name in modes.items())
+        advice = f"Its modes are {listed}." if modes else "It lists none, so leave out mode=."
+        return UnsupportedError(f"{self.profile.label} has no mode {wanted!r}. {advice}")
 
     def _adjust(self) -> None:
         wanted = self.setup.model
@@ -206,25 +240,31 @@ class SessionLayer(ContentLayer):
                 self._step("session/set_model", {"modelId": model}, then)
         mode = self.wanted_mode()
         if mode and mode != self.mode:
-            self._step("session/set_mode", {"modeId": mode}, partial(self._on_mode_set, mode))
+            session, check = self.opened.result if self.opened else {}, partial(self._on_mode_set, mode)
+            if self.own_mode and not session.get("modes"):
+                option = frames.config_option(session, "mode")
+                self._step("session/set_config_option", {"configId": option.get("id"), "value": mode}, check)
+            else:
+                self._step("session/set_mode", {"modeId": mode}, check)
 
     def wanted_mode(self) -> str | None:
         """The agent's own mode to move to, or `None` to leave it as it is."""
-        return self.profile.mode(self.setup.permissions) if self.setup.permissions else None
+        return self.profile.mode(self.setup.permissions) if self.setup.permissions else self.own_mode
 
     def _step(self, method: str, params: Json, check: Callable[[Reply], ActiveCliError | None]) -> None:
         def then(reply: Reply) -> None:
             if error := check(reply):
-                self._give_up(error)
+                self.give_up(error)
             else:
-                self._next()
+                self.next_step()
 
-        self._steps.append(partial(self.request, method, {"sessionId": self.session_id, **params}, then))
+        self.steps.append(partial(self.request, method, {"sessionId": self.session_id, **params}, then))
 
-    def _next(self) -> None:
-        self.ready = not self._steps
-        if self._steps:
-            self._steps.popleft()()
+    def next_step(self) -> None:
+        """Do the first of the `steps`, or set `ready` if none is left."""
+        self.ready = not self.steps
+        if self.steps:
+            self.steps.popleft()()
 
     def _on_model_set(self, model: str, reply: Reply) -> ActiveCliError | None:
         if reply.error:
@@ -234,8 +274,11 @@ class SessionLayer(ContentLayer):
         return None
 
     def _on_mode_set(self, mode: str | None, reply: Reply) -> ActiveCliError | None:
-        if reply.error:
-            words = f"refused its mode {mode}, which holds {self.setup.permissions}: {frames.complaint(reply.error)}"
+        now = as_text(frames.config_option(reply.result, "mode").get("currentValue")) or mode
+        if reply.error or now != mode:
+            holds = f", which holds {self.setup.permissions}" if self.setup.permissions else ""
+            why = frames.complaint(reply.error) if reply.error else f"it stays in {now}"
+            words = f"refused its mode {mode}{holds}: {why}"
             return UnsupportedError(f"{self.profile.label} {words}\n  Check its settings, or use another mode.")
         self.mode = mode
         return None

@@ -2,29 +2,34 @@
 
 Some count the cache as a part of the input, and reasoning as a part of the output: `totalTokens` shows which. Some give
 the turn's figures, and others running totals. No field says so, but a model call's input is the whole conversation, so
-the size of a turn is roughly known, and running totals exceed it by all that came before.
+the size of a turn is roughly known, and running totals exceed it by all that came before. Where both readings fit, or
+neither, the turn's usage is unknown.
 """
 
 from __future__ import annotations
 
+from math import inf
 from typing import NamedTuple
 
 from activecli._providers.acp.profile import AcpProfile
 from activecli.adapter import Json, as_int, as_object
 from activecli.results import Usage
 
-_CHARACTERS_PER_TOKEN = 4
+_CHARACTERS_PER_TOKEN = 3  # Few, as it is for an upper bound.
+_LEEWAY = 1.15
 
 
 class TurnSize(NamedTuple):
     """What was seen of a turn."""
 
-    calls: int
-    """The model calls, counted by rounds of tool calls."""
+    calls: int | None
+    """The model calls, by rounds of tool calls, which may count too many. `None` if the turn did not complete."""
     characters: int
     """Of the prompt and of the tools' results."""
     context: int | None
-    """The tokens in the context at its end, if the agent said."""
+    """The tokens in the context at its end, if the agent said. It may be an estimate."""
+    least_context: int | None = None
+    """The smallest context that this process has told of."""
 
 
 def reported(result: Json, profile: AcpProfile) -> Usage:
@@ -58,48 +63,87 @@ def reported(result: Json, profile: AcpProfile) -> Usage:
     )
 
 
+class _CallSize(NamedTuple):
+    """Bounds on the input of the next model call, before the next prompt is added."""
+
+    least: float
+    most: float
+    context_holds: bool
+    """Whether the agent's figure for its context has agreed with them."""
+
+
 class TurnCounter:
     """Takes the figures of each reply of one process, and gives the part that belongs to that turn."""
 
     def __init__(self, running: bool | None, *, resumed: bool) -> None:
+        self.moved: bool | None = None
+        """Whether the last figures show that a model was called, or `None` if there were none."""
+        self._told = running is not None
         self._running = running  # `None` until a turn has shown it.
         self._resumed = resumed
         self._last: Usage | None = None
-        self._call_input = 0  # Of an average model call in the last turn, plus its output, which is input now.
+        self._call = _CallSize(0, inf, False)
 
     def count(self, figures: Usage, size: TurnSize) -> Usage:
-        if self._running is False or not figures.total_tokens:
+        """The turn's usage, in which what cannot be known is `None`."""
+        self.moved = None if figures.total_tokens is None else bool(figures.total_tokens) and figures != self._last
+        if not figures.total_tokens or (self._told and not self._running):
             return figures
         last, self._last = self._last, figures
-        if last is None:
-            usage = self._first(figures, size)
-        else:
-            usage = _less(figures, last) if self._continues(last, figures, size) else figures
-        self._call_input = _input(usage) // size.calls + (usage.output_tokens or 0) or self._call_input
-        return usage
+        usage = self._first(figures, size) if last is None else self.next_step(last, figures, size)
+        if usage is None:  # Under either reading, the turn had no more than the figures.
+            self._call = _CallSize(self._call.least, _call_size(figures, size).most, False)
+            return Usage()
+        if size.calls and usage.input_tokens:
+            self._call = _call_size(usage, size)
+        elif usage.total_tokens:
+            self._call = _CallSize(self._call.least, _call_size(usage, size).most, False)
+        # Several calls have more input than the context that they leave. These figures are of the last one alone.
+        one_call = _input(usage) <= (size.context or 0) <= (usage.total_tokens or 0)
+        return Usage() if one_call and (size.calls or 0) > 1 and not self._told else usage
 
-    def _first(self, figures: Usage, size: TurnSize) -> Usage:
+    def _first(self, figures: Usage, size: TurnSize) -> Usage | None:
         """Running totals can include a resumed session's earlier turns. No call is larger than the last context."""
-        if self._resumed and size.context and _input(figures) > size.context * (size.calls + 0.5):
-            self._running = True
-            return Usage(total_tokens=size.context if size.calls == 1 else None)
-        return figures
+        if not self._resumed:
+            return figures
+        calls = (size.calls or 1) + 0.5
+        if size.context and _input(figures) > size.context * calls:
+            self._running = self._running or bool(size.calls) or None
+            return Usage(total_tokens=size.context) if size.calls == 1 else None
+        return figures if self._told or _input(figures) <= (size.least_context or 0) * calls else None
 
-    def _continues(self, last: Usage, figures: Usage, size: TurnSize) -> bool:
-        """Whether `figures` include `last`."""
+    def next_step(self, last: Usage, figures: Usage, size: TurnSize) -> Usage | None:
         if _input(figures) < _input(last) or (figures.output_tokens or 0) < (last.output_tokens or 0):
-            self._running = False
-        if self._running is not None:
-            return self._running
-        if size.calls == 1 and size.context:
-            expected = size.context
-        else:
-            expected = size.calls * self._call_input + size.characters // _CHARACTERS_PER_TOKEN
-        said_more = figures.output_tokens is None or figures.output_tokens != last.output_tokens
-        running = said_more and _input(figures) >= expected + _input(last) / 2
-        if size.calls == 1 and figures != last:  # The size of a turn with tool calls is too rough to settle it.
-            self._running = running
-        return running
+            self._running = self._running if self._told else False
+            return figures
+        running = self._running
+        if running is None and size.calls:
+            running = self._includes(last, figures, size.calls, size)
+            if size.calls == 1:  # The size of a turn with tool calls is too rough to settle it.
+                self._running = running
+        return None if running is None else _less(figures, last) if running else figures
+
+    def _includes(self, last: Usage, figures: Usage, calls: int, size: TurnSize) -> bool | None:
+        """Whether `figures`, of a turn that completed, include `last`."""
+        whole, added, call = _input(figures), _input(figures) - _input(last), self._call
+        if not added or (figures.output_tokens and figures.output_tokens == last.output_tokens):
+            return False
+        if call.least and calls * call.least in (whole, added):  # Each call reports the same, as a scripted one does.
+            return added == calls * call.least
+        least, most = min(calls, 2) * call.least, call.most + size.characters / _CHARACTERS_PER_TOKEN
+        if call.context_holds and size.context:
+            most = size.context
+            if calls == 1:
+                least = most - (figures.output_tokens or 0)
+        alone, with_last = (least / _LEEWAY <= each <= calls * most * _LEEWAY for each in (whole, added))
+        return None if alone == with_last else with_last
+
+
+def _call_size(usage: Usage, size: TurnSize) -> _CallSize:
+    """The last call of a turn is its largest, and the next also has the turn's output."""
+    given, calls = _input(usage), size.calls or 1
+    most = min(given, given / min(calls, 2) + size.characters / _CHARACTERS_PER_TOKEN) + (usage.output_tokens or 0)
+    return _CallSize(given / calls, most, given / calls / _LEEWAY <= (size.context or 0) <= most * _LEEWAY)
 
 
 def _input(usage: Usage) -> int:

@@ -30,14 +30,14 @@ class GeminiAdapter(ToolLayer):
     def start(self) -> None:
         self._findings = self.launch.findings or self._findings
         if notes := self._findings.notes:
-            self._instructions = f"{notes}\n\n{self._instructions}" if self._instructions else notes
+            self.untold = f"{notes}\n\n{self.untold}" if self.untold else notes
         super().start()
 
-    def _on_initialized(self, reply: Reply) -> None:
+    def on_initialized(self, reply: Reply) -> None:
         if not (self.setup.resume and self.observing):
             self._open(reply)
         elif re.fullmatch(r"\d+|latest", self.session_id or ""):  # The CLI would open the session at that place.
-            self._give_up(self._resume_error("that is not the id of a session"))
+            self.give_up(self.resume_error("that is not the id of a session"))
         else:
             self.output.append(Invoke(self.new_id(), self._bring_session, partial(self._open, reply), own=True))
 
@@ -48,9 +48,9 @@ class GeminiAdapter(ToolLayer):
 
     def _open(self, reply: Reply, _: object = None, error: BaseException | None = None) -> None:
         if error is not None:
-            self._give_up(self._resume_error(f"it could not be filed under {self.setup.working_dir}: {error}"))
+            self.give_up(self.resume_error(f"it could not be filed under {self.setup.working_dir}: {error}"))
             return
-        super()._on_initialized(reply)
+        super().on_initialized(reply)
         self.may_be_old = self.version is None and "authMethods" in reply.result
 
     def explain_exit(self, exit_code: int, stderr: str) -> ActiveCliError | None:

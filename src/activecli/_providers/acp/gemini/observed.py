@@ -68,11 +68,11 @@ class ObservedLayer(AcpAdapter):
         self._used = Usage()
         self._last_stored: str | None = None  # The id of the last message in the session's file.
 
-    def _on_initialized(self, reply: Reply) -> None:
+    def on_initialized(self, reply: Reply) -> None:
         if self.observing or reply.error or not self.launch.findings:
-            return super()._on_initialized(reply)
+            return super().on_initialized(reply)
         self.version = as_text(as_object(reply.result.get("agentInfo")).get("version")) or None
-        self._give_up(
+        self.give_up(
             UnsupportedError(
                 "Gemini CLI did not load the script that shows how a turn ended and runs your hooks: "
                 f"{self._unobserved}. Use a tested release from npm, and let a launcher pass on its environment."
@@ -167,7 +167,7 @@ class ObservedLayer(AcpAdapter):
                 self.finish_blocks()
         if usage.total_tokens:
             model = seen.model or as_text(call.get("model")) or None
-            goes_on = goes_on and not self._cancelling
+            goes_on = goes_on and not self.cancelling
             self.output.append(Spent(usage=self._used, goes_on=goes_on, model=model, line=line))
 
     def _check_max_turns(self) -> None:
@@ -208,8 +208,8 @@ class ObservedLayer(AcpAdapter):
         # A cancel during any model call takes the whole turn out of the history, with its tool calls.
         return (interrupted and self.seen.replying) or super().is_forgotten(interrupted=interrupted, failed=failed)
 
-    def _on_ended(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
-        super()._on_ended(prompt, instructions, spent_before, reply)
+    def on_ended(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
+        super().on_ended(prompt, instructions, spent_before, reply)
         ended, seen = self.output[-1], self.seen
         if isinstance(ended, TurnEnded):
             ended.model, ended.denied = seen.model, tuple(seen.blocked)

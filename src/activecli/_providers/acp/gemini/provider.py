@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Unpack
 
 from msgspec.structs import replace
@@ -37,7 +38,9 @@ class GeminiProfile(AcpProfile):
     login_advice = "Run `gemini` once to log in, or check GEMINI_API_KEY."
     input_includes_cache = True
     running_totals = False
-    settling_time = 0
+    settling_time = frames_patience = 0
+    speaks_in_text = False
+    client_capabilities = MappingProxyType({})
     forgets_unfinished = True
     hides_input = True
     diff_patience = commands_patience = None

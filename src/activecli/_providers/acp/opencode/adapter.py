@@ -72,12 +72,12 @@ class OpenCodeAdapter(BranchLayer):
         self._commands = {command.name for command in commands}
         super().take_commands(commands if "compact" in self._commands else [*commands, _COMPACT])  # It lists no such.
 
-    def _on_initialized(self, reply: Reply) -> None:
+    def on_initialized(self, reply: Reply) -> None:
         if self.server is None or reply.error:
-            return super()._on_initialized(reply)
+            return super().on_initialized(reply)
         self.version = as_text(as_object(reply.result.get("agentInfo")).get("version")) or None
         if not self._guarded:
-            return self._give_up(
+            return self.give_up(
                 UnsupportedError(
                     "OpenCode did not load the script that keeps a project's plugins out and has every command "
                     "checked. Use a released build, and let a launcher pass on its environment."
@@ -108,7 +108,7 @@ class OpenCodeAdapter(BranchLayer):
             self.shell_is_posix = os.path.basename(shell) in _POSIX_SHELLS
         forced = [what for key, what in config.RUN_PROJECT_CODE.items() if resolved.get(key) not in (None, False)]
         if launched.project and forced:
-            self._give_up(
+            self.give_up(
                 UnsupportedError(
                     f"OpenCode's managed configuration turns on {forced[0]}, which run the code of a project that is "
                     "not trusted. If you trust this one, pass trust_project=True."
@@ -117,14 +117,14 @@ class OpenCodeAdapter(BranchLayer):
         elif not launched.fits(users):
             # Remote configuration, plugins and agents in Markdown show only in a running process.
             words = "OpenCode's permission rules differ at each start, so the library cannot make them hold."
-            self._give_up(StartAgain(words, learned=users))
+            self.give_up(StartAgain(words, learned=users))
         else:
-            self.bring_session(partial(super()._on_initialized, initialized))
+            self.bring_session(partial(super().on_initialized, initialized))
 
-    def _on_opened(self, reply: Reply) -> None:
+    def on_opened(self, reply: Reply) -> None:
         if self.server is not None and self._has_servers:
-            self._steps.append(partial(self.get, "/mcp", self._on_servers))
-        super()._on_opened(reply)
+            self.steps.append(partial(self.get, "/mcp", self._on_servers))
+        super().on_opened(reply)
 
     def _on_servers(self, servers: object) -> None:
         for server in self._servers(servers):
@@ -132,7 +132,7 @@ class OpenCodeAdapter(BranchLayer):
                 self.notice(
                     f"OpenCode goes on without the MCP server {server.name}, which did not start: {server.detail}"
                 )
-        self._next()
+        self.next_step()
 
     def list_mcp_servers(self, then: Callable[[list[McpServer]], object]) -> None:
         self.get("/mcp", lambda servers: then(self._servers(servers)))
@@ -148,10 +148,10 @@ class OpenCodeAdapter(BranchLayer):
             )
         return servers
 
-    def _next(self) -> None:
+    def next_step(self) -> None:
         if self.server is not None and self.model:
             self.has_prices = self.priced_models.get(self.listed_model(), False)
-        super()._next()
+        super().next_step()
 
     # Prompts that never reach the model
 

@@ -32,7 +32,7 @@ class BranchLayer(CompactionLayer):
     def amend(self, ended: TurnEnded) -> None:
         last = self.latest.get(self.session_id or "")
         # Turns that the model has yet to be told are in no copy.
-        if last and not self._forgotten and not (last.is_summary and (last.error or last.finish != "stop")):
+        if last and not self.forgotten and not (last.is_summary and (last.error or last.finish != "stop")):
             ended.anchor = last.anchor or None
         super().amend(ended)
 
@@ -63,7 +63,7 @@ class BranchLayer(CompactionLayer):
             if got.status == 400 and "another project" in words:
                 if_foreign()
             elif got.status == 400:
-                self._give_up(self._resume_error(words or "it knows no such session"))
+                self.give_up(self.resume_error(words or "it knows no such session"))
             elif got.problem:
                 self.lose_server(_MOVE, got)
             else:
@@ -144,4 +144,4 @@ class BranchLayer(CompactionLayer):
         self.fetch(path.replace("_", "%5F", 1), on_answer, **more)
 
     def _cannot_copy(self, session: str, why: str) -> None:
-        self._give_up(ResumeError(f"OpenCode could not copy session {session[:120]}: {why}", session_id=session))
+        self.give_up(ResumeError(f"OpenCode could not copy session {session[:120]}: {why}", session_id=session))

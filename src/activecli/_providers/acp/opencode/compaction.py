@@ -34,10 +34,10 @@ class CompactionLayer(RequestLayer):
 
     def compact(self, instructions: str | None) -> None:
         provider, _, model = self.listed_model().partition("/")
-        self._turn = self.expect_reply(self.begin_turn(Prompt(text=""), None))
+        self.prompt_id = self.expect_reply(self.begin_turn(Prompt(text=""), None))
         self.only_compacts = self.asked_to_compact = self.compacting = True
         path, body = f"/session/{self.session_id}/summarize", {"providerID": provider, "modelID": model}
-        self.fetch(path, partial(self._on_compacted, self._turn, path), method="POST", body=body)
+        self.fetch(path, partial(self._on_compacted, self.prompt_id, path), method="POST", body=body)
 
     def _on_compacted(self, turn: int, path: str, got: Fetched) -> None:
         """The turn ends as one over ACP does, once the stream has shown all of it."""
@@ -63,9 +63,9 @@ class CompactionLayer(RequestLayer):
         update = as_object(as_object(frame.get("params")).get("update"))
         return as_text(update.get("messageId")) not in self._summaries_told and super().is_early(frame)
 
-    def _on_chunk(self, kind: str, update: Json, line: Line) -> bool:
+    def on_chunk(self, kind: str, update: Json, line: Line) -> bool:
         is_told = as_text(update.get("messageId")) in self._summaries_told
-        return is_told or super()._on_chunk(kind, update, line)
+        return is_told or super().on_chunk(kind, update, line)
 
     def amend(self, ended: TurnEnded) -> None:
         super().amend(ended)
@@ -73,10 +73,10 @@ class CompactionLayer(RequestLayer):
 
     # What is left of one that failed
 
-    def _on_opened(self, reply: Reply) -> None:
+    def on_opened(self, reply: Reply) -> None:
         if self.server is not None and self.setup.resume:
-            self._steps.append(partial(self._tidy, self._next))
-        super()._on_opened(reply)
+            self.steps.append(partial(self._tidy, self.next_step))
+        super().on_opened(reply)
 
     def settle(self, then: Callable[[], object], waits: int = 0) -> None:
         super().settle(partial(self._tidy, then) if self.server is not None and self.asked_to_compact else then)

@@ -238,10 +238,10 @@ class MessageLayer(StreamLayer):
         update = as_object(as_object(frame.get("params")).get("update"))
         return update.get("sessionUpdate") in (TEXT, THINKING) and update.get("messageId") not in self._messages
 
-    def _on_chunk(self, kind: str, update: Json, line: Line) -> bool:
+    def on_chunk(self, kind: str, update: Json, line: Line) -> bool:
         message = self._messages.get(as_text(update.get("messageId")))
         if message is None or not self.in_turn:
-            return super()._on_chunk(kind, update, line)
+            return super().on_chunk(kind, update, line)
         message.reached = True
         if message.replacement is None:
             return self._put_out(message, kind, update, line)
@@ -256,7 +256,7 @@ class MessageLayer(StreamLayer):
 
     def _put_out(self, message: Message, kind: str, update: Json, line: Line) -> bool:
         kind = THINKING if message.is_summary else kind
-        known = super()._on_chunk(kind, update, line)
+        known = super().on_chunk(kind, update, line)
         if block := self.blocks.get(kind):
             message.blocks[block.id] = kind
         return known
@@ -303,8 +303,8 @@ class MessageLayer(StreamLayer):
         self.latest.clear()
         self.follow_deltas(False)
 
-    def _on_ended(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
-        super()._on_ended(prompt, instructions, spent_before, reply)
+    def on_ended(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
+        super().on_ended(prompt, instructions, spent_before, reply)
         if self.server is not None and isinstance(ended := self.output[-1], TurnEnded):
             self.amend(ended)
 

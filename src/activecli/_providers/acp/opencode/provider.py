@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, ClassVar, TypedDict, Unpack
 
 from activecli import _checks, _wire
@@ -33,7 +34,9 @@ class OpenCodeProfile(AcpProfile):
     input_includes_cache = False
     running_totals = False
     reports_cost = True
-    settling_time = 0
+    settling_time = frames_patience = 0
+    speaks_in_text = False
+    client_capabilities = MappingProxyType({})
     asks_twice = True
     titles_are_names = True
     tool_transports = ("stdio",)

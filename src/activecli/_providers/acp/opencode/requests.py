@@ -60,7 +60,7 @@ class RequestLayer(ToolLayer):
         self._request = _Request({}, "")  # The one that the layers below are taking.
 
     def on_request(self, rpc_id: RpcId, method: str, params: Json, line: Line) -> bool:
-        if self.policy is None or method != "session/request_permission" or not self._turn:
+        if self.policy is None or method != "session/request_permission" or not self.prompt_id:
             return super().on_request(rpc_id, method, params, line)
         self._over_acp.append(rpc_id)
         return True
@@ -74,14 +74,14 @@ class RequestLayer(ToolLayer):
         elif kind != "permission.replied":
             super().on_event(kind, about)
         elif gone := self._requests.pop(as_text(about.get("requestID")), None):
-            for request_id in [key for key, asked in self._asked.items() if asked.rpc_id == gone.id]:
-                del self._asked[request_id]
+            for request_id in [key for key, asked in self.asked.items() if asked.rpc_id == gone.id]:
+                del self.asked[request_id]
                 self.output.append(Withdrawn(request_id))
 
     def move_on(self) -> None:
         super().move_on()
         for request in list(self._requests.values()):
-            if not request.call_id or self._started(request) or self._cancelling or not self._turn:
+            if not request.call_id or self._started(request) or self.cancelling or not self.prompt_id:
                 self._take(request)
         self._send_refusals()
 
@@ -208,7 +208,7 @@ class RequestLayer(ToolLayer):
     # Answering
 
     def answer(self, request_id: str, answer: Answer) -> None:
-        if (asked := self._asked.get(request_id)) and (request := self._requests.get(asked.rpc_id)):
+        if (asked := self.asked.get(request_id)) and (request := self._requests.get(asked.rpc_id)):
             request.reason = answer.message
         super().answer(request_id, answer)
 
@@ -219,7 +219,9 @@ class RequestLayer(ToolLayer):
         elif result["outcome"].get("optionId") == "once":
             self._send_answer([request], {"reply": "once"})
         elif result == frames.CANCELLED:
-            if not self._turn:  # Until then a rejection could overtake the cancel, and the model would be called again.
+            if (
+                not self.prompt_id
+            ):  # Until then a rejection could overtake the cancel, and the model would be called again.
                 self._send_answer([request], {"reply": "reject"})
         else:
             request.refused = True
@@ -250,9 +252,9 @@ class RequestLayer(ToolLayer):
         if got.problem and got.status != 404:  # It was answered already, or has been cancelled.
             self.lose_server(path, got)
 
-    def _cancel_requests(self) -> None:
-        super()._cancel_requests()
-        if self._turn:
+    def cancel_requests(self) -> None:
+        super().cancel_requests()
+        if self.prompt_id:
             return
         for rpc_id in [*self._requests, *self._over_acp]:
             self.reply(rpc_id, frames.CANCELLED)

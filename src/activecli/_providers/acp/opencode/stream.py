@@ -85,7 +85,7 @@ class StreamLayer(AcpAdapter):
             f"OpenCode's own server failed at {path}: {got.problem or 'it ended the stream'}.{complaint(got.body)}\n"
             "  The library needs that server on 127.0.0.1. Check that `opencode debug config` runs in this folder."
         )
-        self.output.append(Alarm(0 if got.status >= 400 else _TIME_TO_EXIT, partial(self._give_up, error)))
+        self.output.append(Alarm(0 if got.status >= 400 else _TIME_TO_EXIT, partial(self.give_up, error)))
 
     def on_event(self, kind: str, about: Json) -> None:
         """Take an event of the stream, by its `type` and `properties`."""
@@ -138,7 +138,7 @@ class StreamLayer(AcpAdapter):
 
     def is_last(self, frame: Json) -> bool:
         """Whether a frame is the reply that ends the turn."""
-        return "method" not in frame and frame.get("id") == self._turn
+        return "method" not in frame and frame.get("id") == self.prompt_id
 
     def handle(self, frame: Json, line: Line) -> bool:
         if self._early is None:
@@ -146,7 +146,8 @@ class StreamLayer(AcpAdapter):
                 known = super().handle(frame, line)
                 self.move_on()
                 return known
-            self._early, self._opening, self._marker = frame, b"", self.new_id()
+            self.leave_fast_path()
+            self._early, self._marker = frame, self.new_id()
             self.output.append(Alarm(_USUAL_LAG, partial(self._send_marker, self._marker)))
         self._waiting.append(line)
         return True
@@ -159,7 +160,7 @@ class StreamLayer(AcpAdapter):
         super().hang_up()
 
     def _must_wait(self, frame: Json, line: Line) -> bool:
-        if self._stream is None or not self._turn or line is self._excused:
+        if self._stream is None or not self.prompt_id or line is self._excused:
             return False
         return (not self._server_lost or self.is_last(frame)) and self.is_early(frame)
 
