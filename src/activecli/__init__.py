@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from activecli._providers.acp.gemini.provider import Gemini as Gemini
     from activecli._providers.acp.opencode.provider import OpenCode as OpenCode
     from activecli._providers.acp.provider import Acp as Acp
+    from activecli._providers.acp.qwen.provider import Qwen as Qwen
     from activecli._providers.claude.provider import Claude as Claude
     from activecli._providers.codex.provider import Codex as Codex
     from activecli._sync.batch.batch import Batch as Batch
@@ -129,6 +130,7 @@ else:
             "_providers.acp.gemini.provider": "Gemini",
             "_providers.acp.opencode.provider": "OpenCode",
             "_providers.acp.provider": "Acp",
+            "_providers.acp.qwen.provider": "Qwen",
             "_providers.claude.provider": "Claude",
             "_providers.codex.provider": "Codex",
             "_sync.batch.batch": "Batch Outcomes",

@@ -10,6 +10,7 @@ BUILT_IN = {
     "codex": ("codex", "Codex"),
     "gemini": ("acp.gemini", "Gemini"),
     "opencode": ("acp.opencode", "OpenCode"),
+    "qwen": ("acp.qwen", "Qwen"),
 }
 
 

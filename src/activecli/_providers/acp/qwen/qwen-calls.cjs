@@ -1,0 +1,107 @@
+// Tells the library what each tool call of Qwen Code's does, and lets a turn go on after a call was refused.
+// `qwen-preload.cjs` loads it.
+"use strict";
+
+const { AsyncLocalStorage } = require("node:async_hooks");
+const fs = require("node:fs");
+
+const SESSION = "cli/src/acp-integration/session/Session.ts";
+const LARGEST = 16 << 20; // Bytes of a file, as in `changes.py`.
+const BOM = "\ufeff";
+
+const toolCall = new AsyncLocalStorage(); // The main agent's. A subagent's calls run inside the one that started it.
+const denials = new Set(); // The words in which calls have been denied by a rule, a mode or a hook.
+
+module.exports = (tools) => {
+  watchCalls(tools);
+  goOnAfterRefusals(tools);
+};
+
+function watchCalls({ wrap, around, tell, onUpdate }) {
+  wrap("core/src/core/permissionFlow.ts", "evaluatePermissionFlow", async (evaluate, config, call, name, ...more) => {
+    const flow = await evaluate(config, call, name, ...more);
+    if (flow.finalPermission === "deny") {
+      denials.add(flow.denyMessage);
+      return flow;
+    }
+    const details = call.getConfirmationDetails.bind(call);
+    if (["edit", "write_file"].includes(name)) await details(more[1]).then(edited).then((edit) => tell("editing", edit), () => {});
+    if (name === "run_shell_command" && toolCall.getStore()?.name === name) followOutput(call, toolCall.getStore().id, tell);
+    call.getConfirmationDetails = async (...args) => {
+      const asked = await details(...args);
+      const onConfirm = (outcome, payload) => {
+        if (outcome === "cancel" && payload) payload.cancelMessage ??= payload.answers?.reason;
+        return asked.onConfirm(outcome, payload);
+      };
+      return { ...asked, onConfirm, askedByRule: Boolean(flow.pmForcedAsk) };
+    };
+    return flow;
+  });
+  wrap("cli/src/acp-integration/session/permissionUtils.ts", "interactionMetaFields", (fields, asked) => ({
+    ...fields(asked),
+    askedByRule: asked.askedByRule,
+  }));
+
+  const triggers = "core/src/core/toolHookTriggers.ts";
+  wrap(triggers, "firePreToolUseHook", async (fire, ...args) => {
+    const result = await fire(...args);
+    if (!result.shouldProceed) denials.add(result.blockReason || "Blocked by PreToolUse hook");
+    return result;
+  });
+  wrap(triggers, "firePermissionRequestHook", async (fire, ...args) => {
+    const result = await fire(...args);
+    if (result.hasDecision && !result.shouldAllow) denials.add(result.denyMessage || "Permission denied by hook");
+    return result;
+  });
+
+  onUpdate((update, session) => {
+    const { toolName, parentToolCallId, phase, subagentProgress } = update._meta ?? {};
+    // The first frames of a call have no input yet, and may name the tool through which another is called.
+    if (phase === "preparing" || subagentProgress) return null;
+    if (parentToolCallId && update.status === "pending" && update.kind !== "edit") return { ...update, status: "in_progress" };
+    if (update.status !== "failed") return update;
+    const words = update.content?.[0]?.content?.text ?? "";
+    if ([...denials].some((denial) => words.includes(denial))) tell("denied", { id: update.toolCallId });
+    const call = toolCall.getStore();
+    if (update.toolCallId !== call?.id || toolName !== call.name) return update;
+    // This may be the only frame about a call that did not run.
+    return { ...session.toolCallEmitter.resolveToolMetadata(call.name, call.args), rawInput: call.args, ...update };
+  });
+}
+
+/** The whole file before and after an edit. What the CLI shows has lost the line endings and the byte order mark. */
+function edited({ filePath: path, newContent }) {
+  const status = fs.statSync(path, { throwIfNoEntry: false });
+  if (status && !(status.isFile() && status.size <= LARGEST)) throw new RangeError("no diff is made of it");
+  const before = status && new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }).decode(fs.readFileSync(path));
+  const after = before?.includes("\r\n") ? newContent.replace(/\r?\n/g, "\r\n") : newContent;
+  return { path, before, after: before?.startsWith(BOM) && !after.startsWith(BOM) ? BOM + after : after };
+}
+
+function followOutput(call, id, tell) {
+  const execute = call.execute.bind(call);
+  let told = "";
+  call.execute = (signal, update, ...more) => {
+    const onOutput = (soFar) => {
+      if (typeof soFar === "string" && soFar !== told && soFar.startsWith(told)) {
+        tell("printed", { id, text: soFar.slice(told.length) });
+        told = soFar;
+      }
+      update?.(soFar);
+    };
+    return execute(signal, onOutput, ...more);
+  };
+}
+
+/** Over ACP a refusal ends the turn, and the model hears no reason. An interrupt still ends it, by its signal. */
+function goOnAfterRefusals({ around }) {
+  around(SESSION, "Session", "runTool", async (run, signal, promptId, call, stopTheTurn, ...more) => {
+    const onRefusal = () => signal.aborted && stopTheTurn?.();
+    const result = await toolCall.run(call, run, signal, promptId, call, onRefusal, ...more);
+    return signal.aborted ? result : { ...result, stopAfterPermissionCancel: false };
+  });
+  around("cli/src/acp-integration/session/SubAgentTracker.ts", "SubAgentTracker", "setup", function (setup, ...args) {
+    this.onPermissionCancel = undefined;
+    return setup(...args);
+  });
+}
