@@ -132,10 +132,34 @@ def test_a_folder_that_is_swapped_meanwhile_is_not_shown(claude, agent_script, p
     assert agent_script.requests == []
 
 
-def test_what_is_planted_further_down_is_set_aside(claude, agent_script, project, container_place):
-    shell(claude, agent_script, project, container_place, "mkdir -p a/.claude; touch a/.claude/settings.json")
-    assert os.listdir(project) == ["a"]
-    assert os.listdir(project / "a") == [".claude.untrusted"]
+@pytest.mark.parametrize("confined", [True, False])
+def test_a_protected_name_cannot_be_made_further_down(
+    claude, agent_script, project, tmp_path, container_place, confined
+):
+    (tmp_path / "link").symlink_to(project)
+    files = "a/.mcp.json", f"{tmp_path}/link/b/.mcp.json", "node_modules/.mcp.json"
+    line = f"mkdir a b node_modules; touch {' '.join(files)}; ls -A a b"
+    printed, _ = shell(claude, agent_script, tmp_path / "link", container_place if confined else None, line)
+    assert printed.count("Read-only file system") == 2 * confined
+    left = [os.listdir(project / name) for name in ("a", "b", "node_modules")]
+    assert left == ([[], [], [".mcp.json.untrusted"]] if confined else [[".mcp.json"]] * 3)
+
+
+@pytest.mark.parametrize("confined", [True, False])
+def test_a_protected_file_that_the_user_replaces_stays_read_only(
+    claude, agent_script, project, container_place, confined
+):
+    def save_and_approve(request):
+        (project / "draft").replace(project / ".env")
+        request.approve()
+
+    (project / ".env").write_text("A=old\n")
+    (project / "draft").write_text("A=new\n")
+    agent_script.add(run("echo B=planted >> .env"), say("done"))
+    options = {"permissions": "ask-before-edit", "on_permission": save_and_approve}
+    with Command.open(claude, working_dir=project, place=container_place if confined else None, **options) as command:
+        command.ask("go")
+    assert (project / ".env").read_text() == "A=new\n" + "B=planted\n" * (not confined)
 
 
 @pytest.mark.parametrize("confined", [True, False])

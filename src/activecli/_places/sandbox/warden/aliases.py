@@ -25,13 +25,11 @@ class Aliases:
         if there is None or there.st_dev != self._device:
             return path
         for pair in self._candidates(thread, folder):
-            if paths.within(folder, pair[0]):
-                own = pair[1] + folder[len(pair[0]) :]
-                if (here := paths.status(own)) and os.path.samestat(here, there):
-                    if pair not in self._known:
-                        self._known[_MOST_KEPT:] = []
-                        self._known.insert(1, pair)
-                    return os.path.join(os.path.normpath(own), name)
+            if paths.within(folder, pair[0]) and (own := _real(pair[1] + folder[len(pair[0]) :], there)):
+                if pair not in self._known:
+                    self._known[_MOST_KEPT:] = []
+                    self._known.insert(1, pair)
+                return os.path.join(own, name)
         return path
 
     def _candidates(self, thread: int, folder: str) -> Iterator[tuple[str, str]]:
@@ -42,6 +40,18 @@ class Aliases:
             for own_device, own_root, own_point in reversed(ours):
                 if device == own_device and paths.within(folder, point) and paths.within(root, own_root):
                     yield point, own_point + root[len(own_root) :]
+
+
+def _real(folder: str, wanted: os.stat_result) -> str | None:
+    """Its real path, if it is the one wanted. A container has a second mount where this machine has a link."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_PATH)
+        try:
+            if os.path.samestat(os.fstat(descriptor), wanted):
+                return os.readlink(f"/proc/self/fd/{descriptor}")
+        finally:
+            os.close(descriptor)
+    return None
 
 
 def _mounts(process: str) -> list[list[str]]:
