@@ -1,11 +1,13 @@
 """`Result.changes`, `rewind(files=True)` and `diff()`."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from activecli import CheckpointError, ConflictError, TurnFailedError
 from activecli.testing import fail, run, say
 from tests.support.checkouts import contents, shell
-from tests.workspace.helpers import COMMIT, everything, git_apply, kinds
+from tests.workspace.helpers import COMMIT, everything, git_apply, kinds, wait_for
 
 SETUP = """echo one > text; printf '\\0\\1' > binary; echo x > tool; echo key > key; ln -s text link; echo f > swap
 mkdir empty stays; mkdir -m 700 private; echo s > private/secret"""
@@ -141,6 +143,21 @@ def test_a_turn_that_overlapped_another_commands_is_not_undone(agent, project):
         one.rewind(files=True)
     assert ("ours" in caught.value.paths, sorted(contents(project))) == (True, ["ours", "theirs"])
     assert kinds(other.history[0].changes) == {"theirs": "added"}
+
+
+def test_a_worktree_that_was_applied_during_a_turn_is_not_undone_with_it(agent, project, tmp_path):
+    shell(project, COMMIT)
+    command, fork = agent.open(checkpoints=True), agent.open(worktree=True)
+    agent.turn(fork, "echo other > theirs")
+    agent.script.add(run(f"touch {tmp_path}/began; until [ -e theirs ]; do sleep 0.02; done"), say("Done."))
+    with ThreadPoolExecutor() as threads:
+        asked = threads.submit(command.ask, "Work")
+        wait_for((tmp_path / "began").exists)
+        fork.apply()
+        asked.result()
+    with pytest.raises(ConflictError, match="Another command"):
+        command.rewind(files=True)
+    assert (project / "theirs").read_text() == "other\n"
 
 
 def test_a_fork_in_a_worktree_undoes_an_inherited_turn_only_there(agent, project):

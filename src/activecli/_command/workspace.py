@@ -101,6 +101,15 @@ class Workspace:
             raise _NotEnabledError("diff() needs checkpoints=True or worktree=True.")
         return self.checkpoints.diff(_ids(entries), give_up)
 
+    def apply(self, give_up: GiveUp) -> tuple[FileChange, ...]:
+        """A turn that runs in the original folder meanwhile could take these changes for its own, so it is told."""
+        copy = self.own_copy("apply()")
+        visit = folders.Visit(os.path.realpath(copy.origin), self)
+        try:
+            return copy.apply(give_up)
+        finally:
+            visit.leave()
+
     def own_copy(self, what: str) -> Copy:
         if self.copy is None:
             raise _NotEnabledError(f"{what} needs a worktree: pass worktree=True to open() or fork().")

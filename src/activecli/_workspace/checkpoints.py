@@ -180,7 +180,7 @@ class Checkpoints:
             staging.sweep()
             turns = {checkpoint: records.load(checkpoint) for checkpoint in checkpoints}
             if shared := [record for record in turns.values() if record.shared]:
-                message = "Another command had a turn in this folder at the same time, so nothing was undone: {}."
+                message = "Another command worked in this folder at the same time, so nothing was undone: {}."
                 raise conflict(message.format, {name for record in shared for name in record.files})
             files, edited = _composed(record.with_origins() for record in turns.values())
             if edited:

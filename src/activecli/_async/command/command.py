@@ -160,9 +160,9 @@ class AsyncCommand(CommandBase):
 
     async def apply(self) -> tuple[FileChange, ...]:
         """Bring the worktree's changes over to the folder of which it is a copy, and return them."""
-        copy = self._state.workspace.own_copy("apply()")
+        self._state.workspace.own_copy("apply()")
         with branching.exclusively(self._state, "apply()"):
-            return await run_blocking(copy.apply)
+            return await run_blocking(self._state.workspace.apply)
 
     async def discard(self) -> None:
         """Close the command, and delete its worktree with all that is in it."""

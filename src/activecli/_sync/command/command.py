@@ -161,9 +161,9 @@ class Command(CommandBase):
 
     def apply(self) -> tuple[FileChange, ...]:
         """Bring the worktree's changes over to the folder of which it is a copy, and return them."""
-        copy = self._state.workspace.own_copy("apply()")
+        self._state.workspace.own_copy("apply()")
         with branching.exclusively(self._state, "apply()"):
-            return run_blocking(copy.apply)
+            return run_blocking(self._state.workspace.apply)
 
     def discard(self) -> None:
         """Close the command, and delete its worktree with all that is in it."""
