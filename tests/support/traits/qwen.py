@@ -9,4 +9,11 @@ def project_code(marks):
 
 
 RUNTIMES = ("asyncio",)
-SUBJECT = Subject("qwen", other_model="two", project_code=project_code, notes_file="QWEN.md")
+SUBJECT = Subject(
+    "qwen",
+    other_model="two",
+    project_code=project_code,
+    notes_file="QWEN.md",
+    with_todos=lambda provider: provider.replace(todos=True),
+    summary_tokens=1110,
+)

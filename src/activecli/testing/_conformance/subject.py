@@ -40,6 +40,8 @@ class Subject:
     """Whether the CLI will not start in the `bypass` mode for root."""
     compacts_current_turn: bool = True
     """Whether it can make room in a full context during the first turn."""
+    summary_tokens: int = 110
+    """The tokens of a scripted summary, if the dialect has to report more for the CLI to accept one."""
     bills_refusals: bool = True
     """Whether it records the usage of a reply that the API's filter stopped."""
 

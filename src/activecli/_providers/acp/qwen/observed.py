@@ -1,6 +1,6 @@
 """The lower layer of Qwen Code's adapter: a turn's answer, ending, usage and model, from what `qwen-reports.cjs` tells.
 
-Over ACP a reply that was cut off ends as any other, retries are silent, and the CLI's own remarks look like the model's.
+Over ACP a reply that was cut off ends as any other, retries are silent, and the CLI's remarks look like the model's.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from activecli.adapter import (
     as_text,
 )
 from activecli.errors import ActiveCliError, TurnFailedError, UnsupportedError
-from activecli.events import RetryEvent
+from activecli.events import ContextEvent, RetryEvent
 from activecli.results import Usage
 
 _BLOCKED_PROMPT = "\u2717 **UserPromptSubmit blocked**: "
@@ -138,6 +138,8 @@ class ObservedLayer(AcpAdapter):
         if usage.total_tokens:
             goes_on = bool(call.get("wantsTools")) if is_main else not seen.only_compacts
             self.output.append(Spent(usage=seen.used, goes_on=goes_on, line=line))
+        if is_main and (used := as_int(as_object(call.get("usage")).get("promptTokenCount"))):
+            self.output.append(ContextEvent(used=used, window=as_int(call.get("window")), _line=line))
 
     def _on_redoing(self, line: Line) -> None:
         seen = self.seen

@@ -3,10 +3,13 @@
 "use strict";
 
 const { AsyncLocalStorage } = require("node:async_hooks");
+const { subscribe } = require("node:diagnostics_channel");
 const fs = require("node:fs");
+const { StringDecoder } = require("node:string_decoder");
 
 const SESSION = "cli/src/acp-integration/session/Session.ts";
 const LARGEST = 16 << 20; // Bytes of a file, as in `changes.py`.
+const MOST_PRINTED = 1 << 20; // Bytes of one command that are told as it runs. Nothing holds back a faster writer.
 const BOM = "\ufeff";
 
 const toolCall = new AsyncLocalStorage(); // The main agent's. A subagent's calls run inside the one that started it.
@@ -14,6 +17,7 @@ const denials = new Set(); // The words in which calls have been denied by a rul
 
 module.exports = (tools) => {
   watchCalls(tools);
+  watchOutput(tools);
   goOnAfterRefusals(tools);
 };
 
@@ -26,11 +30,10 @@ function watchCalls({ wrap, around, tell, onUpdate }) {
     }
     const details = call.getConfirmationDetails.bind(call);
     if (["edit", "write_file"].includes(name)) await details(more[1]).then(edited).then((edit) => tell("editing", edit), () => {});
-    if (name === "run_shell_command" && toolCall.getStore()?.name === name) followOutput(call, toolCall.getStore().id, tell);
     call.getConfirmationDetails = async (...args) => {
       const asked = await details(...args);
       const onConfirm = (outcome, payload) => {
-        if (outcome === "cancel" && payload) payload.cancelMessage ??= payload.answers?.reason;
+        if (outcome === "cancel" && payload) payload.cancelMessage ??= payload.answers?.reason ?? undefined;
         return asked.onConfirm(outcome, payload);
       };
       return { ...asked, onConfirm, askedByRule: Boolean(flow.pmForcedAsk) };
@@ -59,6 +62,9 @@ function watchCalls({ wrap, around, tell, onUpdate }) {
     // The first frames of a call have no input yet, and may name the tool through which another is called.
     if (phase === "preparing" || subagentProgress) return null;
     if (parentToolCallId && update.status === "pending" && update.kind !== "edit") return { ...update, status: "in_progress" };
+    if (update.rawOutput?.type === "shell_result") {
+      return { ...update, rawOutput: update.rawOutput.text, content: [] }; // The content is a form for the model.
+    }
     if (update.status !== "failed") return update;
     const words = update.content?.[0]?.content?.text ?? "";
     if ([...denials].some((denial) => words.includes(denial))) tell("denied", { id: update.toolCallId });
@@ -78,19 +84,26 @@ function edited({ filePath: path, newContent }) {
   return { path, before, after: before?.startsWith(BOM) && !after.startsWith(BOM) ? BOM + after : after };
 }
 
-function followOutput(call, id, tell) {
-  const execute = call.execute.bind(call);
-  let told = "";
-  call.execute = (signal, update, ...more) => {
-    const onOutput = (soFar) => {
-      if (typeof soFar === "string" && soFar !== told && soFar.startsWith(told)) {
-        tell("printed", { id, text: soFar.slice(told.length) });
-        told = soFar;
-      }
-      update?.(soFar);
+/** The CLI keeps a command's output until its end, so it is read from the process. */
+function watchOutput({ wrap, tell }) {
+  const running = new AsyncLocalStorage();
+  wrap("core/src/sandbox/runtime-shell.ts", "executeRuntimeShell", (execute, ...args) => {
+    const call = toolCall.getStore();
+    return call?.name === "run_shell_command" && !call.args?.is_background ? running.run(call.id, execute, ...args) : execute(...args);
+  });
+  subscribe("child_process", ({ process: child }) => {
+    const id = running.getStore();
+    let left = MOST_PRINTED;
+    const follow = (stream) => {
+      const decoder = new StringDecoder();
+      stream?.on("data", (bytes) => {
+        const text = left > 0 && decoder.write(bytes);
+        left -= bytes.length;
+        if (text) tell("printed", { id, text });
+      });
     };
-    return execute(signal, onOutput, ...more);
-  };
+    if (id) child.once("spawn", () => [child.stdout, child.stderr].forEach(follow));
+  });
 }
 
 /** Over ACP a refusal ends the turn, and the model hears no reason. An interrupt still ends it, by its signal. */

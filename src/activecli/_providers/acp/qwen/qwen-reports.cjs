@@ -21,6 +21,7 @@ const summary = new AsyncLocalStorage();
 const filters = []; // Each is given an update, and returns the one to send, if any.
 
 const tell = (kind, params = {}) => void agent?.connection.extNotification(`activecli/${kind}`, params).catch(() => {});
+const isMessage = ({ type, subtype }) => type !== "system" || ["chat_compression", "slash_command"].includes(subtype);
 const sessionConfig = () => agent.getActiveSessions()[0].getConfig();
 
 module.exports = (tools) => {
@@ -60,7 +61,7 @@ function watchSession({ around }) {
       const recorder = sessionConfig().getChatRecordingService();
       await recorder?.flush().catch(() => {});
       await flushed();
-      tell("stored", { id: recorder?.lastRecordUuid });
+      tell("stored", { id: recorder?.activeBranchRecords.findLast(isMessage)?.uuid });
     }
   });
 }
@@ -83,6 +84,7 @@ function watchUpdates({ around }) {
     }
   });
   around(SESSION, "Session", "sendUpdate", async function (send, update) {
+    if (update.sessionUpdate === "usage_update") return; // It sends one only at times. `called` has the same.
     if (update.sessionUpdate === "agent_message_chunk" && !isModels) {
       if (!update.content.text) return;
       if (update._meta?.source !== "slash_command") return tell("notice", { text: update.content.text });
@@ -120,7 +122,8 @@ function watchModelCalls({ around }) {
 
   async function end(call, error) {
     await flushed();
-    tell("called", { ...call, error: error && described(error) });
+    const window = call.role === "main" ? sessionConfig().getContentGeneratorConfig().contextWindowSize : undefined;
+    tell("called", { ...call, window, error: error && described(error) });
   }
 
   async function* follow(call, stream) {

@@ -69,7 +69,7 @@ class Settings:
     def trust(self) -> bool | None:
         """What the user has said of the folder. The nearest rule wins, and a worktree has its repository's trust."""
         record = self.environ.get("QWEN_CODE_TRUSTED_FOLDERS_PATH") or self.own_folder / "trustedFolders.json"
-        rules = [
+        rules: list[tuple[Path, bool]] = [
             (self.machine.resolve(Path(name).parent if level == "TRUST_PARENT" else name), level != "DO_NOT_TRUST")
             for name, level in self.read(self.path(record)).items()
             if level in ("TRUST_FOLDER", "TRUST_PARENT", "DO_NOT_TRUST") and os.path.isabs(name)

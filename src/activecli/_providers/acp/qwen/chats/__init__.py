@@ -1,0 +1,1 @@
+"""The sessions that Qwen Code has stored."""
