@@ -5,6 +5,7 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
@@ -20,6 +21,27 @@ from tests.support.sshd import HOME, until
 PROJECT = "~/project"
 DAEMONS = "(nohup sleep 301 >/dev/null 2>&1 &); (setsid env -i sleep 302 >/dev/null 2>&1 &); sleep 303"
 SLEEPERS = {"sleep 301", "sleep 302", "sleep 303"}
+STRANGER = 54322
+CALL = """
+import os, socket
+with socket.socket(socket.AF_INET6) as connection:
+    connection.connect(("::ffff:127.0.0.1", {port}))
+    try:
+        connection.sendall(b"%d" % os.getuid())
+        print(connection.recv(99).decode())
+    except ConnectionError:
+        print()
+"""
+LISTEN = "import socket, sys; s = socket.create_server(('127.0.0.1', {port})); print(flush=True); sys.stdin.read()"
+
+
+def answer(server):
+    """What the next connection says first."""
+    with server.accept()[0] as connection, suppress(ConnectionError):
+        heard = connection.recv(99).decode()
+        connection.sendall(b"answered")
+        return heard
+    return ""
 
 
 def command_lines():
@@ -207,3 +229,35 @@ def test_a_port_that_settings_name_and_that_is_taken_there_is_a_notice(far, prov
         assert "is in use" not in str(of_type(NoticeEvent, events))
         second.ask("go")
     assert "is in use on the machine box" in str(of_type(NoticeEvent, events))
+
+
+@pytest.mark.thorough
+def test_only_the_user_there_reaches_a_server_here(far, claude):
+    """Only root can make a second user for the test."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        there = far.provider(claude)
+        there = there.replace(env={**there.env, "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{port}"})
+        with Command.open(there, place=far.place(), working_dir=PROJECT) as command:
+            command.start()
+            for user in [*([STRANGER] if os.geteuid() == 0 else []), far.ids[0]]:
+                with far.start(user, CALL.format(port=port)) as caller:
+                    while user != STRANGER and (heard := answer(server)) != str(user):
+                        assert heard != str(STRANGER)
+                    assert caller.stdout.read() == ("\n" if user == STRANGER else "answered\n")
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("provider", ["codex"], indirect=True)
+def test_a_port_that_another_user_has_there_gets_no_key(far, provider):
+    """Only root can make a second user for the test. The user's own server there stops nothing."""
+    there = far.provider(provider)
+    there = there.replace(env={name: value for name, value in there.env.items() if "proxy" not in name.lower()})
+    listen = LISTEN.format(port=urlsplit(provider.env["HTTPS_PROXY"]).port)
+    for user in [*([STRANGER] if os.geteuid() == 0 else []), far.ids[0]]:
+        with far.start(user, listen) as server, ExitStack() as stack:
+            server.stdout.readline()
+            if user == STRANGER:
+                stack.enter_context(pytest.raises(PlaceError, match="Another user listens on port"))
+            with Command.open(there, place=far.place(), working_dir=PROJECT) as command:
+                command.start()

@@ -5,6 +5,7 @@ number and files, as those tests look into the project. Neither can reach this m
 """
 
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -120,6 +121,15 @@ class Far:
                 if process.status() != psutil.STATUS_ZOMBIE and (sshd or not process.name().startswith("sshd")):
                     found.append(" ".join(process.cmdline()))
         return found
+
+    def start(self, user, code):
+        """Python, in the network there."""
+        argv = ["/usr/bin/python3", "-ISc", code]
+        if user == self.ids[0]:
+            argv = self.ssh("box", shlex.join(argv))
+        else:
+            argv[:0] = "nsenter", f"--net=/proc/{self.process.pid}/ns/net", f"--setuid={user}", f"--setgid={user}"
+        return subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def freeze(self):
         """No byte passes any more, and no connection ends."""

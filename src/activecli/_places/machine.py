@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import posixpath
 import socket
@@ -110,7 +109,7 @@ class PlaceMachine(Changes, Machine):
         for (port, dial), code in zip(wanted.items(), outcomes, strict=True):
             if not code:
                 link.services[port] = dial
-            elif port in own or code != errno.EADDRINUSE or not self.site.does_without(port, link.notice):
+            elif port in own or not self.site.does_without(port, code, link.notice):
                 raise PlaceError(f"Port {port} cannot be opened in {self.site.name}: {os.strerror(code)}.")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -78,9 +79,9 @@ class Site(ABC):
         """The MCP servers as the next CLI is to be told of them. `services` follows."""
         return given
 
-    def does_without(self, port: int, notice: Callable[[str], object]) -> bool:
-        """Whether the CLI may start although something in the place already listens on a port of `services`."""
-        return True
+    def does_without(self, port: int, code: int, notice: Callable[[str], object]) -> bool:
+        """Whether the CLI may start although a port of `services` could not be opened, with this errno."""
+        return code == errno.EADDRINUSE
 
     def login_home(self, files: Files) -> str:
         """What `~` means in a working directory."""

@@ -160,7 +160,7 @@ def _far_code(is_near: bool) -> str:
     from pkgutil import get_data
 
     package, modules = "activecli._places.far", []
-    far = [f"{package}.{name}" for name in ("mux", "disk", "changes", "tree", "supervisor")]
+    far = [f"{package}.{name}" for name in ("mux", "disk", "changes", "tree", "owners", "supervisor")]
     for name in ("activecli._drafts", *far):
         get_code = getattr(getattr(find_spec(name), "loader", None), "get_code", None)
         compiled = marshal.dumps(get_code(name)) if is_near and get_code else b""

@@ -17,7 +17,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 
-from activecli._places.far import changes, disk, tree
+from activecli._places.far import changes, disk, owners, tree
 from activecli._places.far.mux import MOST_CHANNELS, STDERR, STDIN, STDOUT, Channel, Mux, widen
 
 TYPE_CHECKING = False  # Importing `typing` would slow each start.
@@ -39,6 +39,8 @@ class Supervisor:
     def __init__(self, folder: str, lease: float | None) -> None:
         self.mux = Mux(0, 1, self._on_message, self._connect, lease)
         self._folder = folder
+        self._is_shared = os.getpid() != 1
+        """Whether others use this loopback. A sandbox and a container have one of their own."""
         self._cli: Popen[bytes] | None = None
         self._exited, self._spawning = threading.Event(), threading.Lock()
         self._leaving = False
@@ -141,7 +143,10 @@ class Supervisor:
             self.mux.send_message(UNASKED, b"%d" % cli.returncode)
 
     def listen(self, ports: list[int]) -> list[int]:
-        """Pass each connection to these ports of the place's loopback on to the host. Return an errno or 0 for each."""
+        """Pass each connection to these ports of the place's loopback on to the host.
+
+        Return an errno or 0 for each. It is `EPERM` if another user has the port.
+        """
         import socket
 
         outcomes = []
@@ -149,7 +154,8 @@ class Supervisor:
             try:
                 server = socket.create_server(("127.0.0.1", port))
             except OSError as error:
-                outcomes.append(error.errno or errno.EIO)
+                is_anothers = error.errno == errno.EADDRINUSE and owners.is_anothers(port)
+                outcomes.append(errno.EPERM if is_anothers else error.errno or errno.EIO)
                 continue
             server.setblocking(False)
             self.mux.post(partial(self.mux.watched.__setitem__, server.fileno(), partial(self._accept, server, port)))
@@ -158,7 +164,8 @@ class Supervisor:
 
     def _accept(self, server: socket.socket, port: int) -> None:
         with suppress(OSError), server.accept()[0] as connection:
-            if len(self.mux.channels) < MOST_CHANNELS:
+            is_own = not self._is_shared or owners.is_own_client(connection.getpeername(), port)
+            if is_own and len(self.mux.channels) < MOST_CHANNELS:
                 self.mux.attach(next(self._numbers), _channel(connection), port)
 
     def _connect(self, number: int, port: int) -> None:

@@ -5,6 +5,7 @@ That loopback is shared with all that runs there, other commands too. So each CL
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -40,10 +41,17 @@ class Ports:
         environ.update({name: self._move(environ[name]) for name in self._names if name in environ})
         return self._here | {there: self._here[here] for here, there in self._moved.items()}
 
-    def does_without(self, port: int, where: str, notice: Callable[[str], object]) -> bool:
-        if port in self._here and port not in self._moved:
+    def does_without(self, port: int, code: int, where: str, notice: Callable[[str], object]) -> bool:
+        if port in self._moved or port not in self._here:
+            return port in self._moved
+        if code == errno.EPERM:
+            raise PlaceError(
+                f"Another user listens on port {port} of {where}, and would get what the CLI sends to your server "
+                "here, with its key. Give your server another port."
+            )
+        if code == errno.EADDRINUSE:
             notice(f"Port {port} is in use on {where}, so the CLI gets what listens there, and not your server here.")
-        return port not in self._moved.values()
+        return code == errno.EADDRINUSE
 
     def _move(self, text: str) -> str:
         def moved(address: re.Match[str]) -> str:

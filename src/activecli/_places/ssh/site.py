@@ -55,8 +55,8 @@ class SshSite(Site):
         self._ports = self._ports or Ports(self.provider, urls, files)
         return self._ports.services(environ)
 
-    def does_without(self, port: int, notice: Callable[[str], object]) -> bool:
-        return self._ports is not None and self._ports.does_without(port, self.name, notice)
+    def does_without(self, port: int, code: int, notice: Callable[[str], object]) -> bool:
+        return self._ports is not None and self._ports.does_without(port, code, self.name, notice)
 
 
 def ssh_site(place: Ssh, provider: Provider, working_dir: str) -> Site:
