@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shlex
 import shutil
 import socket
 import sys
@@ -176,3 +177,16 @@ def test_another_system_is_refused(project, monkeypatch):
         monkeypatch.setattr("activecli._places.sandbox.host.sys", type("sys", (), {"platform": "darwin"}))
         with pytest.raises(UnsupportedError, match=r"needs Linux.*Ssh"):
             command.ask("Hello")
+
+
+def test_the_machines_devices_keep_their_mode(box):
+    """A node of the test's own stands in for one. A plain user owns none."""
+    script = "chmod 600 /dev/zero; head -c1 /dev/zero | wc -c; stat -c %a /dev/zero"
+    if os.geteuid():
+        assert box.inside(script).split() == ["1", "666"]
+        return
+    own = "mount -t tmpfs none /mnt && mknod -m666 /mnt/zero c 1 5 && mount --bind /mnt/zero /dev/zero"
+    prefix = "/usr/bin/unshare", "-m", "sh", "-c", f'{own} && exec "$@"', "sh"
+
+    assert box.inside(script, prefix=prefix).split() == ["1", "666"]
+    assert box.outside(shlex.join([*prefix, "sh", "-c", script])).split() == ["1", "600"]

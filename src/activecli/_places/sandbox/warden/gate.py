@@ -44,8 +44,10 @@ class Gate:
             nonlocal listener
             try:
                 with suppress(ImportError):  # A Python can be built without ctypes.
-                    from activecli._places.sandbox.warden import seccomp
+                    from activecli._places.sandbox.warden import devices, seccomp
 
+                    if os.geteuid() == 0:
+                        devices.protect()
                     listener = seccomp.install()
                 outcome.append(spawn())
             except BaseException as error:
