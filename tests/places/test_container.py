@@ -1,6 +1,7 @@
 """`Container`. The tests that use podman run with `nox -s container`."""
 
 import contextlib
+import json
 import os
 import pickle
 import signal
@@ -16,7 +17,10 @@ from activecli import Claude, CliNotFoundError, Command, Container, NoticeEvent,
 from activecli._places.container import ContainerSite
 from activecli._places.machine import PlaceMachine
 from activecli.testing import run, say
+from tests.places.test_sandbox_gate import HOOKS
+from tests.places.test_sandbox_project import REPOSITORY
 from tests.support.agents import of_type
+from tests.support.checkouts import AUTHOR
 from tests.support.hosts import host, working_in
 from tests.support.podman import IMAGE
 from tests.support.web import PUBLIC, pretend, serving
@@ -37,6 +41,12 @@ def shell(provider, script, project, place, line):
 def start(provider, project, place):
     with Command.open(provider, working_dir=project, place=place) as command:
         command.ask("go")
+
+
+def configure(claude, settings):
+    (path := Path(claude.env["CLAUDE_CONFIG_DIR"], "settings.json")).parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps(settings))
+    return path
 
 
 def until(condition):
@@ -160,6 +170,38 @@ def test_a_protected_file_that_the_user_replaces_stays_read_only(
     with Command.open(claude, working_dir=project, place=container_place if confined else None, **options) as command:
         command.ask("go")
     assert (project / ".env").read_text() == "A=new\n" + "B=planted\n" * (not confined)
+
+
+@pytest.mark.parametrize("confined", [True, False])
+@pytest.mark.parametrize("how", ["global", "a link outside", "a linked hook"])
+def test_hooks_are_protected_however_git_finds_them(
+    claude, agent_script, tmp_path, container_place, monkeypatch, how, confined
+):
+    (project := tmp_path / "home/project").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(project.parent))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(project.parent / ".gitconfig"))
+    environ = {**os.environ, **AUTHOR}
+    subprocess.run(f"{REPOSITORY}; {HOOKS[how]}", shell=True, cwd=project, env=environ, check=True)
+    plant = "mkdir hooks; echo 'touch ../ran' > hooks/pre-commit; chmod +x hooks/pre-commit; touch tried"
+    shell(claude, agent_script, project, container_place if confined else None, plant)
+    subprocess.run(["git", "commit", "-q", "--allow-empty", "-mb"], cwd=project, env=environ, check=True)
+    assert ((project / "tried").exists(), (project.parent / "ran").exists()) == (True, not confined)
+
+
+@pytest.mark.parametrize("confined", [True, False])
+def test_a_secret_of_the_users_settings_stays_out(claude, agent_script, project, container_place, confined):
+    path = configure(claude, {"env": {"ANYTHING": "hunter2", "NODE_ENV": "production"}})
+    printed, notices = shell(claude, agent_script, project, container_place if confined else None, f"env; cat {path}")
+    assert ("NODE_ENV=production" in printed, "hunter2" in printed) == (True, not confined)
+    assert ["env.ANYTHING" in notice for notice in notices] == [True] * confined
+
+
+def test_a_guard_that_the_image_lacks_stops_the_start(claude, project, tmp_path, container_place):
+    (tmp_path / "guard").touch(0o755)
+    hook = {"hooks": [{"type": "command", "command": "guard --strict"}]}
+    configure(claude, {"hooks": {"PreToolUse": [hook]}})
+    with pytest.raises(PlaceError, match=r"runs guard, which is not in the place.*image"):
+        start(claude.replace(env={**claude.env, "PATH": f"{tmp_path}:/usr/bin"}), project, container_place)
 
 
 @pytest.mark.parametrize("confined", [True, False])

@@ -117,3 +117,15 @@ def test_another_provider_says_for_itself_what_its_sandbox_has(box):
 @pytest.mark.parametrize("cli", BUILT_IN)
 def test_every_sandbox_protects_what_a_built_in_provider_names(cli):
     assert resolve(cli).footprint in footprints.of_all()
+
+
+def test_the_notes_that_the_users_notes_import_are_passed_in(box):
+    notes = "@near.md and @~/docs/far\\ away.md but not `@~/quoted.md`, me@~/quoted.md or @~/key @~/project/CLAUDE.md"
+    box.outside(f"mkdir .claude docs; echo '{notes}' > .claude/CLAUDE.md; echo near > .claude/near.md", box.home)
+    box.outside("echo @deep.md > 'docs/far away.md'; echo '@far\\ away.md' > docs/deep.md", box.home)
+    box.outside("touch quoted.md key docs/other.md; echo @~/docs/other.md > project/CLAUDE.md", box.home)
+    script = "cd; ls .claude/near.md docs/* quoted.md key"
+
+    assert box.inside(script).splitlines() == [".claude/near.md", "docs/deep.md", "docs/far away.md"]
+    assert [f"imports {box.home}/key" in notice for notice in box.notices] == [True]
+    assert len(box.outside(script).splitlines()) == 6

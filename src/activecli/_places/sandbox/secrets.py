@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from activecli._places.sandbox.hooks import can_block
 from activecli._places.sandbox.plain import LEFT_OUT, Plain, is_wordlike, names_secret
 from activecli.adapter import Json
 
@@ -18,7 +19,6 @@ _BY_LABEL = *_SERVERS, "agent", "agents", "command", "mode", "profiles", "projec
 _RULES = "permission", "permissions", "env_http_headers"
 _URLS = "url", "httpUrl", "endpoint"
 _COMMAND = r"command(Windows|_windows)?|notify|args|bash|powershell|\w+(Command|Helper)"
-_CANNOT_BLOCK = r"(?i)notification|session\w+|post\w+|after\w+|stop\w*|subagent\w+|precomp\w+"
 
 
 class Secrets:
@@ -34,12 +34,12 @@ class Secrets:
 
     def remove(self, settings: Json) -> None:
         hooks = settings.get("hooks")
-        guards = [entry for event, entry in hooks.items() if _can_block(event)] if isinstance(hooks, dict) else []
+        guards = [entry for event, entry in hooks.items() if can_block(event)] if isinstance(hooks, dict) else []
         self._of_guards = set(re.findall(r"\$\{?(\w+)", str(guards)))
         self._table(settings, ())
 
     def _note(self, keys: Keys, *, needed: bool = False) -> None:
-        is_guard = keys[0] == "hooks" and len(keys) > 1 and _can_block(keys[1])
+        is_guard = keys[0] == "hooks" and len(keys) > 1 and can_block(keys[1])
         for names in self.removed, *([self.needed] if needed or is_guard else []):
             if ".".join(keys) not in names:
                 names.append(".".join(keys))
@@ -114,7 +114,3 @@ class Secrets:
             if kept != rules:
                 rules[:] = kept
                 self._note(keys if keys[-1] == "allowedTools" else (*keys, "allow"))
-
-
-def _can_block(event: str) -> bool:
-    return not re.fullmatch(_CANNOT_BLOCK, event)

@@ -10,7 +10,7 @@ from functools import cache
 from activecli._files import Files
 from activecli._host import written
 from activecli._places import network
-from activecli._places.sandbox import imports
+from activecli._places.sandbox import hooks, imports
 from activecli._places.sandbox.host import Host, local_host
 from activecli._places.sandbox.plan import Plan
 from activecli._places.site import Dial, Site
@@ -54,6 +54,7 @@ class SandboxSite(Site):
         self.place, self._far = place, host
         self._writable: list[str] = []
         self._spans: list[imports.Span] = []
+        self.needs: list[hooks.Need] = []
 
     @property
     def host(self) -> Host:
@@ -64,6 +65,7 @@ class SandboxSite(Site):
         plan = self._plan(
             self.place, self.provider, self.working_dir, host, self._variables(host), logging_in=logging_in
         )
+        self.needs = plan.state.needs
         if self._far is None:
             written.known.add(f"{plan.root}/written")
         return plan
@@ -102,6 +104,7 @@ class SandboxSite(Site):
     def services(
         self, files: Files, environ: dict[str, str], urls: Sequence[str], notice: Callable[[str], object]
     ) -> dict[int, Dial]:
+        hooks.check(files, environ, self.needs, notice)
         return network.confined(self.provider, environ, urls, self.place.network, notice, self._writable)
 
 

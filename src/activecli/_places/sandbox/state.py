@@ -10,7 +10,9 @@ Under the state folder's `sandbox`:
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
 from posixpath import basename, dirname, join, normpath
@@ -19,7 +21,7 @@ from activecli._checks import merge
 from activecli._footprint import Folder, Record
 from activecli._host.written import digest
 from activecli._places import network
-from activecli._places.sandbox import settings
+from activecli._places.sandbox import hooks, settings
 from activecli._places.sandbox.host import Host
 from activecli._places.sandbox.plain import Plain
 from activecli._places.sandbox.secrets import Secrets
@@ -31,6 +33,9 @@ from activecli.provider import Provider
 
 _LARGEST = 1 << 28
 _FORMATS = ".json", ".jsonc", ".toml"
+_NOTES = ".md", ".markdown", ".mdc", ".txt"
+_IMPORT = r"(?s)```.*?```|`[^`\n]*`|(?<!\S)@((?:\\ |[^\s#])+)"
+_DEEPEST_IMPORT = 5
 _CURE = "name the file in read=, and the agent can read all of it"
 
 
@@ -53,6 +58,7 @@ class CliState:
         self.logins: list[tuple[str, str, tuple[str, ...]]] = []
         """Each file with a login, its shared twin, and the keys that are shared, if not all are."""
         self.remarks: list[str] = []
+        self.needs: list[hooks.Need] = []
 
     def mount(self, roots: Sequence[str], whole: Sequence[str], *, logging_in: bool = False) -> None:
         """`roots` are the working directory, its checkout and the main one. Files in `whole` keep their secrets."""
@@ -75,6 +81,18 @@ class CliState:
         if record := footprint.record(self._files, self._environ):
             self._record(record, roots)
         self._check_root_owned()
+        if self._folders:
+            of_project = (join(root, name) for root in dict.fromkeys(roots[:2]) for name in footprint.protected)
+            for path in *footprint.managed, *of_project:
+                self._note_hooks(path)
+
+    def _note_hooks(self, folder: str) -> None:
+        """For a folder of settings that the sandbox sees as it is."""
+        names = *self._folders[0].settings, "managed*.json", "managed*.toml", "requirements.toml"
+        for name in _matching(names, self._files.entries(folder) if self._files.isdir(folder) else {}):
+            with suppress(OSError, ValueError):
+                found = settings.parse(name, self._files.read(path := join(folder, name)))
+                self.needs += hooks.needs(self._files, self._environ, path, found)
 
     def _check_root_owned(self) -> None:
         if not (found := next(filter(self._files.exists, self._footprint.root_owned), None)):
@@ -138,7 +156,32 @@ class CliState:
         if is_settings and self._files.isfile(route.real) and (data := self._settings(at, route.real)) is not None:
             return self._give(at, data)
         view.add(Mount("read", at, route.real))
+        self._pass_imports(at, _DEEPEST_IMPORT)
         return self._look_into(route.real, at, 0 if basename(at) == "node_modules" else 2)
+
+    def _pass_imports(self, notes: str, depth: int) -> None:
+        """The user's notes bring in other files with `@path`. Notes that an agent could have written bring in none."""
+        view, files = self._view, self._files
+        if not (depth and notes.endswith(_NOTES) and files.isfile(notes)):
+            return
+        if view.is_tainted(real := files.realpath(notes)):
+            return
+        text = files.read(real, cut=True).decode(errors="replace").replace("\0", "")
+        names = [self._expanded(one.replace("\\ ", " ")) for one in re.findall(_IMPORT, text) if one]
+        for path in dict.fromkeys(normpath(join(dirname(one), name)) for one in (notes, real) for name in names):
+            if not (route := view.safe(path)) or not files.isfile(path) or route.real in self._whole:
+                continue
+            if not route.real.endswith(_NOTES):
+                if not view.shows(route.real):
+                    self.remarks.append(f"{notes} imports {path}, which is no note. To pass it, {_CURE}.")
+                continue
+            is_new = not view.shows(route.real)
+            view.show(path)
+            if is_new:
+                self._pass_imports(path, depth - 1)
+
+    def _expanded(self, path: str) -> str:
+        return self._environ["HOME"] + path[1:] if path.startswith("~/") else path
 
     def _look_into(self, real: str, at: str, depth: int) -> None:
         """Rules are often links into a repository of dotfiles."""
@@ -164,8 +207,9 @@ class CliState:
                 f"{source} {error}, so its rules cannot be told from its secrets. Repair it, or {_CURE}."
             ) from None
         for path in self._footprint.named_paths(found):
-            if real := self._view.show(self._environ["HOME"] + path[1:] if path.startswith("~/") else path):
+            if real := self._view.show(self._expanded(path)):
                 self._look_into(real, real, 1)
+        self.needs += hooks.needs(self._files, self._environ, source, found)
         added = self._for_login(at, found)
         if source in self._whole and not added:
             return None

@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing
 from activecli._files import Files
 from activecli._places import network
 from activecli._places.machine import PlaceMachine
+from activecli._places.sandbox import hooks
 from activecli._places.sandbox.host import Host
 from activecli._places.sandbox.site import SandboxSite
 from activecli._places.site import Dial, Site
@@ -69,6 +70,7 @@ class ConfinedSite(Site):
         self, files: Files, environ: dict[str, str], urls: Sequence[str], notice: Callable[[str], object]
     ) -> dict[int, Dial]:
         """The way out is through this machine, so nothing that is set there has a say in where it leads."""
+        hooks.check(files, environ, self._inner.needs, notice)
         inherited = {} if self.provider.clear_env else os.environ
         proxies = {name: value for name, value in inherited.items() if name.lower().endswith("_proxy")}
         return network.confined(as_asked(self.provider, proxies), environ, urls, self._sandbox.network, notice, ())
