@@ -106,6 +106,10 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     """False if the session may have begun with other tools than these."""
     sought: str | None = None
     """A `Prompt.mark` that the resumed session may or may not have stored: see `Adapter.has_stored`."""
+    cli_version: str | None = None
+    """The installed version, for a provider with `versioned_packages`. It is `None` if the CLI names none, and in a
+    preview if only running the CLI would tell.
+    """
     learned: Any = None
     """What the process before this one found out: see `StartAgain`."""
 

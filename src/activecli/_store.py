@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol
 
 from activecli._contract import Launch
+from activecli._fetch import Fetched
 from activecli._files import Files
 from activecli._wire import Json
 
@@ -28,6 +29,9 @@ class Peer(Protocol):
     def read_line(self) -> bytes:
         """The next line of its stdout. Raises `CliExitedError` if there is none."""
 
+    def fetch(self, port: int, path: str, **more: Any) -> Fetched:
+        """Make a request to its own server, and wait for the response. `more` has other fields of a `Fetch`."""
+
     def finish(self) -> tuple[int, bytes]:
         """Close its stdin and wait for its exit. Return the status and the rest of its stdout."""
 
@@ -43,6 +47,10 @@ class StoreAccess(Protocol):
 
     @property
     def working_dir(self) -> str: ...
+
+    @property
+    def cli_version(self) -> str | None:
+        """As in `Setup`."""
 
     @property
     def give_up(self) -> Callable[[], bool]:

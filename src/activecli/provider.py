@@ -64,6 +64,10 @@ class Provider(_checks.Frozen):
     """The command that installs it."""
     oldest: ClassVar[str | None] = None
     """The oldest version of the CLI that keeps the library's promises. An older one is refused before the prompt."""
+    versioned_packages: ClassVar[tuple[str, ...]] = ()
+    """The npm packages of a CLI whose launch depends on its version. `Setup.cli_version` is then read from the
+    installed package, or asked of the program with `--version`.
+    """
     attachment_limit: ClassVar[int | None] = None
     """The most bytes of attachments that fit in one request to its model."""
     capabilities: ClassVar[Capabilities] = Capabilities()
@@ -129,6 +133,10 @@ class Provider(_checks.Frozen):
             raise RuntimeError(f"on_spawn raised {type(error).__name__}") from error
 
     # What a subclass defines. None of it may start a process.
+
+    def requirements(self, version: str) -> tuple[str | None, str]:
+        """`oldest` and `install_hint` for an installed version. Override it if they differ between major versions."""
+        return self.oldest, self.install_hint
 
     def check_option(self, name: str, value: Any) -> Any:
         """Check one of the CLI's own options, and return what `options` should hold."""

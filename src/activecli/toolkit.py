@@ -133,6 +133,10 @@ class Toolkit:
         """
         return launch
 
+    def tested_for(self, version: Version) -> tuple[Version, Version] | None:
+        """`tested` for an installed version. Override it if each major version has a range of its own."""
+        return self.tested
+
     def version(self) -> Subcommand[Version] | None:
         return VersionCommand()
 

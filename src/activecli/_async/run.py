@@ -50,7 +50,7 @@ class AsyncRun(Generic[_T]):
             provider = provider.replace(keep_daemons=True)
         on_stdout, on_stderr = partial(self._take, "stdout", self.stdout), partial(self._take, "stderr", self.stderr)
         self._deadline = inf
-        self._machine = client._machine(lambda: self._error is not None or monotonic() > self._deadline)
+        self._machine = client._machine(self._gives_up)
         self.child = self._machine.child(provider, on_stdout, self.wake.notify, on_stderr=on_stderr, stdin=stdin)
         self.child.hidden += command.secrets()
 
@@ -161,11 +161,14 @@ class AsyncRun(Generic[_T]):
             message = f"`{self.label}` did not finish within {seconds:g} s. Raise the client's timeout."
             self.stop(DeadlineError(message, seconds=seconds, option="timeout"))
 
+    def _gives_up(self) -> bool:
+        return self._error is not None or monotonic() > self._deadline
+
     def _spawn(self) -> None:
         client = self._client
         with closing(self._machine) as machine:
             environ = machine.environment(self.child.provider)
-            launch = client._launch(self.command, machine, environ)
+            launch = client._launch(self.command, machine, environ, self._gives_up)
             client._log_notices(launch)
             self.child.spawn(launch, environ, machine.expanded(client.working_dir))
 

@@ -137,8 +137,16 @@ class ClientBase:
 
         return machine_for(self._place, self._provider, self._working_dir, (), give_up)
 
-    def _launch(self, command: Subcommand[Any], machine: Machine, environ: Mapping[str, str]) -> Launch:
-        """How to start a subcommand. This blocks, as the toolkit may read the CLI's settings."""
+    def _launch(
+        self,
+        command: Subcommand[Any],
+        machine: Machine,
+        environ: Mapping[str, str],
+        give_up: Callable[[], bool] | None = None,
+    ) -> Launch:
+        """How to start a subcommand. This blocks, as the toolkit may read the CLI's settings. With `give_up`, the CLI
+        may be asked for its version.
+        """
         toolkit, provider = self._toolkit, self._provider
         env = {name: value for name, value in toolkit.env if name not in provider.env}
         launch = Launch([*self._global_args, *command.to_argv()], {**env, **command.to_env()})
@@ -146,6 +154,10 @@ class ClientBase:
             machine=machine, working_dir=machine.expanded(self._working_dir), trust_project=self._trust_project
         )
         with machine.reliably():
+            if provider.versioned_packages and launch.args != ["--version"]:
+                from activecli._stored.installed import with_version
+
+                setup = with_version(provider, setup, environ, give_up)
             return toolkit.launch(provider, launch, setup, environ)
 
     def _log_notices(self, launch: Launch) -> None:
@@ -224,8 +236,8 @@ class ClientBase:
             message, command=label, stdout=stdout, working_dir=self._working_dir, **details
         ) from cause
 
-    def _tested(self) -> tuple[Version, Version]:
-        if (tested := self._toolkit.tested) is None:
+    def _tested(self, found: Version | None = None) -> tuple[Version, Version]:
+        if (tested := self._toolkit.tested if found is None else self._toolkit.tested_for(found)) is None:
             name = self._provider.name
             raise UnsupportedError(f"No tested versions are declared for {name}. Pass a minimum.", provider=name)
         return tested

@@ -75,7 +75,12 @@ def _worktree_note(state: CommandState, spec: TurnSpec) -> str | None:
 
 def _setup(state: CommandState, spec: TurnSpec) -> Setup:
     folder = state.machine(spec.provider).expanded(spec.setup.working_dir)
-    return state.in_session(spec.provider, replace(spec.setup, working_dir=folder))
+    setup = state.in_session(spec.provider, replace(spec.setup, working_dir=folder))
+    if spec.provider.versioned_packages:
+        from activecli._stored.installed import with_version
+
+        return with_version(spec.provider, setup, state.machine(spec.provider).environment(spec.provider), None)
+    return setup
 
 
 def _own_arguments(state: CommandState, spec: TurnSpec) -> list[str]:

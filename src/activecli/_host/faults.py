@@ -79,11 +79,11 @@ class Faults:
     def too_old(self) -> VersionMismatchError | None:
         """The error, if the CLI has named a version below the provider's oldest."""
         provider, named = self._child.provider, self._adapter.version
-        if provider.oldest is None or named is None:
+        if named is None or (oldest := provider.requirements(named)[0]) is None:
             return None
         with suppress(ValueError):  # A build from source may have a name in place of a number.
-            if Version.parse(named) < Version.parse(provider.oldest):
-                return self.add_context(version_mismatch(provider, named, provider.oldest, unsafe=True))
+            if Version.parse(named) < Version.parse(oldest):
+                return self.add_context(version_mismatch(provider, named, oldest, unsafe=True))
         return None
 
     def slow_start(self) -> DeadlineError:
@@ -106,7 +106,7 @@ def version_mismatch(
     """The error for a version outside a range. `unsafe` says that it is below the provider's `oldest`."""
     wanted = f"{minimum} or later is needed" if maximum is None else f"the library is for {minimum} to {maximum}"
     why = "which is too old to keep the library's limits on an agent." if unsafe else "and"
-    how = f" with `{provider.install_hint}`" if provider.install_hint else ""
+    how = f" with `{hint}`" if (hint := provider.requirements(found)[1]) else ""
     advice = f"Update it{how}." if Version.parse(found) < Version.parse(minimum) else "Update activecli."
     message = f"{provider.name} is version {found}, {why} {wanted}. {advice}"
     return VersionMismatchError(message, provider=provider.name, found=found, minimum=minimum, maximum=maximum)

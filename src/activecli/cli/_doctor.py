@@ -98,6 +98,8 @@ async def _examine(client: "AsyncClient") -> _Report:
         return report
     try:
         version = await client.version()
+        tested = toolkit_of(provider).tested_for(version)
+        report.tested = tested and _span(*tested)
         report.version, report.version_status = str(version), tested and standing(version, *tested)
         if provider.name == "gemini":
             logged_in, method = await _gemini_login(client)

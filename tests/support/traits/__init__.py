@@ -13,6 +13,6 @@ from activecli._providers import BUILT_IN
 _MODULES = {
     found.name: import_module(f"{__name__}.{found.name}")
     for found in pkgutil.iter_modules(__path__)
-    if find_spec(f"activecli.testing._dialects.{found.name}")
+    if find_spec(f"activecli.testing._dialects.{found.name.rstrip('2')}")
 }
 TRAITS = {name: module for name, module in _MODULES.items() if module.SUBJECT.provider in BUILT_IN}

@@ -1,7 +1,11 @@
 from dataclasses import replace
 
-from activecli.testing._dialects import dialect_of
 from tests.support.traits import opencode
 
+
+def with_todos(provider):
+    return provider.replace(config={**provider.options.get("config", {}), "experimental": {"todo": True}})
+
+
 RUNTIMES = ("blocking",)
-SUBJECT = replace(opencode.SUBJECT, dialect=dialect_of("opencode2"))
+SUBJECT = replace(opencode.SUBJECT, with_todos=with_todos, installs_in=[])

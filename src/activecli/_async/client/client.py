@@ -76,13 +76,17 @@ class AsyncClient(ClientBase):
         else:
             oldest, newest = minimum if isinstance(minimum, Version) else Version.parse(minimum), None
         found = await self.version()
+        if minimum is None:
+            oldest, newest = self._tested(found)
         if found < oldest or (newest is not None and found > newest):
             raise self._mismatch(found, oldest, newest)
         return found
 
     async def version_status(self) -> VersionStatus:
         """Where the version stands to the tested range. Outside it, a warning is logged."""
-        tested, found = self._tested(), await self.version()
+        self._tested()  # With no range, nothing is run.
+        found = await self.version()
+        tested = self._tested(found)
         status = standing(found, *tested)
         if status != "tested":
             _log.warning("%s", self._mismatch(found, *tested))

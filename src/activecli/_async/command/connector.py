@@ -130,7 +130,7 @@ class AsyncConnector:
         state.status.surroundings = None
         if state.policy.starts_ahead and state.inbox.starts and not state.transcript.turns:
             state.status.surroundings = await self._backend.offload(partial(self._surroundings, provider))
-        setup, environ, launch = await self._backend.offload(partial(self._plan_launch, provider, setup))
+        setup, environ, launch = await self._backend.offload(partial(self._plan_launch, provider, setup, stop))
         connection = self.current = AsyncConnection(state, self._backend, self._dispatch, spec, setup, environ)
         adapter, connection.session = connection.adapter, session
         try:
@@ -150,7 +150,7 @@ class AsyncConnector:
                 await self._check_version(connection, stop)
             raise error or connection.faults.slow_start()
 
-    def _plan_launch(self, provider: Provider, setup: Setup) -> tuple[Setup, dict[str, str], Launch]:
+    def _plan_launch(self, provider: Provider, setup: Setup, stop: StopRequest) -> tuple[Setup, dict[str, str], Launch]:
         """This blocks: it looks for install folders, and a provider may read its CLI's configuration."""
         machine = self._state.machine(provider)
         with machine.reliably(), machine.at_a_glance(machine.expanded(setup.working_dir)):
@@ -161,6 +161,10 @@ class AsyncConnector:
 
                 servers, is_remote = placed.servers(provider, setup.mcp_servers), placed.is_remote(place)
                 needs.check(machine, provider, setup.working_dir, environ, servers, is_remote=is_remote)
+            if provider.versioned_packages:
+                from activecli._stored.installed import with_version
+
+                setup = with_version(provider, setup, environ, partial(self._gives_up, stop))
             return setup, environ, provider.launch(setup, environ)
 
     async def _check_version(self, connection: AsyncConnection, stop: StopRequest) -> bool:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 from activecli._wire import Json
-from activecli.testing._dialects.base import DUMMY_KEY
+from activecli.testing._dialects.base import DUMMY_KEY, listed_call
 from activecli.testing._dialects.chat import ChatDialect
 from activecli.testing._steps import Action, Call, Edit, Request, Run, Subagent, Todos, Write
 
@@ -47,7 +48,16 @@ class OpenCodeDialect(ChatDialect):
         return {"npm_config_registry": f"{url}/npm/", **{f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF}}
 
     def tool_call(self, step: Action, request: Request) -> Call:
+        second = _is_second(request)
         match step:
+            case Run(command) if second:
+                return Call("shell", {"command": command})
+            case Write(path, content) if second:
+                return Call("write", {"path": path, "content": content})
+            case Edit(path, old, new) if second:
+                return Call("edit", {"path": path, "oldString": old, "newString": new})
+            case Subagent(prompt, description) if second:
+                return Call("subagent", {"description": description, "prompt": prompt, "agent": "general"})
             case Run(command):
                 return Call("bash", {"command": command, "description": "Run a command"})
             case Write(path, content):
@@ -63,13 +73,25 @@ class OpenCodeDialect(ChatDialect):
                 return Call("task", {"description": description, "prompt": prompt, "subagent_type": "general"})
 
     def idle_call(self, request: Request) -> Call:
-        return Call("read", {"filePath": "."})
+        return Call("read", {"path" if _is_second(request) else "filePath": "."})
+
+    def mcp_call(self, server: str, name: str, arguments: Mapping[str, object], request: Request) -> Call:
+        listed = listed_call(server, name, arguments, request)
+        if listed.name in request.tool_names or "execute" not in request.tool_names:
+            return listed
+        tool = f"tools[{json.dumps(server)}][{json.dumps(name)}]"
+        return Call("execute", {"code": f"return await {tool}({json.dumps(dict(arguments))})"})
 
     def side_reply(self, body: Json) -> str | None:
         return "A title" if body["model"] == "title" else None
 
     def asks_for_summary(self, body: Json, transcript: str) -> bool:
         return not body.get("tools") and transcript.startswith(_ASKS_FOR_SUMMARY)
+
+
+def _is_second(request: Request) -> bool:
+    """Whether OpenCode 2 has sent it, whose tools have other names."""
+    return not {"shell", "subagent"}.isdisjoint(request.tool_names)
 
 
 DIALECT = OpenCodeDialect()

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import partial
 
 from activecli._providers import failures
-from activecli._providers.acp.opencode import config
+from activecli._providers.acp.opencode import config, shells
 from activecli._providers.acp.opencode.branching import BranchLayer
 from activecli._providers.acp.opencode.rules import Policy
 from activecli._providers.acp.profile import AcpProfile
@@ -24,8 +24,6 @@ from activecli.permissions import Permissions
 from activecli.results import SlashCommand
 from activecli.status import McpServer, McpStatus
 
-_POSIX_SHELLS = {"sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"}
-_PASSED_OVER = {"", "fish", "nu"}  # In SHELL: OpenCode's tool then uses one of the others.
 _MCP_STATUSES: dict[str, McpStatus] = {**MCP_STATUSES, "needs auth": "needs-auth", "": "failed"}
 _COMPACT = SlashCommand(name="compact", description="Replace the conversation with a summary")
 
@@ -35,7 +33,7 @@ class OpenCodeAdapter(BranchLayer):
 
     def __init__(self, setup: Setup, profile: AcpProfile, shell: str) -> None:
         super().__init__(setup, profile)
-        self.shell_is_posix = shell in _POSIX_SHELLS | _PASSED_OVER
+        self.shell_is_posix = shells.is_posix(shell)
         self._guarded = self._has_plugins = self._withheld = False
         self._has_servers = bool(setup.mcp_servers or setup.tools)
         self._commands: set[str] = set()
@@ -105,15 +103,10 @@ class OpenCodeAdapter(BranchLayer):
         self._has_plugins = bool(resolved.get("plugin"))
         self._has_servers |= bool(resolved.get("mcp"))
         if shell := as_text(resolved.get("shell")):
-            self.shell_is_posix = os.path.basename(shell) in _POSIX_SHELLS
+            self.shell_is_posix = shells.is_posix(os.path.basename(shell), chosen=True)
         forced = [what for key, what in config.RUN_PROJECT_CODE.items() if resolved.get(key) not in (None, False)]
         if launched.project and forced:
-            self.give_up(
-                UnsupportedError(
-                    f"OpenCode's managed configuration turns on {forced[0]}, which run the code of a project that is "
-                    "not trusted. If you trust this one, pass trust_project=True."
-                )
-            )
+            self.give_up(launched.forced(forced[0]))
         elif not launched.fits(users):
             # Remote configuration, plugins and agents in Markdown show only in a running process.
             words = "OpenCode's permission rules differ at each start, so the library cannot make them hold."

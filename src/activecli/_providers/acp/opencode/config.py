@@ -24,7 +24,7 @@ INSTRUCTIONS = "ACTIVECLI_OPENCODE_INSTRUCTIONS"
 RUN_PROJECT_CODE = {"formatter": "formatters", "lsp": "language servers"}
 """Settings that make OpenCode run a project's own programs and scripts, such as `prettier.config.js`."""
 
-_NO_PROJECT = "OPENCODE_DISABLE_PROJECT_CONFIG"
+NO_PROJECT = "OPENCODE_DISABLE_PROJECT_CONFIG"
 _PRELOAD = "BUN_INSPECT_PRELOAD"
 _LOOPBACK = "127.0.0.1", "localhost", "::1"
 _NO_LIMIT = 2**31 - 1  # Milliseconds: the most that a timer takes.
@@ -88,13 +88,20 @@ class Configuration:
         self._additions: Json = {}
         self.left_out: tuple[LeftOut, ...] = ()
         if project := self.project:
-            if project.found and not notes.is_on(environ, _NO_PROJECT):
-                self._add_instructions(_as_text(project.instructions(self._stored)))
+            if project.found and not notes.is_on(environ, NO_PROJECT):
+                self._add_instructions(literally(project.instructions(self._stored)))
             if project.forbids_sharing:
                 self._additions["share"] = "disabled"
             self._additions |= dict.fromkeys(RUN_PROJECT_CODE, False)
             enabled = [what for key, what in RUN_PROJECT_CODE.items() if self._stored.get(key) not in (None, False)]
             self.left_out = (*project.left_out, *(LeftOut(f"your {what}, which run its code") for what in enabled))
+
+    def forced(self, what: str) -> UnsupportedError:
+        """The error for a process that would run the code of a project that is not trusted."""
+        return UnsupportedError(
+            f"OpenCode's managed configuration turns on {what}, which run the code of a project that is "
+            "not trusted. If you trust this one, pass trust_project=True."
+        )
 
     def fits(self, users: UserRules) -> bool:
         """Whether the process would have been started alike, had these been known to be the user's rules. No I/O."""
@@ -116,7 +123,7 @@ class Configuration:
             # ACP adds the server itself, and cannot lift the limit of a minute on a call. An entry of its name can.
             defaults["mcp"] = {TOOL_SERVER: {"type": "local", "command": ["-"], "enabled": False, "timeout": _NO_LIMIT}}
         permissions = _permission_settings(setup, self.users, self.restrictions)
-        config = merge(merge(defaults, self._passed), _as_text(permissions))
+        config = merge(merge(defaults, self._passed), literally(permissions))
         return self._variables(
             config, announce=True, commandsAreChecked=_checks_commands(setup, self.users, self.restrictions)
         )
@@ -126,7 +133,7 @@ class Configuration:
         config = self._passed
         if limits := rules.appended(self.users.top + self.users.on_agent, self.restrictions):
             config = merge(
-                config, _as_text({"permission": limits, "agent": {self.users.agent: {"permission": limits}}})
+                config, literally({"permission": limits, "agent": {self.users.agent: {"permission": limits}}})
             )
         return self._variables(config)
 
@@ -136,9 +143,9 @@ class Configuration:
             raise UnsupportedError("`instructions` in OpenCode's configuration must be a list of files. Correct it.")
         self._additions["instructions"] = [*files, *entries]
 
-    def _variables(self, config: Json, **guard: object) -> dict[str, str | None]:
+    def _variables(self, settings: Json, **guard: object) -> dict[str, str | None]:
         environ, project = self._environ, self.project
-        text = _wire.dumps(config | self._additions).decode().replace(_BRACE, r"\u007b")
+        text = _wire.dumps(settings | self._additions).decode().replace(_BRACE, r"\u007b")
         if len(text.encode()) > _LONGEST_VARIABLE:
             raise UnsupportedError(
                 f"OpenCode's permission rules and `instructions` come to {len(text):,} characters, more than can be "
@@ -146,9 +153,9 @@ class Configuration:
             )
         if project is not None:
             guard |= {"root": project.root, "ownFolders": own_folders(self._setup.machine, environ)}
-        guard_script, _ = (
+        guard_script, *_ = (
             self._setup.machine.shipped(os.path.join(os.path.dirname(__file__), name))
-            for name in ("guard.js", "progress.js")
+            for name in ("guard.js", "progress.js", "channel.js")
         )
         env: dict[str, str | None] = {
             VARIABLE: text,
@@ -157,7 +164,7 @@ class Configuration:
             **_proxy_exemption(environ),
         }
         if project is None or project.found:
-            env[_NO_PROJECT] = None if project is None else "1"
+            env[NO_PROJECT] = None if project is None else "1"
         return env
 
 
@@ -171,11 +178,11 @@ def _users_own(config: Json) -> Json:
     return config
 
 
-def _as_text(value: Any) -> Any:
+def literally(value: Any) -> Any:
     """A copy in which OpenCode will substitute nothing."""
     if isinstance(value, dict):
-        return {_as_text(key): _as_text(item) for key, item in value.items()}
-    return list(map(_as_text, value)) if isinstance(value, list) else value.replace("{", _BRACE)
+        return {literally(key): literally(item) for key, item in value.items()}
+    return list(map(literally, value)) if isinstance(value, list) else value.replace("{", _BRACE)
 
 
 def _proxy_exemption(environ: Mapping[str, str]) -> dict[str, str]:

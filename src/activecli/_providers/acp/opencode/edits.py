@@ -36,6 +36,12 @@ def asked(tool: str, given: Json, details: Json, setup: Setup) -> Iterator[Chang
         yield Change(path, before, _marked(after, before))
 
 
+def patched(path: str, patch: str, setup: Setup) -> Change:
+    """From a diff that lacks only the file's byte order mark."""
+    before = on_disk(path, setup)
+    return Change(path, before, _marked(_patched((before or "").removeprefix(_BOM), patch, [], "\n"), before))
+
+
 def made(seen: object) -> Iterator[Change]:
     """From what the guard script has added to the event of a call's end: each file, or `null` if it missed one."""
     for record in seen if isinstance(seen, list) else ():

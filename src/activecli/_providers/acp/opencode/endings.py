@@ -61,8 +61,8 @@ def finish_failure(finish: str, profile: AcpProfile) -> TurnFailedError | None:
     return None if ending is None else failures.failure(profile.label, ending.words, cause=ending.cause)
 
 
-def failure(error: Json, profile: AcpProfile) -> TurnFailedError:
-    """The error for one of OpenCode's, which has a `name` and `data`."""
+def failure(error: Json, profile: AcpProfile, cause: failures.Cause | None = None) -> TurnFailedError:
+    """The error for one of OpenCode's, which has a `name` and `data`. Pass `cause` if OpenCode has settled it."""
     name, data = as_text(error.get("name")), as_object(error.get("data"))
     said = as_text(data.get("message"))
     if name not in ERRORS:
@@ -78,7 +78,7 @@ def failure(error: Json, profile: AcpProfile) -> TurnFailedError:
         status = code if 400 <= (code := as_int(body.get("code")) or 0) <= 599 else None
     names = [as_text(body.get(key)) for key in ("code", "type", "status")]
     known = next((each for each in names if failures.cause_of("", code=each) != "other"), None)
-    cause = ending.cause
+    cause = cause or ending.cause
     if as_text(body.get("type")).endswith("UsageLimitError"):  # From OpenCode's own gateway.
         cause = "usage-limit"
     elif cause is None and status is None and data.get("isRetryable"):

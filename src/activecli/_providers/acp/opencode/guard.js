@@ -45,7 +45,7 @@ function changeEnvironments(change) {
 }
 
 // A command that prints its environment would hand the server's password to the model.
-function withoutOurVariables({ OPENCODE_SERVER_PASSWORD, BUN_INSPECT_PRELOAD, ACTIVECLI_OPENCODE_GUARD, ...env }) {
+function withoutOurVariables({ OPENCODE_PASSWORD, OPENCODE_SERVER_PASSWORD, BUN_INSPECT_PRELOAD, ACTIVECLI_OPENCODE_GUARD, ...env }) {
   return env
 }
 
@@ -158,6 +158,10 @@ if (/\$bunfs|~BUN/.test(process.argv[1] ?? "")) {
   if (settings.root) {
     hideProject(settings.root, settings.ownFolders)
     changeEnvironments(withWaryGit)
+  }
+  if (settings.channel) {
+    changeEnvironments(withoutOurVariables)
+    require("./channel.js")(settings)
   }
   if (settings.commandsAreChecked) checkEveryScript()
   if (settings.announce) {

@@ -159,7 +159,7 @@ class MessageLayer(StreamLayer):
             self._on_model_call(message, part)
 
     def _on_model_call(self, message: Message, part: Json) -> None:
-        message.finish, usage = as_text(part.get("reason")), _usage(as_object(part.get("tokens")))
+        message.finish, usage = as_text(part.get("reason")), usage_of(as_object(part.get("tokens")))
         self._used = usage if self._used is None else self._used + usage
         cost = as_float(part.get("cost"))
         if cost or self.priced_models.get(message.model):
@@ -318,7 +318,7 @@ def _retry(attempt: int, delay: float | None, error: ActiveCliError, source: Jso
     return RetryEvent(attempt=attempt, reason=error.args[0], delay=delay, _cause=error, _line=_wire.dumps(source))
 
 
-def _usage(tokens: Json) -> Usage:
+def usage_of(tokens: Json) -> Usage:
     cache, output, reasoning = as_object(tokens.get("cache")), tokens.get("output"), tokens.get("reasoning")
     return Usage(
         input_tokens=as_int(tokens.get("input")),

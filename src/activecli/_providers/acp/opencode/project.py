@@ -13,14 +13,15 @@ from collections.abc import Mapping
 from activecli._providers.acp.opencode import notes, rules, stored
 from activecli._providers.acp.opencode.rules import Rule, Rules, UserRules
 from activecli._wire import as_texts
-from activecli.adapter import Files, Json, LeftOut, Setup, as_object, as_text
+from activecli.adapter import Files, Json, LeftOut, Setup, as_object, as_objects, as_text
 from activecli.errors import UnsupportedError
 from activecli.permissions import Permissions
 
 _SKILL_FOLDERS = ".claude", ".agents"
 _PARTS = "plugin", "tool", "agent", "mode", "command", "skill"  # Folders in `.opencode`, each also with an `s`.
 _PLUGINS = {"plugin", "plugins"}
-_CARRIED = {"$schema", "instructions", "permission", "tools"}
+_CARRIED = {"$schema", "instructions", "permission", "permissions", "tools"}
+_EDIT_TOOLS = "write", "patch", "apply_patch"
 _READ = rules.of_mode(Permissions.PLAN)
 
 
@@ -28,6 +29,21 @@ def own_folders(machine: Files, environ: Mapping[str, str]) -> list[str]:
     """The folders that hold the user's own configuration, skills and notes, even where a project's would be."""
     folders = stored.user_folders(machine, environ) + [os.path.join(machine.home(environ), at) for at in _SKILL_FOLDERS]
     return list(dict.fromkeys([*map(os.path.abspath, folders), *map(machine.realpath, folders)]))
+
+
+def _rules_of(settings: Json, home: str) -> Rules:
+    """Those of a configuration or an agent, in the forms of both versions of OpenCode."""
+    older = [
+        {"action": "edit" if name in _EDIT_TOOLS and effect != "allow" else name, "resource": pattern, "effect": effect}
+        for name, pattern, effect in rules.flatten(rules.permission_of(settings))
+    ]
+    denials = [
+        {"action": name, "resource": pattern or "*", "effect": "deny"}
+        for policy in as_objects(settings.get("policies"))
+        if (policy.get("action"), policy.get("effect")) == ("tool.use", "deny")
+        for name, _, pattern in [as_text(policy.get("resource")).partition(":")]
+    ]
+    return rules.from_list([*older, *as_objects(settings.get("permissions")), *denials], home)
 
 
 class UntrustedProject:
@@ -103,10 +119,11 @@ class UntrustedProject:
         for name in agents:
             if name == "plan" and name != self._users.agent:
                 layers.append({"permission": {"edit": "deny"}})
+            layers += (as_object(as_object(config.get("agents")).get(name)) for config in configs)
             for key in "agent", "mode":
                 layers += (as_object(as_object(config.get(key)).get(name)) for config in configs)
                 layers += self._agent_files(key, name)
-        found = [rule for layer in layers for rule in rules.flatten(rules.permission_of(layer), self._home)]
+        found = [rule for layer in layers for rule in _rules_of(layer, self._home)]
         self.restrictions = tuple(map(self._without_substitutions, found))
 
     def _settings(self, path: str) -> Json:
@@ -121,7 +138,7 @@ class UntrustedProject:
         if keys := [key if re.fullmatch(r"\w{1,30}", key) else "..." for key in config if key not in _CARRIED]:
             listed = ", ".join(list(dict.fromkeys(keys))[:10])
             self._leave_out(f"the settings in {shown} ({listed})", guards=any(map(config.get, _PLUGINS)))
-        if any(rule.action == "allow" for rule in rules.flatten(rules.permission_of(config))):
+        if any(rule.action == "allow" for rule in _rules_of(config, self._home)):
             self._leave_out(f"the allow rules in {shown}")
         entries = as_texts(config.get("instructions"))
         inside = [each for each in entries if notes.is_relative(each) and not re.search(r"\{(env|file):|\0", each)]
@@ -146,14 +163,15 @@ class UntrustedProject:
         import yaml
 
         # Only these two keys are parsed: OpenCode forgives a colon in a description, which YAML does not.
-        wanted = re.findall(r"(?m)^[\"']?(?:permission|tools)\b.*(?:\n(?:[\s#].*)?$)*", text)
+        wanted = re.findall(r"(?m)^[\"']?(?:permissions?|tools)\b.*(?:\n(?:[\s#].*)?$)*", text)
         try:
             found = as_object(yaml.safe_load("\n".join(wanted)))
         except (yaml.YAMLError, ValueError, RecursionError):
             raise self._unreadable(path, "its front matter is not YAML") from None
         tables = {str(name): rules.as_table(table) for name, table in rules.as_table(found.get("permission")).items()}
         permission = {name: {str(key): said for key, said in table.items()} for name, table in tables.items()}
-        return {"permission": permission, "tools": {str(k): v for k, v in as_object(found.get("tools")).items()}}
+        tools = {str(name): enabled for name, enabled in as_object(found.get("tools")).items()}
+        return {"permission": permission, "permissions": found.get("permissions"), "tools": tools}
 
     def _text(self, path: str) -> str:
         try:

@@ -74,14 +74,21 @@ def _config(name: str, value: object) -> object:
     return _wire.loads(_wire.dumps(value))
 
 
+def is_second(version: str | None) -> bool:
+    """Whether a version is 2 or later. One that is not known counts as 1, whose start refuses any other."""
+    major = (version or "").partition(".")[0]
+    return major.isdecimal() and int(major) >= 2
+
+
 class OpenCode(AcpProvider):
-    """OpenCode, as `opencode acp`. `config` holds settings of `opencode.json` for this provider's processes alone."""
+    """OpenCode 1 or 2. `config` holds settings of `opencode.json` for this provider's processes alone."""
 
     name = "opencode"
     executable = "opencode"
     footprint = FOOTPRINT
     install_hint = "npm install -g opencode-ai"
     oldest = "1.18.31"
+    versioned_packages = "opencode-ai", "@opencode/cli"
     profile = OpenCodeProfile()
     capabilities = Capabilities(
         modes=frozenset(Permissions) - {Permissions.AUTO},
@@ -119,6 +126,10 @@ class OpenCode(AcpProvider):
         return OpenCodeToolkit()
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
+        if is_second(setup.cli_version):
+            from activecli._providers.acp.opencode.v2.launch import Configuration
+
+            return Configuration(setup, environ, self.options.get("config", {})).launch()
         from activecli._providers.acp.opencode import config, server
 
         configuration = config.Configuration(setup, environ, self.options.get("config", {}))
@@ -129,11 +140,23 @@ class OpenCode(AcpProvider):
         return Launch(["acp", *address.args], env, configuration.left_out, findings=(address, configuration))
 
     def adapter(self, setup: Setup, environ: Mapping[str, str]) -> Adapter:
+        shell = os.path.basename(environ.get("SHELL", ""))
+        if is_second(setup.cli_version):
+            from activecli._providers.acp.opencode.v2.adapter import OpenCode2Adapter
+
+            return OpenCode2Adapter(setup, shell)
         from activecli._providers.acp.opencode.adapter import OpenCodeAdapter
 
-        return OpenCodeAdapter(setup, self.profile, os.path.basename(environ.get("SHELL", "")))
+        return OpenCodeAdapter(setup, self.profile, shell)
+
+    def requirements(self, version: str) -> tuple[str | None, str]:
+        return ("2.2.5", "npm install -g @opencode/cli") if is_second(version) else super().requirements(version)
 
     def session_store(self, access: StoreAccess) -> SessionStore:
+        if is_second(access.cli_version):
+            from activecli._providers.acp.opencode.v2.store import OpenCode2Store
+
+            return OpenCode2Store(access)
         from activecli._providers.acp.opencode.sessions.store import OpenCodeStore
 
         return OpenCodeStore(access, self.profile)

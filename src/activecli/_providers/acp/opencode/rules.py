@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
 from activecli import _shell
-from activecli.adapter import Json, as_object, as_objects, as_text
+from activecli.adapter import Json, as_int, as_object, as_objects, as_text
 from activecli.permissions import Permissions
 
 OURS = " *"
@@ -22,6 +22,7 @@ configuration by key. So the user's own rules stay as they are, and can be told 
 Verdict: TypeAlias = Literal["allow", "open", "ask", "deny"]
 """`open`: no rule decides, so the mode, `allow=` or a handler does. `ask`: a rule demands that someone is asked."""
 _STRICTNESS: tuple[Verdict, ...] = "allow", "open", "ask", "deny"
+_RENAMED = {"shell": "bash", "subagent": "task"}
 
 
 class Rule(NamedTuple):
@@ -41,6 +42,20 @@ def flatten(permission: object, home: str = "~") -> Rules:
         for pattern, action in as_table(table).items()
         if action in ("allow", "ask", "deny") and not name.endswith(OURS)
     )
+
+
+def from_list(listed: object, home: str = "~") -> Rules:
+    """The rules of a `permissions` setting of OpenCode 2, with the names that OpenCode 1 has for its actions."""
+    found: list[Rule] = []
+    for rule in as_objects(listed):
+        name, table = as_text(rule.get("action")), {as_text(rule.get("resource")): rule.get("effect")}
+        names = [name, *(old for new, old in _RENAMED.items() if matches(new, name) and not matches(old, name))]
+        found += flatten(dict.fromkeys(names, table), home)
+    return tuple(found)
+
+
+def strictest(*verdicts: Verdict) -> Verdict:
+    return max(verdicts, key=_STRICTNESS.index)
 
 
 def as_table(value: object) -> Json:
@@ -220,6 +235,26 @@ class Policy:
             if agent.get("mode") != "primary" and (allows(listed[ours[0] :]) or (name == EXPLORER and on_agent)):
                 subagents.append((keys.get(name, name), on_agent))
         self.users = self.users._replace(subagents=tuple(sorted(subagents)))
+
+    @classmethod
+    def of_agents(cls, agents: list[Json], project: Rules) -> Policy:
+        """For OpenCode 2, whose plugin tells how many of each agent's rules are built in. The default one is first."""
+        policy = cls({}, [], project, ())
+        for agent in agents:
+            listed, count = as_objects(agent.get("permissions")), as_int(agent.get("builtIn"))
+            policy._agents[as_text(agent.get("id"))] = _Agent(from_list(listed[:count]), from_list(listed[count:]))
+        policy.users = UserRules(agent=next(iter(policy._agents), "build"))
+        return policy
+
+    def explains_asking(self, agent: str, permission: str, targets: Iterable[str]) -> bool:
+        """Whether an agent's rules are why OpenCode would ask."""
+        own = self._agent(agent)
+        return any(action(own.built_in + own.explicit, permission, each) in ("ask", None) for each in targets)
+
+    def is_opencodes_own(self, folders: Iterable[str]) -> bool:
+        """Whether OpenCode lets its default agent into these folders, as it keeps long outputs and skills there."""
+        built_in = self._agent(self.users.agent).built_in
+        return all(action(built_in, "external_directory", folder) == "allow" for folder in folders)
 
     def knows(self, agent: str) -> bool:
         return agent in self._agents or agent in self._library_agents

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 
 from activecli._providers.acp.opencode.config import Configuration
+from activecli._providers.acp.opencode.provider import is_second
 from activecli._providers.acp.toolkits import MCP_STATUSES, checked_servers, listed_server
 from activecli.adapter import Launch, Setup
 from activecli.provider import Provider
@@ -50,8 +51,15 @@ class OpenCodeToolkit(Toolkit):
         if launch.args == ["--version"]:  # It reads no configuration.
             return launch
         environ = {name: value for name, value in {**environ, **launch.env}.items() if isinstance(value, str)}
+        if is_second(setup.cli_version):
+            from activecli._providers.acp.opencode.v2 import subcommands
+
+            return subcommands.launch(launch, setup, environ, provider.options.get("config", {}))
         configuration = Configuration(setup, environ, provider.options.get("config", {}))
         return Launch(launch.args, {**launch.env, **configuration.for_subcommand()}, configuration.left_out)
+
+    def tested_for(self, version: Version) -> tuple[Version, Version] | None:
+        return (Version(2, 2, 5), Version(2, 2, 999)) if is_second(str(version)) else self.tested
 
     def auth_status(self) -> Subcommand[AuthStatus]:
         return _AuthStatus()

@@ -14,8 +14,8 @@ from activecli._providers.acp.profile import AcpProfile
 from activecli.adapter import Json, PrivateFile, SessionStore, StoreAccess, as_int, as_object, as_objects, as_text
 from activecli.sessions import SessionInfo, StoredTurn
 
-_PREVIEW = 200
-_LONGEST_TITLE = 2000
+PREVIEW = 200
+LONGEST_TITLE = 2000
 _CLOCKS_DIFFER = 1000  # Milliseconds, and less than two starts of OpenCode take.
 _FIRST_TEXT = (
     "SELECT json_extract(part.data, '$.text') FROM part WHERE message_id ="
@@ -47,8 +47,7 @@ class OpenCodeStore(SessionStore):
         return history.turns(self._load(session_id, database.BRIEF).messages, self._profile)
 
     def rename(self, session_id: str, title: str) -> None:
-        if len(title) > _LONGEST_TITLE:
-            raise ValueError(f"the title must have at most {_LONGEST_TITLE:,} characters")
+        checked_title(title)
         change = f"UPDATE session SET title = {database.text(title)} WHERE id = '{database.checked(session_id)}'"
         if not database.query(self.access, f"{change} RETURNING id"):
             raise database.missing(session_id)
@@ -84,7 +83,7 @@ class OpenCodeStore(SessionStore):
         is_older = there and is_here and not there.has_undone and portable.begins_with(messages, there.messages)
         had = there.messages if there and is_older else []
         target = session_id if there is None or is_older else portable.new_session_id(now)
-        title = as_text(exported.get("title"))[:_LONGEST_TITLE]
+        title = as_text(exported.get("title"))[:LONGEST_TITLE]
         self._import(portable.for_import(target, title, messages, had, now), is_new=not is_older)
         return target
 
@@ -112,6 +111,12 @@ class OpenCodeStore(SessionStore):
         return real, real.replace(os.sep, "/")
 
 
+def checked_title(title: str) -> str:
+    if len(title) > LONGEST_TITLE:
+        raise ValueError(f"the title must have at most {LONGEST_TITLE:,} characters")
+    return title
+
+
 def _info(row: Json) -> SessionInfo:
     missed, message = history.unfolded(as_text(row.get("first")))
     title = as_text(row.get("title"))
@@ -119,6 +124,6 @@ def _info(row: Json) -> SessionInfo:
         id=as_text(row.get("id")),
         provider="opencode",
         title=None if re.fullmatch(r"(New session - \d{4}-[\d:.TZ-]+)?", title) else title,
-        preview=(missed[0].message if missed else message)[:_PREVIEW],
+        preview=(missed[0].message if missed else message)[:PREVIEW],
         modified=datetime.fromtimestamp((as_int(row.get("time_updated")) or 0) / 1000, UTC),
     )
