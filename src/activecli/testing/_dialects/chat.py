@@ -121,7 +121,7 @@ class ChatDialect(ABC):
             tool_results=[_text([message]) for message in seen[replied:] if message["role"] == "tool"],
             transcript=_text(seen),
             system=_text([message for message in body["messages"] if message["role"] == "system"]),
-            tool_names=[tool["function"]["name"] for tool in body.get("tools", [])],
+            tool_names=[(tool.get("function") or tool["custom"])["name"] for tool in body.get("tools", [])],
             body=body,
         )
 
