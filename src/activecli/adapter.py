@@ -69,6 +69,7 @@ if TYPE_CHECKING:
     from activecli._providers.acp.calls import AcpCall
     from activecli._providers.acp.profile import AcpProfile
     from activecli._providers.acp.provider import AcpProvider
+    from activecli._providers.jsonrpc import Reply, RpcError, RpcId
 else:
     _, __getattr__, __dir__ = _lazy.exports(
         globals(),
@@ -77,6 +78,7 @@ else:
             "_providers.acp.calls": "AcpCall",
             "_providers.acp.profile": "AcpProfile",
             "_providers.acp.provider": "AcpProvider",
+            "_providers.jsonrpc": "Reply RpcError RpcId",
         },
     )
 
@@ -108,6 +110,9 @@ __all__ = [
     "Prompt",
     "Record",
     "RefusedFile",
+    "Reply",
+    "RpcError",
+    "RpcId",
     "SessionStore",
     "SessionTaken",
     "Setup",

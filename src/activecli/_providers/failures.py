@@ -21,7 +21,7 @@ _WORDS: dict[Cause, str] = {
     "usage-limit": r"usage limit|insufficient.quota|exceeded your current quota|credit balance is too low",
     "rate-limit": r"\b429\b|\brate.?limit|too many requests|resource.exhausted|\bquota\b",
     "auth": r"(invalid|incorrect|missing) api.?key|api.?key (is )?(not valid|invalid|missing)|unauthori[sz]ed"
-    r"|authentication (failed|error|required)|credentials? (was|were) rejected",
+    r"|authentication (failed|error|required)|credentials? (was|were) rejected|not (logged|signed) in",
     "outage": r"server (had an )?error|overloaded|service unavailable|bad gateway|timed out|cannot connect|ECONN",
 }
 

@@ -85,7 +85,7 @@ def test_usage_is_this_turns_whether_or_not_the_figures_are_running_totals(comma
 
 def test_totals_that_run_on_from_an_earlier_process_are_not_this_turns(project):
     with Command.open(PLAYER, working_dir=project, resume="s1") as command:
-        assert play(command, said("ok"), context(110), usage=tokens(500, 50)).usage == Usage(total_tokens=110)
+        assert play(command, said("ok"), context(110), usage=tokens(500, 50)).usage == Usage()
         assert play(command, said("ok"), context(110), usage=tokens(600, 60)).usage.input_tokens == 100
 
 

@@ -58,6 +58,20 @@ class _Early(NamedTuple):
 
 
 class AcpAdapter(SessionLayer):
+    """The library's side of ACP, for one process. Subclass it where an agent needs more than an `AcpProfile`.
+
+    A subclass may use and override each member whose name has no leading underscore. The usual ones are:
+
+    - `on_initialized()`, `on_opened()` and `steps`, for further work before the first prompt.
+    - `on_update()`, `on_notification()`, `on_request()` and `on_marked_text()`, for the agent's own extensions.
+    - `is_refused()`, `is_granted()` and `is_allowable()`, for requests that are answered without the user.
+    - `turn_usage()`, `turn_error()` and `final_answer()`, for what a turn's `Result` says.
+
+    Args:
+        setup: What the process was started for.
+        profile: How the agent differs from the protocol.
+    """
+
     def __init__(self, setup: Setup, profile: AcpProfile) -> None:
         super().__init__(setup, profile)
         self.untold = setup.instructions if profile.instructions_in_prompt else None
@@ -306,7 +320,10 @@ class AcpAdapter(SessionLayer):
         sure = reply.result.get("stopReason") in _AFTER_A_MODEL_CALL and not self.cancelling and self.suspect() is None
         calls = self.rounds + answered if sure else None
         size = TurnSize(calls or None, self.characters, self.context, self.least_context)
-        return self._counter.count(reported(reply.result, self.profile), size)
+        figures = reported(reply.result, self.profile)
+        if not figures.total_tokens and self.model_was_heard():
+            self._counter.lose_track()
+        return self._counter.count(figures, size)
 
     def turn_error(self, reply: Reply) -> ActiveCliError | None:
         """Why the turn that this reply ends has failed, if it has. It is not asked about an interrupted turn."""
@@ -341,7 +358,11 @@ class AcpAdapter(SessionLayer):
                 done = "".join(f"[tool {call.name}: {call.subject}]\n" for call in self.calls.values())
                 said = f"{done}{self.final_answer()}\n[interrupted by the user]".lstrip()
                 self.forgotten += (Exchange(prompt.text, said),)
+        elif reason == "refusal":  # By the protocol, the prompt leaves the history.
+            self.untold, self.forgotten = self.untold or instructions, self.forgotten + prompt.missed
         self.put_out_the_rest()
+        if not interrupted:
+            self.announce_pending()
         self.cancel_requests()
         usage, self._legs = sum(self._legs, self.turn_usage(reply)), []
         if not (error or interrupted or frames.is_command(prompt) or not (prompt.text or prompt.attachments)):
@@ -349,8 +370,9 @@ class AcpAdapter(SessionLayer):
                 wrote = bool(usage.output_tokens) if usage.output_tokens is not None else self._counter.moved
                 error = self.hidden_failure(words, model_wrote=wrote)
             error = error or self.tools_error()
-        self.calls.clear()
-        self.inputs.clear()
+        if self._refused and not (error or interrupted or self.final_answer()) and self.profile.speaks_in_text:
+            self.notice(f"{self.profile.label} gave no answer after a tool call was denied. It may stop at a denial.")
+        self.forget_calls()
         self._refused.clear()
         self.in_turn = self.cancelling = self._gave_up = False
         cost = None

@@ -11,10 +11,10 @@ import re
 from typing import NamedTuple
 
 from activecli._providers import failures
-from activecli._providers.acp import endings
+from activecli._providers.acp import endings, frames
 from activecli._providers.acp.content import TEXT, ContentLayer
 from activecli._providers.acp.profile import AcpProfile
-from activecli.adapter import Json, Line, Setup, as_object, as_text
+from activecli.adapter import Json, Line, Setup, as_text
 from activecli.errors import TurnFailedError
 from activecli.events import RetryEvent
 
@@ -22,6 +22,12 @@ _LABELS = "Info: ", "Warning: ", "Error: "
 _NOTICE = re.compile(r"Info: \S.*|Warning: \S.*[.!)]", re.DOTALL)
 _RETRY = re.compile(r"(?:Info|Warning): (.+?)\W*\b[Rr]etrying\b[^\n]{0,40}")
 _FAILURE = re.compile(r"\W{0,8}(?:[\w.]+ ){0,4}\w*(?:error|failed|failure|exception)\W{0,2}: ?\S", re.IGNORECASE)
+_NO_ACCESS = re.compile(  # How an agent's own refusal begins, where it has no label.
+    r"\W{0,8}(?:(?:invalid|incorrect|missing) api.?key|authentication (?:failed|required)|not (?:logged|signed) in"
+    r"|40[13] (?:unauthori[sz]ed|forbidden)|429 too many|(?:rate|usage) limit (?:exceeded|reached)|quota exceeded"
+    r"|credit balance is too low)",
+    re.IGNORECASE,
+)
 _OF_THE_API = re.compile(r"\b(API|model|provider|LLM)\b")
 _GOES_ON = re.compile(r"[\s.,;:!?)]")
 
@@ -77,9 +83,9 @@ class AsideLayer(ContentLayer):
         return super().on_call(update, line)
 
     def on_chunk(self, kind: str, update: Json, line: Line) -> bool:
-        text = as_object(update.get("content")).get("text")
+        text = frames.chunk_text(update)
         self._heard_model |= text != ""
-        if not (self._guesses and self.in_turn and text and isinstance(text, str)):
+        if not (self._guesses and self.in_turn and text):
             return super().on_chunk(kind, update, line)
         if self._aside:
             self.put_out_aside(models=kind == TEXT and bool(_GOES_ON.match(text) or self._aside.text[-1].isspace()))
@@ -104,6 +110,10 @@ class AsideLayer(ContentLayer):
             label, _, text = aside.text.partition(": ")
             self.notice(text, aside.line, level="info" if label == "Info" else "warning")
 
+    def model_was_heard(self) -> bool:
+        """Whether a model call may have been paid for in this turn."""
+        return self._heard_model or bool(self.calls)
+
     def suspect(self) -> str | None:
         """The words in which the agent may have told that a turn failed which it calls complete.
 
@@ -114,10 +124,11 @@ class AsideLayer(ContentLayer):
             return self._reported
         if not self._guesses:
             return None
-        if not (self._heard_model or self.calls):
+        if not self.model_was_heard():
             return ""
         whole = answer == last or (answer.endswith(last) and last.startswith(_LABELS))
-        return last if whole and _FAILURE.match(last) else None
+        unlabelled = _NO_ACCESS.match(last) and not self.calls  # After a tool call, it may be what the model found.
+        return last if whole and (_FAILURE.match(last) or unlabelled) else None
 
     def hidden_failure(self, words: str, *, model_wrote: bool | None) -> TurnFailedError | None:
         """The error that `suspect()`'s words stand for. `model_wrote` is what the turn's tokens show, if anything."""
@@ -128,7 +139,9 @@ class AsideLayer(ContentLayer):
         status = endings.status_in(words)
         if words != self._reported:
             alone = not (self.calls or self._retries) and words == self.final_answer()
-            named = status or failures.cause_of(words) != "other" or _OF_THE_API.search(words)
+            named = (
+                status or _NO_ACCESS.match(words) or failures.cause_of(words) != "other" or _OF_THE_API.search(words)
+            )
             if (model_wrote and alone) or not (named or model_wrote is False):
                 return None
             self.withdraw()

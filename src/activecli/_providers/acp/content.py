@@ -35,6 +35,7 @@ from activecli.results import SlashCommand
 
 TEXT, THINKING = "agent_message_chunk", "agent_thought_chunk"
 _SILENT = {"user_message_chunk", "session_info_update"}
+_ONLY_CONTENT = {"sessionUpdate", "toolCallId", "content"}
 _TEXT_KEY, _CLOSING = b'"text":', b"}}}}\n"
 
 _decode_text = msgspec.json.Decoder(str).decode
@@ -74,6 +75,7 @@ class ContentLayer(JsonRpcAdapter):
         self.tool_servers = [TOOL_SERVER]
         """The names under which the agent was given the server of the Python tools."""
         self._incomplete: dict[Call, None] = {}  # Those whose events wait for further frames.
+        self._left_running: set[str] = set()  # The ids of calls that outlived their turns.
         self._message_id: str | None = None
         self._said_id: str | None = None  # The id of the message that `said` is of.
         self._said_blocks: list[str] = []  # The ids of the blocks in `said`, if it has any.
@@ -261,20 +263,34 @@ class ContentLayer(JsonRpcAdapter):
                 self.announce(call, line, ended=True)
                 self.end_call(call, "", line, failed=True)
 
+    def forget_calls(self) -> None:
+        """The turn is over. Frames may still come about a call that has not ended, such as one in the background."""
+        if self.profile.frames_patience:
+            self._left_running.update(call.id for call in self.calls.values() if not call.ended)
+        self.calls.clear()
+        self.inputs.clear()
+
+    def announce_pending(self) -> None:
+        """Announce the calls that never left `pending`, as an agent need not send any update about a call."""
+        for call in self.calls.values() if self.profile.frames_patience else ():
+            if call.opened and not call.announced:
+                self.announce(call, None, ended=True)
+
     def on_marked_text(self, text: str, line: Line) -> bool:
         """Take a chunk that begins with one of the profile's `marks`. Return `False` if it is the model's."""
         return False
 
     def on_chunk(self, kind: str, update: Json, line: Line) -> bool:
         """Take a chunk of text or of reasoning. One that only continues a block of text may pass it by, for speed."""
-        text, profile = as_object(update.get("content")).get("text"), self.profile
-        if not isinstance(text, str):
+        text, profile = frames.chunk_text(update), self.profile
+        if text is None:
             return False
         if kind == THINKING:
-            text = profile.thought(text, update, line)
-            if isinstance(text, RetryEvent):
-                self.on_retry(text)
+            thought = profile.thought(text, update, line)
+            if isinstance(thought, RetryEvent):
+                self.on_retry(thought)
                 return True
+            text = thought
         elif profile.mode_notice and text.startswith(profile.mode_notice):
             mode = text.removeprefix(profile.mode_notice)
             if mode.isalpha():
@@ -310,6 +326,10 @@ class ContentLayer(JsonRpcAdapter):
             return False
         patience, known = self.profile.frames_patience, self.calls.get(call_id)
         opening, ended = update.get("sessionUpdate") == "tool_call", update.get("status") in ("completed", "failed")
+        if known is None and call_id in self._left_running:
+            if not (opening or update.get("status") == "pending"):
+                return False
+            self._left_running.remove(call_id)
         overtaken = bool(patience and known and not known.opened)
         call = self.call(update, begins=opening and not ended and not overtaken)
         if call.ended:
@@ -321,6 +341,8 @@ class ContentLayer(JsonRpcAdapter):
         if not call.ending and self.profile.shows_output and frames.kind(call.fields) == "execute":
             if call.shown and call.opened and call in self._incomplete:  # It is at work, so no more will be told.
                 self._catch_up(call)
+            elif patience and call.described and not opening and update.keys() == _ONLY_CONTENT:
+                self.announce(call, line)  # Some agents leave it `pending` while it prints.
             self._on_output(call, frames.content_text(update), line)
         if not (call.ending or call.running):  # While a call is pending, its input may be incomplete.
             return True

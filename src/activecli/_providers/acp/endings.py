@@ -33,6 +33,9 @@ ERROR_CODES: dict[int, failures.Cause] = {
 }
 """The codes that settle the cause. Under any other, such as -32603, an agent passes on the model API's error."""
 
+_NEWER_CODES: dict[int, failures.Cause] = {-32003: "usage-limit", -32004: "outage"}
+"""Agents that are older than these use the same numbers for their own ends, so a status or clear words come first."""
+
 
 def stop_failure(reason: object, profile: AcpProfile) -> TurnFailedError | None:
     """The error for a reply's `stopReason`, if the agent cut the turn short."""
@@ -46,12 +49,15 @@ def stop_failure(reason: object, profile: AcpProfile) -> TurnFailedError | None:
 def failure(error: RpcError, profile: AcpProfile) -> TurnFailedError:
     """The error for a prompt that got an error as its reply."""
     words = complaint(error)
+    status = profile.status(error.code, words) or _stated_status(error) or status_in(words)
+    code = profile.api_code(words)
+    unexplained = status is None and failures.cause_of(words, None, code) == "other"
     return failures.failure(
         profile.label,
         words,
-        status=profile.status(error.code, words) or _stated_status(error) or status_in(words),
-        code=profile.api_code(words),
-        cause=ERROR_CODES.get(error.code),
+        status=status,
+        code=code,
+        cause=ERROR_CODES.get(error.code) or (_NEWER_CODES.get(error.code) if unexplained else None),
         login_advice=profile.login_advice,
         auth_kind="not-logged-in" if error.code == AUTH_REQUIRED else "invalid",
     )

@@ -65,6 +65,15 @@ def content_text(call: Json) -> str:
     return "\n".join(text for text in texts if isinstance(text, str))
 
 
+def chunk_text(update: Json) -> str | None:
+    """What a chunk of a message says, with a link as Markdown. It is `None` for a picture, a sound or other data."""
+    block = as_object(update.get("content"))
+    if block.get("type") == "resource_link" and (uri := as_text(block.get("uri"))):
+        return f"[{as_text(block.get('name')) or uri}]({uri})"
+    text = as_object(block.get("resource") or block).get("text")
+    return text if isinstance(text, str) else None
+
+
 def has_output(call: Json) -> bool:
     return bool(call.get("content")) or call.get("rawOutput") is not None
 
@@ -96,8 +105,19 @@ def mcp_server(name: str, server: Mapping[str, Any]) -> Json:
 
 
 def config_option(session: Json, category: str) -> Json:
-    """The first of a frame's `configOptions` in a category such as `model` or `mode`. It is empty if there is none."""
-    return next((each for each in as_objects(session.get("configOptions")) if each.get("category") == category), {})
+    """The first of a frame's `configOptions` in a category such as `model` or `mode`. It is empty if there is none.
+
+    A category is optional, so an option that has none goes by its id.
+    """
+    options = [each for each in as_objects(session.get("configOptions")) if each.get("type") != "boolean"]
+    found = [each for each in options if each.get("category") == category]
+    found += [each for each in options if not each.get("category") and each.get("id") == category]
+    return found[0] if found else {}
+
+
+def current(session: Json, category: str) -> str | None:
+    """The value of that option."""
+    return as_text(config_option(session, category).get("currentValue")) or None
 
 
 def _choices(option: Json) -> list[Json]:

@@ -14,11 +14,21 @@ _BESIDE_A_COMMAND = {"description", "explanation", "initial_wait", "is_backgroun
 
 
 class AcpProfile:
-    """One agent's quirks. It keeps no state."""
+    """How one ACP agent differs from the protocol as it is written.
+
+    Subclass it, set the attributes and override the methods that apply, and give an instance to an `AcpProvider` as
+    `profile`. The defaults are those of a bare `Acp`, and assume nothing about the agent. A profile keeps no state, as
+    all of a provider's processes share it; what needs state belongs in a subclass of `AcpAdapter`.
+
+    In the attributes' descriptions, "it" is the agent.
+    """
 
     label = "The agent"
+    """Its name in errors and notices."""
     login_advice = "Log in with the agent's own command."
+    """The sentence that ends an `AuthError`."""
     model_advice = ""
+    """What follows the error for a model that it refuses. Begin it with a space."""
     instructions_in_prompt = True
     """Whether there is no way to add to its system prompt."""
     input_includes_cache: bool | None = None
@@ -73,19 +83,51 @@ class AcpProfile:
     """What the handshake offers it."""
 
     def mode(self, permissions: Permissions) -> str | None:
-        """The agent's own mode in which the library holds this ceiling."""
+        """The id of the agent's own mode in which the library holds a permission mode, or `None` to set none.
+
+        Args:
+            permissions: One of the modes in the provider's capabilities. The agent must ask, in the mode that this
+                returns, about everything that `permissions` does not let run unasked.
+        """
+        return None
+
+    def model_refusal(self, agent: str) -> str | None:
+        """Why the model must not be changed over ACP, as the message of an `UnsupportedError`, or `None` if it may be.
+
+        Args:
+            agent: The name that the agent gave in the handshake.
+        """
+        if agent == "@mistralai/mistral-vibe":
+            return (
+                "Mistral Vibe would save the model as your default, and drop the comments of your config.toml. "
+                'Leave out model=, and pass Acp(..., env={"VIBE_ACTIVE_MODEL": "its alias"}).'
+            )
         return None
 
     def launch_key(self, setup: Setup) -> object:
-        """A value that changes when the process has to be started anew."""
+        """A value that changes when the process has to be started anew.
+
+        Args:
+            setup: What the next turn wants. Return the parts of it that the provider's `launch()` depends on.
+        """
         return setup.permissions is None
 
     def tool_name(self, call: Json) -> str:
-        """What events call a tool, from the first frame about a call. It may be a title, so it decides nothing."""
+        """What events call a tool. It may be a title, so it decides nothing.
+
+        Args:
+            call: A frame about the call: a `tool_call`, a `tool_call_update` or a request's `toolCall`.
+        """
         return self.true_name(call) or as_text(call.get("title")) or as_text(call.get("kind")) or "tool"
 
     def true_name(self, call: Json) -> str:
-        """The tool's name, if a frame has it in a field that only the agent's own code writes."""
+        """The tool's name, if a frame has it in a field that only the agent's own code writes, or else `""`.
+
+        A call whose true name is that of a Python tool runs unasked, so never return what the model can write.
+
+        Args:
+            call: A frame about the call.
+        """
         meta = as_object(call.get("_meta"))
         return as_text(call.get("name") or meta.get("toolName") or meta.get("tool_name"))
 
@@ -93,6 +135,10 @@ class AcpProfile:
         """The script of a call of the kind `execute`, if that is all of its input that matters.
 
         A title is never taken for it: one agent lets the model write the title, and another cuts it short.
+        `allow=` approves a request by what this returns, and never one for which it returns `None`.
+
+        Args:
+            call: The call's fields from all of its frames so far, under ACP's names.
         """
         arguments = as_object(call.get("rawInput"))
         match sorted(item for item in arguments.items() if item[1] and item[0] not in _BESIDE_A_COMMAND):
@@ -103,21 +149,46 @@ class AcpProfile:
         return None
 
     def went_wrong(self, update: Json, output: str) -> bool:
-        """Whether a call that is reported as `completed` failed."""
+        """Whether a call that is reported as `completed` failed.
+
+        Args:
+            update: The frame that ends the call.
+            output: The text of its result.
+        """
         return False
 
     def plan_file(self, name: str, call: Json) -> str | None:
-        """The path of the plan, if this call asks to leave the plan mode."""
+        """The path of the plan, if this call asks to leave the plan mode. The request is then a `PlanEvent`.
+
+        Args:
+            name: What `tool_name()` gave.
+            call: The request's `toolCall`.
+        """
         return None
 
     def thought(self, text: str, update: Json, line: Line) -> str | RetryEvent:
-        """What a chunk of reasoning says, or the retry that it stands for."""
+        """What a chunk of reasoning says, or the retry that it stands for.
+
+        Args:
+            text: The chunk's text.
+            update: The `agent_thought_chunk`.
+            line: The line that it came in.
+        """
         return text
 
     def status(self, code: int, message: str) -> int | None:
-        """The HTTP status behind a failed prompt."""
+        """The HTTP status behind a failed prompt. With `None`, the library looks for one in the error.
+
+        Args:
+            code: The code of the JSON-RPC error.
+            message: Its message and details.
+        """
         return None
 
     def api_code(self, message: str) -> str | None:
-        """The model API's own name for the error behind a failed prompt."""
+        """The model API's own name for the error behind a failed prompt, such as `insufficient_quota`.
+
+        Args:
+            message: The message and details of the JSON-RPC error.
+        """
         return None

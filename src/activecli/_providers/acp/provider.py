@@ -14,6 +14,12 @@ from activecli.provider import Binary, Capabilities, LaunchOptions, Provider
 
 
 class AcpProvider(Provider):
+    """The base of a provider for an agent that speaks ACP on stdio.
+
+    A subclass sets `name`, `capabilities` and `profile`, and defines `launch()`. If the agent needs more than its
+    profile can say, it also overrides `adapter()` to return a subclass of `AcpAdapter`.
+    """
+
     profile: ClassVar[AcpProfile] = AcpProfile()
 
     def check_setup(self, setup: Setup) -> None:
@@ -39,9 +45,20 @@ class AcpProvider(Provider):
 
 
 class Acp(AcpProvider):
-    """Any agent that speaks ACP on stdio, such as `Acp(["my-agent", "--acp"])`. It knows no modes.
+    """Any agent that speaks ACP on stdio, such as `Acp(["my-agent", "--acp"])`.
 
-    `name` keys its session in a conversation. The default is `acp:` and the program's name.
+    The agent's own settings decide what it asks about, so `permissions=` and `trust_project=` raise `UnsupportedError`.
+
+    Args:
+        binary: The agent's command line.
+        name: The key of its session in a conversation. The default is `acp:` and the program's name.
+        mode: The id or the name of one of the agent's own modes, in which each turn begins. If the agent does not
+            list it, the start raises `UnsupportedError`.
+        **options: The launch settings that every provider has.
+
+    Raises:
+        TypeError: An option is unknown or has the wrong type.
+        ValueError: `name` or `mode` is blank.
     """
 
     # The handshake shows which of these the agent has. Asking for one that it lacks raises then.

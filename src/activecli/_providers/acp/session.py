@@ -14,10 +14,11 @@ from activecli._providers.acp.asides import AsideLayer
 from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.jsonrpc import Reply
 from activecli.adapter import TOOL_SERVER, Alarm, Broken, Json, Line, Setup, StartAgain, as_object, as_text
-from activecli.errors import ActiveCliError, ResumeError, UnsupportedError
+from activecli.errors import ActiveCliError, ResumeError, TurnFailedError, UnsupportedError
 from activecli.results import Model, SlashCommand
 
 _PROTOCOL_VERSION = 1
+_UNREADABLE = -32700, -32600  # JSON-RPC's errors for a request whose id is unknown.
 _MOST_WAITS = 20  # Times the settling time, for an agent that never falls silent.
 _BOTH_TRANSPORTS = "both transports"  # Learned from a process that offered HTTP and did not use it.
 _SPARE_SERVER = f"{TOOL_SERVER}_stdio"
@@ -30,7 +31,10 @@ class SessionLayer(AsideLayer):
         self.wants_bridge = bool(setup.tools)
         self.offers: Json = {}
         """The agent's `agentCapabilities`."""
+        self.agent_name = ""
+        """The name in the agent's `agentInfo`."""
         self.opened: Reply | None = None
+        """The reply that opened the session."""
         self.own_mode: str | None = None
         """The id or name of one of the agent's modes, in which each turn begins. Set it before `start()`."""
         self._launch_key = profile.launch_key(setup)
@@ -47,6 +51,14 @@ class SessionLayer(AsideLayer):
         params = {"protocolVersion": _PROTOCOL_VERSION, "clientCapabilities": dict(self.profile.client_capabilities)}
         self.request("initialize", params, self.on_initialized)
 
+    def handle(self, frame: Json, line: Line) -> bool:
+        error = as_object(frame.get("error")) if frame.get("id") is None else {}
+        if error.get("code") in _UNREADABLE and (self.in_turn or not self.ready):  # No reply will come.
+            words = f"could not read a message: {as_text(error.get('message'))}"
+            self.give_up(TurnFailedError(f"{self.profile.label} {words}"))
+            return True
+        return super().handle(frame, line)
+
     def receive(self, lines: list[Line]) -> None:
         self._heard = True
         super().receive(lines)
@@ -62,8 +74,8 @@ class SessionLayer(AsideLayer):
         if kind != "config_option_update":
             return super().on_update(kind, update, line)
         if self.in_turn:  # The agent has changed a setting itself. At other times the update may be a stale one.
-            self.model = as_text(frames.config_option(update, "model").get("currentValue")) or self.model
-            self.mode = as_text(frames.config_option(update, "mode").get("currentValue")) or self.mode
+            self.model = frames.current(update, "model") or self.model
+            self.mode = frames.current(update, "mode") or self.mode
         return True
 
     def has_stored(self) -> bool | None:
@@ -105,6 +117,7 @@ class SessionLayer(AsideLayer):
             self.output.append(Alarm(patience, lambda: self.take_commands(self.commands or [])))
 
     def lacks(self, what: str) -> UnsupportedError:
+        """The error for something that the agent turns out not to support."""
         return UnsupportedError(f"{self.profile.label} does not support {what}. Leave it out, or use another provider.")
 
     def give_up(self, error: ActiveCliError) -> None:
@@ -115,7 +128,8 @@ class SessionLayer(AsideLayer):
         """Take the reply to `initialize`, and open the session."""
         if reply.error:
             return self.give_up(endings.start_failure(reply.error, self.profile, "could not start"))
-        self.version = as_text(as_object(reply.result.get("agentInfo")).get("version")) or None
+        about = as_object(reply.result.get("agentInfo"))
+        self.agent_name, self.version = as_text(about.get("name")), as_text(about.get("version")) or None
         if (version := reply.result.get("protocolVersion")) != _PROTOCOL_VERSION:
             words = f"speaks version {version} of ACP, and this library version {_PROTOCOL_VERSION}"
             return self.give_up(UnsupportedError(f"{self.profile.label} {words}."))
@@ -201,9 +215,9 @@ class SessionLayer(AsideLayer):
             return self.give_up(UnsupportedError(f"{profile.label} began a session and gave it no id."))
         self.opened = reply
         self.model = as_text(as_object(result.get("models")).get("currentModelId")) or None
-        self.mode = as_text(as_object(result.get("modes")).get("currentModeId")) or None
+        self.mode = as_text(as_object(result.get("modes")).get("currentModeId")) or frames.current(result, "mode")
         if option := frames.config_option(result, "model"):
-            self._model_option, self.model = as_text(option.get("id")), as_text(option.get("currentValue")) or None
+            self._model_option, self.model = as_text(option.get("id")), frames.current(result, "model")
         if self.own_mode and (error := self._find_own_mode(self.own_mode, frames.modes(result))):
             return self.give_up(error)
         self._own_model = self.model
@@ -234,7 +248,9 @@ class SessionLayer(AsideLayer):
         model = self._own_model if wanted in (None, "default") else wanted
         if model and model != self.model:
             then = partial(self._on_model_set, model)
-            if self._model_option:
+            if why := self.profile.model_refusal(self.agent_name):
+                self.steps.append(partial(self.give_up, UnsupportedError(why)))
+            elif self._model_option:
                 self._step("session/set_config_option", {"configId": self._model_option, "value": model}, then)
             else:
                 self._step("session/set_model", {"modelId": model}, then)
@@ -267,14 +283,15 @@ class SessionLayer(AsideLayer):
             self.steps.popleft()()
 
     def _on_model_set(self, model: str, reply: Reply) -> ActiveCliError | None:
-        if reply.error:
-            words = f"refused the model {model}: {frames.complaint(reply.error).rstrip('.')}."
+        if reply.error or (self.model and frames.current(reply.result, "model") == self.model):
+            why = frames.complaint(reply.error).rstrip(".") if reply.error else f"it stays with {self.model}"
+            words = f"refused the model {model}: {why}."
             return UnsupportedError(f"{self.profile.label} {words}{self.profile.model_advice}")
         self.model = model
         return None
 
     def _on_mode_set(self, mode: str | None, reply: Reply) -> ActiveCliError | None:
-        now = as_text(frames.config_option(reply.result, "mode").get("currentValue")) or mode
+        now = frames.current(reply.result, "mode") or mode
         if reply.error or now != mode:
             holds = f", which holds {self.setup.permissions}" if self.setup.permissions else ""
             why = frames.complaint(reply.error) if reply.error else f"it stays in {now}"

@@ -81,8 +81,13 @@ class TurnCounter:
         self._told = running is not None
         self._running = running  # `None` until a turn has shown it.
         self._resumed = resumed
+        self._lost = False  # Whether running totals would include a turn that had no figures.
         self._last: Usage | None = None
         self._call = _CallSize(0, inf, False)
+
+    def lose_track(self) -> None:
+        """A turn has used tokens and has ended with no figures, as after an error."""
+        self._lost, self._last = True, None
 
     def count(self, figures: Usage, size: TurnSize) -> Usage:
         """The turn's usage, in which what cannot be known is `None`."""
@@ -104,17 +109,22 @@ class TurnCounter:
 
     def _first(self, figures: Usage, size: TurnSize) -> Usage | None:
         """Running totals can include a resumed session's earlier turns. No call is larger than the last context."""
-        if not self._resumed:
+        if not (self._resumed or self._lost) or self._running is False:
             return figures
         calls = (size.calls or 1) + 0.5
         if size.context and _input(figures) > size.context * calls:
-            self._running = self._running or bool(size.calls) or None
-            return Usage(total_tokens=size.context) if size.calls == 1 else None
+            self._running = self._running or size.calls == 1 or None  # A tool call may have been a subagent.
+            return None
+        if self._lost:
+            return None
         return figures if self._told or _input(figures) <= (size.least_context or 0) * calls else None
 
     def next_step(self, last: Usage, figures: Usage, size: TurnSize) -> Usage | None:
         if _input(figures) < _input(last) or (figures.output_tokens or 0) < (last.output_tokens or 0):
-            self._running = self._running if self._told else False
+            if self._running:  # The count has begun anew, at a moment that is unknown.
+                self._running = self._told or None
+                return figures if self._told else None
+            self._running = False
             return figures
         running = self._running
         if running is None and size.calls:
