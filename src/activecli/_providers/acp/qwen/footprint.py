@@ -20,6 +20,7 @@ _PASSED = (
 class QwenFootprint(Footprint):
     protected = ".qwen", ".agents", ".env", ".mcp.json"
     in_home = (".agents/skills",)
+    lists_project = True
     managed = "/etc/qwen-code/settings.json", "/etc/qwen-code/system-defaults.json"
     model_settings = "modelProviders", "security", "env"
     prefixes = ("QWEN_",)

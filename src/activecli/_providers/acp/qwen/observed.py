@@ -35,9 +35,8 @@ _LONGEST_INSTRUCTIONS = 2000  # Characters. The CLI cuts off the rest.
 class _Turn:
     """What has been observed since the prompt."""
 
-    def __init__(self, *, only_compacts: bool = False) -> None:
-        self.only_compacts = only_compacts
-        self.compacted = False
+    def __init__(self) -> None:
+        self.only_compacts = self.compacted = False
         self.used = Usage()
         self.sent = self.redone = 0
         """How many messages the main agent has sent its model, and how many replies it has asked for again."""
@@ -62,15 +61,23 @@ class ObservedLayer(AcpAdapter):
 
     def prompt(self, prompt: Prompt) -> None:
         self.model = as_text(self.opening.get("model")) or self.model
+        self.seen = _Turn()
+        if objection := self._objection(prompt):
+            self.output.append(TurnEnded(error=UnsupportedError(objection)))
+        else:
+            super().prompt(prompt)
+
+    def _objection(self, prompt: Prompt) -> str | None:
+        """Why the CLI would not act on a message as it is meant."""
         if prompt.attachments and not self.opening.get("images"):
-            error = UnsupportedError(
+            return (
                 f"Qwen Code would keep the images from its model {self.model}. Choose a model that takes them, or if "
                 "this one does, say so in the model's generationConfig.modalities setting."
             )
-            self.output.append(TurnEnded(error=error))
-            return
-        self.seen = _Turn()
-        super().prompt(prompt)
+        named = re.match(r"\s*/([\w:.-]+)(?!\S)", prompt.text) if prompt.expand else None
+        if named and named[1] not in (command.name for command in self.commands or ()):
+            return f"Qwen Code has no command /{named[1]} here. command.slash_commands() lists those that it has."
+        return None
 
     def compact(self, instructions: str | None) -> None:
         if len(instructions or "") > _LONGEST_INSTRUCTIONS:
@@ -78,7 +85,7 @@ class ObservedLayer(AcpAdapter):
             self.output.append(TurnEnded(error=UnsupportedError(words)))
             return
         self.prompt(Prompt(text=f"/compress {instructions or ''}".rstrip(), expand=True))
-        self.seen.only_compacts = self.compacting = True
+        self.seen.only_compacts = self.compacting = self.in_turn
 
     def on_notification(self, method: str, params: Json, line: Line) -> bool:
         seen = self.seen

@@ -14,6 +14,13 @@ const WITHHELD_TOOLS = [
   ...["monitor", "loop_wakeup", "create_sub_session", "send_message", "list_agents", "propose_goal", "workflow"],
   ...["enter_worktree", "exit_worktree", "enter_plan_mode", "artifact"],
 ];
+// They do the same, or rewrite the user's settings or the CLI itself.
+const WITHHELD_COMMANDS = ["clear", "goal", "loop", "model", "update"];
+const EDITORS = ["edit", "write_file", "notebook_edit"];
+const FIT_FOR_A_PLAN = [
+  ...["read_file", "grep_search", "glob", "list_directory", "web_fetch", "web_search"],
+  ...["ask_user_question", "exit_plan_mode", "agent"],
+];
 // Each of these calls the model before or after a turn, or starts one.
 const OUTSIDE_A_TURN = {
   ui: { enableFollowupSuggestions: false },
@@ -38,6 +45,7 @@ function keepSettings({ wanted, wrap, stop }) {
     for (const [section, values] of Object.entries(OUTSIDE_A_TURN)) set(section, values);
     for (const [name, rules] of Object.entries(wanted.restrictions)) add(...name.split("."), rules);
     add("tools", "disabled", WITHHELD_TOOLS);
+    add("slashCommands", "disabled", WITHHELD_COMMANDS);
     add("tools", "visible", wanted.tools.map((name) => `mcp__${TOOL_SERVER}__${name}`));
     // Its own default is `auto`, which edits unasked.
     set("tools", { approvalMode: wanted.projectMode ?? merged.tools.approvalMode ?? "default" });
@@ -111,6 +119,7 @@ function keepMode({ wanted, wrap, around }) {
 
   // Every call of a tool passes through here, a subagent's too.
   wrap("core/src/core/permissionFlow.ts", "evaluatePermissionFlow", async (evaluate, config, call, name, ...more) => {
+    if (EDITORS.includes(name)) call.getDefaultPermission = async () => "ask"; // It would write its memory unasked.
     const flow = await evaluate(config, call, name, ...more);
     const { command } = flow.pmCtx;
     const isFree = flow.defaultPermission === "allow";
@@ -118,20 +127,23 @@ function keepMode({ wanted, wrap, around }) {
     if (call.serverName === TOOL_SERVER && wanted.tools.length && !flow.pmForcedAsk) {
       return { ...flow, finalPermission: "allow" };
     }
-    if (config.getApprovalMode() === "plan" && !isFree && !["ask_user_question", "agent", "exit_plan_mode"].includes(name)) {
+    const changesNothing = isFree || (FIT_FOR_A_PLAN.includes(name) && !call.params.isolation);
+    if (config.getApprovalMode() === "plan" && !changesNothing) {
       // An allow rule or a hook would let it through.
       const denyMessage = "The plan mode is active, so this is refused. Present your plan with exit_plan_mode.";
-      const onlyReads = ["read_file", "grep_search", "glob", "list_directory", "web_fetch", "web_search"].includes(name);
-      if (!onlyReads) return { ...flow, finalPermission: "deny", denyMessage };
+      return { ...flow, finalPermission: "deny", denyMessage };
     }
     if (name === "run_shell_command" && isFree) {
       // It holds the rules about reading against a command's words, which say nothing of `grep -r` or `cat *`.
       if (hidesFiles(config) && !NAMES_ITS_FILES.test(command)) {
-        return { ...flow, finalPermission: "ask", pmForcedAsk: true };
+        return { ...flow, finalPermission: "ask", pmForcedAsk: true, requiresUserInteraction: true };
       }
-      if (wanted.gitRunsCode && /\bgit\b/.test(command.replace(/["'\\]/g, ""))) return { ...flow, finalPermission: "ask" };
+      const runsGit = /\bgit\b/.test(command.replace(/["'\\]/g, ""));
+      if (wanted.gitRunsCode && runsGit) return { ...flow, finalPermission: "ask" };
     }
-    return flow;
+    // In its own `auto-edit` and `yolo` it would pass over an ask rule.
+    const isLoose = ["auto-edit", "yolo"].includes(config.getApprovalMode());
+    return flow.pmForcedAsk && isLoose ? { ...flow, requiresUserInteraction: true } : flow;
   });
 
   // Its search tools hold those rules against the folder, and not against the files in it.
@@ -171,6 +183,7 @@ function keepWithinTurns({ wrap, around }) {
     return create({ ...params, run_in_background: false });
   });
   around("core/src/services/backgroundShellRegistry.ts", "BackgroundShellRegistry", "setNotificationCallback", () => {});
+  around("core/src/services/chatRecordingService.ts", "ChatRecordingService", "maybeTriggerAutoTitle", () => {});
   // A session that is resumed would go back to the model that it had, whatever `--model` says.
   wrap("cli/src/acp-integration/session-model-persistence.ts", "applyRestoredSessionModel", async () => {});
   // A session may be resumed in another folder than the one in which it began.

@@ -42,6 +42,7 @@ function watchSession({ around }) {
       const opened = await open(params);
       const config = sessionConfig();
       await config.waitForMcpReady(); // Else the first prompt goes without their tools.
+      await agent.getActiveSessions()[0].sendAvailableCommandsUpdate(); // Else the list comes some time later.
       const { model, modalities, authType } = config.getContentGeneratorConfig();
       const images = Boolean(modalities?.image || config.getDefaultVisionBridgeModel?.());
       tell("opened", { model, images, servers: servers(config) });
