@@ -49,7 +49,7 @@ _HELP = """\
 /quit, /exit         leave, as Ctrl-D does
 Ctrl-C interrupts a turn. End a line with \\ to go on in the next. Begin with // to send a leading /."""
 # These CLIs leave their to-do tools off unless they are asked for.
-_ASKED_FOR_TODOS = "claude", "codex"
+_ASKED_FOR_TODOS = "claude", "codex", "qwen"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
