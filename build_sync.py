@@ -14,7 +14,7 @@ from pathlib import Path
 import unasync
 
 ROOT = Path(__file__).parent
-SOURCES = [ROOT / "src/activecli/_async", ROOT / "tests/_async"]
+SOURCES = [ROOT / "src/activecli/_async", ROOT / "src/activecli/testing/_conformance/_async", ROOT / "tests/_async"]
 REPLACEMENTS = {
     "_async": "_sync",
     "aclose": "close",

@@ -13,6 +13,7 @@ pytest_plugins = [
     "tests.support.leaks",
     "tests.support.apart",
     "tests.support.clis",
+    "tests.support.conformance",
     "tests.support.fakes",
     "tests.support.podman",
     "tests.support.sandbox",

@@ -3,12 +3,7 @@ from functools import partial
 import pytest
 
 from activecli import AsyncCommand
-
-
-@pytest.fixture
-def open_command(provider, project, place):
-    """Opens a command in `project`, on each CLI of the conformance suite."""
-    return partial(AsyncCommand.open, provider, working_dir=project, place=place)
+from activecli.testing._conformance._async.fixtures import open_command as open_command
 
 
 @pytest.fixture

@@ -38,7 +38,7 @@ from activecli.claude import (
 )
 from activecli.host import CliRegistry
 from activecli.testing import call, fail, hang, run, say
-from tests.support import mcp_server
+from activecli.testing._conformance import vault_server
 from tests.support.agents import of_type, reveal
 from tests.support.twins import AsyncTools
 
@@ -65,7 +65,7 @@ def standin(agent_script, project, spawned):
 async def test_options_take_effect_and_the_process_ends_with_the_turn(client, agent_script, project):
     agent_script.add(reveal, run("touch allowed"), run("mkdir refused"), call("StructuredOutput", n=7), say("done"))
     servers = McpConfigBuilder().stdio_server(
-        "vault", sys.executable, [mcp_server.__file__], env={"VAULT_TOKEN": "abc"}
+        "vault", sys.executable, [vault_server.__file__], env={"VAULT_TOKEN": "abc"}
     )
     with servers.build_temp() as config:
         query = QueryCommand(

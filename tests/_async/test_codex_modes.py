@@ -9,14 +9,14 @@ import pytest
 
 from activecli import AsyncCommand, Codex, Permissions, SessionEvent
 from activecli.testing import call, run, say, write
-from tests.support import mcp_server
+from activecli.testing._conformance import vault_server
 from tests.support.agents import approve, of_type
 from tests.support.leaks import is_running
 
 pytestmark = pytest.mark.runtimes("asyncio")
 
 PLAN = "<proposed_plan>\n1. Paint it blue.\n</proposed_plan>"
-VAULT = {"command": sys.executable, "args": [mcp_server.__file__], "env": {"VAULT_TOKEN": "heron"}}
+VAULT = {"command": sys.executable, "args": [vault_server.__file__], "env": {"VAULT_TOKEN": "heron"}}
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def names(folder):
 async def test_plan_reads_and_changes_nothing_despite_the_users_allow_rules(open_codex, config, agent_script, project):
     (config.parent / "rules").mkdir()
     (config.parent / "rules" / "default.rules").write_text('prefix_rule(pattern=["touch"], decision="allow")\n')
-    server = f"command = {json.dumps(sys.executable)}\nargs = [{json.dumps(mcp_server.__file__)}]"
+    server = f"command = {json.dumps(sys.executable)}\nargs = [{json.dumps(vault_server.__file__)}]"
     config.write_text(f'{config.read_text()}[mcp_servers.vault]\n{server}\ndefault_tools_approval_mode = "approve"\n')
     (project / "notes").write_text("the heron\n")
     steps = run("cat notes | head -n 1"), run("touch allowed"), call("mcp__vault__reveal"), say("done")

@@ -9,18 +9,18 @@ import pytest
 from activecli import Command
 from activecli._providers import BUILT_IN, resolve
 from activecli.testing import say, tool
-from tests.support import mcp_server
+from activecli.testing._conformance import vault_server
 from tests.support.agents import approve, reveal
 
 pytestmark = pytest.mark.thorough
 
 
 class Vault(BaseHTTPRequestHandler):
-    """The server of `mcp_server.py`, whose token is the request's X-Token header."""
+    """The server of `vault_server.py`, whose token is the request's X-Token header."""
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        result = mcp_server.answer(request)
+        result = vault_server.answer(request)
         if request["method"] == "tools/call":
             result["content"][0]["text"] = self.headers["x-token"].upper()
         reply = {"jsonrpc": "2.0", "id": request.get("id"), "result": result}

@@ -131,13 +131,6 @@ def provider(request, real_cli, agent_script):
     return scripted(request.param, real_cli, agent_script)
 
 
-def providers_with(capability):
-    """Marks a test for which `provider` is only each CLI that has this capability."""
-    able = [name for name in CONFORMANCE if getattr(resolve(TRAITS[name].SUBJECT.provider).capabilities, capability)]
-    params = [pytest.param(name, marks=pytest.mark.runtimes(*CONFORMANCE[name])) for name in able]
-    return pytest.mark.parametrize("provider", params, indirect=True)
-
-
 @pytest.fixture
 def place(request):
     """What `--place NAME` names: the fixture `NAME_place`."""
@@ -155,7 +148,7 @@ def nearby_place():
 @pytest.fixture
 def subject(request, provider, real_cli):
     """The traits of the CLI that `provider` stands for."""
-    return subject_of(request.node.callspec.params["provider"], real_cli)
+    return subject_of(cli_of(request.node), real_cli)
 
 
 @pytest.fixture
@@ -181,6 +174,11 @@ def qwen(real_cli, agent_script):
 @pytest.fixture
 def opencode2(real_cli, agent_script):
     return scripted("opencode2", real_cli, agent_script)
+
+
+def cli_of(item):
+    """The name of the CLI that `provider` stands for in a test."""
+    return item.callspec.params["provider"]
 
 
 def subject_of(name, real_cli):

@@ -5,11 +5,11 @@ import os
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 
-from tests.support.leaks import is_running
+from activecli.testing._conformance.leaks import argv_of as argv_of
+from activecli.testing._conformance.leaks import working_in as working_in
 
 WINDOWS = sys.platform == "win32"
 
@@ -39,25 +39,6 @@ def host(provider, body, folder, before=""):
             yield process
         finally:
             process.kill()
-
-
-def working_in(folder):
-    """The running processes whose working directory is the folder, by pid. It owes nothing to the library's sweep."""
-    found = {}
-    for pid in psutil.pids():
-        with contextlib.suppress(psutil.Error):
-            process = psutil.Process(pid)
-            if Path(process.cwd()) == folder and is_running(pid):
-                found[pid] = process.name()
-    return found
-
-
-def argv_of(process):
-    """Empty if the process has ended since it was listed."""
-    try:
-        return process.cmdline()
-    except psutil.Error:
-        return []
 
 
 def guardians(pid):

@@ -23,11 +23,11 @@ from activecli import (
     TurnFailedError,
 )
 from activecli.testing import call, fail, run, say, write
-from tests.support import ROOT
+from activecli.testing._conformance import vault_server
 from tests.support.agents import PNG, approve, content_blocks, of_type
 from tests.support.leaks import is_running
 
-MCP_SERVER = str(ROOT / "tests" / "support" / "mcp_server.py")
+MCP_SERVER = vault_server.__file__
 
 
 @pytest.fixture
