@@ -32,7 +32,7 @@ OTHER_AGENTS = {"cline": ("cline", "3.0.76")}
 VIBE = "mistral-vibe==3.0.2"
 NODE = 22  # Qwen Code needs it.
 # For each, a release just before the provider's `oldest`.
-TOO_OLD = {"claude": "2.1.325", "codex": "0.160.1", "gemini": "0.61.0", "opencode": "1.18.30"}
+TOO_OLD = {"claude": "2.1.325", "codex": "0.160.1", "gemini": "0.61.0", "opencode": "1.18.30", "qwen": "0.15.10"}
 
 WORKERS = "-n", "auto", "--dist", "worksteal"
 ENGINE_TESTS = [
@@ -126,9 +126,15 @@ def lint(session):
         options += "--exclude", f"integrations/|{never_run}"
         session.run("mypy", "--strict", *options, "src")
     session.run("python", "build_sync.py", "--check")
-    session.run("python", "scripts/build_reference.py", "--check")
     session.run("lint-imports", "--no-cache")
     session.run("python", "scripts/check_api.py")
+
+
+@nox.session(python=FIRST_PYTHON)
+def docs(session):
+    """Build the manual in site/. A broken link fails the build. `nox -s docs -- serve` shows it in a browser."""
+    session.install(*nox.project.dependency_groups(PROJECT, "docs"))
+    session.run("mkdocs", *(session.posargs or ["build", "--strict"]))
 
 
 @nox.session(python=FIRST_PYTHON)

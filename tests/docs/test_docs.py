@@ -10,6 +10,7 @@ Comments directly above a block, which readers do not see, set the scene and say
 A block that defines `test_` functions is run by pytest.
 """
 
+import importlib
 import re
 import shutil
 import subprocess
@@ -22,12 +23,16 @@ import activecli.testing
 from tests.cli.test_cli import installed
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^((?:<!--.*-->\n)*)```python\n((?s:.*?))^```$", re.MULTILINE)
 
 
 def exported(module):
     return {name: getattr(module, name) for name in module.__all__}
+
+
+def name_of(page):
+    return "-".join(page.relative_to(ROOT).with_suffix("").parts).removeprefix("docs-")
 
 
 def examples():
@@ -36,7 +41,7 @@ def examples():
         blocks = BLOCK.findall(text)
         assert len(blocks) == len(re.findall("```py", text)), f"{page.name} has a block that would not be run"
         for number, (comments, code) in enumerate(blocks, 1):
-            yield pytest.param(comments, code, id=f"{page.stem}-{number}")
+            yield pytest.param(comments, code, id=f"{name_of(page)}-{number}")
 
 
 def named_providers():
@@ -79,8 +84,15 @@ def test_example_runs(comments, code, agent_script, real_cli, project, tmp_path)
         assert text in done.stdout
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_page_is_listed_and_its_links_lead_somewhere(page):
-    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text(encoding="utf-8")
-    targets = re.findall(r"\]\((?!https?:)([\w./-]+)(?:#[\w-]+)?\)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    names = [page.relative_to(ROOT).as_posix() for page in PAGES[1:] if page.parent.name != "api"]
+    assert [name for name in [*names, "docs/api/index.md"] if f"({name})" not in readme] == []
+
+
+@pytest.mark.parametrize("facade", ["activecli", "activecli.claude", "activecli.host", "activecli.testing"])
+def test_every_public_name_is_in_the_reference_and_has_a_docstring(facade):
+    pages = "".join(page.read_text(encoding="utf-8") for page in PAGES if page.parent.name == "api")
+    names = exported(importlib.import_module(facade))
+    assert [name for name in names if f"::: {facade}.{name}\n" not in pages] == []
+    assert [name for name, thing in names.items() if not thing.__doc__] == []

@@ -29,8 +29,17 @@ def coding_agent(
 ) -> BaseTool:
     """A tool for `bind_tools()`, `ToolNode` and agents. Cancelling `ainvoke()` interrupts the turn.
 
-    With a provider or a pool, and the options of `open()`, each call is a new conversation. With a command, each call
-    is its next turn. The tool message's `artifact` is `Result.to_dict()`.
+    The tool message's `artifact` is `Result.to_dict()`.
+
+    Args:
+        agent: With a provider or a pool, each call is a new conversation. With a command, each call is its next turn.
+        name: The tool's name, which the calling model sees.
+        description: What the calling model is told about the tool, in place of the default.
+        output: The type of a typed answer, which the calling model gets as JSON.
+        **options: The options of each new conversation, except `resume` and `worktree`.
+
+    Raises:
+        UnsupportedError: The provider cannot honour an option.
     """
     delegate = Delegate(agent, name, description, output, options)
 

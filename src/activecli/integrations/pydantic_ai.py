@@ -25,8 +25,17 @@ def coding_agent(
 ) -> Tool[Any]:
     """A tool for `Agent(tools=[...])`. Cancelling the run interrupts the turn.
 
-    With a provider or a pool, and the options of `open()`, each call is a new conversation. With a command, each call
-    is its next turn. The tool return's `metadata` is `Result.to_dict()`.
+    The tool return's `metadata` is `Result.to_dict()`.
+
+    Args:
+        agent: With a provider or a pool, each call is a new conversation. With a command, each call is its next turn.
+        name: The tool's name, which the calling model sees.
+        description: What the calling model is told about the tool, in place of the default.
+        output: The type of a typed answer, which the calling model gets as JSON.
+        **options: The options of each new conversation, except `resume` and `worktree`.
+
+    Raises:
+        UnsupportedError: The provider cannot honour an option.
     """
     delegate = Delegate(agent, name, description, output, options)
 

@@ -46,12 +46,20 @@ _WANTED: dict[type[RequestEvent], str] = {QuestionEvent: "'answer', with answers
 
 
 class Conversations:
-    """Commands by an id that cannot be guessed, whose requests all wait for a `Reply` unless they have a handler.
+    """The conversations of a web service, each an `AsyncCommand` with an id that cannot be guessed.
 
-    `options` are those of `open()`. Under `lifespan`, a process that has been idle for `stop_after` seconds is stopped,
-    and its conversation resumes with the next message. With a `store`, such as a shelf, conversations outlast the
-    program, and `limit` bounds only those in memory. Under `lifespan`, `warm` processes are kept started for new
-    conversations, as in a `Pool`.
+    A request of the agent's waits for a `Reply`, unless it has a handler. `stop_after` and `warm` take effect while
+    `lifespan` runs.
+
+    Args:
+        provider: The CLI, as for `open()` of a command.
+        limit: The most conversations in memory. With a store, the idle one that was used longest ago makes room: its
+            event streams end, and it is loaded again when it is next used.
+        stop_after: The seconds after which an idle process is stopped. The next message resumes its session. `None`
+            leaves processes running.
+        store: A mapping in which conversations outlast the program.
+        warm: How many processes to keep started for new conversations, as a `Pool` does.
+        **options: The options of every conversation, except `resume`.
     """
 
     def __init__(
@@ -70,19 +78,40 @@ class Conversations:
         self._roster = Roster(service, limit) if store is None else StoredRoster(service, limit, store)
 
     def open(self, **options: Unpack[OpenOptions]) -> str:
-        """Begin a conversation, with these options over the common ones, and return its id. 503 past the limit."""
+        """Begin a conversation, and return its id.
+
+        Args:
+            **options: These replace the service's for this conversation, such as a user's own `working_dir`.
+
+        Raises:
+            HTTPException: 503 if `limit` leaves no room, or the store fails.
+        """
         key = secrets.token_urlsafe(16)
         self._roster.open(key, listed(options))
         return key
 
     def reopen(self, key: str, provider: ProviderLike | None = None, **options: Unpack[OpenOptions]) -> AsyncCommand:
-        """Take up a stored conversation with these in place of what it had, such as a handler that no store holds."""
+        """Load a stored conversation with options that could not be stored, such as a handler.
+
+        Args:
+            key: The conversation's id.
+            provider: Replaces the stored provider.
+            **options: These replace the stored ones, even if they are looser.
+
+        Raises:
+            ValueError: There is no store.
+            HTTPException: 404 for an unknown id, and 409 if the conversation still cannot be restored.
+        """
         if not isinstance(self._roster, StoredRoster):
             raise ValueError("reopen() takes a conversation from the store: pass store= to Conversations()")
         return self._roster.reopen(key, provider, listed(options))
 
     def __getitem__(self, key: str) -> AsyncCommand:
-        """404 if there is none, and 409 if a stored one cannot have the options that it had."""
+        """The command with this id.
+
+        Raises:
+            HTTPException: 404 for an unknown id, and 409 if a stored conversation cannot have the options that it had.
+        """
         return self._roster.get(key)
 
     def __contains__(self, key: object) -> bool:
@@ -95,13 +124,29 @@ class Conversations:
         return len(self._roster.ids())
 
     async def close(self, key: str) -> None:
-        """End a conversation, its process and its event streams, and delete it from the store."""
+        """End a conversation, its process and its event streams, and delete it from the store.
+
+        Args:
+            key: The conversation's id.
+
+        Raises:
+            HTTPException: 404 for an unknown id.
+        """
         if (command := self._roster.remove(key)) is not None:
             await command.aclose()
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
-        """For `FastAPI(lifespan=...)`, or for `async with` inside your own. Leaving it closes every command."""
+        """Run the service's background work. Pass it to `FastAPI(lifespan=...)`, or enter it in your own lifespan.
+
+        Leaving it closes every command, and leaves their entries in the store.
+
+        Args:
+            app: The application, which FastAPI passes. It is not used.
+
+        Raises:
+            RuntimeError: At shutdown, the latest state of a conversation could not be stored.
+        """
         failure = None
         async with self._service.warming(), anyio.create_task_group() as group:
             if self._stop_after is not None:
@@ -147,15 +192,26 @@ class Reply:
     """A person's answer to a request, as an HTTP body. It cannot change a tool's input or pick a mode."""
 
     action: Literal["approve", "deny", "answer", "submit"]
+    """`approve` for a permission request or a plan, `answer` for a question, `submit` for a form, or `deny`."""
     message: str = ""
-    """Why it is denied."""
+    """Why the request is denied."""
     remember: bool = False
+    """Whether to approve the same call from now on, in this conversation."""
     answers: dict[str, str | list[str]] | None = None
+    """The chosen label or labels, by the text of each question."""
     values: dict[str, Any] | None = field(default=None, repr=False)
     """What a form is filled in with, which may be secret."""
 
     def apply(self, command: AsyncCommand, request_id: str) -> None:
-        """409 if the request no longer waits, and 422 if this is no answer to it, which leaves it waiting."""
+        """Answer a waiting request with this reply.
+
+        Args:
+            command: The conversation.
+            request_id: The `request_id` of the request's event.
+
+        Raises:
+            HTTPException: 409 if the request no longer waits. 422 if the reply does not fit it; it then keeps waiting.
+        """
         request = command.pending_requests.get(request_id)
         try:
             settled = request is not None and self._settle(request)
@@ -181,9 +237,16 @@ class Reply:
 
 
 def event_stream(command: AsyncCommand, request: Request, *, keepalive: float | None = 15.0) -> StreamingResponse:
-    """The command's events as SSE, after the `Last-Event-ID` header, else after `?after=`, else from the start.
+    """Stream a command's events as server-sent events. If the client goes away, the turn goes on.
 
-    A client that goes away changes nothing: the turn goes on, and requests keep waiting.
+    Args:
+        command: The conversation.
+        request: The HTTP request. The stream starts after its `Last-Event-ID` header, or else after `?after=`, or else
+            at the beginning.
+        keepalive: The seconds of silence after which a comment is sent. `None` sends none.
+
+    Raises:
+        HTTPException: 422 if the header or `after` is not a sequence number.
     """
     after = request.headers.get("last-event-id") or request.query_params.get("after") or "0"
     if not (after.isascii() and after.isdigit() and len(after) < 20):
@@ -196,7 +259,16 @@ def event_stream(command: AsyncCommand, request: Request, *, keepalive: float | 
 
 
 def snapshot(command: AsyncCommand) -> dict[str, Any]:
-    """What a client that has missed events needs, as JSON-able values. Events after `seq` carry on from it."""
+    """The state of a conversation as JSON-able values, for a client that has missed events.
+
+    Args:
+        command: The conversation.
+
+    Returns:
+        `seq`, the last event that the state includes; `running`; `pending_requests`; `history`; `total_cost_usd`;
+            `context`, `quota` and `todos`, each `None` until the CLI reports it; and, with a store, `saved`. Times
+            are in ISO 8601, with their offset.
+    """
     seq, running, turns = command._snapshot()
     context = command.context  # These three may be newer than `seq`. That is harmless, as an event replaces one whole.
     return {
@@ -213,7 +285,16 @@ def snapshot(command: AsyncCommand) -> dict[str, Any]:
 
 
 async def error_response(request: Request, error: Exception) -> JSONResponse:
-    """An exception handler for `ActiveCliError`. The CLI's stderr stays out of the response."""
+    """Turn an `ActiveCliError` into a response. Register it as the application's handler of that exception.
+
+    The status is 409 for a busy conversation or a conflict, 410 for a closed one, 422 for an unsupported option or a
+    bad attachment, 402 for a spent budget, 429 for a rate limit, 504 for a deadline, and otherwise 502. The body has
+    `error` and `detail`, and for a conflict `paths`. It never has the CLI's stderr.
+
+    Args:
+        request: The HTTP request. It is not used.
+        error: What was raised.
+    """
     status = next((status for kind, status in _STATUS.items() if isinstance(error, kind)), 502)
     body: dict[str, Any] = {"error": type(error).__name__, "detail": str(error.args[0]) if error.args else ""}
     if isinstance(error, errors.ConflictError):
