@@ -1,10 +1,11 @@
 """A pool, on each real CLI."""
 
 import json
+from pathlib import Path
 
 import pytest
 
-from activecli import AsyncCommand, AsyncPool
+from activecli import AsyncClient, AsyncCommand, AsyncPool
 from activecli.testing import say
 
 
@@ -28,3 +29,16 @@ async def test_a_warm_process_answers_and_its_model_is_told_what_a_new_ones_is(p
         (project / "zebra.txt").touch()
         warm = pool.open()
     assert await is_told_of("zebra", warm) == await is_told_of("zebra", AsyncCommand.open(provider, **options))
+
+
+@pytest.mark.thorough
+async def test_a_process_that_was_never_asked_leaves_no_session(provider, agent_script, project):
+    async with AsyncPool(provider, warm=1, working_dir=project) as pool:
+        await pool.wait_ready()
+        async with pool.open() as command:
+            unused = command.session_id
+    home = Path(provider.env["HOME"])
+    names = [str(path.relative_to(home)) for path in home.rglob("*") if path.is_file()]
+    assert [name for name in names if "/chats/" in name or (unused and unused in name)] == []
+    assert not provider.capabilities.sessions or await AsyncClient(provider, working_dir=project).sessions() == []
+    assert agent_script.requests == []

@@ -2,10 +2,11 @@
 """A pool, on each real CLI."""
 
 import json
+from pathlib import Path
 
 import pytest
 
-from activecli import Command, Pool
+from activecli import Client, Command, Pool
 from activecli.testing import say
 
 
@@ -29,3 +30,16 @@ def test_a_warm_process_answers_and_its_model_is_told_what_a_new_ones_is(provide
         (project / "zebra.txt").touch()
         warm = pool.open()
     assert is_told_of("zebra", warm) == is_told_of("zebra", Command.open(provider, **options))
+
+
+@pytest.mark.thorough
+def test_a_process_that_was_never_asked_leaves_no_session(provider, agent_script, project):
+    with Pool(provider, warm=1, working_dir=project) as pool:
+        pool.wait_ready()
+        with pool.open() as command:
+            unused = command.session_id
+    home = Path(provider.env["HOME"])
+    names = [str(path.relative_to(home)) for path in home.rglob("*") if path.is_file()]
+    assert [name for name in names if "/chats/" in name or (unused and unused in name)] == []
+    assert not provider.capabilities.sessions or Client(provider, working_dir=project).sessions() == []
+    assert agent_script.requests == []

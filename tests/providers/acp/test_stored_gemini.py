@@ -140,10 +140,9 @@ def test_only_the_turns_of_another_command_move_a_session_on(gemini, agent_scrip
 def test_a_session_survives_another_start_before_its_first_turn(gemini, agent_script, project):
     with Command.open(gemini, working_dir=project) as command:
         command.start()
-        files = list(agent_script.home.glob(".gemini/tmp/*/chats/*"))
         with Command.open(gemini, working_dir=project) as other:
             other.ask("Hello")
-        assert {path.exists() for path in files} == {False}
+        assert len(list(agent_script.home.glob(".gemini/tmp/*/chats/*"))) == 1
         command.ask("word-amber")
         command.stop()
         command.ask("word-birch")

@@ -282,12 +282,15 @@ function watchSession(core) {
     const id = hasTurn ? service.messageOrder.at(-1) : null;
     if (id !== last) tell("stored", { id: (last = id) });
   }
+  // A new session's file is first written with a message, so that a process that is never asked leaves none.
+  const isUnwritten = (service) => service.conversationFile && !fs.existsSync(service.conversationFile);
+  around(recorder, "appendRecord", function (append, record) {
+    if (this.kind === "subagent" || this.getIsResumedSession() || !isUnwritten(this)) append(record);
+  });
   around(recorder, "pushMessage", function (push, message) {
     if (redoing && message.type === "user") message.continues = true;
-    // Each start of the CLI deletes the project's sessions that have no turn yet, also those that are open.
-    // The file would come back without its header, and could never be loaded.
-    const gone = this.conversationFile && this.cachedConversation && !fs.existsSync(this.conversationFile);
-    if (gone) this.rewriteConversationFile(this.cachedConversation);
+    // The file may also have been deleted: each start of the CLI removes the project's sessions that have no turn yet.
+    if (this.cachedConversation && isUnwritten(this)) this.rewriteConversationFile(this.cachedConversation);
     push(message);
     tellEnd(this);
   });
