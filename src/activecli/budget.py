@@ -16,10 +16,17 @@ _log = logging.getLogger("activecli")
 
 
 class BudgetTracker:
-    """Adds up what each model call costs. Once a limit is reached, no turn starts and running turns are stopped.
+    """Adds up what model calls cost. Once a limit is reached, no turn starts, and running turns are stopped.
 
-    `price(model, usage)` gives the dollars for a turn so far, if its CLI reports none. `on_warning` and `on_exceeded`
-    are each called once, with the total in dollars, where the CLI's output is read: none of the three may block.
+    The three functions are called by the code that reads the CLI's output, so they must not block.
+
+    Args:
+        max_usd: The limit in dollars.
+        warn_at_usd: The total at which to warn.
+        max_tokens: The limit in tokens.
+        price: For a CLI that reports no cost. `price(model, usage)` returns the dollars for a turn so far.
+        on_warning: Called once, with the total in dollars, when it reaches `warn_at_usd`.
+        on_exceeded: Called once, with the total in dollars, when a limit is reached.
     """
 
     def __init__(
@@ -44,10 +51,12 @@ class BudgetTracker:
 
     @property
     def total_usd(self) -> float:
+        """The dollars spent so far."""
         return self._usd
 
     @property
     def total_tokens(self) -> int:
+        """The tokens used so far."""
         return self._tokens
 
     @property

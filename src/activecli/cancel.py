@@ -15,10 +15,11 @@ class CancelToken:
 
     @property
     def cancelled(self) -> bool:
+        """Whether `cancel()` has been called."""
         return self._cancelled
 
     def cancel(self) -> None:
-        """Only asks. Each run raises `RunCancelledError` once its process is gone."""
+        """Ask the runs to end, and return at once. Each raises `RunCancelledError` when its process is gone."""
         self._cancelled = True
         for listener in self._listeners[:]:
             listener()

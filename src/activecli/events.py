@@ -35,7 +35,7 @@ class Event(msgspec.Struct, kw_only=True, tag=_tag):
     """The base of all events."""
 
     seq: int = 0
-    """Rises through the life of a command, from 1."""
+    """The event's number. It counts up from 1 through the life of a command."""
     agent_id: str | None = None
     """The subagent that this comes from, or `None` for the main agent."""
     _line: Any = None
@@ -55,6 +55,7 @@ class Event(msgspec.Struct, kw_only=True, tag=_tag):
         return {"type": self.type, **_public_fields(self)}
 
     def to_json(self) -> str:
+        """Return `to_dict()` as JSON text."""
         return _wire.dumps(self.to_dict()).decode()
 
     def to_sse(self) -> str:
@@ -68,20 +69,22 @@ class Event(msgspec.Struct, kw_only=True, tag=_tag):
 
 
 class SessionEvent(Event, kw_only=True):
-    """What a new process says that it has loaded. It comes once for each process."""
+    """A new process has started, and says what it has loaded."""
 
     session_id: str | None = None
     model: str | None = None
     mcp_servers: tuple[str, ...] = ()
+    """The names of its MCP servers."""
     credential: str | None = None
     """Where the CLI's credential comes from, in the CLI's words; never the credential itself."""
 
 
 # Deltas hold only text, and come in numbers that would set the collector off again and again.
 class TextDeltaEvent(Event, kw_only=True, gc=False):
-    """A piece of a block of text."""
+    """A piece of text, as the model writes it."""
 
     block_id: str
+    """The same for all pieces of one block of text, and for the `TextEvent` that follows them."""
     text: str
 
 
@@ -107,20 +110,26 @@ class ThinkingEvent(Event, kw_only=True):
 
 
 class BlockDiscardedEvent(Event, kw_only=True):
-    """This block is void, as when the model's stream broke. The CLI can also withdraw a block that was whole."""
+    """Remove this block from your display: the model's stream broke, or the CLI withdrew the text."""
 
     block_id: str
 
 
 class ToolCallEvent(Event, kw_only=True):
-    """The agent wants to use a tool. It may yet be refused."""
+    """The agent wants to use a tool. The call may still be refused."""
 
     id: str
+    """The same in all the events about this call."""
     name: str
+    """The CLI's name for the tool."""
     kind: ToolKind = "other"
+    """What sort of tool it is, in the same words on every CLI."""
     input: dict[str, Any] = {}
+    """The arguments, in the CLI's form."""
     command: str | None = None
+    """The shell command, if the call runs one."""
     paths: tuple[str, ...] = ()
+    """The files that the call names."""
     diff: str | None = None
     """An edit, as a unified diff. `None` for other calls."""
 
@@ -145,8 +154,11 @@ class Question(msgspec.Struct, frozen=True, kw_only=True):
 
     text: str
     header: str = ""
+    """A short title for the question."""
     options: tuple[str, ...] = ()
+    """The answers that the agent suggests."""
     multiple: bool = False
+    """Whether several answers may be chosen."""
 
 
 class Answer(msgspec.Struct, frozen=True):
@@ -173,7 +185,14 @@ class RequestEvent(Event, kw_only=True):
     _request: Any = None
 
     def deny(self, message: str = "") -> bool:
-        """Refuse. Not every CLI passes the message on to the model."""
+        """Refuse the request.
+
+        Args:
+            message: The reason, for the model. Not every CLI passes it on.
+
+        Returns:
+            False if the request was already answered or withdrawn.
+        """
         return self._settle(Answer("denied", _checks.instance("message", message, str)))
 
     def defer(self) -> bool:
@@ -197,7 +216,7 @@ class RequestEvent(Event, kw_only=True):
 
 
 class PermissionRequestEvent(RequestEvent, kw_only=True):
-    """The agent asks whether it may use a tool."""
+    """The agent asks whether it may use a tool. The fields that describe the call are those of `ToolCallEvent`."""
 
     id: str
     name: str
@@ -208,13 +227,26 @@ class PermissionRequestEvent(RequestEvent, kw_only=True):
     diff: str | None = None
     """An edit, as a unified diff. `None` for other calls."""
     can_edit: bool = False
+    """Whether `approve()` takes `updated_input`."""
     _allowable: bool = False
     """Whether `allow=` may approve it: `command` is the whole script, for a POSIX shell in the project, and the CLI
     asks only because none of the user's rules covers it.
     """
 
     def approve(self, updated_input: Mapping[str, Any] | None = None, *, remember: bool = False) -> bool:
-        """Let it run. With `remember`, the same tool with the same command or paths is not asked about again."""
+        """Let the call run.
+
+        Args:
+            updated_input: Other arguments with which to run the tool.
+            remember: Whether also to approve later calls of this tool with the same command or paths.
+
+        Returns:
+            False if the request was already answered or withdrawn.
+
+        Raises:
+            UnsupportedError: `updated_input` was given, and `can_edit` is false.
+            ValueError: Both arguments were given.
+        """
         if updated_input is None:
             return self._settle(Answer("approved", remember=remember))
         if not self.can_edit:
@@ -232,7 +264,15 @@ class QuestionEvent(RequestEvent, kw_only=True):
     questions: tuple[Question, ...]
 
     def answer(self, answers: Mapping[str, str | Sequence[str]] | Sequence[str | Sequence[str]]) -> bool:
-        """Answer by the text of each question, or with one answer for each in order. An answer may list several."""
+        """Answer the questions.
+
+        Args:
+            answers: One answer for each question in order, or a mapping from a question's text to its answer. An answer
+                is a string, or a list of strings to choose several.
+
+        Raises:
+            ValueError: The answers do not match the questions.
+        """
         texts = [question.text for question in self.questions]
         if not isinstance(answers, Mapping):
             listed = [answers] if isinstance(answers, str) else list(answers)
@@ -254,7 +294,14 @@ class PlanEvent(RequestEvent, kw_only=True):
     text: str
 
     def approve(self, permissions: Permissions | str = "ask-before-edit") -> bool:
-        """Let it carry out the plan, and assign `command.permissions`."""
+        """Let the agent carry out the plan.
+
+        Args:
+            permissions: The mode in which it continues. This becomes `command.permissions`.
+
+        Raises:
+            ValueError: The mode is `plan`.
+        """
         mode = _checked(Permissions(permissions))
         if mode is Permissions.PLAN:
             raise ValueError("approving a plan leaves the plan mode; to stay in it, call deny()")
@@ -269,7 +316,14 @@ class FormEvent(RequestEvent, kw_only=True):
     schema: dict[str, Any] = {}
 
     def submit(self, values: Mapping[str, Any]) -> bool:
-        """Send the values to the server. If they do not fit the schema, raise `ValueError` and leave the form open."""
+        """Send the completed form to the server.
+
+        Args:
+            values: A value for each field, by its name in `schema`.
+
+        Raises:
+            ValueError: The values do not fit the schema. The form stays open.
+        """
         from activecli import _forms
 
         if not isinstance(values, Mapping):
@@ -306,7 +360,7 @@ class ProviderChangedEvent(Event, kw_only=True):
 
 
 class NoticeEvent(Event, kw_only=True):
-    """A warning from the CLI, or word of something that the library left out. It is logged too."""
+    """A warning from the CLI, or a note that the library left something out. It is also logged."""
 
     level: NoticeLevel = "warning"
     text: str
@@ -383,7 +437,7 @@ class TurnFailedEvent(Event, kw_only=True):
 
 
 class LaggedEvent(Event, kw_only=True):
-    """Stands for events that were dropped because they went unread for too long."""
+    """Takes the place of `missed` events, which were dropped because you did not read them in time."""
 
     missed: int
 

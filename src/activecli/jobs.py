@@ -23,19 +23,22 @@ class JournalError(ActiveCliError):
 
 
 class Job(msgspec.Struct, frozen=True, repr_omit_defaults=True):
-    """One message, for a conversation of its own. What is `None` is taken from the batch."""
+    """One message for a batch, which gets a new conversation. A field that is `None` takes the batch's setting."""
 
     message: str
     id: str | None = None
     """The name under which the journal knows the job, even after its message has changed."""
     working_dir: str | os.PathLike[str] | None = None
-    """A relative path starts from the batch's."""
+    """The folder in which the agent works. A relative path starts from the batch's folder."""
     provider: ProviderLike | None = None
+    """Another CLI for this job. The job then does not inherit the batch's `model`."""
     model: str | None = None
     attachments: Sequence[AttachmentLike] = ()
+    """Files, folders or `Attachment`s. A relative path starts from the current directory."""
     timeout: float | None = None
+    """The most seconds that the job's turn may take."""
     place: Place | None = None
-    """Only for a batch that has none."""
+    """Where to run the CLI. A job can have a place only if its batch has none."""
 
     def __post_init__(self) -> None:
         _checks.instance("message", self.message, str)
@@ -58,7 +61,7 @@ class Job(msgspec.Struct, frozen=True, repr_omit_defaults=True):
 
     @staticmethod
     def current() -> Job | None:
-        """The job on whose behalf the calling handler or tool runs."""
+        """Inside a batch's handler or tool, return the job for which it was called."""
         return _current.get()
 
 
@@ -90,7 +93,7 @@ class Outcome(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
         return self.result is not None and self.result.status == "completed"
 
     def unwrap(self) -> Result[T]:
-        """The result, or else raise the error."""
+        """Return the job's result, or raise its error."""
         if self.error is not None:
             raise self.error
         assert self.result is not None

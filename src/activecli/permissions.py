@@ -12,14 +12,20 @@ _GATE = "ACTIVECLI_ALLOW_DANGEROUS"
 
 
 class Permissions(StrEnum):
-    """A ceiling on what the agent does unasked. A provider may be stricter, never looser."""
+    """The most that the agent may do without asking. A provider may be stricter, but never looser."""
 
     PLAN = "plan"
+    """The agent reads, and may propose a plan. It changes nothing, whatever your allow rules say."""
     ASK_BEFORE_EDIT = "ask-before-edit"
+    """The agent asks before it edits a file or runs a command that changes things."""
     AUTO_EDIT = "auto-edit"
+    """Edits in the project run without asking. The agent asks about commands."""
     AUTO = "auto"
+    """The CLI's own classifier decides what runs."""
     DONT_ASK = "dont-ask"
+    """Whatever would need approval is refused."""
     BYPASS = "bypass"
+    """Everything runs. This needs `ACTIVECLI_ALLOW_DANGEROUS=1` in the environment."""
 
     @classmethod
     def _missing_(cls, value: object) -> Permissions:

@@ -22,15 +22,25 @@ class LaunchOptions(TypedDict, total=False):
     """The keyword arguments that every provider takes."""
 
     env: Mapping[str, str | os.PathLike[str] | None]
+    """Variables to add to the CLI's environment. A value of `None` removes one."""
     clear_env: bool
+    """Whether the CLI inherits none of this program's variables."""
     args: Sequence[str]
+    """More arguments for the CLI. They are not checked."""
     kill_grace: float
+    """The seconds that the CLI has to exit after `termination_signal`. The default is 3."""
     termination_signal: int
+    """The signal that asks the CLI to exit. The default is SIGTERM."""
     process_group: bool
+    """With `False`, the CLI stays in your process group, and only the CLI itself is ended."""
     keep_daemons: bool
+    """Whether daemons that the agent started keep running after the CLI has ended."""
     startup_timeout: float
+    """The most seconds that the CLI may take to be ready. The default is 60."""
     max_line_bytes: int
+    """A longer line of output fails the turn. The default is 256 MiB."""
     on_spawn: Callable[[int, int | None], object] | None
+    """A function that is called with the pid and the process group of each new process."""
 
 
 # The default and the check of each of `LaunchOptions`.

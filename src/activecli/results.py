@@ -42,7 +42,7 @@ def _sum(*counts: int | None) -> int | None:
 
 
 class ToolCall(msgspec.Struct, frozen=True, kw_only=True):
-    """One use of a tool, with how it ended."""
+    """One use of a tool, and how it ended. The fields that describe the call are those of `ToolCallEvent`."""
 
     id: str
     name: str
@@ -93,18 +93,26 @@ class Result(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
     text: str
     """The main agent's final answer, without its commentary or any text that it withdrew."""
     output: T = None  # type: ignore[assignment]
+    """The checked answer, if the turn was given `output=`."""
     status: Literal["completed", "interrupted"] = "completed"
     usage: Usage = Usage()
+    """The tokens that this turn used."""
     cost_usd: float | None = None
     """The cost of this turn, from the CLI or else from the budget's `price`; `None` if neither says."""
     duration: float = 0.0
-    """Seconds."""
+    """How long the turn took, in seconds."""
     tool_calls: list[ToolCall] = []
+    """Every tool call of the turn, in order."""
     denials: list[ToolCall] = []
+    """The tool calls that were refused."""
     plan: str | None = None
+    """The plan that the agent proposed, if it did."""
     origin: Literal["user", "agent"] = "user"
+    """Who began the turn. With `background=True` the agent can begin one."""
     provider: str = ""
+    """The name of the provider that answered."""
     model: str | None = None
+    """The model that answered, if the CLI says."""
     session_id: str | None = None
     changes: tuple[FileChange, ...] | None = None
     """With `checkpoints`, the files that changed during the turn, by whatever means."""
@@ -120,6 +128,7 @@ class Result(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
         return _public_fields(self)
 
     def to_json(self) -> str:
+        """Return `to_dict()` as JSON text."""
         return _wire.dumps(self.to_dict()).decode()
 
     def __str__(self) -> str:

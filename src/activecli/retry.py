@@ -15,19 +15,25 @@ from activecli.errors import CliExitedError, CommandFailedError, DeadlineError, 
 
 
 class RetryPolicy(msgspec.Struct, frozen=True):
-    """How often to try. The first try counts as an attempt, and waits are in seconds, with no jitter.
+    """How often to try, and how long to wait between tries.
 
-    `retry_on_timeout` and `retry_exit_codes` concern one-shot subcommands. A turn is repeated after a rate limit, a
-    server error or a crash, and only if the agent has not yet used a tool or asked anything. A limit whose end is known
-    is waited out, unless it outlasts both `max_backoff` and all the waits together.
+    A turn is repeated after a rate limit, a server error or a crash, and only if the agent has not yet used a tool or
+    asked anything. If the end of a limit is known, the library waits for it, unless that would take longer than both
+    `max_backoff` and all the waits together.
     """
 
     max_attempts: int = 3
+    """The most tries, counting the first."""
     initial_backoff: float = 1.0
+    """The seconds to wait after the first failure."""
     max_backoff: float = 30.0
+    """The longest wait, in seconds."""
     strategy: Literal["fixed", "exponential"] = "fixed"
+    """With `exponential`, each wait is twice the one before. There is no jitter."""
     retry_on_timeout: bool = True
+    """Whether a client repeats a subcommand that timed out."""
     retry_exit_codes: Collection[int] = ()
+    """The exit codes after which a client repeats a subcommand."""
 
     def __post_init__(self) -> None:
         _checks.count("max_attempts", self.max_attempts)

@@ -24,6 +24,7 @@ class CommandOutput(msgspec.Struct, frozen=True):
 
     @property
     def success(self) -> bool:
+        """Whether the exit code was 0."""
         return self.exit_code == 0
 
     def __str__(self) -> str:
@@ -93,7 +94,14 @@ class Query(Subcommand[_T_co]):
 
 @dataclass(frozen=True, init=False, repr=False)
 class RawCommand(Subcommand[CommandOutput]):
-    """Any subcommand that has no class: `RawCommand("plugin", "test", "mod")`. The client's retry policy applies."""
+    """Any subcommand that has no class, as in `RawCommand("plugin", "test", "mod")`. It gives a `CommandOutput`.
+
+    Args:
+        subcommand: The first argument.
+        *args: The other arguments.
+        stdin: What to write to the process. By default it reads the null device.
+        interactive: Whether the process gets this program's stdin, stdout and stderr. Nothing is captured then.
+    """
 
     repeatable = True
     calls_api = True

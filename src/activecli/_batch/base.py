@@ -35,10 +35,21 @@ class BatchBase:
         rate_limit: RetryPolicy = _RATE_LIMIT,
         **options: Unpack[CommandOptions],
     ) -> None:
-        """`warm` is how many more processes are started ahead of their turn: by default, as many as `concurrency`.
+        """Set up the batch. No job runs before `map()`.
 
-        `rate_limit` gives the pauses after a rate limit, and how often one job is tried. The other options are those
-        of a command, for every job.
+        Args:
+            provider: The CLI for the jobs that name no other.
+            concurrency: How many jobs run at once.
+            warm: How many more processes start ahead of their job. The default is `concurrency`.
+            journal: A file in which to record outcomes, so that a rerun skips the jobs that have succeeded.
+            worktree: Whether each job works in a copy of the git repository, and returns its changes as a patch.
+            progress: Whether to draw a progress bar. That needs tqdm.
+            executor: A `concurrent.futures.Executor` on whose workers the jobs run.
+            rate_limit: How long to pause after a rate limit, and how often to try one job.
+            **options: The options of a command, for every job. `resume` and `background` are not allowed.
+
+        Raises:
+            ValueError: `checkpoints` was given without `worktree`, or `warm` with `executor`.
         """
         self.concurrency = _checks.count("concurrency", concurrency)
         if warm is not None:

@@ -187,9 +187,16 @@ def divided(client: ClientBase, options: Mapping[str, Any]) -> tuple[Provider, d
 
 
 class QueryCommand(Query[Result[Any]], _checks.Frozen):
-    """One prompt for `claude -p`: `client.execute()` gives its `Result`, and `client.stream()` its `Turn`.
+    """One prompt for `claude -p`. Run it with a client's `execute()` or `stream()`. A query is frozen and hashable.
 
-    It is frozen and hashable. With `expand`, the CLI acts on `@path` and a leading `/` in the prompt.
+    Args:
+        prompt: What to tell the agent. It goes by stdin.
+        attachments: Files, folders or `Attachment`s to send with the prompt.
+        expand: Whether the CLI acts on `@path` and a leading `/` in the prompt. By default they stay text.
+        **options: Claude Code's options, named after its flags, and those of a command that concern one turn.
+
+    Raises:
+        DangerousNotAllowedError: The mode is `bypass`. Use a `DangerousClient` for that.
     """
 
     cli = "claude"

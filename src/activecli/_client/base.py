@@ -50,6 +50,19 @@ class ClientBase:
         trust_project: bool | None = None,
         place: Place | None = None,
     ) -> None:
+        """Record the settings. Nothing runs yet.
+
+        Args:
+            provider: The CLI. Its program and environment are used, but not its `args` or its options for turns.
+            working_dir: The folder in which the CLI runs. The default is the current one.
+            timeout: The most seconds for each attempt.
+            retry: How to repeat a failed command that changes nothing.
+            output_limit: The most bytes that a run may write to stdout, and to stderr.
+            global_args: Arguments to put before those of each command.
+            trust_project: Whether the project's hooks, servers and plugins run. By default they do if the CLI trusts
+                the folder.
+            place: A sandbox, a container or another machine in which to run the CLI.
+        """
         self._provider = resolve(provider)
         self._place = None if place is None else checked_place("place", place)
         self._working_dir = placed.working_dir(place, working_dir)
@@ -67,19 +80,22 @@ class ClientBase:
 
     @property
     def provider(self) -> Provider:
+        """The CLI that this client runs."""
         return self._provider
 
     @property
     def working_dir(self) -> str:
+        """The absolute path of the folder in which the CLI runs."""
         return self._working_dir
 
     @property
     def timeout(self) -> float | None:
-        """Seconds for each attempt."""
+        """The most seconds for each attempt."""
         return self._timeout
 
     @property
     def retry(self) -> RetryPolicy | None:
+        """How a failed command that changes nothing is repeated."""
         return self._retry
 
     @property
@@ -89,7 +105,7 @@ class ClientBase:
 
     @property
     def global_args(self) -> tuple[str, ...]:
-        """Placed before each command's own arguments."""
+        """The arguments that go before those of each command."""
         return self._global_args
 
     @property
@@ -103,14 +119,19 @@ class ClientBase:
         return self._place
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some settings changed."""
+        """Return a copy with other settings. It takes the arguments of the constructor."""
         return type(self)(**{name: getattr(self, name) for name in _SETTINGS} | changes)
 
     def with_working_dir(self, working_dir: str | os.PathLike[str]) -> Self:
+        """Return a copy that runs the CLI in another folder."""
         return self.replace(working_dir=working_dir)
 
     def to_argv(self, command: Subcommand[Any]) -> list[str]:
-        """The whole command line of a subcommand or a query. It looks for the program, and runs nothing."""
+        """Return the whole command line of a subcommand or a query, without running it.
+
+        Raises:
+            CliNotFoundError: The CLI is not installed.
+        """
         self._check(command)
         machine, provider = self._machine(), self._provider
         try:

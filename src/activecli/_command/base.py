@@ -64,12 +64,32 @@ class CommandBase:
 
     @classmethod
     def open(cls, provider: ProviderLike, **options: Unpack[OpenOptions]) -> Self:
-        """Record what is wanted, and make the worktree if one is. No CLI runs before `send()` or `start()`."""
+        """Begin a conversation. The CLI starts with the first `send()`, `ask()` or `start()`.
+
+        Args:
+            provider: The CLI to drive: a provider, its class or its name, such as `Claude` or `"codex"`.
+            **options: The settings of the conversation.
+
+        Raises:
+            UnsupportedError: A fallback cannot honour an option. For the provider itself, `send()` raises this.
+            DangerousNotAllowedError: The mode is `bypass`, and `ACTIVECLI_ALLOW_DANGEROUS` is not `1`.
+            WorktreeError: `worktree=True` was given, and the copy could not be made.
+        """
         return cls._placed(_providers.resolve(provider), Options.checked(options), None)
 
     @classmethod
     def load(cls, state: str | bytes, provider: ProviderLike | None = None, **options: Unpack[OpenOptions]) -> Self:
-        """Carry on from `save()`. Explicit arguments win over what was saved."""
+        """Continue a conversation that was saved.
+
+        Args:
+            state: The text that `save()` returned.
+            provider: The CLI to continue with. By default it is the saved one, with default launch settings.
+            **options: As for `open()`. They replace the saved values. The permission mode is never saved.
+
+        Raises:
+            ValueError: `state` is damaged, is from a later release, or names an unknown provider. Or the conversation
+                was saved in a place, and `place` would confine the agent less.
+        """
         from activecli._command import saved
 
         if not isinstance(state, str | bytes):
@@ -115,9 +135,11 @@ class CommandBase:
             raise
 
     def save(self, *, portable: bool = False) -> str:
-        """A snapshot of the conversation as versioned JSON, for `load()`. It holds no credential and no mode.
+        """Return a snapshot of the conversation as JSON text, for `load()`. It holds no credential.
 
-        With `portable` it also holds the CLIs' own sessions, so that it loads elsewhere. That blocks, even on a loop.
+        Args:
+            portable: Whether to include the CLIs' session files, so that the snapshot loads on another machine. That
+                blocks, so in async code call it in a thread.
         """
         from activecli._command import saved
 
@@ -147,7 +169,7 @@ class CommandBase:
 
     @property
     def message(self) -> str | None:
-        """What the next `send()` says."""
+        """The text that the next `send()` sends if it is given none."""
         return (self._unsent or self._draft).message
 
     @message.setter
@@ -157,7 +179,7 @@ class CommandBase:
 
     @property
     def model(self) -> str | None:
-        """`None` leaves the choice to the CLI. Each provider keeps its own."""
+        """The model of the current provider. With `None`, the CLI chooses."""
         return self._new_model[0] if self._new_model else self._state.transcript.session(self._provider).model
 
     @model.setter
@@ -166,7 +188,7 @@ class CommandBase:
 
     @property
     def permissions(self) -> Permissions | None:
-        """The ceiling on what runs unasked. With `None`, the user's own rules decide, and the rest is asked."""
+        """The most that the agent may do without asking. With `None`, your settings in the CLI decide."""
         return self._state.inbox.permissions
 
     @permissions.setter
@@ -186,7 +208,7 @@ class CommandBase:
 
     @property
     def attachments(self) -> list[str | Attachment]:
-        """A copy of what goes with the next message. Paths are absolute."""
+        """A copy of the attachments of the next message. Paths are absolute."""
         return list(self._draft.attachments)
 
     @attachments.setter
@@ -195,31 +217,37 @@ class CommandBase:
         self._draft, self._unsent = _Draft(self.message, checked), None
 
     def set_message(self, message: str | None) -> Self:
+        """Assign `message`, and return the command."""
         self.message = message
         return self
 
     def set_model(self, model: str | None) -> Self:
+        """Assign `model`, and return the command."""
         self.model = model
         return self
 
     def set_permissions(self, permissions: Permissions | str | None) -> Self:
+        """Assign `permissions`, and return the command."""
         self.permissions = permissions
         return self
 
     def set_provider(self, provider: ProviderLike) -> Self:
+        """Assign `provider`, and return the command."""
         self.provider = provider
         return self
 
     def set_attachments(self, attachments: Iterable[AttachmentLike] | None) -> Self:
+        """Assign `attachments`, and return the command."""
         self.attachments = attachments
         return self
 
     def set_attachment(self, attachment: AttachmentLike) -> Self:
-        """Replace the attachments with this one."""
+        """Replace the attachments with this one, and return the command."""
         return self.set_attachments([attachment])
 
     @property
     def working_dir(self) -> str:
+        """The folder in which the agent works. With a worktree, it is in the copy."""
         return self._state.options.working_dir
 
     @property
@@ -229,17 +257,17 @@ class CommandBase:
 
     @property
     def pid(self) -> int | None:
-        """The CLI's process, while there is one."""
+        """The id of the CLI's process, or `None` if none is running."""
         return self._state.status.pid
 
     @property
     def history(self) -> list[Result[Any]]:
-        """The turns that completed or were interrupted."""
+        """The results of the turns that completed or were interrupted, oldest first."""
         return [entry.result for entry in self._state.transcript.history()]
 
     @property
     def total_cost_usd(self) -> float | None:
-        """What all turns cost, failed ones too. `None` once a turn was unpriced."""
+        """The cost of all turns, including failed ones. It is `None` if the cost of one is not known."""
         return self._state.transcript.total_cost_usd
 
     @property
@@ -255,34 +283,46 @@ class CommandBase:
 
     @property
     def context(self) -> ContextEvent | None:
-        """How full the current provider's context is, as `used` and `window`. `None` until its CLI has told."""
+        """How full the model's context is, as `used` and `window`. It is `None` until the CLI reports it."""
         return self._reported().context
 
     @property
     def quota(self) -> tuple[QuotaWindow, ...] | None:
-        """The limits of the current provider's subscription. `None` until its CLI has told."""
+        """How much of the subscription is used. It is `None` until the CLI reports it."""
         return self._reported().quota
 
     @property
     def todos(self) -> tuple[Todo, ...] | None:
-        """The current provider's to-do list. `None` until its CLI has told."""
+        """The agent's to-do list. It is `None` until the CLI reports one."""
         return self._reported().todos
 
     def _reported(self) -> Latest:
         return self._state.status.latest.get(self._provider.name) or Latest()
 
     def to_argv(self, *, output: object = None) -> list[str]:
-        """The arguments of a process for the next `send()`, less the binary. `<name>` stands for a private file."""
+        """Return the arguments with which the next `send()` would start the CLI. `<name>` stands for a private file.
+
+        Args:
+            output: The `output` that you will pass to `send()`.
+        """
         with self._state.looking():
             return preview.argv(self._state, self._spec(output=output))
 
     def to_payload(self, *, output: object = None) -> str:
-        """The line that the next `send()` would write, less its ids."""
+        """Return the line that the next `send()` would write to the CLI, without its ids.
+
+        Args:
+            output: The `output` that you will pass to `send()`.
+        """
         with self._state.looking():
             return preview.payload(self._state, self._spec(output=output))
 
     def inspect(self, *, output: object = None) -> str:
-        """What the next `send()` would do, for a person, with secrets masked."""
+        """Describe what the next `send()` would do, for a person to read. Secrets are masked.
+
+        Args:
+            output: The `output` that you will pass to `send()`.
+        """
         with self._state.looking():
             return preview.describe(self._state, self._spec(output=output))
 

@@ -31,43 +31,71 @@ class CommandOptions(TypedDict, total=False):
     """The options of a command, wherever one is made. `None` is the same as leaving one out."""
 
     working_dir: str | os.PathLike[str] | None
+    """The folder in which the agent works. The default is the current one."""
     model: str | None
+    """A model's name, as the CLI takes it. By default the CLI chooses."""
     permissions: Permissions | str | None
+    """The most that the agent may do without asking. By default, your settings in the CLI decide."""
     allow: Iterable[str] | None
+    """Shell commands that run without asking, such as `"pytest *"`. A final `*` stands for any arguments."""
     instructions: str | None
+    """Text to add to the CLI's system prompt."""
     resume: str | None
+    """The id of a stored session to continue."""
     on_event: Callable[[Event], object] | None
+    """A function that is called with every event."""
     on_permission: Callable[[PermissionRequestEvent], object] | None
+    """A function that approves or denies each tool call that needs permission."""
     on_question: Callable[[QuestionEvent], object] | None
+    """A function that answers the agent's questions."""
     on_plan: Callable[[PlanEvent], object] | None
+    """A function that approves or denies the agent's plan."""
     on_form: Callable[[FormEvent], object] | None
+    """A function that fills in the forms of MCP servers."""
     tools: Iterable[Callable[..., object]] | None
+    """Python functions that the agent can call. They run in your process."""
     mcp_servers: Mapping[str, Mapping[str, Any]] | None
+    """More MCP servers, by name. Each has a `command` with `args` and `env`, or a `url` with `headers`."""
     budget: BudgetTracker | None
+    """A limit on spending, which several commands can share."""
     max_turns: int | None
+    """The most model calls in one turn."""
     timeout: float | None
+    """The most seconds that one turn may take."""
     idle_timeout: float | None
+    """The most seconds that the CLI may be silent during a turn."""
     retry: RetryPolicy | None
+    """How to repeat a turn that fails before the agent has used a tool."""
     trust_project: bool | None
+    """Whether the project's hooks, servers and plugins run. By default they do if the CLI trusts the folder."""
     background: bool
+    """Whether the agent's work may continue after its turn."""
     carry_context: bool
+    """Whether a new provider is sent the conversation so far. The default is `True`."""
     fallback: Iterable[FallbackLike] | None
+    """The providers that take over after a usage limit or an outage. An entry may be `(provider, model)`."""
     checkpoints: bool | None
+    """Whether to record what each turn does to the files, for `Result.changes`, `diff()` and `rewind()`."""
     place: "Place | None"
+    """A sandbox, a container or another machine in which to run the CLI."""
 
 
 class OpenOptions(CommandOptions, total=False):
     """The keyword arguments of `open()`, `load()` and `fork()`."""
 
     worktree: bool | None
+    """Whether the agent works in a copy of the git repository, for `diff()`, `apply()` and `discard()`."""
 
 
 class SendOptions(TypedDict, total=False):
     """The keyword arguments of `send()` and `ask()`, other than `output`."""
 
     attachments: Iterable[AttachmentLike] | None
+    """Files, folders or `Attachment`s to send with this message."""
     timeout: float | None
+    """The most seconds that this turn may take, in place of the command's `timeout`."""
     expand: bool
+    """Whether the CLI acts on `@path` and a leading `/` in the message. By default they stay text."""
 
 
 def model_name(value: object) -> str | None:

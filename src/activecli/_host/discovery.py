@@ -54,7 +54,12 @@ def _nvm_folders(root: str, files: Files) -> list[str]:
 
 
 def find_executable(name: str | os.PathLike[str] | Provider | type[Provider], path: str | None = None) -> str | None:
-    """The absolute path of a program, or of a provider's CLI, or `None`. `path` replaces the augmented `PATH`."""
+    """Return the absolute path of a program, or `None`. No shell is started.
+
+    Args:
+        name: A program's name, or a provider. A provider's CLI is also looked for in its installer's folder.
+        path: The folders to search. The default is `PATH`, then those of npm, nvm, Volta, fnm and Homebrew.
+    """
     under_home: Iterable[str] = ()
     if isinstance(name, type) and issubclass(name, Provider):
         name = name()

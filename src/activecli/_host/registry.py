@@ -52,6 +52,7 @@ class RegistryEntry(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def running(self) -> bool:
+        """Whether the CLI is still running."""
         return self.pid > 1 and bool(self.started) and identity(self.pid) == self.started
 
     @property

@@ -13,9 +13,11 @@ from activecli._runtime.base import start_thread
 
 
 class ParentWatchdog:
-    """Calls `callback` once, on a daemon thread, when this process's parent has ended, as when an IDE crashes.
+    """Tells you when the program that started this one has ended, as when an IDE crashes. It starts watching at once.
 
-    It watches from the moment that it is made, looks every `interval` seconds, and leaves the reaction to the callback.
+    Args:
+        callback: Called once, on a daemon thread.
+        interval: The seconds between two checks.
     """
 
     def __init__(self, callback: Callable[[], object], interval: float = 10.0) -> None:
@@ -29,6 +31,7 @@ class ParentWatchdog:
         start_thread(self._watch, "activecli-watchdog")
 
     def stop(self) -> None:
+        """Stop watching."""
         self._stopped.set()
 
     def __enter__(self) -> Self:

@@ -26,7 +26,7 @@ _READ_GRACE = 2.0
 
 
 class AsyncBatch(BatchBase):
-    """Runs each job in a conversation and a process of its own. Leaving its `with` block interrupts those that run."""
+    """Runs many jobs, each in a new conversation and process. Leaving its `with` block interrupts the running jobs."""
 
     @overload
     def map(self, jobs: Jobs, *, output: TypeForm[T], ordered: bool = False) -> AsyncOutcomes[T]: ...
@@ -37,10 +37,20 @@ class AsyncBatch(BatchBase):
     ) -> AsyncOutcomes[Any]: ...
 
     def map(self, jobs: Jobs, *, output: Any = None, ordered: bool = False) -> AsyncOutcomes[Any]:
-        """The outcome of each job, as they end or, with `ordered`, as they were given. Jobs are read as needed.
+        """Run jobs, and return an iterator of their outcomes. A job that fails has its error in its outcome.
 
-        A failed job is an outcome like any other. `AuthError` and `BudgetExceededError` are raised, once the jobs that
-        were running have ended and been yielded.
+        The iterator raises the errors below after it has yielded the outcomes of the jobs that were running.
+
+        Args:
+            jobs: Messages or `Job`s. They are read only as they are needed, so there may be no end to them.
+            output: A type or a JSON Schema for each job's answer.
+            ordered: Whether outcomes come in the order of `jobs`. By default they come as jobs finish.
+
+        Raises:
+            BudgetExceededError: The budget is spent.
+            AuthError: The login was refused.
+            RateLimitError: A usage limit lasts longer than `rate_limit` would wait.
+            JournalError: The journal is in use, damaged or cannot be written.
         """
         self._state.check_open()
         if isinstance(jobs, str | bytes | Mapping) or not isinstance(jobs, Iterable | AsyncIterable):
@@ -106,7 +116,7 @@ async def _let_read_end(map_state: MapState) -> None:
 
 
 class AsyncOutcomes(Generic[T]):
-    """What `map()` returns: an iterator for one consumer at a time. Closing or dropping it interrupts its jobs."""
+    """The iterator that `map()` returns, for one consumer at a time. Closing or dropping it interrupts its jobs."""
 
     def __init__(self, batch: AsyncBatch, jobs: Jobs, output: Any, ordered: bool) -> None:
         batch_state = batch._state

@@ -15,9 +15,13 @@ from activecli.results import Result
 
 
 class AsyncDangerousClient:
-    """Runs a client's queries with no permission checks, whatever mode they name. Sessions take it as their client.
+    """Runs a client's queries with no permission checks, whatever mode they name. A session can take it as its client.
 
-    It needs `ACTIVECLI_ALLOW_DANGEROUS=1`, when it is made and again for each process.
+    Args:
+        client: The client whose settings to use.
+
+    Raises:
+        DangerousNotAllowedError: `ACTIVECLI_ALLOW_DANGEROUS` is not `1`. This is checked again for each process.
     """
 
     def __init__(self, client: AsyncClient) -> None:
@@ -25,9 +29,11 @@ class AsyncDangerousClient:
         _check_gate(type(self).__name__)
 
     async def execute(self, query: QueryCommand, *, cancel: CancelToken | None = None) -> Result[Any]:
+        """Run a query in the `bypass` mode, as the client's `execute()` would."""
         return await execute(self.client, query, cancel, bypass=True)
 
     async def stream(self, query: QueryCommand, *, cancel: CancelToken | None = None) -> AsyncTurn[Any]:
+        """Start a query in the `bypass` mode, as the client's `stream()` would."""
         return await stream(self.client, query, cancel, bypass=True)
 
     def __repr__(self) -> str:

@@ -20,9 +20,14 @@ from activecli.results import Result
 
 
 class AsyncDuplexSession:
-    """A `Command` with a client's settings and a query's options. No process exists before `start()` or `send()`.
+    """A conversation in one Claude Code process, with all the options of a query. It starts at `start()` or `send()`.
 
-    A turn that brings more than `max_turn_bytes`, or more lines than `max_turn_events`, ends the process and fails.
+    Args:
+        client: Supplies the program, the working directory and the default settings.
+        background: Whether the agent's work may continue after its turn.
+        max_turn_bytes: If the CLI writes more bytes in one turn, it is ended and the turn raises `OutputLimitError`.
+        max_turn_events: The same limit for lines.
+        **options: As for `QueryCommand`.
     """
 
     def __init__(
@@ -48,14 +53,17 @@ class AsyncDuplexSession:
 
     @property
     def pid(self) -> int | None:
+        """The id of the CLI's process, or `None` if none is running."""
         return self._state.status.pid
 
     @property
     def is_alive(self) -> bool:
+        """Whether a process is running."""
         return self._state.status.pid is not None
 
     @property
     def exit_status(self) -> ExitStatus:
+        """The state of the latest process."""
         if self.is_alive:
             return ExitStatus("running")
         if self._state.status.last_exit is None:
@@ -79,17 +87,27 @@ class AsyncDuplexSession:
         return self
 
     def to_argv(self) -> list[str]:
-        """The arguments of the next process, less the binary. `<name>` stands for a private file."""
+        """Return the arguments with which the next process would start. `<name>` stands for a private file."""
         return self._command.to_argv()
 
     def subscribe(self, after: int | None = None) -> AsyncSubscription:
-        """Observe every event from now on, or with `after`, from the one that followed that `seq`."""
+        """Observe the session's events, as `Command.events()` does."""
         return self._command.events(after)
 
     def respond_to_permission(
         self, request_id: str, allow: bool, *, updated_input: Mapping[str, Any] | None = None, message: str = ""
     ) -> bool:
-        """Settle a deferred request, from any thread. False if it no longer waits."""
+        """Answer a request that a handler deferred. You can call this from any thread.
+
+        Args:
+            request_id: A key of `pending_requests`.
+            allow: Whether to approve the request.
+            updated_input: Other input with which to run an approved tool.
+            message: What to tell the model about a denial.
+
+        Returns:
+            False if the request no longer waits.
+        """
         _checks.boolean("allow", allow)
         if (message and allow) or (updated_input is not None and not allow):
             raise ValueError("updated_input goes only with an approval, and message only with a denial")
@@ -101,11 +119,11 @@ class AsyncDuplexSession:
         return event.approve(updated_input) if allow else event.deny(message)
 
     async def start(self) -> None:
-        """Spawn ahead of need, and return when the CLI is ready."""
+        """Start the CLI before the first message, and return when it is ready."""
         await self._command.start()
 
     async def send(self, prompt: str, *, output: Any = None, **options: Unpack[SendOptions]) -> AsyncTurn[Any]:
-        """Start a turn, and return once its prompt is written. If the process has ended, a new one resumes."""
+        """Start a turn, as `Command.send()` does. If the process has ended, a new one resumes the session."""
         self._command.attachments = []
         turn: AsyncTurn[Any] = await self._command.send(
             _checks.instance("prompt", prompt, str), output=output, **options
@@ -113,7 +131,7 @@ class AsyncDuplexSession:
         return turn
 
     async def ask(self, prompt: str, *, output: Any = None, **options: Unpack[SendOptions]) -> Result[Any]:
-        """`send()`, then `result()`. If the wait is cancelled, the turn is interrupted first."""
+        """Send a message and wait for the result, as `Command.ask()` does."""
         async with await self.send(prompt, output=output, **options) as turn:
             return await turn.result()
 
@@ -130,7 +148,7 @@ class AsyncDuplexSession:
         return await self._command.wait_idle(timeout)
 
     async def wait_for_exit(self, timeout: float | None = None) -> ExitStatus:
-        """Wait until there is no process, or `timeout` seconds pass. Any number of callers may."""
+        """Wait until the process has ended or `timeout` seconds have passed. Any number of callers may wait at once."""
         seconds, engine = _checks.seconds("timeout", timeout, zero=True), self._command._engine
         engine.handlers.refuse_inside("wait_for_exit()")
         await engine.watch(lambda: not self.is_alive, None if seconds is None else monotonic() + seconds)
@@ -151,7 +169,12 @@ class AsyncDuplexSession:
 
 
 class AsyncConversation(Ledger):
-    """A duplex session with its history and cost. The budget holds for every turn of `session` from now on."""
+    """A duplex session with its history and cost.
+
+    Args:
+        session: The session. Turns that are sent to it directly are recorded too.
+        budget: A limit on spending, for every turn of `session` from now on.
+    """
 
     def __init__(self, session: AsyncDuplexSession, *, budget: BudgetTracker | None = None) -> None:
         self.session = _checks.instance("session", session, AsyncDuplexSession)
@@ -163,34 +186,42 @@ class AsyncConversation(Ledger):
 
     @property
     def budget(self) -> BudgetTracker | None:
+        """The limit on spending, if there is one."""
         return self.session._state.inbox.budget
 
     @property
     def session_id(self) -> str | None:
+        """The session's id, or `None` until the CLI has named it."""
         return self.session.session_id
 
     @property
     def last(self) -> Result[Any] | None:
+        """The same as `last_result`."""
         return self.last_result
 
     @property
     def total_turns(self) -> int:
-        """One for each `send()` that completed or was interrupted."""
+        """How many turns that you sent have completed or were interrupted."""
         return sum(result.origin == "user" for result in self.history)
 
     async def send(self, prompt: str, *, output: Any = None, **options: Unpack[SendOptions]) -> AsyncTurn[Any]:
+        """Start a turn, as `Command.send()` does."""
         return await self.session.send(prompt, output=output, **options)
 
     async def ask(self, prompt: str, *, output: Any = None, **options: Unpack[SendOptions]) -> Result[Any]:
+        """Send a message and wait for the result, as `Command.ask()` does."""
         return await self.session.ask(prompt, output=output, **options)
 
     async def compact(self, instructions: str | None = None) -> Result[Any]:
+        """Have the CLI replace the conversation so far with a summary."""
         return await self.session.compact(instructions)
 
     async def interrupt(self) -> None:
+        """End the turn and any background work, and keep the process."""
         await self.session.interrupt()
 
     async def aclose(self) -> None:
+        """Close the session."""
         await self.session.aclose()
 
     async def __aenter__(self) -> Self:

@@ -20,9 +20,15 @@ from activecli.results import Result
 
 
 class AsyncSession(Ledger):
-    """Each turn is a query that resumes the last. No process runs between turns, so it needs no closing.
+    """A conversation in which each turn is a new Claude Code process. None runs between turns, so it needs no closing.
 
-    `options` hold for every turn, and a query's own go on top of them.
+    Args:
+        client: Supplies the program, the working directory and the default settings.
+        budget: A limit on spending.
+        **options: As for `QueryCommand`, for every turn. A turn's own options take priority.
+
+    Raises:
+        UnsupportedError: `no_session_persistence` was given, so that a second turn would have nothing to resume.
     """
 
     def __init__(
@@ -44,7 +50,7 @@ class AsyncSession(Ledger):
     def resume(
         cls, client: AnyClient, session_id: str, /, *, budget: BudgetTracker | None = None, **options: Any
     ) -> Self:
-        """Carry on a stored session, by its id or title, with an empty history and no cost so far."""
+        """Continue a stored session, given its id or title. The history starts empty, and the cost at zero."""
         name = _checks.instance("session_id", session_id, str).strip()
         session = cls(client, budget=budget, resume=name, **options)
         session._bound = is_uuid(name) and "fork_session" not in session._options
@@ -64,11 +70,11 @@ class AsyncSession(Ledger):
         return sum(map(model_calls, self.history))
 
     async def send(self, prompt: str, **options: Any) -> AsyncTurn[Any]:
-        """`stream()` for `QueryCommand(prompt, **options)`."""
+        """Start a turn. This is short for `stream(QueryCommand(prompt, **options))`."""
         return await self.stream(QueryCommand(prompt, **options))
 
     async def ask(self, prompt: str, **options: Any) -> Result[Any]:
-        """`execute()` for `QueryCommand(prompt, **options)`."""
+        """Run a turn to its end. This is short for `execute(QueryCommand(prompt, **options))`."""
         return await self.execute(QueryCommand(prompt, **options))
 
     async def compact(self, instructions: str | None = None) -> Result[Any]:

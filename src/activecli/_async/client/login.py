@@ -14,9 +14,9 @@ from activecli.toolkit import Login
 
 
 class AsyncLoginSession:
-    """Made by `login()`. Entering it starts the CLI and waits for the URL, and leaving it ends the CLI.
+    """A login in progress, as `login()` returns it. Entering it starts the CLI and waits for the URL.
 
-    It never opens a browser, because the CLI may already have.
+    Leaving it ends the CLI. The library opens no browser, because the CLI may have opened one already.
     """
 
     def __init__(self, client: Any, command: Login) -> None:
@@ -39,10 +39,16 @@ class AsyncLoginSession:
 
     @property
     def done(self) -> bool:
+        """Whether the CLI has ended."""
         return self._run is not None and self._run.done
 
     def submit_code(self, code: str) -> None:
-        """Pass on the code that the page showed. It does not wait: `wait()` says whether the code was good."""
+        """Give the CLI the code that the login page showed. `wait()` then says whether the code was good.
+
+        Raises:
+            UnsupportedError: This CLI takes no code.
+            ClosedError: The login has ended.
+        """
         run, code = self._started(), _checks.instance("code", code, str).strip()
         if not code or not code.isprintable():
             raise ValueError("code must be one line, and not blank")
@@ -55,7 +61,16 @@ class AsyncLoginSession:
         run.write(code.encode() + b"\n")
 
     async def wait(self, timeout: float | None = None) -> CommandOutput:
-        """Return once the user is logged in. If `timeout` passes, it raises `DeadlineError` and the login goes on."""
+        """Return once the user is logged in.
+
+        Args:
+            timeout: The most seconds to wait.
+
+        Raises:
+            CommandFailedError: The login failed.
+            DeadlineError: The time passed first. The login continues.
+            RunCancelledError: `cancel()` was called.
+        """
         run, seconds = self._started(), _checks.seconds("timeout", timeout, zero=True)
         if not await run.wait(deadline=None if seconds is None else monotonic() + seconds):
             message = f"The login did not finish within {seconds:g} s. Wait again, or cancel it."

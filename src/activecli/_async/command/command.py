@@ -33,7 +33,7 @@ _LOOK_AGAIN = 0.1
 
 
 class AsyncCommand(CommandBase):
-    """One conversation, made by `open()` or `load()`. No process exists before the first `send()`."""
+    """One conversation with an agent. Make it with `open()` or `load()`, and close it or use it in a `with` block."""
 
     def __init__(
         self, provider: Provider, options: Options, conversation: Transcript | None = None, policy: Policy | None = None
@@ -66,11 +66,24 @@ class AsyncCommand(CommandBase):
         timeout: float | None = None,
         expand: bool = False,
     ) -> AsyncTurn[Any]:
-        """Start a turn, and return once its prompt is written.
+        """Start a turn, and return it once the CLI has the message.
 
-        If it fails before that, a `send()` with no arguments tries the same message again. No other message gets its
-        `attachments`. `output` is the type, or the JSON Schema, of `Result.output`. With `expand`, the CLI acts on
-        `@path` and a leading `/` in this message.
+        If the call fails before that, `send()` with no arguments tries the same message and attachments again.
+
+        Args:
+            message: What to tell the agent. The default is the command's `message`.
+            output: A type or a JSON Schema. The answer is checked against it, and becomes `Result.output`.
+            attachments: Files, folders or `Attachment`s to send with this message.
+            timeout: The most seconds that this turn may take, in place of the command's `timeout`.
+            expand: Whether the CLI acts on `@path` and a leading `/` in the message. By default they stay text.
+
+        Raises:
+            TurnInFlightError: Another turn is still running.
+            UnsupportedError: The provider cannot honour an option.
+            CliNotFoundError: The CLI is not installed.
+            AttachmentError: An attachment is missing or too large.
+            BudgetExceededError: The budget is spent.
+            ClosedError: The command is closed.
         """
         make_spec = partial(self._spec_to_send, message, attachments, timeout, expand, output)
         state = self._latest = await self._engine.send(make_spec, partial(self._clear_used, self._draft))
@@ -89,13 +102,31 @@ class AsyncCommand(CommandBase):
     async def ask(
         self, message: str | None = None, *, output: Any = None, **options: Unpack[SendOptions]
     ) -> Result[Any]:
-        """`send()`, then `result()`. If the wait is cancelled, the turn is interrupted first."""
+        """Send a message and wait for the result. If the wait is cancelled, the turn is interrupted.
+
+        Args:
+            message: What to tell the agent. The default is the command's `message`.
+            output: A type or a JSON Schema. The answer is checked against it, and becomes `Result.output`.
+            **options: As for `send()`.
+
+        Raises:
+            ActiveCliError: Whatever `send()` or the turn's `result()` raises.
+        """
         async with await self.send(message, output=output, **options) as turn:
             result: Result[Any] = await turn.result()
             return result
 
     async def compact(self, instructions: str | None = None, *, timeout: float | None = None) -> Result[None]:
-        """Have the CLI replace its history with a summary. The result has the usage and the cost, and no text."""
+        """Have the CLI replace its history with a summary. The result has the usage and the cost, and no text.
+
+        Args:
+            instructions: What the summary should keep.
+            timeout: The most seconds that it may take.
+
+        Raises:
+            UnsupportedError: The CLI cannot be asked to compact, or takes no instructions.
+            TurnFailedError: The compaction failed, or there was nothing to compact.
+        """
         make_spec = partial(self._spec_to_compact, instructions, timeout)
         state = self._latest = await self._engine.send(make_spec, lambda spec: None)
         async with self._handle(state) as turn:
@@ -105,7 +136,18 @@ class AsyncCommand(CommandBase):
     async def fork(
         self, *, after: Result[Any] | None = None, provider: ProviderLike | None = None, **options: Unpack[OpenOptions]
     ) -> Self:
-        """A new command that knows the conversation up to `after`, by default all of it. It inherits the options."""
+        """Return a new command that knows the conversation so far. Neither command sees the other's later turns.
+
+        Args:
+            after: A result in `history`. The fork knows only the turns up to that one.
+            provider: Another CLI on which to continue.
+            **options: As for `open()`. They replace the options that the fork inherits.
+
+        Raises:
+            ValueError: `after` is not in `history`.
+            UnsupportedError: The command resumed a session whose earlier turns cannot be read.
+            WorktreeError: `worktree=True` was given, and the copy could not be made.
+        """
         chosen = self.provider if provider is None else resolve(provider)
         checked = branching.fork_options(self._state, options)
         await self._read_history()
@@ -129,7 +171,20 @@ class AsyncCommand(CommandBase):
         return made[0] if options.get("model") is None else made[0].set_model(checked.model)
 
     async def rewind(self, *, files: bool, after: Result[Any] | None = None) -> tuple[FileChange, ...]:
-        """Forget the turns that follow `after`, by default the last. `files` undoes and returns their changes."""
+        """Make the agent forget the last turn, or every turn after a given one.
+
+        Args:
+            files: Whether also to undo what those turns did to the files. That needs `checkpoints=True`.
+            after: A result in `history`, whose turn becomes the last.
+
+        Returns:
+            The changes that were undone.
+
+        Raises:
+            ConflictError: An undo would lose other work. No file was changed, and no turn forgotten.
+            CheckpointError: The changes of one of the turns are not known.
+            TurnInFlightError: A turn is running.
+        """
         state, engine = self._state, self._engine
         _checks.boolean("files", files)
         engine.handlers.refuse_inside("rewind()")
@@ -155,17 +210,27 @@ class AsyncCommand(CommandBase):
         return changes
 
     async def diff(self) -> str:
-        """One patch for `git apply`, of all that changed in the worktree, or else in the turns not rewound."""
+        """Return one patch for `git apply`, of all changes in the worktree, or else of all turns that were not rewound.
+
+        It needs `worktree=True` or `checkpoints=True`.
+
+        Raises:
+            CheckpointError: The changes of one of the turns are not known.
+        """
         return await run_blocking(partial(self._state.workspace.diff, self._state.transcript.turns[:]))
 
     async def apply(self) -> tuple[FileChange, ...]:
-        """Bring the worktree's changes over to the folder of which it is a copy, and return them."""
+        """Copy the worktree's changes to the folder that it was made from, and return them. It needs `worktree=True`.
+
+        Raises:
+            ConflictError: One of those files was changed in that folder too. No file was changed.
+        """
         self._state.workspace.own_copy("apply()")
         with branching.exclusively(self._state, "apply()"):
             return await run_blocking(self._state.workspace.apply)
 
     async def discard(self) -> None:
-        """Close the command, and delete its worktree with all that is in it."""
+        """Close the command, and delete its worktree with any changes that were not applied."""
         copy = self._state.workspace.own_copy("discard()")
         self._engine.handlers.refuse_inside("discard()")
         await self._engine.stop(final=True)
@@ -191,15 +256,30 @@ class AsyncCommand(CommandBase):
             return export(self._state, providers)
 
     async def models(self) -> list[Model]:
-        """The models that the CLI offers. It is started if need be, and no model is called."""
+        """Return the models that the CLI offers. This starts the CLI if necessary, and calls no model.
+
+        Raises:
+            UnsupportedError: The CLI cannot list them.
+        """
         return await self._list("models", lambda adapter, then: adapter.list_models(then))
 
     async def slash_commands(self) -> list[SlashCommand]:
-        """The commands and skills that the CLI offers. It is started if need be, and no model is called."""
+        """Return the commands and skills that the CLI offers. This starts the CLI if necessary, and calls no model.
+
+        Raises:
+            UnsupportedError: The CLI cannot list them.
+        """
         return await self._list("slash_commands", lambda adapter, then: adapter.list_slash_commands(then))
 
     async def mcp_status(self, *, wait: float = 10.0) -> list[McpServer]:
-        """The CLI's MCP servers. It is started if need be, and servers get up to `wait` seconds to connect."""
+        """Return the state of the CLI's MCP servers. This starts the CLI if necessary.
+
+        Args:
+            wait: The most seconds to wait for servers that are still connecting.
+
+        Raises:
+            UnsupportedError: The CLI cannot report it.
+        """
         patience, engine = _checks.number("wait", wait, zero=True), self._engine
         ask = partial(self._list, "mcp_status", lambda adapter, then: adapter.list_mcp_servers(then))
         servers = self._shown_servers(await ask())
@@ -226,19 +306,25 @@ class AsyncCommand(CommandBase):
         raise CliExitedError(f"{provider.name} ended before it had answered {what}.", provider=provider.name)
 
     async def start(self) -> None:
-        """Spawn ahead of need, and return when the CLI is ready."""
+        """Start the CLI before the first message, and return when it is ready.
+
+        Raises:
+            CliNotFoundError: The CLI is not installed.
+            UnsupportedError: The provider cannot honour an option.
+            DeadlineError: The CLI was not ready within the provider's `startup_timeout`.
+        """
         await self._engine.start(self._spec())
 
     async def interrupt(self) -> None:
-        """End the turn and any background work, and return once they have stopped. Safe at any moment."""
+        """End the turn and any background work, and return once they have stopped. You can call this at any time."""
         await self._engine.interrupt(self._state.inbox.turn, background=True)
 
     async def stop(self) -> None:
-        """End the process and all that it started. The next `send()` resumes the conversation."""
+        """End the CLI and everything that it started. The next `send()` resumes the conversation in a new process."""
         await self._engine.stop()
 
     async def aclose(self) -> None:
-        """`stop()` for good. It may be called again, and from any task or thread."""
+        """End the CLI and all that it started, for good. You can call this again, and from any task or thread."""
         await self._engine.stop(final=True)
         for machine in list(self._state.machines.values()):
             await run_blocking(lambda give_up, machine=machine: machine.close())  # type: ignore[misc]
@@ -246,11 +332,23 @@ class AsyncCommand(CommandBase):
             await run_blocking(lambda give_up: self._state.workspace.release())
 
     async def wait_idle(self, timeout: float | None = None) -> bool:
-        """Wait until no turn and no background work is left. False if `timeout` seconds pass first."""
+        """Wait until no turn and no background work is left.
+
+        Args:
+            timeout: The most seconds to wait.
+
+        Returns:
+            False if the time passed first.
+        """
         return await self._engine.wait_idle(_checks.seconds("timeout", timeout, zero=True))
 
     def events(self, after: int | None = None) -> AsyncSubscription:
-        """Observe every event from now on, or with `after`, from the one that followed that `seq`."""
+        """Observe the command's events, including those between turns. The turn's own reader still gets them all.
+
+        Args:
+            after: The `seq` of the last event that you saw. The events since then come first. By default, you get only
+                new events.
+        """
         if after is not None and _checks.instance("after", after, int) < 0:
             raise ValueError(f"after must be the seq of an event, or 0, not {after}")
         return AsyncSubscription(self._engine, after)

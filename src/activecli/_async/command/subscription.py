@@ -14,9 +14,9 @@ from activecli.events import Event
 
 
 class AsyncSubscription:
-    """An iterator of every event from `events()` until it or the command is closed. It only observes.
+    """An iterator of a command's events, as `events()` returns it. It ends when you close it or the command.
 
-    One that falls too far behind gets a `LaggedEvent` in place of what it missed.
+    If you fall too far behind, a `LaggedEvent` takes the place of the events that you missed.
     """
 
     def __init__(self, engine: AsyncEngine, after: int | None) -> None:
@@ -34,7 +34,11 @@ class AsyncSubscription:
         return event
 
     async def next_event(self, timeout: float | None = None) -> Event | None:
-        """The next event, or `None` if `timeout` seconds pass first. After the last, it raises as iteration does."""
+        """Return the next event. After the last one, this raises as iteration does.
+
+        Args:
+            timeout: The most seconds to wait. If they pass, the result is `None`.
+        """
         seconds = _checks.seconds("timeout", timeout, zero=True)
         engine, replay = self._engine, self._engine.state.feed.replay
 
@@ -61,7 +65,11 @@ class AsyncSubscription:
         return self._ready.popleft()
 
     def sse(self, keepalive: float | None = 15.0) -> AsyncIterator[str]:
-        """The body of a `text/event-stream` response, with a comment after each `keepalive` seconds of silence."""
+        """Yield the events as the body of a `text/event-stream` response.
+
+        Args:
+            keepalive: After this many seconds of silence, a comment is sent to keep the connection open.
+        """
         return self._sse(_checks.seconds("keepalive", keepalive))
 
     async def _sse(self, keepalive: float | None) -> AsyncIterator[str]:
@@ -77,7 +85,7 @@ class AsyncSubscription:
             self._ready.clear()
 
     async def aclose(self) -> None:
-        """Take no further events. Those that came before can still be read."""
+        """Stop receiving events. You can still read those that have arrived."""
         if self._until is None:
             self._until = self._engine.state.feed.replay.seq
             self._engine.state.changed.notify()

@@ -19,9 +19,9 @@ from activecli.results import Result, T
 
 
 class AsyncTurn(Generic[T]):
-    """A running or finished turn: an iterator of its events, for one consumer at a time. `send()` makes it.
+    """One message and the agent's work on it, as `send()` returns it. Iterate over it to get its events.
 
-    Leaving its `with` block before it has ended interrupts it.
+    Only one consumer can read a turn at a time. Leaving its `with` block before the turn has ended interrupts it.
     """
 
     def __init__(self, engine: AsyncEngine, state: TurnState) -> None:
@@ -47,7 +47,11 @@ class AsyncTurn(Generic[T]):
         return event
 
     async def next_event(self, timeout: float | None = None) -> Event | None:
-        """The next event, or `None` if `timeout` seconds pass first. After the last, it raises as iteration does."""
+        """Return the next event. After the last one, this raises as iteration does.
+
+        Args:
+            timeout: The most seconds to wait. If they pass, the result is `None`.
+        """
         seconds = _checks.seconds("timeout", timeout, zero=True)
         state, engine = self._state, self._engine
         engine.handlers.refuse_inside("Reading a turn")
@@ -76,7 +80,16 @@ class AsyncTurn(Generic[T]):
             state.reader.present, state.reader.left_at = False, monotonic()
 
     async def result(self) -> Result[T]:
-        """Wait for the end, and discard unread events. A request among them that has no handler is denied."""
+        """Wait for the turn to end, and return its result. Unread events are dropped, and unanswered requests denied.
+
+        Raises:
+            TurnFailedError: The CLI reported a failure, such as `AuthError` or `RateLimitError`.
+            CliExitedError: The CLI ended in the middle of the turn.
+            DeadlineError: `timeout` or `idle_timeout` passed.
+            MaxTurnsError: The agent needed more model calls than `max_turns`.
+            BudgetExceededError: The budget ran out.
+            StructuredOutputError: The answer does not fit `output`.
+        """
         state, engine = self._state, self._engine
         engine.handlers.refuse_inside("result()")
         try:
@@ -99,7 +112,17 @@ class AsyncTurn(Generic[T]):
         return state.result
 
     async def steer(self, message: str) -> bool:
-        """Add a message to the running turn, which then answers it too. False if the turn has ended, or is ending."""
+        """Add a message to the running turn. The agent then answers that message too.
+
+        Args:
+            message: What to tell the agent.
+
+        Returns:
+            False if the turn has ended or is ending, so that the agent did not get the message.
+
+        Raises:
+            UnsupportedError: The CLI takes no message during a turn.
+        """
         state, provider = self._state, self._state.spec.provider
         if not _checks.instance("message", message, str).strip():
             raise ValueError("the message must not be blank")
@@ -122,7 +145,7 @@ class AsyncTurn(Generic[T]):
         )
 
     async def interrupt(self) -> None:
-        """End the turn, and return once it has ended and its commands have stopped. Safe at any moment."""
+        """End the turn, and return once it and its commands have stopped. You can call this at any time."""
         await self._engine.interrupt(self._state)
 
     async def __aenter__(self) -> Self:

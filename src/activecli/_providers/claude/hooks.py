@@ -19,14 +19,14 @@ EVENTS = (
 
 
 class Hook(msgspec.Struct, frozen=True):
-    """A callback, plain or async, that takes the CLI's hook input and returns `None` or its hook output.
-
-    `matcher` is a pattern for the tool's name, and `timeout` is in seconds.
-    """
+    """A Python callback for one of Claude Code's hook events."""
 
     callback: Callback
+    """A plain or async function. It takes the CLI's hook input, and returns `None` or the hook output."""
     matcher: str | None = None
+    """A pattern for the names of the tools that the hook applies to."""
     timeout: float | None = None
+    """The most seconds that the callback may take."""
 
     def __post_init__(self) -> None:
         if not callable(self.callback):

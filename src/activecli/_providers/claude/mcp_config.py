@@ -28,15 +28,18 @@ class McpConfigBuilder:
         *,
         env: Mapping[str, str | os.PathLike[str]] | None = None,
     ) -> Self:
+        """Add a server that the CLI starts as `command` with `args`, and with the variables in `env`."""
         program = _checks.argument("command", command)
         if not program.strip():
             raise ValueError("command must not be blank")
         return self._add(name, "stdio", command=program, args=_checks.arguments("args", args), env=_pairs("env", env))
 
     def http_server(self, name: str, url: str, *, headers: Mapping[str, str] | None = None) -> Self:
+        """Add a server that the CLI reaches at `url` by streamable HTTP, sending `headers`."""
         return self._add(name, "http", url=_url(url), headers=_pairs("headers", headers))
 
     def sse_server(self, name: str, url: str, *, headers: Mapping[str, str] | None = None) -> Self:
+        """Add a server that the CLI reaches at `url` by server-sent events, sending `headers`."""
         return self._add(name, "sse", url=_url(url), headers=_pairs("headers", headers))
 
     def to_dict(self) -> dict[str, Any]:
@@ -44,6 +47,7 @@ class McpConfigBuilder:
         return {"mcpServers": _wire.loads(_wire.dumps(self._servers))}
 
     def to_json(self) -> str:
+        """Return `to_dict()` as JSON text."""
         import json
 
         return json.dumps(self.to_dict(), indent=2)
@@ -84,6 +88,7 @@ class TempMcpConfig(os.PathLike[str]):
         self.path = builder.write_to(name)
 
     def close(self) -> None:
+        """Remove the file."""
         self._remove()
 
     def __fspath__(self) -> str:

@@ -39,6 +39,7 @@ class ClaudeOptions(LaunchOptions, table.Options, total=False):
     """The keyword arguments of `Claude`."""
 
     hooks: hooks.Hooks
+    """Python callbacks for the CLI's hook events, by the event's name."""
     subscription_only: bool
     """Keep inherited API keys from the CLI, and raise `AuthError` before the prompt if it is on no subscription."""
     todos: bool
@@ -46,7 +47,13 @@ class ClaudeOptions(LaunchOptions, table.Options, total=False):
 
 
 class Claude(Provider):
-    """Claude Code. Beside the launch settings it takes the CLI's own options, such as `effort` and `allowed_tools`."""
+    """Anthropic's Claude Code.
+
+    Args:
+        binary: The program to run, as a path or a list of arguments. By default it is searched for.
+        **options: The launch settings, and the CLI's own options. Those are named after the flags that `claude --help`
+            describes, such as `effort` and `allowed_tools`.
+    """
 
     name = "claude"
     executable = "claude"

@@ -24,10 +24,15 @@ class CodexOptions(LaunchOptions, total=False):
     """The keyword arguments of `Codex`."""
 
     effort: str
+    """The reasoning effort, such as `"low"` or `"high"`. Each model has its own levels."""
     summary: Summary
+    """How much of the reasoning is shown."""
     base_instructions: str
+    """Text in place of Codex's built-in prompt. A command's `instructions` add to it."""
     config: Mapping[str, Any]
+    """Settings of `config.toml` for this conversation, as nested mappings. They go by stdin."""
     todos: bool
+    """Whether the model gets a tool with which to keep a to-do list."""
 
 
 def _config(name: str, value: object) -> object:
@@ -51,7 +56,12 @@ _OPTIONS: dict[str, _checks.Check] = {
 
 
 class Codex(Provider):
-    """OpenAI's Codex CLI. Its own options are `effort`, `summary`, `base_instructions`, `config` and `todos`."""
+    """OpenAI's Codex CLI.
+
+    Args:
+        binary: The program to run, as a path or a list of arguments. By default it is searched for.
+        **options: Codex's own options, and the launch settings.
+    """
 
     name = "codex"
     executable = "codex"

@@ -21,9 +21,15 @@ from activecli.results import Result
 
 
 class Session(Ledger):
-    """Each turn is a query that resumes the last. No process runs between turns, so it needs no closing.
+    """A conversation in which each turn is a new Claude Code process. None runs between turns, so it needs no closing.
 
-    `options` hold for every turn, and a query's own go on top of them.
+    Args:
+        client: Supplies the program, the working directory and the default settings.
+        budget: A limit on spending.
+        **options: As for `QueryCommand`, for every turn. A turn's own options take priority.
+
+    Raises:
+        UnsupportedError: `no_session_persistence` was given, so that a second turn would have nothing to resume.
     """
 
     def __init__(
@@ -45,7 +51,7 @@ class Session(Ledger):
     def resume(
         cls, client: AnyClient, session_id: str, /, *, budget: BudgetTracker | None = None, **options: Any
     ) -> Self:
-        """Carry on a stored session, by its id or title, with an empty history and no cost so far."""
+        """Continue a stored session, given its id or title. The history starts empty, and the cost at zero."""
         name = _checks.instance("session_id", session_id, str).strip()
         session = cls(client, budget=budget, resume=name, **options)
         session._bound = is_uuid(name) and "fork_session" not in session._options
@@ -65,11 +71,11 @@ class Session(Ledger):
         return sum(map(model_calls, self.history))
 
     def send(self, prompt: str, **options: Any) -> Turn[Any]:
-        """`stream()` for `QueryCommand(prompt, **options)`."""
+        """Start a turn. This is short for `stream(QueryCommand(prompt, **options))`."""
         return self.stream(QueryCommand(prompt, **options))
 
     def ask(self, prompt: str, **options: Any) -> Result[Any]:
-        """`execute()` for `QueryCommand(prompt, **options)`."""
+        """Run a turn to its end. This is short for `execute(QueryCommand(prompt, **options))`."""
         return self.execute(QueryCommand(prompt, **options))
 
     def compact(self, instructions: str | None = None) -> Result[Any]:

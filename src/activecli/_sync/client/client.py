@@ -40,9 +40,19 @@ class Client(ClientBase):
     def execute(
         self, command: Subcommand[_T], *, cancel: CancelToken | None = None, retry: RetryPolicy | None = None
     ) -> _T:
-        """Run a command to its end. Whatever it raises, the process is gone by then, with its tree.
+        """Run a subcommand or a query to its end. When this returns or raises, the process and its children are gone.
 
-        `retry` replaces the client's policy, and is the only one that applies to a command that changes state.
+        Args:
+            command: What to run, such as a `RawCommand`. Its class determines the type of the result.
+            cancel: A token with which another thread or task can end the run.
+            retry: A policy in place of the client's. A command that changes something is retried only under this one.
+
+        Raises:
+            CommandFailedError: The CLI exited with an error, or its output cannot be read.
+            DeadlineError: The client's `timeout` passed.
+            RunCancelledError: `cancel` was cancelled.
+            OutputLimitError: The CLI wrote more than `output_limit`.
+            UnsupportedError: The CLI has no such subcommand.
         """
         self._check(command)
         if cancel is not None:
@@ -59,7 +69,12 @@ class Client(ClientBase):
         return self._repeat(command, cancel, retry or (self.retry if command.repeatable else None))
 
     def stream(self, command: Query[Any], *, cancel: CancelToken | None = None) -> Turn[Any]:
-        """Start a query, and return its turn."""
+        """Start a query, and return its turn.
+
+        Args:
+            command: A query, such as a `QueryCommand`.
+            cancel: A token with which another thread or task can end the run.
+        """
         if not isinstance(command, Query):
             raise _checks.wrong_type("command", "a query, such as QueryCommand", command)
         self._check(command)
@@ -68,10 +83,18 @@ class Client(ClientBase):
         return query.stream(self, cast(Any, command), cancel)
 
     def version(self) -> Version:
+        """Return the CLI's version."""
         return self.execute(self._offered("its version", self._toolkit.version()))
 
     def check_version(self, minimum: str | Version | None = None) -> Version:
-        """The version, or `VersionMismatchError` if it is below `minimum`, or without one, outside the tested range."""
+        """Return the CLI's version if it is acceptable.
+
+        Args:
+            minimum: The oldest acceptable version. By default, the version must be in the tested range.
+
+        Raises:
+            VersionMismatchError: The version is not acceptable.
+        """
         if minimum is None:
             oldest, newest = self._tested()
         else:
@@ -84,7 +107,7 @@ class Client(ClientBase):
         return found
 
     def version_status(self) -> VersionStatus:
-        """Where the version stands to the tested range. Outside it, a warning is logged."""
+        """Say whether the CLI's version is in the tested range, newer or older. Outside that range, log a warning."""
         self._tested()  # With no range, nothing is run.
         found = self.version()
         tested = self._tested(found)
@@ -94,31 +117,73 @@ class Client(ClientBase):
         return status
 
     def auth_status(self) -> AuthStatus:
-        """Being logged out is an answer. A run that fails or cannot be read is an error, never that answer."""
+        """Say whether the CLI is logged in, and how. That does not prove that the credentials work.
+
+        Raises:
+            CommandFailedError: The CLI failed, or its answer cannot be read.
+            UnsupportedError: The CLI cannot report it.
+        """
         return self.execute(self._offered("the state of its login", self._toolkit.auth_status()))
 
     def mcp_servers(self) -> list[McpServer]:
-        """The servers that are configured for the working directory. Most CLIs start them to check their health."""
+        """Return the MCP servers that are configured for the working directory. Most CLIs start each to check it.
+
+        Raises:
+            UnsupportedError: The CLI cannot list them.
+        """
         return self.execute(self._offered("listing MCP servers", self._toolkit.mcp_servers()))
 
     def sessions(self, limit: int | None = None) -> list[SessionInfo]:
-        """The stored sessions of the working directory, newest first."""
+        """Return the stored sessions of the working directory, newest first.
+
+        Args:
+            limit: The most sessions to return.
+
+        Raises:
+            UnsupportedError: The CLI's sessions cannot be read.
+        """
         most = None if limit is None else _checks.count("limit", limit)
         return self._with_store(lambda store: store.sessions(most))
 
     def read_session(self, id: str) -> list[StoredTurn]:
-        """The conversation as it stands, without the turns that were rewound."""
+        """Return the turns of a stored session, without those that were rewound.
+
+        Args:
+            id: The session's id.
+
+        Raises:
+            ResumeError: There is no such session.
+        """
         session_id = _checks.word("id", id)
         return self._with_store(lambda store: store.read(session_id))
 
     def rename_session(self, id: str, title: str) -> None:
+        """Set the title of a stored session.
+
+        Args:
+            id: The session's id.
+            title: The new title.
+
+        Raises:
+            ResumeError: There is no such session.
+            UnsupportedError: The CLI has no safe way to do it.
+        """
         session_id, name = _checks.word("id", id), " ".join(_checks.instance("title", title, str).split())
         if not name:
             raise ValueError("the title must not be blank")
         self._with_store(lambda store: store.rename(session_id, name))
 
     def delete_session(self, id: str) -> None:
-        """Remove a stored session for good. One that a command has open raises `SessionBusyError`."""
+        """Remove a stored session for good.
+
+        Args:
+            id: The session's id.
+
+        Raises:
+            ResumeError: There is no such session.
+            SessionBusyError: A command has the session open.
+            UnsupportedError: Other sessions depend on this one, or the CLI has no safe way to do it.
+        """
         session_id = _checks.word("id", id)
 
         def delete(store: SessionStore) -> None:
@@ -147,7 +212,14 @@ class Client(ClientBase):
             raise DeadlineError(message, seconds=self.timeout, option="timeout", provider=self.provider.name) from None
 
     def login(self, **options: Any) -> LoginSession:
-        """A context manager that runs the CLI's login. The options are that CLI's own."""
+        """Return a context manager that runs the CLI's login.
+
+        Args:
+            **options: `claudeai`, `console`, `email` and `sso` for Claude Code, or `device_auth` for Codex.
+
+        Raises:
+            UnsupportedError: The CLI has no login that a program can drive.
+        """
         toolkit = self._toolkit
         command = self._offered("logging in without a terminal", toolkit.login(options), toolkit.login_advice)
         self._check_place(command)

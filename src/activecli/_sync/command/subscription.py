@@ -15,9 +15,9 @@ from activecli.events import Event
 
 
 class Subscription:
-    """An iterator of every event from `events()` until it or the command is closed. It only observes.
+    """An iterator of a command's events, as `events()` returns it. It ends when you close it or the command.
 
-    One that falls too far behind gets a `LaggedEvent` in place of what it missed.
+    If you fall too far behind, a `LaggedEvent` takes the place of the events that you missed.
     """
 
     def __init__(self, engine: Engine, after: int | None) -> None:
@@ -35,7 +35,11 @@ class Subscription:
         return event
 
     def next_event(self, timeout: float | None = None) -> Event | None:
-        """The next event, or `None` if `timeout` seconds pass first. After the last, it raises as iteration does."""
+        """Return the next event. After the last one, this raises as iteration does.
+
+        Args:
+            timeout: The most seconds to wait. If they pass, the result is `None`.
+        """
         seconds = _checks.seconds("timeout", timeout, zero=True)
         engine, replay = self._engine, self._engine.state.feed.replay
 
@@ -62,7 +66,11 @@ class Subscription:
         return self._ready.popleft()
 
     def sse(self, keepalive: float | None = 15.0) -> Iterator[str]:
-        """The body of a `text/event-stream` response, with a comment after each `keepalive` seconds of silence."""
+        """Yield the events as the body of a `text/event-stream` response.
+
+        Args:
+            keepalive: After this many seconds of silence, a comment is sent to keep the connection open.
+        """
         return self._sse(_checks.seconds("keepalive", keepalive))
 
     def _sse(self, keepalive: float | None) -> Iterator[str]:
@@ -78,7 +86,7 @@ class Subscription:
             self._ready.clear()
 
     def close(self) -> None:
-        """Take no further events. Those that came before can still be read."""
+        """Stop receiving events. You can still read those that have arrived."""
         if self._until is None:
             self._until = self._engine.state.feed.replay.seq
             self._engine.state.changed.notify()

@@ -29,10 +29,14 @@ Order = Literal["newest", "name"]
 
 
 class ClaudeHome:
-    """Claude Code's state on disk. `root` defaults to `CLAUDE_CONFIG_DIR`, or else `~/.claude`.
+    """Reads Claude Code's files without running the CLI. Each call reads the disk again, and blocks.
 
-    Nothing is cached, and the CLI is never run. Where agents, skills, commands and settings take `working_dir`, those
-    of that project follow the user's own. A lookup by name gives the one that the CLI uses.
+    Methods that take `working_dir` add that project's files to the user's own. A listing skips a broken file with a
+    warning. A lookup raises `NotStoredError` for an unknown name, `StoredFileError` for a broken file, and `ValueError`
+    for a name that could not be a file's.
+
+    Args:
+        root: The CLI's folder. The default is `CLAUDE_CONFIG_DIR`, or else `~/.claude`.
     """
 
     def __init__(self, root: StrPath | None = None) -> None:
@@ -49,7 +53,10 @@ class ClaudeHome:
     def projects(
         self, limit: int | None = None, *, offset: int = 0, order: Order = "newest", include_empty: bool = True
     ) -> list[StoredProject]:
-        """The directories in which the CLI has been used."""
+        """Return the folders in which the CLI has been used. The arguments are as for `sessions()`.
+
+        Unless a project is `verified`, its `working_dir` is gone or is a guess.
+        """
         page = _page(limit, offset, order)
         found = files.read_each(files.folders_in(self.root / "projects"), describe_project)
         if order == "newest":
@@ -66,7 +73,16 @@ class ClaudeHome:
         order: Order = "newest",
         include_empty: bool = True,
     ) -> list[StoredSession]:
-        """The sessions of one project, or of all. Only the ends of files are read, and none past `limit`."""
+        """Return the sessions of one project, or of all. Only the two ends of each transcript are read.
+
+        Args:
+            working_dir: The project's folder.
+            limit: The most sessions to return.
+            slug: The project's name among the CLI's files, in place of `working_dir`.
+            offset: How many sessions to skip, after filtering and sorting.
+            order: `newest` sorts by the file's modification time, and `name` by its name.
+            include_empty: Whether to include sessions that have no user or assistant entry.
+        """
         page = _page(limit, offset, order)
         if working_dir is not None:
             if slug is not None:
@@ -80,6 +96,7 @@ class ClaudeHome:
         return list(islice(kept, page.start, page.stop))
 
     def session(self, session_id: str) -> StoredSession:
+        """Return one session, from whichever project has it."""
         path = sessions.locate(self.root / "projects", session_id)
         try:
             return sessions.describe(path.name, str(path), path.stat())
@@ -87,7 +104,12 @@ class ClaudeHome:
             raise files.unreadable(path, error) from error
 
     def read_session(self, session_id: str, *, max_line_bytes: int | None = None) -> Iterator[TranscriptEntry]:
-        """Every entry in file order, read as it is asked for. A line over `max_line_bytes` is skipped, not held."""
+        """Iterate over a session's entries in file order, including bookkeeping and branches that were rewound.
+
+        Args:
+            session_id: The session's id.
+            max_line_bytes: A longer line is skipped with a warning. Without it, memory follows the longest line.
+        """
         return read_entries(sessions.locate(self.root / "projects", session_id), max_line_bytes)
 
     def typed_prompts(self) -> Iterator[TypedPrompt]:
@@ -97,9 +119,11 @@ class ClaudeHome:
     # Agents, skills and commands
 
     def agents(self, working_dir: StrPath | None = None) -> list[AgentDefinition]:
+        """Return the custom agents. Built-in ones and those of plugins are not listed."""
         return _list(self._markdown("agents", working_dir), definitions.read_agent)
 
     def agent(self, stem: str, working_dir: StrPath | None = None) -> AgentDefinition:
+        """Return the agent that the CLI would use under this file name: the one nearest to `working_dir`."""
         return definitions.read_agent(self._find("agent", stem, self._markdown("agents", working_dir)), stem)
 
     def write_agent(
@@ -115,7 +139,22 @@ class ClaudeHome:
         extra: Mapping[str, Any] | None = None,
         overwrite: bool = True,
     ) -> AgentDefinition:
-        """Save an agent of the user's, atomically. With `overwrite=False`, one that exists is a `FileExistsError`."""
+        """Save one of the user's agents. The file is replaced atomically.
+
+        Args:
+            stem: The file's name, without `.md`.
+            description: When the main agent should use this one.
+            body: The agent's system prompt.
+            name: The agent's name. The default is `stem`.
+            tools: The only tools that it may use.
+            model: The model that it uses.
+            skills: The skills that it loads.
+            extra: More keys for the front matter.
+            overwrite: Whether to replace an agent that exists.
+
+        Raises:
+            FileExistsError: The agent exists, and `overwrite` is false.
+        """
         from activecli._providers.claude.home.front_matter import join
 
         known = {known: path for path, known in self._markdown("agents", None).items()}
@@ -145,12 +184,15 @@ class ClaudeHome:
         self._find("agent", stem, self._markdown("agents", None)).unlink()
 
     def skills(self, working_dir: StrPath | None = None) -> list[SkillDefinition]:
+        """Return the custom skills. Built-in ones and those of plugins are not listed."""
         return _list(self._skills(working_dir), definitions.read_skill)
 
     def skill(self, stem: str, working_dir: StrPath | None = None) -> SkillDefinition:
+        """Return the skill that the CLI would use under this name. The user's takes priority over a project's."""
         return definitions.read_skill(self._find("skill", stem, self._skills(working_dir)), stem)
 
     def scheduled_tasks(self) -> list[SkillDefinition]:
+        """Return the scheduled tasks, which are stored as skills are."""
         return _list(definitions.skill_files(self.root / "scheduled-tasks"), definitions.read_skill)
 
     def commands(self, working_dir: StrPath | None = None) -> list[CommandDefinition]:
@@ -158,12 +200,22 @@ class ClaudeHome:
         return _list(self._markdown("commands", working_dir), definitions.read_command)
 
     def command(self, stem: str, working_dir: StrPath | None = None) -> CommandDefinition:
+        """Return the slash command that the CLI would use under this name. `commands/git/push.md` is `git:push`."""
         return definitions.read_command(self._find("command", stem, self._markdown("commands", working_dir)), stem)
 
     # The rest
 
     def settings(self, working_dir: StrPath | None = None) -> list[SettingsLayer]:
-        """The user's two layers, the folder's two, and its repository's local one: lowest precedence first."""
+        """Return the layers of settings, lowest priority first and not merged. Managed settings are not read.
+
+        They are `user` and `user-local`, and with `working_dir`, `project` and `project-local`. In a subfolder or a
+        worktree, the repository's `settings.local.json` comes last, if it exists. A missing file has the `data` `None`.
+        The CLI does not apply `user-local` in a project.
+
+        Raises:
+            StoredFileError: A file is not JSON. Like the CLI, this refuses comments, trailing commas and `NaN`, and
+                accepts a byte order mark, UTF-16 and a blank file.
+        """
         layers = [read_layer("user", self.root), read_layer("user-local", self.root)]
         if working_dir is not None:
             folder = _project(working_dir)
@@ -175,11 +227,12 @@ class ClaudeHome:
         return layers
 
     def jobs(self) -> list[BackgroundJob]:
-        """Background jobs, newest first."""
+        """Return the background jobs of `claude --bg`, newest first."""
         paths = (folder / "state.json" for folder in files.folders_in(self.root / "jobs"))
         return _newest_first(files.read_each(filter(os.path.isfile, paths), activity.read_job), lambda job: job.created)
 
     def job(self, job_id: str) -> BackgroundJob:
+        """Return one background job."""
         path = self.root / "jobs" / files.check_name(job_id, "job") / "state.json"
         return activity.read_job(files.require(path, f"job {job_id!r}"))
 
@@ -205,7 +258,12 @@ class ClaudeHome:
         return _list(definitions.markdown_files(folder), definitions.read_note)
 
     def worktrees(self, repo: StrPath) -> list[Worktree]:
-        """The worktrees of a repository, the main one first. This runs git."""
+        """Return the worktrees of a repository, the main one first.
+
+        Raises:
+            CliNotFoundError: git is not installed.
+            CommandFailedError: `repo` is not in a repository.
+        """
         return list_worktrees(wsl.working_dir("repo", repo))
 
     def _folders(self, name: str, working_dir: StrPath | None) -> list[Path]:

@@ -39,20 +39,25 @@ class StoredSession(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     id: str
     title: str | None
+    """The user's name for the session, or else the CLI's title or summary. Only 64 KiB at each end is searched."""
     preview: str | None
-    """The first prompt, on one line of at most 160 characters."""
+    """The first prompt in the first 8 MiB, on one line of at most 160 characters. A command such as `/clear` counts
+    only if no prompt follows it.
+    """
     git_branch: str | None
     first_timestamp: datetime | None
     last_timestamp: datetime | None
     modified: datetime
     size: int
     is_empty: bool
+    """Whether the session has no user or assistant entry."""
     # Making a Path costs as much as opening the file, so a listing keeps text.
     _file: str
     _cwd: str | None
 
     @property
     def path(self) -> Path:
+        """The transcript's file."""
         return Path(self._file)
 
     @property
@@ -62,11 +67,14 @@ class StoredSession(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def working_dir(self) -> Path | None:
+        """The folder in which the session began."""
         return files.optional_path(self._cwd)
 
     @cached_property
     def totals(self) -> SessionTotals:
-        """Messages, tokens and cost. The first use reads the whole file."""
+        """The count of messages, the main agent's tokens, and the last cost recorded. The first use reads the whole
+        file.
+        """
         return count(self.path)
 
     def entries(self, *, max_line_bytes: int | None = None) -> Iterator[TranscriptEntry]:
@@ -74,6 +82,7 @@ class StoredSession(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return read_entries(self.path, max_line_bytes)
 
     def subagents(self) -> list[StoredSubagent]:
+        """The transcripts of the session's subagents."""
         own = (path for path in files.files_below(self._beside("subagents"), SUFFIX) if path.name.startswith("agent-"))
         # Older versions kept them in the project's folder, among those of other sessions.
         loose = (path for path in files.files_in(self.path.parent, SUFFIX) if path.name.startswith("agent-"))

@@ -48,7 +48,15 @@ _KEYS: dict[str, AuthStrategy] = {
 
 
 def auth_strategy(environ: Mapping[str, str | None] | None = None) -> AuthStrategy:
-    """How the CLI would authenticate in an environment, by default this program's. It does not prove a login."""
+    """Say how `claude -p` would authenticate. This runs nothing and reads no file, so it does not prove a login.
+
+    Args:
+        environ: The environment to judge. The default is this program's.
+
+    Returns:
+        The first that applies of `bedrock`, `vertex`, `foundry`, `other-cloud`, `auth-token`, `api-key`,
+        `oauth-token` and `subscription`.
+    """
     variables = os.environ if environ is None else environ
     for name, strategy in (_SWITCHES | _KEYS).items():
         value = (variables.get(name) or "").strip().lower()
@@ -58,7 +66,10 @@ def auth_strategy(environ: Mapping[str, str | None] | None = None) -> AuthStrate
 
 
 class AuthStatusCommand(JsonCommand[AuthStatus]):
-    """With `text`, it gives `logged_in`, and in `extra` the lines that the CLI shows to a person, by label."""
+    """Runs `claude auth status`, and gives an `AuthStatus`.
+
+    With `text`, that has only `logged_in`, and in `extra` the lines that the CLI shows to a person, by label.
+    """
 
     words = "auth status"
     repeatable = True
@@ -83,7 +94,7 @@ class AuthStatusCommand(JsonCommand[AuthStatus]):
 
 
 class AuthLoginCommand(TerminalCommand):
-    """Logs in at the user's terminal. `Client.login` takes the same options, and needs none."""
+    """Runs `claude auth login` on this program's terminal. `Client.login()` needs no terminal."""
 
     words = "auth login"
     _hands_over = True
@@ -97,10 +108,14 @@ class AuthLoginCommand(TerminalCommand):
 
 
 class AuthLogoutCommand(PlainCommand):
+    """Runs `claude auth logout`."""
+
     words = "auth logout"
 
 
 class SetupTokenCommand(TerminalCommand):
+    """Runs `claude setup-token`, which makes a long-lived token. This program's stdin must be a terminal."""
+
     words = "setup-token"
     _hands_over = True
 

@@ -18,7 +18,7 @@ from activecli.toolkit import find_json
 
 
 class AgentsCommand(JsonCommand[list[ActiveSession]]):
-    """The sessions that are running, and with `all` the background ones that have ended."""
+    """Runs `claude agents`, and gives an `ActiveSession` for each running session. `all` adds those that ended."""
 
     words = "agents"
     repeatable = True
@@ -32,6 +32,8 @@ class AgentsCommand(JsonCommand[list[ActiveSession]]):
 
 
 class AttachCommand(TerminalCommand):
+    """Runs `claude attach` on a background session. This program's stdin must be a terminal."""
+
     words = "attach"
     _hands_over = True  # It may start the CLI's daemon.
 
@@ -42,6 +44,8 @@ class AttachCommand(TerminalCommand):
 
 
 class LogsCommand(PlainCommand):
+    """Runs `claude logs` on a background session."""
+
     words = "logs"
     repeatable = True
 
@@ -49,12 +53,16 @@ class LogsCommand(PlainCommand):
 
 
 class StopCommand(PlainCommand):
+    """Runs `claude stop` on a background session."""
+
     words = "stop"
 
     id: str
 
 
 class RespawnCommand(PlainCommand):
+    """Runs `claude respawn` on one background session, or on all."""
+
     words = "respawn"
     _hands_over = True
     exclusive = (("id", "all"),)
@@ -70,7 +78,7 @@ class RespawnCommand(PlainCommand):
 
 
 class RmCommand(PlainCommand):
-    """Removes a session and its worktree. The two options take the value that a refusal names."""
+    """Runs `claude rm`, which removes a session and its worktree. The options take the value that a refusal names."""
 
     words = "rm"
 

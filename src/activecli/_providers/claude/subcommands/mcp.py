@@ -41,7 +41,10 @@ def _server(name: str, value: object) -> object:
 
 
 class McpListCommand(ClaudeCommand[list[McpServer]]):
-    """The servers of the working directory. The CLI starts each to check its health."""
+    """Runs `claude mcp list`, and gives a list of `McpServer`. It can be slow, as the CLI starts each server.
+
+    An untrusted project's servers are not started. A broken configuration file logs a warning.
+    """
 
     words = "mcp list"
     repeatable = True
@@ -51,7 +54,7 @@ class McpListCommand(ClaudeCommand[list[McpServer]]):
 
 
 class McpGetCommand(ClaudeCommand[McpServer]):
-    """The CLI joins `args` with spaces, so one that holds a space comes back as two."""
+    """Runs `claude mcp get`, and gives an `McpServer`. An argument that holds a space comes back as two."""
 
     words = "mcp get"
     repeatable = True
@@ -78,7 +81,10 @@ class _AddCommand(PlainCommand):
 
 
 class McpAddCommand(_AddCommand):
-    """`env` and `headers` are in the process's arguments, which `McpAddJsonCommand` avoids."""
+    """Runs `claude mcp add`. `env` and `headers` show in the process list, so use `McpAddJsonCommand` for secrets.
+
+    The scopes `local` and `project` follow the client's working directory.
+    """
 
     words = "mcp add"
 
@@ -118,7 +124,10 @@ class McpAddCommand(_AddCommand):
 
 
 class McpAddJsonCommand(_AddCommand):
-    """`config` is one server's entry, as in `.mcp.json`. It goes by stdin."""
+    """Runs `claude mcp add-json`. `config` is one server's entry, as in `.mcp.json`, and goes by stdin.
+
+    Use this for a server that has secrets, and for a `ws` server.
+    """
 
     words = "mcp add-json"
 
@@ -135,6 +144,8 @@ class McpAddJsonCommand(_AddCommand):
 
 
 class McpRemoveCommand(PlainCommand):
+    """Runs `claude mcp remove`."""
+
     words = "mcp remove"
 
     name: str
@@ -143,7 +154,7 @@ class McpRemoveCommand(PlainCommand):
 
 
 class McpAddFromDesktopCommand(TerminalCommand):
-    """Lets the user pick servers of Claude Desktop. Only on macOS and WSL."""
+    """Lets the user pick servers of Claude Desktop, on this program's terminal. It works only on macOS and WSL."""
 
     words = "mcp add-from-claude-desktop"
 
@@ -152,6 +163,8 @@ class McpAddFromDesktopCommand(TerminalCommand):
 
 
 class McpLoginCommand(TerminalCommand):
+    """Runs `claude mcp login` on this program's terminal."""
+
     words = "mcp login"
     _hands_over = True
 
@@ -161,13 +174,18 @@ class McpLoginCommand(TerminalCommand):
 
 
 class McpLogoutCommand(PlainCommand):
+    """Runs `claude mcp logout`."""
+
     words = "mcp logout"
 
     name: str
 
 
 class McpServeCommand(TerminalCommand):
-    """Claude Code as an MCP server on this program's own stdin and stdout. `Client.to_argv` gives it to another."""
+    """Runs Claude Code as an MCP server on this program's stdin and stdout.
+
+    To let an MCP client start it instead, give that client the result of `Client.to_argv()`.
+    """
 
     words = "mcp serve"
 
@@ -177,4 +195,6 @@ class McpServeCommand(TerminalCommand):
 
 
 class McpResetProjectChoicesCommand(PlainCommand):
+    """Runs `claude mcp reset-project-choices`."""
+
     words = "mcp reset-project-choices"

@@ -47,7 +47,10 @@ class ChangeCommand(JsonCommand[PluginChange]):
 
 
 class PluginListCommand(JsonCommand[list[Plugin]]):
-    """With `available`, the marketplaces' other plugins follow, with `installed` false."""
+    """Runs `claude plugin list`, and gives a list of `Plugin`, with the built-in ones.
+
+    With `available`, the marketplaces' other plugins follow, with `installed` false.
+    """
 
     words = "plugin list"
     repeatable = True
@@ -68,6 +71,8 @@ class PluginListCommand(JsonCommand[list[Plugin]]):
 
 
 class PluginInstallCommand(ChangeCommand):
+    """Runs `claude plugin install`, and gives a `PluginChange`."""
+
     words = "plugin install"
 
     plugin: str
@@ -80,6 +85,8 @@ class PluginInstallCommand(ChangeCommand):
 
 
 class PluginUninstallCommand(ChangeCommand):
+    """Runs `claude plugin uninstall`, and gives a `PluginChange`."""
+
     words = "plugin uninstall"
 
     plugin: str
@@ -94,6 +101,8 @@ class PluginUninstallCommand(ChangeCommand):
 
 
 class PluginEnableCommand(ChangeCommand):
+    """Runs `claude plugin enable`, and gives a `PluginChange`. It fails if the plugin is enabled already."""
+
     words = "plugin enable"
 
     plugin: str
@@ -102,6 +111,8 @@ class PluginEnableCommand(ChangeCommand):
 
 
 class PluginDisableCommand(ChangeCommand):
+    """Runs `claude plugin disable`, and gives a `PluginChange`."""
+
     words = "plugin disable"
     exclusive = ("plugin", "all"), ("scope", "all")
 
@@ -117,6 +128,8 @@ class PluginDisableCommand(ChangeCommand):
 
 
 class PluginUpdateCommand(ChangeCommand):
+    """Runs `claude plugin update`, and gives a `PluginChange`."""
+
     words = "plugin update"
 
     plugin: str
@@ -127,7 +140,7 @@ class PluginUpdateCommand(ChangeCommand):
 
 
 class PluginValidateCommand(JsonCommand[ValidationReport]):
-    """A plugin that is not valid is an answer: a report whose `success` is false."""
+    """Runs `claude plugin validate`, and gives a `ValidationReport`. An invalid plugin raises nothing."""
 
     words = "plugin validate"
     repeatable = True
@@ -145,6 +158,8 @@ class PluginValidateCommand(JsonCommand[ValidationReport]):
 
 
 class PluginDetailsCommand(PlainCommand):
+    """Runs `claude plugin details`."""
+
     words = "plugin details"
     repeatable = True
 
@@ -152,7 +167,7 @@ class PluginDetailsCommand(PlainCommand):
 
 
 class PluginConfigureCommand(JsonCommand[PluginOptions]):
-    """Shows a plugin's options, or saves `values`, which go by stdin."""
+    """Shows a plugin's options, or saves `values`, which go by stdin. It gives `PluginOptions`."""
 
     words = "plugin configure"
 
@@ -171,6 +186,8 @@ class PluginConfigureCommand(JsonCommand[PluginOptions]):
 
 
 class PluginPruneCommand(PlainCommand):
+    """Runs `claude plugin prune`."""
+
     words = "plugin prune"
 
     _: KW_ONLY
@@ -180,6 +197,8 @@ class PluginPruneCommand(PlainCommand):
 
 
 class PluginTagCommand(PlainCommand):
+    """Runs `claude plugin tag`."""
+
     words = "plugin tag"
 
     path: Path | None = None
@@ -192,6 +211,8 @@ class PluginTagCommand(PlainCommand):
 
 
 class PluginInitCommand(PlainCommand):
+    """Runs `claude plugin init`."""
+
     words = "plugin init"
 
     name: str
@@ -204,6 +225,8 @@ class PluginInitCommand(PlainCommand):
 
 
 class MarketplaceListCommand(JsonCommand[list[Marketplace]]):
+    """Runs `claude plugin marketplace list`, and gives a list of `Marketplace`."""
+
     words = "plugin marketplace list"
     repeatable = True
 
@@ -212,7 +235,10 @@ class MarketplaceListCommand(JsonCommand[list[Marketplace]]):
 
 
 class MarketplaceAddCommand(ChangeCommand):
-    """`source` is a URL, `owner/repo` on GitHub, or a folder: a path object, or text that starts with `/` or `./`."""
+    """Runs `claude plugin marketplace add`, and gives a `PluginChange`.
+
+    `source` is a URL, `owner/repo` on GitHub, or a folder: a path object, or text that starts with `/` or `./`.
+    """
 
     words = "plugin marketplace add"
 
@@ -229,6 +255,8 @@ class MarketplaceAddCommand(ChangeCommand):
 
 
 class MarketplaceRemoveCommand(ChangeCommand):
+    """Runs `claude plugin marketplace remove`, and gives a `PluginChange`."""
+
     words = "plugin marketplace remove"
 
     name: str
@@ -237,7 +265,7 @@ class MarketplaceRemoveCommand(ChangeCommand):
 
 
 class MarketplaceUpdateCommand(ChangeCommand):
-    """With no name, all are updated."""
+    """Runs `claude plugin marketplace update`, and gives a `PluginChange`. With no name, all are updated."""
 
     words = "plugin marketplace update"
 

@@ -18,12 +18,14 @@ from activecli.toolkit import find_json
 
 
 class DoctorCommand(PlainCommand):
+    """Runs `claude doctor`."""
+
     words = "doctor"
     repeatable = True
 
 
 class InstallCommand(PlainCommand):
-    """`target` is `stable`, `latest` or a version."""
+    """Runs `claude install`. `target` is `stable`, `latest` or a version."""
 
     words = "install"
 
@@ -33,11 +35,16 @@ class InstallCommand(PlainCommand):
 
 
 class UpdateCommand(PlainCommand):
+    """Runs `claude update`."""
+
     words = "update"
 
 
 class PurgeCommand(PlainCommand):
-    """Deletes a project's transcripts and other data for good. With no path and no `all`, the user picks a project."""
+    """Deletes a project's transcripts and other data for good.
+
+    With `interactive`, or with neither a path nor `all`, the user chooses on this program's terminal.
+    """
 
     words = "purge"
     exclusive = ("path", "all"), ("yes", "interactive")
@@ -57,7 +64,11 @@ class PurgeCommand(PlainCommand):
 
 
 class ImportCommand(PlainCommand):
-    """Takes over another agent's configuration. `digest`, from a dry run, confirms it; without one the user picks."""
+    """Runs `claude import`, which takes over another agent's configuration.
+
+    `digest`, from a dry run, confirms the import. With neither keyword, the user chooses on this program's terminal.
+    Claude Code 2.1.358 answers that the command is not yet available.
+    """
 
     words = "import"
 
@@ -74,6 +85,8 @@ class ImportCommand(PlainCommand):
 
 
 class AutoModeConfigCommand(ClaudeCommand[AutoModeRules]):
+    """Runs `claude auto-mode config`, and gives the `AutoModeRules` that are in force."""
+
     words = "auto-mode config"
     repeatable = True
 
@@ -82,6 +95,8 @@ class AutoModeConfigCommand(ClaudeCommand[AutoModeRules]):
 
 
 class AutoModeDefaultsCommand(AutoModeConfigCommand):
+    """Runs `claude auto-mode defaults`, and gives the default `AutoModeRules`."""
+
     words = "auto-mode defaults"
 
     _: KW_ONLY
@@ -89,6 +104,8 @@ class AutoModeDefaultsCommand(AutoModeConfigCommand):
 
 
 class AutoModeCritiqueCommand(PlainCommand):
+    """Runs `claude auto-mode critique`, which calls the model."""
+
     words = "auto-mode critique"
     repeatable = True
     calls_api = True
@@ -98,6 +115,8 @@ class AutoModeCritiqueCommand(PlainCommand):
 
 
 class AutoModeResetCommand(PlainCommand):
+    """Runs `claude auto-mode reset`."""
+
     words = "auto-mode reset"
 
     _: KW_ONLY
@@ -105,7 +124,10 @@ class AutoModeResetCommand(PlainCommand):
 
 
 class UltrareviewCommand(PlainCommand):
-    """A review in the cloud, of a pull request or against a base branch. The client's timeout has to outlast it."""
+    """Runs a review in the cloud, of a pull request or against a base branch.
+
+    It takes up to 45 minutes by default, so the client's `timeout` has to be longer.
+    """
 
     words = "ultrareview"
     calls_api = True
