@@ -49,6 +49,43 @@ nav:
       - guides/notebook.md
       - guides/fixes.md
       - guides/confine.md
+  - Reference:
+      - commands.md
+      - typed.md
+      - events.md
+      - permissions.md
+      - errors.md
+      - conversations.md
+      - checkpoints.md
+      - batch.md
+      - batch-files.md
+      - pool.md
+      - client.md
+      - processes.md
+      - security.md
+  - Places:
+      - places.md
+      - sandbox.md
+      - ssh.md
+      - container.md
+      - network.md
+  - CLIs:
+      - providers.md
+      - claude.md
+      - claude-toolkit.md
+      - codex.md
+      - gemini.md
+      - opencode.md
+      - copilot.md
+      - qwen.md
+      - acp.md
+      - adding-a-cli.md
+  - Tools:
+      - terminal.md
+      - frameworks.md
+      - observability.md
+      - testing.md
+      - migrating.md
   - API:
       - api/index.md
       - api/commands.md
@@ -68,3 +105,4 @@ nav:
       - benchmarks.md
       - CHANGELOG.md
       - CONTRIBUTING.md
+      - architecture.md
