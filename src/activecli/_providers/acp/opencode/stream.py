@@ -106,7 +106,7 @@ class StreamLayer(AcpAdapter):
         payload = as_object(as_object(event).get("payload"))
         self.on_event(as_text(payload.get("type")), as_object(payload.get("properties")))
         if self._early is not None and not self._must_wait(self._early, self._waiting[0]):
-            self._stop_waiting()
+            self._take_waiting_lines()
         self.move_on()
 
     # Interrupts
@@ -156,7 +156,7 @@ class StreamLayer(AcpAdapter):
         self._server_lost = True
         # Without the stream it cannot be told how the turn ended, so the reply goes on waiting.
         if self._early is not None and not self.is_last(self._early):
-            self._stop_waiting()
+            self._take_waiting_lines()
         super().hang_up()
 
     def _must_wait(self, frame: Json, line: Line) -> bool:
@@ -164,7 +164,7 @@ class StreamLayer(AcpAdapter):
             return False
         return (not self._server_lost or self.is_last(frame)) and self.is_early(frame)
 
-    def _stop_waiting(self) -> None:
+    def _take_waiting_lines(self) -> None:
         lines, self._waiting, self._early, self._marker = self._waiting, [], None, ""
         self.receive(lines)
 
