@@ -112,7 +112,7 @@ class AcpAdapter(SessionLayer):
             self.output.append(
                 SessionEvent(session_id=self.session_id, model=self.model, mcp_servers=servers, _line=line)
             )
-        self.in_turn, self.priced = True, False
+        self.in_turn, self.priced, self.may_hide_calls = True, False, False
         self.begin_listening()
         self.said, self.rounds, self.characters, self.context = [], 0, len(prompt.text), None
         return partial(self._on_reply, prompt, instructions, self.spent)
@@ -165,12 +165,13 @@ class AcpAdapter(SessionLayer):
         about = as_object(params.get("toolCall"))
         call = self.call(about, begins=True)
         self._ask_early(call)
-        told = call.opened or call.fields.get("rawInput") or about.get("rawInput")
-        if told or not self.profile.frames_patience:
+        fields = _with_request(call.fields, about, in_part=self.profile.asks_twice)
+        whole = call.is_described_by(fields) and (call.opened or fields.get("title"))
+        if call.announced or whole or not self.profile.frames_patience:
             return self._take_request(rpc_id, params, line, call)
-        # The call's first frame may be on its way. A request with a title is more likely all that there is.
+        # Frames about the call may be on their way. What has a title is more likely all that there is.
         self._early_requests[call] = _Early(rpc_id, params, line)
-        patience = self.profile.settling_time if about.get("title") else self.profile.frames_patience
+        patience = self.profile.settling_time if fields.get("title") else self.profile.frames_patience
         self.output.append(Alarm(patience, partial(self._ask_early, call)))
         return True
 
@@ -211,6 +212,7 @@ class AcpAdapter(SessionLayer):
         agent_id = session if session and session != self.session_id else None
         fields["diff"] = call.diff = self.asked_diff(call, about) or call.diff
         if agent_id is None or call.started:
+            self.catch_up(before=call)
             self.announce(call, line)
         if self.is_refused(call, about):
             self._choose(asked, "reject_once")
@@ -319,7 +321,7 @@ class AcpAdapter(SessionLayer):
         answered = bool(self.final_answer())
         sure = reply.result.get("stopReason") in _AFTER_A_MODEL_CALL and not self.cancelling and self.suspect() is None
         calls = self.rounds + answered if sure else None
-        size = TurnSize(calls or None, self.characters, self.context, self.least_context)
+        size = TurnSize(calls or None, self.characters, self.context, self.least_context, self.may_hide_calls)
         figures = reported(reply.result, self.profile)
         if not figures.total_tokens and self.model_was_heard():
             self._counter.lose_track()

@@ -21,6 +21,8 @@ class AcpCall:
         self.diff: str | None = None
         self.printed = ""
         """The content of the last frame about a command that runs."""
+        self.backlog: list[tuple[str, Line]] = []
+        """Such content, from the frames that came while its event waited."""
         self.opened = False
         """Whether its `tool_call` frame has come."""
         self.running = False
@@ -38,9 +40,18 @@ class AcpCall:
     @property
     def described(self) -> bool:
         """Whether no frame is missing that says what the call does."""
-        fields = self.fields
-        placed = frames.kind(fields) not in _HAVE_PLACES or fields.get("locations") or self.diff
-        return bool(self.opened and fields.get("kind") and (fields.get("rawInput") or self.diff) and placed)
+        return self.opened and self.is_described_by(self.fields)
+
+    @property
+    def whole(self) -> bool:
+        """Whether no frame is missing for its next event."""
+        return (self.announced or self.described) and (not self.ending or frames.has_output(self.ending))
+
+    def is_described_by(self, fields: Json) -> bool:
+        """Whether these say what the call does. The kind `other` is the default, and so may be a placeholder."""
+        known = self.python or fields.get("kind") not in (None, "other")
+        placed = frames.kind(fields) not in _HAVE_PLACES or fields.get("locations") or frames.diffs(fields) or self.diff
+        return bool(known and (fields.get("rawInput") or frames.diffs(fields) or self.diff) and placed)
 
     def take(self, update: Json) -> None:
         """Add a frame. A `tool_call` is older than any update, so one that comes late only fills gaps."""

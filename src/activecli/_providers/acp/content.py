@@ -11,7 +11,7 @@ import os
 import re
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 
 import msgspec
 
@@ -61,6 +61,8 @@ class ContentLayer(JsonRpcAdapter):
         """What was written in the plan mode, by file name."""
         self.said: list[str] = []
         """The finished blocks of the last message, unless a tool call has begun since."""
+        self.may_hide_calls = False
+        """Whether a tool of this turn may have called a model itself, as a subagent does."""
         self.rounds = self.characters = 0
         """In this turn, the rounds of tool calls, and the length of the prompt and of the tools' results."""
         self.context: int | None = None
@@ -155,9 +157,6 @@ class ContentLayer(JsonRpcAdapter):
         if call and begins and call.ending:
             self._catch_up(call)
         if call is None or (begins and call.ended):
-            for earlier in list(self._incomplete):
-                if earlier.opened and earlier.fields.get("rawInput") != {}:  # That is a promise of more.
-                    self._catch_up(earlier)
             self._keep_order()
             self.finish_blocks()
             self.said.clear()
@@ -243,8 +242,12 @@ class ContentLayer(JsonRpcAdapter):
             line = self.held.pop(call, None) or line
             self.finish_blocks()
             fields = frames.call_fields(call.name, call.fields, self.profile)
+            self.may_hide_calls |= fields["kind"] in ("other", "fetch") and not call.python
             call.subject = (fields["command"] or ", ".join(fields["paths"]))[:300]
             self.output.append(ToolCallEvent(id=call.id, diff=call.diff, agent_id=call.agent_id, _line=line, **fields))
+            backlog, call.backlog = call.backlog, []
+            for printed in backlog:
+                self._on_output(call, *printed)
 
     def stated_diff(self, call: Call, update: Json) -> str | None:
         """The diff that a frame about a call gives, which may come before or after the edit is made."""
@@ -339,29 +342,44 @@ class ContentLayer(JsonRpcAdapter):
         if not call.announced and frames.diffs(update):
             call.diff = self.stated_diff(call, update) or call.diff
         if not call.ending and self.profile.shows_output and frames.kind(call.fields) == "execute":
-            if call.shown and call.opened and call in self._incomplete:  # It is at work, so no more will be told.
-                self._catch_up(call)
-            elif patience and call.described and not opening and update.keys() == _ONLY_CONTENT:
+            if patience and call.described and not opening and update.keys() == _ONLY_CONTENT:
+                self.catch_up(before=call)
                 self.announce(call, line)  # Some agents leave it `pending` while it prints.
-            self._on_output(call, frames.content_text(update), line)
+            if call.announced or opening or call not in self._incomplete:
+                self._on_output(call, frames.content_text(update), line)
+            else:
+                call.backlog.append((frames.content_text(update), line))
         if not (call.ending or call.running):  # While a call is pending, its input may be incomplete.
             return True
         call.line = line
-        whole = (call.described or call.announced) and (not call.ending or frames.has_output(call.ending))
-        if patience and not whole:
-            if call not in self._incomplete:
-                self._incomplete[call] = None
-                self.output.append(Alarm(patience, partial(self._catch_up, call)))
-        elif call.ending:
-            self._finish(call, line)
-        elif update.get("status") == "in_progress" or call in self._incomplete:
-            self._incomplete.pop(call, None)
-            self.start_call(call, line)
+        if not patience:
+            if call.ending or update.get("status") == "in_progress":
+                self._go_on(call, line)
+        elif call.ending or not call.started or (call in self.held and call.diff):
+            is_new, self._incomplete[call] = call not in self._incomplete, None
+            self._put_out_whole()
+            if is_new and call in self._incomplete:
+                self.output.append(Alarm(patience, partial(self._stop_waiting, call)))
         return True
 
-    def catch_up(self) -> None:
-        """Put out the events that wait for further frames about their calls."""
-        for call in list(self._incomplete):
+    def _go_on(self, call: Call, line: Line) -> None:
+        self._incomplete.pop(call, None)
+        self._finish(call, line) if call.ending else self.start_call(call, line)
+
+    def _put_out_whole(self) -> None:
+        """Put out the events that wait for nothing more, in order."""
+        while (call := next(iter(self._incomplete), None)) and call.whole and call.line:
+            if not call.started:
+                self._keep_order()
+            self._go_on(call, call.line)
+
+    def _stop_waiting(self, call: Call) -> None:
+        self._catch_up(call)
+        self._put_out_whole()
+
+    def catch_up(self, before: Call | None = None) -> None:
+        """Put out the events that wait for further frames about their calls, or those that are ahead of one call."""
+        for call in list(takewhile(lambda each: each is not before, self._incomplete)):
             self._catch_up(call)
 
     def _catch_up(self, call: Call) -> None:

@@ -30,6 +30,8 @@ class TurnSize(NamedTuple):
     """The tokens in the context at its end, if the agent said. It may be an estimate."""
     least_context: int | None = None
     """The smallest context that this process has told of."""
+    may_hide_calls: bool = False
+    """Whether a tool may have made further model calls, of any size."""
 
 
 def reported(result: Json, profile: AcpProfile) -> Usage:
@@ -70,6 +72,8 @@ class _CallSize(NamedTuple):
     most: float
     context_holds: bool
     """Whether the agent's figure for its context has agreed with them."""
+    mean: float = 0
+    """The mean input of the calls of the last turn that completed."""
 
 
 class TurnCounter:
@@ -97,12 +101,12 @@ class TurnCounter:
         last, self._last = self._last, figures
         usage = self._first(figures, size) if last is None else self.next_step(last, figures, size)
         if usage is None:  # Under either reading, the turn had no more than the figures.
-            self._call = _CallSize(self._call.least, _call_size(figures, size).most, False)
+            self._call = self._call._replace(most=_call_size(figures, size).most, context_holds=False)
             return Usage()
         if size.calls and usage.input_tokens:
             self._call = _call_size(usage, size)
         elif usage.total_tokens:
-            self._call = _CallSize(self._call.least, _call_size(usage, size).most, False)
+            self._call = self._call._replace(most=_call_size(usage, size).most, context_holds=False)
         # Several calls have more input than the context that they leave. These figures are of the last one alone.
         one_call = _input(usage) <= (size.context or 0) <= (usage.total_tokens or 0)
         return Usage() if one_call and (size.calls or 0) > 1 and not self._told else usage
@@ -138,13 +142,16 @@ class TurnCounter:
         whole, added, call = _input(figures), _input(figures) - _input(last), self._call
         if not added or (figures.output_tokens and figures.output_tokens == last.output_tokens):
             return False
-        if call.least and calls * call.least in (whole, added):  # Each call reports the same, as a scripted one does.
-            return added == calls * call.least
+        if call.mean and calls * call.mean in (whole, added):  # Each call reports the same, as a scripted one does.
+            return added == calls * call.mean
         least, most = min(calls, 2) * call.least, call.most + size.characters / _CHARACTERS_PER_TOKEN
+        most += (figures.output_tokens or 0) * (calls > 1)  # A later call reads what an earlier one wrote.
         if call.context_holds and size.context:
-            most = size.context
+            most = size.context + (figures.output_tokens or 0) * (calls > 1)  # Reasoning may have left it again.
             if calls == 1:
                 least = most - (figures.output_tokens or 0)
+        if size.may_hide_calls:
+            most = inf
         alone, with_last = (least / _LEEWAY <= each <= calls * most * _LEEWAY for each in (whole, added))
         return None if alone == with_last else with_last
 
@@ -153,7 +160,8 @@ def _call_size(usage: Usage, size: TurnSize) -> _CallSize:
     """The last call of a turn is its largest, and the next also has the turn's output."""
     given, calls = _input(usage), size.calls or 1
     most = min(given, given / min(calls, 2) + size.characters / _CHARACTERS_PER_TOKEN) + (usage.output_tokens or 0)
-    return _CallSize(given / calls, most, given / calls / _LEEWAY <= (size.context or 0) <= most * _LEEWAY)
+    holds = given / calls / _LEEWAY <= (size.context or 0) <= most * _LEEWAY
+    return _CallSize(0 if size.may_hide_calls else given / calls, most, holds, given / calls)
 
 
 def _input(usage: Usage) -> int:
