@@ -42,8 +42,11 @@ def instrument(
 ) -> None:
     """Trace every turn that begins from now on, in this process. A second call replaces the first.
 
-    Only with `capture_content` do spans hold prompts, answers, tool arguments and results, and the text of errors.
-    A model call is an event on its turn's span. With `chat_spans` it is a span, and the turn's tokens move to those.
+    Args:
+        tracer_provider: Where the spans go. The default is OpenTelemetry's global provider.
+        capture_content: Whether spans hold prompts, answers, tool arguments and results, and the text of errors.
+        chat_spans: Whether each model call is a span, which then has the tokens. By default it is an event on the
+            turn's span.
     """
     _checks.boolean("capture_content", capture_content)
     _checks.boolean("chat_spans", chat_spans)

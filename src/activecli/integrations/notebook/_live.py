@@ -34,9 +34,15 @@ def show(turn: AsyncTurn[Any]) -> Coroutine[Any, Any, None]: ...
 
 
 def show(turn: Turn[Any] | AsyncTurn[Any]) -> Coroutine[Any, Any, None] | None:
-    """Display a turn until it ends; for an `AsyncTurn`, await this. The stop button interrupts the turn.
+    """Display a turn until it ends. For an `AsyncTurn`, await this.
 
-    A request that has no handler is asked in the cell. A turn that fails raises, as it does when it is iterated.
+    The stop button interrupts the turn. A request that has no handler is asked in the cell.
+
+    Args:
+        turn: What `send()` returned.
+
+    Raises:
+        ActiveCliError: The turn failed.
     """
     if isinstance(turn, AsyncTurn):
         return _follow_async(turn)
