@@ -110,6 +110,8 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     """The installed version, for a provider with `versioned_packages`. It is `None` if the CLI names none, and in a
     preview if only running the CLI would tell.
     """
+    ahead: bool = False
+    """Whether the process may never be used, as one of a pool. It should store no session until `configure()`."""
     learned: Any = None
     """What the process before this one found out: see `StartAgain`."""
 

@@ -154,7 +154,11 @@ class SessionLayer(AsideLayer):
             method = "session/load"
         else:
             return self.give_up(self.resume_error("it cannot load sessions"))
-        self.request(method, {**params, "sessionId": self.session_id} if self.session_id else params, self.on_opened)
+        self.open_session(method, {**params, "sessionId": self.session_id} if self.session_id else params)
+
+    def open_session(self, method: str, params: Json) -> None:
+        """Send `session/new`, `session/load` or `session/resume`."""
+        self.request(method, params, self.on_opened)
 
     def _tool_server(self) -> Json:
         """Every agent must take stdio, but some drop it. One that offers HTTP has gone out of its way to."""

@@ -131,6 +131,7 @@ class Connector:
         state.status.surroundings = None
         if state.policy.starts_ahead and state.inbox.starts and not state.transcript.turns:
             state.status.surroundings = self._backend.offload(partial(self._surroundings, provider))
+            setup = replace(setup, ahead=any(each.ahead and each.stop is stop for each in list(state.inbox.starts)))
         setup, environ, launch = self._backend.offload(partial(self._plan_launch, provider, setup, stop))
         connection = self.current = Connection(state, self._backend, self._dispatch, spec, setup, environ)
         adapter, connection.session = connection.adapter, session
