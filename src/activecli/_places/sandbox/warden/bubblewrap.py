@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import stat
 from binascii import crc32
-from collections.abc import Iterator
-from contextlib import suppress
 
 from activecli._places.sandbox.warden import paths
-from activecli._places.sandbox.warden.paths import Spec
+from activecli._places.sandbox.warden.paths import Spec, suppress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 _SEARCHED_FOR_ROOT = "/etc", "/usr/etc", "/usr/local/etc"
 
@@ -26,7 +28,7 @@ def arguments(spec: Spec, descriptors: list[int]) -> list[str]:
         mounts[:0] = (("hidden", path, "") for path in (*_only_roots(), *_kernel_controls()))
         mounts += _accounts(spec)
     mounts.sort(key=lambda mount: mount[1].count("/"))
-    last, done = [], dict[str, tuple[str, str]]()
+    done: dict[str, tuple[str, str]] = {}
     for kind, path, source in mounts:
         if kind == "state":
             paths.make_private(source)
@@ -43,13 +45,12 @@ def arguments(spec: Spec, descriptors: list[int]) -> list[str]:
         elif kind == "empty":
             words += "--tmpfs", path
         elif kind == "hidden":
-            words += ("--tmpfs", path) if is_folder else ("--ro-bind", os.devnull, path)
-            last += ["--remount-ro", path] if is_folder else []
+            words += ("--perms", "0555", "--tmpfs", path) if is_folder else ("--ro-bind", os.devnull, path)
         else:
             descriptors.append(paths.pin(source))
             words += "--ro-bind-fd" if kind == "read" else "--bind-fd", str(descriptors[-1]), path
         done[path] = kind, source
-    return [*words, *last, "--remount-ro", "/", "--chdir", spec["project"]]
+    return [*words, "--remount-ro", "/", "--chdir", spec["project"]]
 
 
 def _make_room(folder: str, below: str, is_folder: bool, target: str | None) -> None:

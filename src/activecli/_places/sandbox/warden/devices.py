@@ -8,7 +8,7 @@ _NAMES = b"null", b"zero", b"full", b"random", b"urandom", b"tty"
 
 
 def protect() -> None:
-    """For this thread and all that it starts. bwrap's own read-only mounts allow no use of a device."""
+    """For this process and all that it starts. bwrap's own read-only mounts allow no use of a device."""
     libc = ctypes.CDLL(None)
 
     def mount(path: bytes, flags: int) -> bool:

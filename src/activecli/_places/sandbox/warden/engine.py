@@ -30,38 +30,18 @@ for path, known in {known!a}.items():
         sys.exit("activecli: another file was mounted at " + ascii(path))
 """
 _DOOR = "/run/activecli-gate"
-_HAND_OVER = """\
-try:
-    import _socket
-    exec({source!a}, gate := {{}})
-    door = _socket.socket(_socket.AF_UNIX)
-    door.connect({door!a})
-    listener = gate["install"]()
-except (ImportError, OSError):
-    listener = -1
-if listener >= 0:
-    door.sendmsg([b"!"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder))])
-    door.close()
-    os.close(listener)
-else:
-    print({absent!a}, file=sys.stderr, flush=True)
-"""
 
 
-def start(spec: Spec, inside: list[str], serve: Callable[[int], None]) -> int:
+def start(spec: Spec, inside: list[str], serve: Callable[[socket.socket], None]) -> int:
     """The pid of the engine's client. `inside` is Python's arguments, which end with its program.
 
-    An engine's processes are not the warden's, so that program installs the gate's filter. `serve` gets the listener.
+    `serve` gets the connection by which that program hands over the gate's listener.
     """
-    engine, mounts, hand_over = spec["engine"], _mounts(spec), ""
-    with suppress(ImportError, OSError):
-        from activecli._places.sandbox.warden import seccomp
+    engine, mounts, hand_over = spec["engine"], _mounts(spec), gate.hand_over(path=_DOOR)
+    with suppress(ImportError, OSError):  # Then the program finds no door, and says that it has no gate.
+        import ctypes  # noqa: F401  The gate needs it, and a Python can be built without it.
 
         mounts[_DOOR] = "write", _await_listener(spec, serve)
-        source = (paths.read(seccomp.__file__) or b"").decode()
-        hand_over = _HAND_OVER.format(source=source, door=_DOOR, absent=paths.NOTICE + gate.ABSENT)
-    if not hand_over:
-        paths.tell(gate.ABSENT)
     words, known = list[str](), {}
     for path, (kind, source) in mounts.items():
         if kind == "empty" or (kind == "hidden" and os.path.isdir(source)):
@@ -78,7 +58,7 @@ def start(spec: Spec, inside: list[str], serve: Callable[[int], None]) -> int:
     return os.posix_spawn(argv[0], argv, engine["environ"], setsigdef=ignored)
 
 
-def _await_listener(spec: Spec, serve: Callable[[int], None]) -> str:
+def _await_listener(spec: Spec, serve: Callable[[socket.socket], None]) -> str:
     """The path of a socket that takes one connection, which comes before the agent runs."""
     path, door = f"{spec['calls']}.door", socket.socket(socket.AF_UNIX)
     with paths.Opened(os.path.dirname(path)) as folder:  # The whole path may be too long for a socket.
@@ -86,11 +66,9 @@ def _await_listener(spec: Spec, serve: Callable[[int], None]) -> str:
     door.listen(1)
 
     def take() -> None:
-        with door, door.accept()[0] as connection:
-            listeners = socket.recv_fds(connection, 1, 1)[1]
-        for listener in listeners:
-            os.set_inheritable(listener, False)
-            serve(listener)
+        with door:
+            connection = door.accept()[0]
+        serve(connection)
 
     _thread.start_new_thread(take, ())
     return path

@@ -8,10 +8,13 @@ from __future__ import annotations
 
 import fcntl
 import os
-from collections.abc import Sequence
-from contextlib import suppress
 
 from activecli._places.sandbox.warden import paths
+from activecli._places.sandbox.warden.paths import suppress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
 
 def share(own: str, shared: str, keys: Sequence[str], *, fresh: bytes | None = None) -> None:

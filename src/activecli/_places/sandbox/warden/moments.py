@@ -10,9 +10,9 @@ from __future__ import annotations
 import os
 import struct
 import time
-from contextlib import suppress
 
 from activecli._places.sandbox.warden import paths
+from activecli._places.sandbox.warden.paths import suppress
 
 _SPAN = struct.Struct("qq?")
 _COARSE_CLOCK = 5

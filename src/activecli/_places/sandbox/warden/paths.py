@@ -5,11 +5,24 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from contextlib import suppress
 
-TYPE_CHECKING = False  # `typing` takes longer to import than all that the warden does.
+# A start waits for the warden's imports. `typing`, `contextlib` and `collections` take longer than all of its work.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from contextlib import suppress as suppress
     from typing import Any
+else:
+
+    class suppress:
+        def __init__(self, *kinds):
+            self._kinds = kinds
+
+        def __enter__(self):
+            pass
+
+        def __exit__(self, kind, *_):
+            return kind is not None and issubclass(kind, self._kinds)
+
 
 Spec = dict[str, "Any"]
 """What `Plan.spec` gives, and what the warden adds to it."""

@@ -11,9 +11,9 @@ import fcntl
 import os
 import stat
 from binascii import crc32
-from contextlib import suppress
 
 from activecli._places.sandbox.warden import paths
+from activecli._places.sandbox.warden.paths import suppress
 
 _AS_FILES = "opencode.json", "opencode.jsonc"
 """OpenCode stops at a folder of such a name, and only a file can be mounted on a socket."""

@@ -6,11 +6,13 @@ The gate keeps the agent from making more, and the sweep renames what it may hav
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Container, Iterator
-from contextlib import suppress
 
 from activecli._places.sandbox.warden import paths, placeholders, reach
-from activecli._places.sandbox.warden.paths import Spec
+from activecli._places.sandbox.warden.paths import Spec, suppress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection, Container, Iterator
 
 BULKY = {"node_modules", "site-packages", "__pycache__"}
 """These are searched only at the end, as a start has to be quick."""

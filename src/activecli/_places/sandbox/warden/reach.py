@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 
 from activecli._places.sandbox.warden import paths, placeholders
 from activecli._places.sandbox.warden.paths import Spec
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 _SWITCHES = "true", "false", "yes", "no", "on", "off", "1", "0"
 _MOST_INCLUDES = 10

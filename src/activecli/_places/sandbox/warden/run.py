@@ -6,24 +6,27 @@ outside the warden's session and tree. If that is killed too, the next warden fo
 
 from __future__ import annotations
 
+import _socket
+import _thread
 import fcntl
 import os
 import select
-import signal
-import stat
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
 
 from activecli._places.sandbox.warden import bubblewrap, logins, moments, paths, placeholders, project
-from activecli._places.sandbox.warden.gate import ABSENT, Gate
+from activecli._places.sandbox.warden.gate import Gate, hand_over
 from activecli._places.sandbox.warden.moments import Moments
-from activecli._places.sandbox.warden.paths import Spec
+from activecli._places.sandbox.warden.paths import Spec, suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import signal
+    from collections.abc import Callable
+
     from activecli._places.sandbox.warden.sweep import Sweep
+else:
+    import _signal as signal  # The same, less the enums.
 
 _HEIR = 'exec 3<&0; { trap "" HUP INT TERM; read -r x <&3 || exec "$@"; } &'
 _KEPT = "ACTIVECLI_TREE_", "LD_LIBRARY_PATH"
@@ -137,22 +140,25 @@ def _start(spec: Spec, gate: Gate) -> tuple[int, int | None]:
 
         return engine.start(spec, sys.argv[3:], gate.serve), None
     source, sink = os.pipe()
-    descriptors = [sink]
-    argv = [spec["bwrap"], "--info-fd", str(sink), *bubblewrap.arguments(spec, descriptors), "--", *sys.argv[3:]]
+    descriptors, inside, door = [sink], sys.argv[3:], None
+    if not spec.get("terminal"):  # A login has no project to guard.
+        door, theirs = _socket.socketpair()
+        descriptors.append(theirs.detach())
+        inside[-1] = hand_over(descriptor=descriptors[-1]) + inside[-1]
+    argv = [spec["bwrap"], "--info-fd", str(sink), *bubblewrap.arguments(spec, descriptors), "--", *inside]
     for descriptor in descriptors:
         os.set_inheritable(descriptor, True)
     environ = {name: value for name, value in os.environ.items() if spec.get("terminal") or name.startswith(_KEPT)}
+    if os.geteuid() == 0:
+        with suppress(ImportError):  # A Python can be built without ctypes.
+            from activecli._places.sandbox.warden import devices
 
-    def spawn() -> int:
-        return os.posix_spawn(argv[0], argv, environ, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
-
-    if os.stat(argv[0]).st_mode & stat.S_ISUID:  # Behind a filter, a program gains no privileges.
-        paths.tell(ABSENT)
-        pid = spawn()
-    else:
-        pid = gate.around(spawn)
+            devices.protect()
+    pid = os.posix_spawn(argv[0], argv, environ, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
     for descriptor in descriptors:
         os.close(descriptor)
+    if door is not None:
+        _thread.start_new_thread(gate.serve, (door,))
     info = b""
     while b"}" not in info and (chunk := os.read(source, 4096)):
         info += chunk

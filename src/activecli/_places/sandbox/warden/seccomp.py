@@ -1,6 +1,6 @@
 """A seccomp filter that stops each call which makes, removes or writes a name, until its listener has answered.
 
-A container runs this file's text too, so it imports nothing of the library's.
+The first Python in the place runs this file's text, so it imports nothing of the library's.
 """
 
 import ctypes
