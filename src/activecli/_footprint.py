@@ -93,7 +93,7 @@ class Footprint:
     def variables(
         self, files: Files, environ: Mapping[str, str], options: Mapping[str, Any], args: Sequence[str]
     ) -> Iterable[str]:
-        """The variables that it inherits in a place. A `*` stands for any text, but never lets in a key."""
+        """The variables that it inherits in a place. A `*` stands for any text, but lets in only harmless values."""
         return ()
 
     def endpoints(

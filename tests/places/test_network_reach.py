@@ -9,6 +9,7 @@ import pytest
 from activecli import Claude, Codex, Gemini, OpenCode
 from activecli._hosts import checked
 from activecli._places import network
+from activecli._places.sandbox import inherited
 
 KEYS = dict.fromkeys(
     (
@@ -61,19 +62,73 @@ def write(name, text):
     ],
 )
 def test_a_cli_gets_only_its_own_keys(provider, expected):
-    assert network.variables(provider, {**KEYS, "HOME": os.environ["HOME"]}).keys() == set(expected.split())
+    assert inherited.variables(provider, {**KEYS, "HOME": os.environ["HOME"]}).keys() == set(expected.split())
 
 
 def test_a_key_that_opencodes_file_refers_to_is_passed():
     write(".config/opencode/opencode.json", json.dumps({"provider": OWN, "enabled_providers": ["own"]}))
-    assert network.variables(OpenCode(), {**KEYS, "HOME": os.environ["HOME"]}).keys() == {"MY_KEY"}
+    assert inherited.variables(OpenCode(), {**KEYS, "HOME": os.environ["HOME"]}).keys() == {"MY_KEY"}
     assert hosts(OpenCode(env={"LLM": "llm.test"})) == {"llm.test", "models.opencode.ai", "models.dev"}
 
 
-def test_paths_are_passed_only_where_they_mean_something():
-    inherited = {"CLAUDE_CONFIG_DIR": os.environ["HOME"], "SSL_CERT_FILE": "/ca", "DISABLE_TELEMETRY": "1"}
-    assert network.variables(Claude(), inherited) == {"DISABLE_TELEMETRY": "1"}
-    assert network.variables(Claude(), inherited, paths=True) == inherited
+GENERATED = "AIzaSy9f3kQ0x7Lm2Vb8Zt5"
+
+
+@pytest.mark.parametrize(
+    ("provider", "name", "value", "is_told"),
+    [
+        (Claude(), "ANTHROPIC_API_KEY_PROD", GENERATED, False),
+        (Claude(), "CLAUDE_SESSION_COOKIE", "correct-horse", False),
+        (Claude(), "CLAUDE_DB_PASSPHRASE", "12345678", False),
+        (Claude(), "CLAUDE_SLACK_WEBHOOK_URL", f"https://hooks.test/services/{GENERATED}", True),
+        (Claude(), "CLAUDE_DATABASE", "postgres://me:horse@db.test/main", True),
+        (Claude(), "CLAUDE_ANYTHING", GENERATED, True),
+        (Gemini(), "GEMINI_API_KEYS", f"{GENERATED},{GENERATED}", False),
+        (Gemini(), "GOOGLE_CLOUD_SERVICE_ACCOUNT", json.dumps({"private_key": GENERATED}), True),
+        (OpenCode(), "OPENCODE_SERVER_PASSWORD", "horse", False),
+    ],
+)
+def test_a_secret_that_is_named_like_a_setting_stays_out(provider, name, value, is_told):
+    notices, environ = [], {name: value, "HOME": os.environ["HOME"]}
+
+    assert inherited.variables(provider, environ, notice=notices.append) == {}
+    assert [name in notice and value not in notice for notice in notices] == [True] * is_told
+    assert inherited.variables(provider.replace(env={name: value}), environ) == {name: value}
+
+
+@pytest.mark.parametrize(
+    ("provider", "name", "value"),
+    [
+        (Claude(), "ANTHROPIC_DEFAULT_OPUS_MODEL", "arn:aws:bedrock:r:123456789012:inference-profile/x7k2m9q4w1"),
+        (Claude(), "ANTHROPIC_BASE_URL", f"https://llm.test/{GENERATED}"),
+        (Claude(), "ANTHROPIC_CUSTOM_HEADERS", f"X-Gateway: {GENERATED}"),
+        (Claude(), "CLAUDE_CONFIG_DIR", f"/absent/{GENERATED}"),
+        (Claude(), "CLAUDE_CODE_CLIENT_KEY", "/etc/ssl/client.key"),
+        (Claude(), "CLAUDE_CODE_MAX_OUTPUT_TOKENS", "128000"),
+        (Claude(), "CLAUDE_CODE_API_KEY_HELPER_TTL_MS", "3600000"),
+        (Claude(), "CLAUDE_CODE_SKIP_BEDROCK_AUTH", "1"),
+        (Claude(), "CLAUDE_CODE_EFFORT_LEVEL", "high"),
+        (Claude(), "LC_ALL", "en_US.UTF-8"),
+        (Claude(), "SSL_CERT_FILE", "/ca"),
+        (Gemini(), "GOOGLE_CLOUD_PROJECT", "gen-lang-client-0123456789"),
+        (Gemini(), "GEMINI_DEFAULT_AUTH_TYPE", "gemini-api-key"),
+        (OpenCode(), "OPENCODE_CONFIG", f"/absent/rules (1) {GENERATED}.json"),
+        (OpenCode(), "OPENCODE_PERMISSION", json.dumps({"bash": {f"rm {GENERATED}": "deny"}})),
+        (OpenCode(), "OPENCODE_CONFIG_CONTENT", '{"permission": "deny", /* mine */}'),
+    ],
+)
+def test_the_settings_of_a_cli_are_passed(provider, name, value):
+    assert inherited.variables(provider, {name: value, "HOME": os.environ["HOME"]}) == {name: value}
+
+
+def test_settings_in_a_variable_lose_their_secrets_and_keep_their_rules():
+    kept = {"permission": {"bash": "deny"}, "provider": {"a": {"options": {"apiKey": GENERATED}}}}
+    given = json.dumps({**kept, "mcp": {"b": {"environment": {"C": GENERATED}}}})
+    notices, environ = [], {"OPENCODE_CONFIG_CONTENT": given, "HOME": os.environ["HOME"]}
+
+    (passed,) = inherited.variables(OpenCode(), environ, notice=notices.append).values()
+    assert json.loads(passed) == {**kept, "mcp": {"b": {"environment": {}}}}
+    assert ["mcp.b.environment.C of OPENCODE_CONFIG_CONTENT" in notice for notice in notices] == [True]
 
 
 @pytest.mark.parametrize(

@@ -150,3 +150,12 @@ def test_a_broken_record_is_left_out_with_a_notice(box):
 
     assert json.loads(box.inside("cat ~/.claude/.claude.json")) == {"projects": {}}
     assert ".claude.json is not valid JSON" in box.notices[0]
+
+
+def test_a_variable_that_may_be_a_secret_stays_out_with_a_notice(box):
+    box.environ |= {"CLAUDE_CODE_EFFORT_LEVEL": "high", "CLAUDE_ANYTHING": "Zt5x9f3kQ0x7Lm2Vb8", "OTHER": "1"}
+    script = "echo $CLAUDE_CODE_EFFORT_LEVEL $CLAUDE_ANYTHING $OTHER"
+
+    assert box.inside(script) == "high"
+    assert ["CLAUDE_ANYTHING" in notice for notice in box.notices] == [True]
+    assert len(box.outside(script).split()) == 3

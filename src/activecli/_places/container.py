@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from posixpath import basename
 from typing import Any
 
-from activecli._places import network
+from activecli._places.sandbox import inherited
 from activecli._places.sandbox.host import Host
 from activecli._places.sandbox.plan import Plan
 from activecli._places.sandbox.site import SandboxSite, preparing, warden_command
@@ -142,11 +142,11 @@ class ContainerSite(SandboxSite):
         said = " ".join(stderr.split())[-500:] or "it gave no reason"
         return PlaceError(f"{self._engine} did not start the container (status {exit_code}): {said}")
 
-    def _variables(self, host: Host) -> dict[str, str]:
+    def _variables(self, host: Host, notice: Callable[[str], object] = bool) -> dict[str, str]:
         provider = self.provider
         names = () if provider.clear_env else _XDG
         environ = {name: host.environ[name] for name in names if name in host.environ and name not in provider.env}
-        environ |= network.variables(provider, os.environ, paths=True)
+        environ |= inherited.variables(provider, os.environ, notice=notice)
         return {**environ, "HOME": environ.get("HOME") or host.files.home(host.environ)}
 
     def environment(self, there: Mapping[str, str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What a CLI in a place gets of this machine: a few variables, and a way to its model.
+"""The way from a place to the CLI's model, and to the other hosts that it may reach.
 
 What is opened depends only on this program's environment and the user's files here. Nothing is asked of the place,
 where the agent could have written it.
@@ -6,52 +6,18 @@ where the agent could have written it.
 
 from __future__ import annotations
 
-import re
 import socket
 from collections.abc import Callable, Mapping, Sequence
-from fnmatch import fnmatchcase
 from functools import partial
 from itertools import count
 
-from activecli._files import DISK, Files
-from activecli._host.environment import environment, updated
+from activecli._host.environment import environment
 from activecli._hosts import LOOPBACK, Host, of_url, parse
 from activecli._places.network.own_files import OwnFiles
 from activecli._places.site import Dial, to_port
 from activecli.provider import Provider
 
-_COMMON = "LANG", "LANGUAGE", "LC_*", "TZ", "TERM", "NO_COLOR", "DO_NOT_TRACK"
-CERTIFICATES = "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"
-_SECRET = r"_(KEY|TOKEN|SECRET|PASSWORD|PAT)$"
-_PATH = r"(DIR|_HOME|_PATH|_FILE|_CONFIG|_CREDENTIALS|_CERT|_CERTIFICATE)$"
 _PROXY_PORT = 18128
-
-
-def variables(
-    provider: Provider, inherited: Mapping[str, str], *, paths: bool = False, files: Files = DISK
-) -> dict[str, str]:
-    """Those of `inherited` that are this CLI's own, and then its `env`. With `paths`, also those that name files."""
-    if provider.clear_env:
-        return updated({}, provider.env)
-    offered = {name: value for name, value in inherited.items() if name not in provider._not_inherited}
-    wanted = *_COMMON, *own_variables(provider, files, updated(offered, provider.env)), *(CERTIFICATES if paths else ())
-
-    def is_wanted(name: str) -> bool:
-        if name.endswith("_FILE_DESCRIPTOR") or (not paths and re.search(_PATH, name)):
-            return False
-        return is_among(name, wanted)
-
-    return updated({name: value for name, value in offered.items() if is_wanted(name)}, provider.env)
-
-
-def own_variables(provider: Provider, files: Files, environ: Mapping[str, str]) -> list[str]:
-    return list(provider.footprint.variables(files, environ, provider.options, provider.args))
-
-
-def is_among(name: str, wanted: Sequence[str]) -> bool:
-    """A `*` stands for any text, but never lets in a key."""
-    patterns = (one for one in wanted if "*" in one and name.startswith(one.partition("*")[0]))
-    return name in wanted or (any(fnmatchcase(name, one) for one in patterns) and not re.search(_SECRET, name))
 
 
 def loopback(provider: Provider, urls: Sequence[str]) -> dict[int, Dial]:

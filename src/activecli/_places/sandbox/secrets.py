@@ -24,7 +24,9 @@ _COMMAND = r"command(Windows|_windows)?|notify|args|bash|powershell|\w+(Command|
 class Secrets:
     """For one file. `of_model` holds the top keys that stay whole, and `is_own` knows the CLI's own variables."""
 
-    def __init__(self, plain: Plain, of_model: Sequence[str], is_own: Callable[[str], bool]) -> None:
+    def __init__(
+        self, plain: Plain, of_model: Sequence[str], is_own: Callable[[str, str], bool] = lambda _name, _value: False
+    ) -> None:
         self._plain, self._of_model, self._is_own = plain, of_model, is_own
         self.removed: list[str] = []
         """The dotted name of each setting that lost something."""
@@ -100,7 +102,7 @@ class Secrets:
     def _given(self, table: Json, above: Keys) -> None:
         for name, value in list(table.items()):
             text = str(value)
-            if self._plain.is_value(name, text) or (above == ("env",) and self._is_own(name)):
+            if self._plain.is_value(name, text) or (above == ("env",) and self._is_own(name, text)):
                 continue
             is_needed = name in self._of_guards and above[-1] in ("env", "set") and len(above) < 3
             if not is_needed or names_secret(name) or self._plain.line(text) != text:

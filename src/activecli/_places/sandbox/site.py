@@ -10,7 +10,7 @@ from functools import cache
 from activecli._files import Files
 from activecli._host import written
 from activecli._places import network
-from activecli._places.sandbox import hooks, imports
+from activecli._places.sandbox import hooks, imports, inherited
 from activecli._places.sandbox.host import Host, local_host
 from activecli._places.sandbox.plan import Plan
 from activecli._places.site import Dial, Site
@@ -61,10 +61,10 @@ class SandboxSite(Site):
         return self._far or local_host(self.provider)
 
     def plan(self, *, logging_in: bool = False) -> Plan:
-        host = self.host
-        plan = self._plan(
-            self.place, self.provider, self.working_dir, host, self._variables(host), logging_in=logging_in
-        )
+        host, remarks = self.host, list[str]()
+        environ = self._variables(host, remarks.append)
+        plan = self._plan(self.place, self.provider, self.working_dir, host, environ, logging_in=logging_in)
+        plan.state.remarks += remarks
         self.needs = plan.state.needs
         if self._far is None:
             written.known.add(f"{plan.root}/written")
@@ -90,11 +90,11 @@ class SandboxSite(Site):
         known = (cause for pattern, cause in _CAUSES.items() if re.search(pattern, said))
         return PlaceError(next(known, f"The sandbox did not start (status {exit_code}): {said or 'it gave no reason'}"))
 
-    def _variables(self, host: Host) -> dict[str, str]:
+    def _variables(self, host: Host, notice: Callable[[str], object] = bool) -> dict[str, str]:
         provider = self.provider
         names = () if provider.clear_env else (*_OF_THE_HOST, *footprints.folder_variables(provider.footprint))
         environ = {name: host.environ[name] for name in names if name in host.environ and name not in provider.env}
-        environ |= network.variables(provider, host.environ, paths=True, files=host.files)
+        environ |= inherited.variables(provider, host.environ, files=host.files, notice=notice)
         return {**environ, "HOME": environ.get("HOME") or host.files.home(host.environ)}
 
     def environment(self, there: Mapping[str, str]) -> dict[str, str]:

@@ -20,8 +20,7 @@ from posixpath import basename, dirname, join, normpath
 from activecli._checks import merge
 from activecli._footprint import Folder, Record
 from activecli._host.written import digest
-from activecli._places import network
-from activecli._places.sandbox import hooks, settings
+from activecli._places.sandbox import hooks, inherited, settings
 from activecli._places.sandbox.host import Host
 from activecli._places.sandbox.plain import Plain
 from activecli._places.sandbox.secrets import Secrets
@@ -70,7 +69,7 @@ class CliState:
         for number, folder in enumerate(self._folders):
             if not folder.optional or self._files.isdir(folder.path):
                 self._mount_folder(folder, join(self.folder, str(number)))
-        for variable in *footprint.file_variables, *network.CERTIFICATES:
+        for variable in *footprint.file_variables, *inherited.CERTIFICATES:
             self._pass_if_unseen(self._environ.get(variable, ""), is_settings=False)
         for path in filter(None, map(self._environ.get, footprint.settings_variables)):
             self._pass_named(path)
@@ -227,12 +226,13 @@ class CliState:
         @cache
         def own() -> list[str]:
             added = {name: str(value) for name, value in as_object(found.get("env")).items()}
-            return network.own_variables(self._provider, self._files, {**self._environ, **added})
+            return inherited.own_variables(self._provider, self._files, {**self._environ, **added})
 
         if source in self._whole:
             return
         plain = Plain(self._files.exists)
-        secrets = Secrets(plain, self._footprint.model_settings, lambda name: network.is_among(name, own()))
+        of_model = self._footprint.model_settings
+        secrets = Secrets(plain, of_model, lambda name, value: inherited.is_among(name, value, own(), plain))
         secrets.remove(found)
         if secrets.needed and not self._logging_in:
             raise PlaceError(
