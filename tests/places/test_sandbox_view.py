@@ -137,6 +137,20 @@ def test_one_run_cannot_widen_the_next_through_path(box, attempt):
     assert not (box.home / "escaped").exists()
 
 
+def test_a_virtual_environment_of_the_agents_does_not_bring_in_anothers_packages(box):
+    library = "~/other/lib/python3.11"
+    box.outside(f"mkdir -p ~/other/bin {library}/site-packages; cd {library}; echo a > os.py; echo b > site-packages/b")
+    box.outside("touch ~/other/bin/python3")
+    box.environ["PATH"] += f":{box.project}/.venv/bin"
+    box.inside('mkdir -p .venv/bin; echo "home = $HOME/other/bin" > .venv/pyvenv.cfg')
+    script = f"cat {library}/os.py {library}/site-packages/b"
+
+    assert box.inside(script) == "a"
+    assert box.inside(script, Sandbox(read=f"{library}/site-packages")).split() == ["a", "b"]
+    box.environ["PATH"] += f":{box.home}/other/bin"
+    assert box.inside(script).split() == ["a", "b"]
+
+
 def test_one_run_cannot_redirect_a_path_that_the_next_is_given(box):
     box.outside("mkdir -p a/data ../secret; ln -s project/a/data ../shortcut")
     box.inside("mv a b; mkdir a; ln -s ~/secret a/data", Sandbox(read="a/data"))

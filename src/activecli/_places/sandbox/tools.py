@@ -43,6 +43,8 @@ class Tools:
         self._view, self._files, self._environ = view, view.files, environ
         self._path = [one for one in dict.fromkeys(environ.get("PATH", "").split(":")) if one.startswith("/")]
         self._seen: set[str] = set()
+        self._withheld: dict[str, list[str]] = {}
+        """The packages of each Python that only the agent's word has brought in."""
 
     def find(self, name: str, *, trusted: bool = False) -> str | None:
         """A program on `PATH`. A `trusted` one is to run outside the sandbox, and no agent could have written it."""
@@ -112,6 +114,8 @@ class Tools:
         was_shown = view.shows(real)
         view.show(folder)
         self._base_python(prefix)
+        for packages in self._withheld.pop(prefix, ()):
+            view.add(Mount("read", packages, packages))
         if was_shown:
             return
         names = files.entries(real)
@@ -137,7 +141,7 @@ class Tools:
                 view.show(join(root, part))
 
     def _base_python(self, prefix: str) -> None:
-        """An agent can write a virtual environment, so all that one can bring in is a true installation of Python."""
+        """An agent can write a virtual environment, so one brings in only a true Python, without its packages."""
         files, view = self._files, self._view
         try:
             text = files.read(join(prefix, "pyvenv.cfg"), 1 << 16).decode(errors="surrogateescape")
@@ -155,5 +159,10 @@ class Tools:
             is_shared = base in view.homes or basename(base) == ".local"
             parts = files.glob(base, "lib/libpython*", 8) if is_shared else ["lib"]
             parts += *map(dirname, libraries), *files.glob(base, "include/python3*", 4)
+            installed = (files.realpath(join(base, dirname(one), "site-packages")) for one in libraries)
+            unseen = [one for one in dict.fromkeys(installed) if files.isdir(one) and not view.shows(one)]
             for part in *parts, *files.glob(base, "bin/python*", 16):
                 view.show(join(base, part))
+            for packages in filter(view.shows, unseen):
+                view.add(Mount("hidden", packages))
+                self._withheld.setdefault(base, []).append(packages)
