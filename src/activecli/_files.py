@@ -104,7 +104,7 @@ class Files(ABC):
         return self.realpath(path)
 
     def shipped(self, path: str) -> str:
-        """Where the CLI finds a script of the library's, for its arguments or variables. Scripts share one folder."""
+        """Where the CLI finds a script of the library's, for its arguments or variables. Neighbours stay together."""
         return path
 
     @contextmanager

@@ -110,6 +110,8 @@ class Far:
         else:
             copy = self.folder / "tmp" / Path(env["HOME"]).relative_to("/tmp")
             self.hand_over(shutil.copytree(env["HOME"], copy))
+        if scripted.name == "qwen":  # The system's Node may be too old for it.
+            env["PATH"] = "/srv/clis/node/bin:/usr/local/bin:/usr/bin:/bin"
         binary = f"/srv/clis/{Path(scripted.binary).relative_to(_INSTALLS)}"
         return scripted.replace(binary=binary, env=env, clear_env=False)
 

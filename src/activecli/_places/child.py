@@ -22,6 +22,8 @@ from activecli.adapter import Launch, PrivateFile
 from activecli.errors import ActiveCliError, CliNotFoundError, PlaceError, UnsupportedError, WorkingDirError
 from activecli.provider import Provider
 
+SHIPPED = "/.activecli-private"
+"""Stands for the folder of the private files, until it is known which link a CLI gets."""
 _LOST = 255
 """The status of a CLI whose link ended first."""
 _TIME_TO_END_COMMANDS = 10.0
@@ -209,14 +211,14 @@ class _PrivateFiles:
     def __init__(self, folder: str, scripts: Mapping[str, str]) -> None:
         self.contents: dict[str, bytes] = {}
         self._folder, self._scripts = folder, scripts
-        for path in scripts.values():
+        for stand_in, path in scripts.items():
             with open(path, "rb") as file:
-                self.contents[os.path.basename(path)] = file.read()
+                self.contents[posixpath.relpath(stand_in, SHIPPED)] = file.read()
 
     def text(self, item: str | PrivateFile) -> str:
         if isinstance(item, PrivateFile):
             self.contents[item.name] = item.content
             return item.prefix + posixpath.join(self._folder, item.name)
-        for stand_in in self._scripts:
-            item = item.replace(stand_in, posixpath.join(self._folder, posixpath.basename(stand_in)))
+        for folder in set(map(posixpath.dirname, self._scripts)):  # A launch may name a script's folder alone.
+            item = item.replace(folder, self._folder + folder.removeprefix(SHIPPED))
         return item

@@ -16,7 +16,7 @@ from activecli._host.machine import Machine
 from activecli._host.pipes import Sink
 from activecli._places import replies
 from activecli._places.changes import Changes
-from activecli._places.child import PlaceChild
+from activecli._places.child import SHIPPED, PlaceChild
 from activecli._places.link import Link
 from activecli._places.site import Dial, Site, to_port
 from activecli.adapter import Setup
@@ -26,9 +26,6 @@ from activecli.provider import Provider
 if TYPE_CHECKING:
     from activecli._host.bridge import Bridge
     from activecli._host.loopback_http import LoopbackHttp
-
-_SHIPPED = "/.activecli-private"
-"""Stands for the folder of the private files, until it is known which link a CLI gets."""
 
 
 class PlaceMachine(Changes, Machine):
@@ -67,7 +64,7 @@ class PlaceMachine(Changes, Machine):
         return PlaceChild(self, provider, on_stdout, on_change, on_stderr, stdin)
 
     def shipped(self, path: str) -> str:
-        there = posixpath.join(_SHIPPED, os.path.basename(path))
+        there = posixpath.join(SHIPPED, os.path.basename(os.path.dirname(path)), os.path.basename(path))
         self._shipped[there] = path
         return there
 
