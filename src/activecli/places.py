@@ -27,16 +27,28 @@ class Place(_checks.Frozen):
 
 
 class Sandbox(Place):
-    """A bubblewrap sandbox, in which the agent writes only the project and reaches only its model."""
+    """A bubblewrap sandbox, in which the agent writes only the project and reaches only its model.
+
+    It needs Linux. Each option takes one value or a list. The paths are checked when the CLI starts, and a sandbox that
+    cannot be made then raises `PlaceError`.
+
+    Args:
+        read: Further files and folders that the agent may read. `~` is the CLI's home folder, and a relative path
+            starts at the working directory.
+        write: Further files and folders that the agent may write. It can also name a protected path, such as `.git`.
+        network: Further hosts that the agent and its commands may reach, such as `"index.example.com"`,
+            `"*.example.com"` or `"localhost:5432"`.
+
+    Raises:
+        ValueError: A path is empty, or an entry of `network` is not a host.
+        TypeError: An option has the wrong type.
+    """
 
     _site = "activecli._places.sandbox.site.SandboxSite"
 
     read: tuple[str, ...]
-    """Further files and folders that it may read. A relative path starts at the working directory."""
     write: tuple[str, ...]
-    """Further files and folders that it may write."""
     network: tuple[str, ...]
-    """Further hosts that it and its commands may reach."""
 
     def __init__(
         self,
@@ -59,23 +71,34 @@ def _paths(name: str, given: object) -> tuple[str, ...]:
 
 
 class Ssh(Place):
-    """Another machine, reached with the user's own `ssh` and its configuration."""
+    """Another Linux machine, reached with your own `ssh` and its configuration.
+
+    That machine needs Python 3.9 or later and the CLI. The command's `working_dir` has to name a folder there. The
+    agent has all the rights of the remote account, unless `place` confines it.
+
+    Args:
+        host: A name from ssh's configuration, `user@name`, or `ssh://user@name:port`.
+        args: Further options for `ssh`, such as `["-p", "2222"]` or `["-F", "ci/ssh_config"]`.
+        program: The name or the path of `ssh` on this machine.
+        python: The name or the path of Python on the other machine. It may start with `~/`.
+        lease: Seconds of silence after which the remote agent is ended and the turn fails.
+        place: A sandbox that confines the agent on the other machine.
+
+    Raises:
+        ValueError: `host` could be taken for an option, or holds shell syntax or a password. Or `args` changes a
+            setting that the library fixes, such as agent forwarding. Or `lease` is not positive.
+        TypeError: An option has the wrong type.
+    """
 
     _site = "activecli._places.ssh.site.ssh_site"
     _shares_project = False
 
     host: str
-    """What `ssh` takes: a name from its configuration, `user@name`, or `ssh://user@name:port`."""
     args: tuple[str, ...]
-    """Further options for `ssh`, such as `["-p", "2222"]` or `["-F", "/etc/ci/ssh_config"]`."""
     program: str
-    """The name or the path of `ssh` here."""
     python: str
-    """The name or the path of Python there."""
     lease: float
-    """Seconds of silence after which the agent there is ended, and the turn fails."""
     place: Sandbox | None
-    """What confines the agent there."""
 
     def __init__(
         self,
@@ -100,24 +123,35 @@ class Ssh(Place):
 
 
 class Container(Place):
-    """A podman or docker container of this image, in which the agent writes the project and reaches only its model."""
+    """A podman or docker container, in which the agent writes only the project and reaches only its model.
+
+    It needs Linux, with the engine on this machine. A container that cannot be started raises `PlaceError` when the
+    CLI starts.
+
+    Args:
+        image: An image with Python 3.9 or later and the CLI. It is never pulled for you.
+        read: Further files and folders of this machine that the agent may read. Each is mounted at its own path.
+        write: Further files and folders that the agent may write.
+        network: Further hosts that the agent and its commands may reach, as for `Sandbox`.
+        engine: The name or the path of podman or docker. The default is podman, if that is installed.
+        args: Further options for the engine's `run`, such as `["--memory=4g"]`.
+        python: The name or the path of Python in the image.
+
+    Raises:
+        ValueError: A path is empty, or an entry of `network` is not a host. Or `args` has an option for variables, the
+            network, pulling, the entry point, a terminal, or the container's name or lifetime.
+        TypeError: An option has the wrong type.
+    """
 
     _site = "activecli._places.container.ContainerSite"
 
     image: str
-    """It has Python and the CLI, and is on this machine already."""
     read: tuple[str, ...]
-    """Further files and folders of this machine's that it may read, each at its own path."""
     write: tuple[str, ...]
-    """Further files and folders that it may write."""
     network: tuple[str, ...]
-    """Further hosts that it and its commands may reach."""
     engine: str | None
-    """The name or the path of podman or docker. `None` takes podman if it is there."""
     args: tuple[str, ...]
-    """Further options for the engine's `run`, such as `["--memory=4g"]`."""
     python: str
-    """The name or the path of Python in the image."""
 
     def __init__(
         self,
