@@ -1,15 +1,15 @@
 """Real agents that a bare `Acp` drives, each on the scripted model. `nox -s agents` installs them and runs this."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from activecli import Acp
-from activecli.testing import call
-from activecli.testing._dialects.chat import ChatDialect
+from activecli.testing import ChatDialect, call
 from tests.support import ROOT
 
-_COMMAND_LINES = {
+COMMAND_LINES = {
     "cline": [ROOT / ".clis" / "cline" / "node_modules" / "cline" / "bin" / "cline", "--acp"],  # npm links it nowhere.
     "vibe": [ROOT / ".clis" / "vibe" / "bin" / "vibe-acp"],
 }
@@ -28,6 +28,9 @@ class CopilotDialect(ChatDialect):
 
     def run(self, command):
         return call("bash", command=command, description="Run a command")
+
+    def mcp_call(self, server, name, arguments, request):
+        return call(f"{server}-{name}", arguments)
 
 
 class ClineDialect(ChatDialect):
@@ -65,20 +68,25 @@ class VibeDialect(ChatDialect):
         )
         return {"SCRIPTED_KEY": "dummy-key"}
 
+    def write(self, path, content):
+        return call("write_file", path=path, content=content)
 
-class QwenDialect(ChatDialect):
-    shell_tool = "run_shell_command"
+    def mcp_call(self, server, name, arguments, request):
+        code = f"async function main() {{ return await tools.mcp_{server}.{name}({json.dumps(arguments)}) }}"
+        return call("run_typescript", code=code)
 
-    def configure(self, url, home):
-        settings = {
-            "privacy": {"usageStatisticsEnabled": False},
-            "general": {"enableAutoUpdate": False},
-            "ui": {"enableFollowupSuggestions": False},
-            "memory": {"enableManagedAutoMemory": False, "enableManagedAutoDream": False},
-        }
-        (home / ".qwen").mkdir()
-        (home / ".qwen" / "settings.json").write_text(json.dumps(settings))
-        return {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "dummy-key", "OPENAI_MODEL": "one"}
+
+class CountsCache:
+    """Reports that 20 of each call's 100 input tokens came from the cache, and that 4 of its 10 output were thought."""
+
+    def respond(self, blocks, body, ending):
+        details = {"prompt_tokens_details": {"cached_tokens": 20}, "completion_tokens_details": {"reasoning_tokens": 4}}
+        response = super().respond(blocks, body, ending)
+        events = (
+            {**one, "usage": one["usage"] | details} if isinstance(one, dict) and "usage" in one else one
+            for one in response.events
+        )
+        return replace(response, events=events)
 
 
 @pytest.fixture
@@ -86,9 +94,9 @@ def bare(real_cli, agent_script):
     """A function from an agent's name, and options of `Acp`, to a provider."""
 
     def provider(name, **options):
-        real_cli("copilot")  # It checks that the network is shut.
-        binary = _COMMAND_LINES.get(name) or [real_cli(name), "--acp"]
-        dialect = {"copilot": CopilotDialect, "cline": ClineDialect, "vibe": VibeDialect, "qwen": QwenDialect}[name]
-        return agent_script.provider(Acp(binary, kill_grace=10, startup_timeout=120, **options), dialect=dialect)
+        copilot = real_cli("copilot")  # It also checks that the network is shut.
+        dialect = {"copilot": CopilotDialect, "cline": ClineDialect, "vibe": VibeDialect}[name]
+        agent = Acp(COMMAND_LINES.get(name, [copilot, "--acp"]), kill_grace=10, startup_timeout=120, **options)
+        return agent_script.provider(agent, dialect=type(name, (CountsCache, dialect), {}))
 
     return provider
