@@ -100,6 +100,20 @@ def test_the_round_trips_of_a_start_do_not_grow_with_the_depth_of_the_project(fa
     assert len(calls) < 30, calls
 
 
+def test_a_later_glance_asks_all_at_once_and_gets_fresh_answers(machine, project, monkeypatch):
+    calls, call = [], link.Link.call
+    monkeypatch.setattr(link.Link, "call", lambda *args, **options: calls.append(args[2]) or call(*args, **options))
+
+    def look():
+        calls.clear()
+        with machine.at_a_glance(str(project)):
+            return [machine.exists(project / name) for name in "abc"], len(calls)
+
+    assert look() == ([False, False, False], 3)
+    (project / "c").touch()
+    assert look() == ([False, False, True], 1)
+
+
 def test_private_files_arrive_even_if_empty_and_other_text_is_left_alone(machine, project):
     (folder := project / ODD).mkdir()
     (script := project / "script.js").write_text("shipped")

@@ -61,7 +61,9 @@ class PlaceFiles(Files):
 
     @contextmanager
     def at_a_glance(self, project: str) -> Iterator[None]:
-        self._glances[threading.get_ident()] = Glance(project, self._statuses)
+        self._glances[threading.get_ident()] = Glance(
+            project, self._statuses, (self.site.name, self.site.provider.name)
+        )
         try:
             yield
         finally:

@@ -28,7 +28,7 @@ def arguments(spec: Spec, descriptors: list[int]) -> list[str]:
         mounts[:0] = (("hidden", path, "") for path in (*_only_roots(), *_kernel_controls()))
         mounts += _accounts(spec)
     mounts.sort(key=lambda mount: mount[1].count("/"))
-    done: dict[str, tuple[str, str]] = {}
+    last, done = list[str](), dict[str, tuple[str, str]]()
     for kind, path, source in mounts:
         if kind == "state":
             paths.make_private(source)
@@ -44,13 +44,16 @@ def arguments(spec: Spec, descriptors: list[int]) -> list[str]:
             words += "--symlink", source, path
         elif kind == "empty":
             words += "--tmpfs", path
+        elif kind == "hidden" and is_folder:  # For each bind, bwrap reads the table of all the mounts before it.
+            is_leaf = not any(other.startswith(path + "/") or (other == path and of != kind) for of, other, _ in mounts)
+            (last if is_leaf else words).extend(("--perms", "0555", "--tmpfs", path))
         elif kind == "hidden":
-            words += ("--perms", "0555", "--tmpfs", path) if is_folder else ("--ro-bind", os.devnull, path)
+            words += "--ro-bind", os.devnull, path
         else:
             descriptors.append(paths.pin(source))
             words += "--ro-bind-fd" if kind == "read" else "--bind-fd", str(descriptors[-1]), path
         done[path] = kind, source
-    return [*words, "--remount-ro", "/", "--chdir", spec["project"]]
+    return [*words, *last, "--remount-ro", "/", "--chdir", spec["project"]]
 
 
 def _make_room(folder: str, below: str, is_folder: bool, target: str | None) -> None:
@@ -80,9 +83,9 @@ def _only_roots() -> Iterator[str]:
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as entries:
             for entry in entries:
+                if entry.is_symlink():
+                    continue
                 with suppress(OSError):
-                    if entry.is_symlink():
-                        continue
                     needed = 0o005 if entry.is_dir() else 0o004
                     if entry.stat().st_mode & needed != needed:
                         yield entry.path
