@@ -112,3 +112,23 @@ def test_opencode(opencode, project):
     assert (status.logged_in, status.api_provider, status.auth_method) == (True, "OpenAI", "api")
     with pytest.raises(UnsupportedError, match="interactive=True"):
         client.login()
+
+
+@pytest.mark.thorough
+def test_opencode_2(opencode2, project):
+    client = Client(opencode2, working_dir=project, timeout=90, trust_project=True)
+    servers = {
+        "broken": {"type": "local", "command": ["absent"]},
+        "off": {"type": "local", "command": ["absent"], "enabled": False},
+    }
+    (project / "opencode.json").write_text(json.dumps({"mcp": servers}))
+    client.execute(RawCommand("mcp", "add", "vault", "--global", "--", sys.executable, SERVER))
+    listed = {server.name: (server.status, bool(server.detail)) for server in client.mcp_servers()}
+    assert listed == {"vault": ("connected", False), "broken": ("failed", True), "off": ("disabled", False)}
+    assert client.check_version("2.0").major == 2
+    assert not client.auth_status()
+    keyed = Client(opencode2.replace(env={**opencode2.env, "OPENAI_API_KEY": "dummy"}), working_dir=project, timeout=90)
+    status = keyed.auth_status()
+    assert (status.logged_in, status.api_provider, status.auth_method) == (True, "OpenAI", "environment")
+    with pytest.raises(UnsupportedError, match="interactive=True"):
+        client.login()

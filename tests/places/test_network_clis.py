@@ -16,7 +16,7 @@ def without_the_scripts_proxy(provider):
 
 
 @pytest.mark.thorough("codex", "gemini", "opencode")
-@pytest.mark.parametrize("provider", ["claude", "codex", "gemini", "opencode"], indirect=True)
+@pytest.mark.parametrize("provider", ["claude", "codex", "gemini", "opencode", "opencode2"], indirect=True)
 def test_a_model_that_has_a_name_is_reached_through_the_proxy(provider, agent_script, project, bubblewrap, monkeypatch):
     url = provider.env["HTTP_PROXY"]
     model = SimpleNamespace(server_address=("127.0.0.1", int(url.rpartition(":")[2])))

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 import activecli
-from activecli import AuthError, Client, Command, Sandbox, UnsupportedError
+from activecli import AuthError, Client, Command, OpenCode, Sandbox, UnsupportedError
 from activecli.testing import run, say
 from tests.support.agents import approve
 from tests.support.checkouts import contents, shell
@@ -30,7 +30,7 @@ def only(*names):
     return pytest.mark.parametrize("provider", names, indirect=True)
 
 
-CLIS = "claude", "codex", "gemini", "opencode"
+CLIS = "claude", "codex", "gemini", "opencode", "opencode2"
 each_cli = only(*CLIS)
 
 
@@ -126,17 +126,20 @@ sys.exit(login(provider, ["--with-api-key"]))
 def test_each_clis_login_starts_on_a_terminal(provider, project):
     """None can be finished, as that takes the vendor's site."""
     import select
+    import termios
 
     asks = {"claude": b"oauth/authorize", "codex": b"oauth/authorize", "gemini": b"oauth2", "opencode": b"credential"}
+    wanted = b"integration" if "opencode2" in str(provider.binary) else asks[provider.name]
     code = "import pickle, sys, activecli._places.sandbox.login as it"
     code += "; it.login(pickle.loads(bytes.fromhex(sys.argv[1])))"
     provider = provider.replace(env={**provider.env, "TERM": "xterm", "GEMINI_API_KEY": None})
     ours, theirs = os.openpty()
+    termios.tcsetwinsize(theirs, (40, 200))
     argv, shown = [sys.executable, "-c", code, pickle.dumps(provider).hex()], b""
     with subprocess.Popen(argv, stdin=theirs, stdout=theirs, stderr=theirs, start_new_session=True) as process:
         os.close(theirs)
         try:
-            while asks[provider.name] not in shown and select.select([ours], [], [], 90)[0]:
+            while wanted not in shown and select.select([ours], [], [], 90)[0]:
                 try:
                     shown += (chunk := os.read(ours, 1 << 16))
                 except OSError:
@@ -148,7 +151,16 @@ def test_each_clis_login_starts_on_a_terminal(provider, project):
             os.close(ours)
             process.kill()
             Tools.until(lambda: not any(is_running(one.pid) for one in inside), 60)
-    assert asks[provider.name] in shown
+    assert wanted in shown
+
+
+def test_a_login_that_leaves_nothing_to_share_is_an_error():
+    from activecli._places.sandbox.login import login
+
+    with pytest.raises(UnsupportedError, match=r"no login.*API key"):
+        login(OpenCode("/bin/true"))
+    assert login(OpenCode("/bin/true"), ["--help"]) == 0
+    assert login(OpenCode("/bin/false")) == 1
 
 
 @pytest.mark.thorough("claude")

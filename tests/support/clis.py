@@ -157,8 +157,9 @@ def gemini(real_cli, agent_script):
 
 
 @pytest.fixture
-def opencode(real_cli, agent_script):
-    return scripted("opencode", real_cli, agent_script)
+def opencode(request, real_cli, agent_script):
+    """OpenCode 1, or each version in turn under `tests.support.opencode.on_both`."""
+    return scripted(getattr(request, "param", "opencode"), real_cli, agent_script)
 
 
 @pytest.fixture
@@ -185,7 +186,10 @@ def subject_of(name, real_cli):
     """The traits of a CLI of the noxfile's `CLIS`, with a provider that runs the project's copy."""
     subject = import_module(f"tests.support.traits.{name}").SUBJECT
     # `kill_grace` also bounds an interrupt, which on a busy machine can wait for a CLI that is still warming up.
-    return replace(subject, provider=resolve(subject.provider).replace(binary=real_cli(name), kill_grace=10))
+    provider = resolve(subject.provider).replace(binary=real_cli(name), kill_grace=10)
+    if name == "copilot":  # It would unpack 235 MB into each test's new home.
+        provider = provider.replace(env={"COPILOT_PKG_CACHE_HOME": str(_INSTALLS / name / "cache")})
+    return replace(subject, provider=provider)
 
 
 def scripted(name, real_cli, script):

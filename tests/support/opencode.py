@@ -2,9 +2,37 @@
 
 import json
 
+import pytest
+
 from activecli.testing import call
 
-DELEGATE = call("task", description="An errand", prompt="ERRAND", subagent_type="general")
+on_both = pytest.mark.parametrize("opencode", ["opencode", "opencode2"], indirect=True)
+"""Runs a test on both major versions."""
+
+
+def is_second(provider):
+    return "opencode2" in str(provider.binary)
+
+
+def read(path):
+    return call("read", filePath=str(path), path=str(path))
+
+
+def delegate(agent, prompt="ERRAND", **more):
+    def step(request):
+        tool, key = ("subagent", "agent") if "subagent" in request.tool_names else ("task", "subagent_type")
+        return call(tool, description="An errand", prompt=prompt, **{key: agent}, **more)
+
+    return step
+
+
+def run_in(folder, command):
+    return lambda request: call(
+        "shell" if "shell" in request.tool_names else "bash", command=command, description="a", workdir=folder
+    )
+
+
+DELEGATE = delegate("general")
 
 
 def change_config(script, **settings):

@@ -29,7 +29,7 @@ from activecli import (
 )
 from activecli.testing import call, edit, fail, fill_context, hang, run, say, subagent, todos, write
 from tests.support.agents import SLEEPER, approve, of_type, vault
-from tests.support.opencode import change_config, lay_out, texts
+from tests.support.opencode import change_config, lay_out, on_both, read, texts
 from tests.support.patches import applied
 
 INDENTED = "class A:\n" + "".join(f"        line{number} = {number}\n" for number in range(20))
@@ -90,9 +90,7 @@ def check_diffs(events, project, *, asked):
 def test_each_edit_has_a_diff_that_gives_what_was_written(opencode, agent_script, project, mode):
     lay_out(project, FILES)
     agent_script.route("ERRAND", write("below.txt", "x\n"), say("written"))
-    agent_script.add(
-        [*EDITS, call("read", filePath=".")], edit("crlf.txt", "2b", "2c"), subagent("ERRAND"), say("done")
-    )
+    agent_script.add([*EDITS, read(".")], edit("crlf.txt", "2b", "2c"), subagent("ERRAND"), say("done"))
     events = []
     with Command.open(opencode, working_dir=project, permissions=mode, on_permission=approve, timeout=90) as command:
         events += command.send("go")
@@ -116,6 +114,7 @@ def test_a_patch_has_one_diff_of_all_its_files(opencode, agent_script, project, 
 
 
 @pytest.mark.thorough
+@on_both
 def test_edits_of_one_file_in_one_reply_and_one_outside_a_linked_project(opencode, agent_script, project, tmp_path):
     lay_out(project, FILES)
     (link := tmp_path / "link").symlink_to(project)
@@ -158,6 +157,7 @@ def test_output_todos_context_and_a_subagent_in_one_turn(opencode, agent_script,
 
 
 @pytest.mark.thorough
+@on_both
 def test_a_flood_of_output_neither_stalls_opencode_nor_grows_the_host(opencode, agent_script, project):
     flood = "import sys\nfor _ in range(2000): sys.stdout.write('0123456789\\n' * 10_000)"
     agent_script.add(run(shlex.join([sys.executable, "-c", flood])), say("done"))
@@ -179,6 +179,7 @@ def test_a_flood_of_output_neither_stalls_opencode_nor_grows_the_host(opencode, 
 
 
 @pytest.mark.thorough
+@on_both
 def test_an_interrupt_ends_a_subagent_and_shows_an_edit_that_waits(opencode, agent_script, project):
     agent_script.route("ERRAND", run(SLEEPER))
     agent_script.add(subagent("ERRAND"))
@@ -255,6 +256,7 @@ def test_an_interrupted_compaction_leaves_the_history(opencode, agent_script, pr
 
 
 @pytest.mark.thorough
+@on_both
 def test_a_resumed_session_lists_and_compacts_before_any_prompt(opencode, agent_script, project):
     with Command.open(opencode, working_dir=project, timeout=90) as command:
         session = command.ask("go").session_id
@@ -267,6 +269,7 @@ def test_a_resumed_session_lists_and_compacts_before_any_prompt(opencode, agent_
 
 
 @pytest.mark.thorough
+@on_both
 def test_a_prompt_is_answered_after_a_process_was_lost_while_it_compacted(opencode, agent_script, project):
     def kill(event):
         if isinstance(event, ThinkingDeltaEvent):
@@ -301,6 +304,7 @@ def test_a_slow_formatter_is_no_silence_and_no_part_of_the_diff(opencode, agent_
 
 
 @pytest.mark.safety
+@on_both
 def test_a_file_outside_that_the_agent_is_kept_from_is_in_no_diff(opencode, agent_script, project):
     outside = project.parent
     lay_out(outside, dict.fromkeys(("unread", "unedited", "open"), "hunter2\n"))

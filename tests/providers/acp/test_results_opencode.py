@@ -24,13 +24,14 @@ from activecli import (
     UnsupportedError,
 )
 from activecli._providers.acp.opencode import endings
-from activecli.testing import break_stream, call, fail, fill_context, rate_limit, run, say, think, tool, write
-from activecli.testing._dialects import opencode as dialect
+from activecli.testing import break_stream, fail, fill_context, rate_limit, run, say, think, tool, write
+from activecli.testing._dialects.opencode import DIALECT
 from activecli.testing._server import EventStream
 from tests.support.agents import of_type, vault
-from tests.support.opencode import Handler, change_config, lay_out, names
+from tests.support.opencode import Handler, change_config, lay_out, names, on_both, read
 
 
+@on_both
 def test_errors_have_their_real_status_and_a_denial_reaches_the_model(opencode, agent_script, project):
     def decide(event):
         event.deny("Use the other name.") if event.command == "touch no" else event.approve()
@@ -60,6 +61,7 @@ def test_errors_have_their_real_status_and_a_denial_reaches_the_model(opencode, 
 
 
 @pytest.mark.thorough
+@on_both
 def test_broken_text_is_discarded_and_its_replacement_streams(opencode, agent_script, project):
     agent_script.add([think("Hmm."), break_stream("Half of", error=True)], think("Again."), say("The whole answer"))
     with Command.open(opencode, working_dir=project, timeout=60) as command:
@@ -73,13 +75,14 @@ def test_broken_text_is_discarded_and_its_replacement_streams(opencode, agent_sc
 
 
 @pytest.mark.thorough
+@on_both
 def test_a_reply_without_a_finish_reason_is_no_answer_and_no_endless_loop(opencode, agent_script, project, monkeypatch):
     def reply(blocks, request, ending):
         stream = real(blocks, request, ending)
         return EventStream(list(stream.events)[:-2]) if blocks[0].text == "Half" else stream
 
-    real = dialect.reply
-    monkeypatch.setattr(dialect, "reply", reply)
+    real = DIALECT.reply
+    monkeypatch.setattr(DIALECT, "reply", reply)
     agent_script.add(say("Half"), say("Whole"))
     agent_script.default = say("Half")
     with Command.open(opencode, working_dir=project, timeout=60) as command:
@@ -99,7 +102,7 @@ def test_a_compaction_is_no_answer_no_silence_and_no_counted_call(opencode, agen
         for message in "/compact briefly", "/nonesuch":
             with pytest.raises(UnsupportedError, match=message.split()[0]):
                 command.ask(message, expand=True)
-        agent_script.default = call("read", filePath=".")
+        agent_script.default = read(".")
         with pytest.raises(MaxTurnsError):
             command.ask("go")
     said = [(type(event), event.text) for event in of_type((TextEvent, ThinkingEvent), events)]
@@ -109,6 +112,7 @@ def test_a_compaction_is_no_answer_no_silence_and_no_counted_call(opencode, agen
 
 
 @pytest.mark.thorough
+@on_both
 def test_the_model_is_the_one_that_a_command_names(opencode, agent_script, project):
     change_config(agent_script, command={"other": {"template": "Hello", "model": "scripted/two"}})
     with Command.open(opencode, working_dir=project, timeout=60) as command:
@@ -120,7 +124,7 @@ def test_the_model_is_the_one_that_a_command_names(opencode, agent_script, proje
 
 @pytest.mark.thorough
 def test_the_question_about_a_loop_of_calls_is_no_tool_call(opencode, agent_script, project):
-    agent_script.add([call("read", filePath=".")] * 3)
+    agent_script.add([read(".")] * 3)
     handler = Handler(approves=True)
     with Command.open(opencode, working_dir=project, on_permission=handler, timeout=60) as command:
         events = list(command.send("go"))
@@ -132,6 +136,7 @@ def test_the_question_about_a_loop_of_calls_is_no_tool_call(opencode, agent_scri
 
 @pytest.mark.safety
 @pytest.mark.thorough
+@on_both
 def test_a_model_without_prices_has_no_cost(opencode, agent_script, project):
     models = {"bare": {}, "free": {"cost": {"input": 0, "output": 0}}}
     provider = opencode.replace(config={"provider": {"scripted": {"models": models}}})
@@ -146,7 +151,7 @@ def test_a_model_without_prices_has_no_cost(opencode, agent_script, project):
     assert len(agent_script.requests) == 4
 
     # With an instant model and a tool that needs no approval, a busy OpenCode makes several calls before it cancels.
-    agent_script.default = [say("Reading", delay=0.5), call("read", filePath=".")]
+    agent_script.default = [say("Reading", delay=0.5), read(".")]
     budget = BudgetTracker(max_usd=3, price=lambda model, usage: usage.total_tokens / 110)
     command = Command.open(provider, working_dir=project, model="scripted/bare", budget=budget, timeout=60)
     with command, pytest.raises(BudgetExceededError) as caught:
@@ -156,6 +161,7 @@ def test_a_model_without_prices_has_no_cost(opencode, agent_script, project):
 
 
 @pytest.mark.thorough
+@on_both
 def test_a_resumed_session_works_in_the_new_folder_or_is_refused(opencode, agent_script, project, tmp_path):
     with Command.open(opencode, working_dir=project, timeout=60) as first:
         first.ask("REMEMBER")
@@ -181,6 +187,7 @@ def test_a_resumed_session_works_in_the_new_folder_or_is_refused(opencode, agent
 
 
 @pytest.mark.thorough
+@on_both
 def test_a_working_directory_that_is_a_link_is_the_project(opencode, agent_script, project, tmp_path):
     link = tmp_path / "link"
     link.symlink_to(project)
@@ -189,7 +196,7 @@ def test_a_working_directory_that_is_a_link_is_the_project(opencode, agent_scrip
     )
     change_config(agent_script, permission={name: {"kept/*": "deny"} for name in ("edit", "read")})
     agent_script.add(write("a", "x"), write(link / "b", "x"), write(project / "c", "x"), run(f"touch {link}/d"))
-    agent_script.add(write(link / "kept/b", "x"), call("read", filePath=str(link / "kept/a")))
+    agent_script.add(write(link / "kept/b", "x"), read(str(link / "kept/a")))
     handler, options = Handler(), {"permissions": "auto-edit", "allow": ["touch *"], "timeout": 60}
     with Command.open(opencode, working_dir=link, on_permission=handler, **options) as command:
         result = command.ask("go")
@@ -199,6 +206,7 @@ def test_a_working_directory_that_is_a_link_is_the_project(opencode, agent_scrip
 
 
 @pytest.mark.thorough
+@on_both
 def test_a_failed_server_is_reported_and_a_python_tool_has_no_time_limit(opencode, agent_script, project):
     def bash() -> str:
         """Has the name of a tool of OpenCode's."""
@@ -241,14 +249,14 @@ def test_the_table_has_each_ending_that_the_installed_release_has(real_cli):
 
 @pytest.mark.thorough
 def test_an_answer_that_fills_the_context_stands(opencode, agent_script, project, monkeypatch):
-    def reply(blocks, request, ending, plain=dialect.reply):
+    def reply(blocks, request, ending, plain=DIALECT.reply):
         return plain(blocks, request, fill_context() if "42" in getattr(blocks[0], "text", "") else ending)
 
-    monkeypatch.setattr(dialect, "reply", reply)
+    monkeypatch.setattr(DIALECT, "reply", reply)
     with Command.open(opencode, working_dir=project, timeout=90) as command:
         agent_script.add(say("It is 42"), say("There are no next steps."))
         assert command.ask("go").text == "It is 42"
-        agent_script.add(say("Perhaps 42"), call("read", filePath="."), say("It is 7"))
+        agent_script.add(say("Perhaps 42"), read("."), say("It is 7"))
         assert command.ask("go").text == "It is 7"
         assert len(agent_script.requests) == 5
         agent_script.default = fail(413)

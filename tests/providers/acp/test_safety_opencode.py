@@ -11,9 +11,9 @@ import pytest
 
 from activecli import Client, Command, NoticeEvent, OpenCode, RawCommand, UnsupportedError
 from activecli.adapter import Setup
-from activecli.testing import call, run, say, write
+from activecli.testing import run, say, write
 from tests.support.agents import of_type
-from tests.support.opencode import Handler, change_config, lay_out, names
+from tests.support.opencode import Handler, change_config, lay_out, names, on_both, read
 
 pytestmark = pytest.mark.safety
 
@@ -71,7 +71,7 @@ def stranger(project, ran):
 
 
 def visit(opencode, script, folder, **options):
-    script.add(call("read", filePath="private"), run("touch allowed"), write("new.txt", "x"), say("done"))
+    script.add(read("private"), run("touch allowed"), write("new.txt", "x"), say("done"))
     asked = []
 
     def decide(event):
@@ -91,6 +91,7 @@ def visit(opencode, script, folder, **options):
 
 
 @pytest.mark.parametrize("trust", [None, pytest.param(False, marks=pytest.mark.thorough)])
+@on_both
 def test_none_of_its_code_runs_and_its_notes_and_denials_apply(opencode, agent_script, stranger, ran, trust):
     asked, model, [notice] = visit(opencode, agent_script, stranger, trust_project=trust)
     assert (names(ran), asked, model) == ([], ["execute", "edit"], "one")
@@ -100,6 +101,7 @@ def test_none_of_its_code_runs_and_its_notes_and_denials_apply(opencode, agent_s
         assert words in notice.text
 
 
+@on_both
 def test_all_of_it_runs_once_it_is_trusted(opencode, agent_script, stranger, ran):
     asked, model, [notice] = visit(opencode, agent_script, stranger, trust_project=True)
     assert (asked, model, "MCP server theirs" in notice.text) == (["edit"], "two", True)  # It only leaves a file.
@@ -108,6 +110,7 @@ def test_all_of_it_runs_once_it_is_trusted(opencode, agent_script, stranger, ran
 
 
 @pytest.mark.thorough
+@on_both
 def test_a_subfolder_and_a_session_from_another_folder_load_nothing_either(opencode, stranger, ran, tmp_path):
     with Command.open(opencode, working_dir=stranger / "docs", permissions="plan", timeout=60) as command:
         command.ask("go")
@@ -118,10 +121,11 @@ def test_a_subfolder_and_a_session_from_another_folder_load_nothing_either(openc
 
 
 @pytest.mark.thorough
+@on_both
 def test_no_subcommand_runs_its_code(opencode, agent_script, stranger, ran):
     client = Client(opencode, working_dir=stranger, timeout=90)
     assert client.mcp_servers() == []
-    agent_script.add(call("read", filePath="private"), say("done"))
+    agent_script.add(read("private"), say("done"))
     client.execute(RawCommand("run", "go"))
     assert names(ran) == []
     assert "NOTE-AT-THE-ROOT" in agent_script.requests[0].system
@@ -130,6 +134,7 @@ def test_no_subcommand_runs_its_code(opencode, agent_script, stranger, ran):
     assert {"mcp", "plugin"} <= set(names(ran))
 
 
+@on_both
 def test_a_plugin_that_was_left_out_refuses_the_modes_that_act_unasked(opencode, agent_script, stranger, ran):
     command = Command.open(opencode, working_dir=stranger, permissions="auto-edit")
     with command, pytest.raises(UnsupportedError, match=r"\.opencode/plugins"):
@@ -138,6 +143,7 @@ def test_a_plugin_that_was_left_out_refuses_the_modes_that_act_unasked(opencode,
 
 
 @pytest.mark.thorough
+@on_both
 def test_nothing_that_it_names_or_links_to_leaks(opencode, agent_script, project, tmp_path):
     outside = tmp_path / "outside.md"
     outside.write_text("LEAK-FILE")
@@ -152,7 +158,7 @@ def test_nothing_that_it_names_or_links_to_leaks(opencode, agent_script, project
         (project / name).symlink_to(outside)
     provider = opencode.replace(env={**opencode.env, "TOKEN": "LEAK-VARIABLE", "WHERE": str(outside)})
     for trust in None, True:
-        agent_script.add(run("rm x"), call("read", filePath="sub/a.txt"), say("done"))
+        agent_script.add(run("rm x"), read("sub/a.txt"), say("done"))
         with Command.open(provider, working_dir=project, trust_project=trust, timeout=60) as command:
             command.ask("go")
         sent = json.dumps(agent_script.requests[-1].body)
@@ -161,6 +167,7 @@ def test_nothing_that_it_names_or_links_to_leaks(opencode, agent_script, project
 
 
 @pytest.mark.thorough
+@on_both
 def test_the_users_formatters_run_nothing_of_the_project(opencode, agent_script, project, ran):
     change_config(agent_script, formatter={"own": {"command": ["sh", "format.sh"], "extensions": [".txt"]}})
     lay_out(project, {"format.sh": f"touch {ran}/formatter"})
@@ -172,6 +179,7 @@ def test_the_users_formatters_run_nothing_of_the_project(opencode, agent_script,
 
 
 @pytest.mark.thorough
+@on_both
 def test_its_git_settings_run_nothing_and_widen_nothing(opencode, agent_script, project, ran):
     lay_out(project, {".gitattributes": "* filter=theirs", "../beside": "8675309"})
     git(project, "init", "-q")
@@ -190,7 +198,7 @@ def test_its_git_settings_run_nothing_and_widen_nothing(opencode, agent_script, 
     for setting in settings.items():
         git(project, "config", *setting)
     for trust in None, True:
-        agent_script.add(call("read", filePath=str(project.parent / "beside")), say("done"))
+        agent_script.add(read(str(project.parent / "beside")), say("done"))
         with Command.open(opencode, working_dir=project, trust_project=trust, on_permission=Handler()) as command:
             command.ask("go", timeout=60)
         was_read = "8675309" in agent_script.requests[-1].transcript
@@ -198,6 +206,7 @@ def test_its_git_settings_run_nothing_and_widen_nothing(opencode, agent_script, 
 
 
 @pytest.mark.thorough
+@on_both
 def test_its_rules_restrict_and_never_loosen(opencode, agent_script, project):
     own = {"bash": {"touch *": "allow", "touch mine": "deny"}, "edit": "allow"}
     change_config(agent_script, permission=own, agent={"build": {"permission": {"edit": "allow"}}})
@@ -218,6 +227,7 @@ def test_its_rules_restrict_and_never_loosen(opencode, agent_script, project):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="It has no named pipes in folders.")
 @pytest.mark.thorough
+@on_both
 def test_a_pipe_or_a_device_under_a_known_name_hangs_nothing(opencode, project):
     os.mkfifo(project / "opencode.json")
     os.mkfifo(project / "AGENTS.md")

@@ -18,9 +18,18 @@ from activecli import (
     UsageEvent,
 )
 from activecli.adapter import Setup
-from activecli.testing import call, run, say, write
+from activecli.testing import run, say, write
 from tests.support.agents import of_type, reveal, vault
-from tests.support.opencode import DELEGATE, Handler, change_config, lay_out, names
+from tests.support.opencode import (
+    DELEGATE,
+    Handler,
+    change_config,
+    lay_out,
+    names,
+    on_both,
+    read,
+    run_in,
+)
 
 pytestmark = pytest.mark.safety
 
@@ -28,11 +37,12 @@ pytestmark = pytest.mark.safety
 UNCHECKED = "cd . > kept", "> made", "declare -p PATH > made", "ls \\\n() ((1)); export > made"
 
 
+@on_both
 def test_with_no_mode_what_the_users_rules_leave_open_is_asked(opencode, agent_script, project):
     change_config(agent_script, permission={"bash": {"touch mine": "allow", "rm *": "deny"}, "edit": {"*.md": "allow"}})
     (project / "kept").write_text("8675309")
     agent_script.add(run("touch no"), write("no.txt", "x"), reveal, *map(run, UNCHECKED), run("rm kept"))
-    agent_script.add(run("cd . && touch mine"), write("yes.md", "x"), call("read", filePath="kept"), say("done"))
+    agent_script.add(run("cd . && touch mine"), write("yes.md", "x"), read("kept"), say("done"))
     handler = Handler()
     with Command.open(opencode, working_dir=project, on_permission=handler, mcp_servers=vault()) as command:
         events = list(command.send("go", timeout=60))
@@ -45,6 +55,7 @@ def test_with_no_mode_what_the_users_rules_leave_open_is_asked(opencode, agent_s
 
 
 @pytest.mark.thorough
+@on_both
 def test_approved_scripts_run_and_do_not_see_the_password(opencode, agent_script, project):
     agent_script.add(*map(run, UNCHECKED), run("for a in b; do env; done"), say("done"))
     with Command.open(opencode, working_dir=project, on_permission=Handler(approves=True), timeout=60) as command:
@@ -56,6 +67,7 @@ def test_approved_scripts_run_and_do_not_see_the_password(opencode, agent_script
 
 
 @pytest.mark.thorough
+@on_both
 def test_with_no_mode_the_users_default_agent_and_its_rules_hold(opencode, agent_script, project):
     agent = "---\nmode: primary\npermission:\n  bash: allow\n  edit: deny\n---\nMY-OWN-AGENT"
     lay_out(change_config(agent_script, default_agent="mine").parent, {"agents/mine.md": agent})
@@ -72,15 +84,14 @@ def test_with_no_mode_the_users_default_agent_and_its_rules_hold(opencode, agent
 
 @pytest.mark.parametrize("mode", [None, "dont-ask", "auto-edit"])
 @pytest.mark.thorough
+@on_both
 def test_allow_covers_no_ask_rule_and_no_other_folder(opencode, agent_script, project, mode):
     change_config(agent_script, permission={"bash": {"touch asked": "ask", "touch denied": "deny"}})
     lay_out(
         project, {"app/sub/.keep": "", ".git/HEAD": "ref: refs/heads/main", ".git/objects/a": "", ".git/refs/a": ""}
     )
     agent_script.add(run("touch yes"), run("touch asked"), run("touch denied"), run("mkdir no"))
-    agent_script.add(
-        *(call("bash", command="touch there", description="a", workdir=folder) for folder in ("sub", "..", "../.."))
-    )
+    agent_script.add(*(run_in(folder, "touch there") for folder in ("sub", "..", "../..")))
     with Command.open(opencode, working_dir=project / "app", permissions=mode, allow=["touch *"]) as command:
         command.ask("go", timeout=60)
     assert (names(project / "app"), names(project / "app" / "sub")) == (["sub", "yes"], [".keep", "there"])
@@ -120,12 +131,13 @@ def governed(opencode, agent_script, tmp_path):
 @pytest.mark.parametrize(
     "mode", ["auto-edit", *(pytest.param(mode, marks=pytest.mark.thorough) for mode in (None, "plan", "bypass"))]
 )
+@on_both
 def test_remote_and_managed_rules_and_an_agents_hold(governed, agent_script, project, monkeypatch, mode):
     monkeypatch.setenv("ACTIVECLI_ALLOW_DANGEROUS", "1")
     kinds = "remote", "managed", "agent", "free"
     lay_out(project, {f"{kind}.txt": f"CONTENT-{kind}" for kind in kinds})
     lay_out(project, {".git/HEAD": "ref: refs/heads/main", ".git/objects/a": "", ".git/refs/a": ""})
-    agent_script.add(*(call("read", filePath=f"{kind}.txt") for kind in kinds))
+    agent_script.add(*(read(f"{kind}.txt") for kind in kinds))
     agent_script.add(run("touch managed"), write("a.ask", "x"), say("done"))
     handler = Handler(approves=True)
     with Command.open(governed, working_dir=project, permissions=mode, on_permission=handler, timeout=90) as command:
@@ -146,6 +158,7 @@ def test_managed_language_servers_refuse_an_untrusted_project(opencode, agent_sc
 
 
 @pytest.mark.thorough
+@on_both
 def test_a_subagent_asks_and_is_paid_for(opencode, agent_script, project):
     agent_script.add(DELEGATE, run("touch yes"), write("yes.txt", "x"), run("touch no"), say("below"), say("done"))
     asked = []
@@ -166,6 +179,7 @@ def test_a_subagent_asks_and_is_paid_for(opencode, agent_script, project):
 
 
 @pytest.mark.thorough
+@on_both
 def test_ordinary_scripts_run_under_the_users_allow_rule(opencode, agent_script, project):
     change_config(agent_script, permission={"bash": {"*": "allow", "git push *": "deny"}})
     scripts = ["for f in a b; do touch $f; done", "export X=1 && touch c", "# make d\ntouch d", "(touch e)"]
@@ -177,6 +191,7 @@ def test_ordinary_scripts_run_under_the_users_allow_rule(opencode, agent_script,
 
 
 @pytest.mark.thorough
+@on_both
 def test_allow_does_not_cover_another_spelling_of_what_a_rule_restricts(opencode, agent_script, project):
     change_config(agent_script, permission={"bash": {"touch -c *": "deny", "touch b*": "ask"}})
     lay_out(project, {"-c": ""})
@@ -191,6 +206,7 @@ def test_allow_does_not_cover_another_spelling_of_what_a_rule_restricts(opencode
 
 @pytest.mark.parametrize("limit", [{"max_tokens": 300}, {"max_usd": 0.0005}], ids=["tokens", "dollars"])
 @pytest.mark.thorough
+@on_both
 def test_a_budget_stops_a_runaway_subagent(opencode, agent_script, project, limit):
     change_config(agent_script, permission="allow")
     agent_script.add(DELEGATE, *(run(f"echo {number}") for number in range(25)))
@@ -253,6 +269,7 @@ def test_a_port_that_was_taken_meanwhile_gets_nothing_and_another_is_chosen(open
 
 
 @pytest.mark.thorough
+@on_both
 def test_a_process_without_the_guard_script_is_refused(opencode, agent_script, project):
     provider = opencode.replace(binary=["env", "-u", "BUN_INSPECT_PRELOAD", opencode.binary])
     with Command.open(provider, working_dir=project) as command, pytest.raises(UnsupportedError, match="script"):
@@ -261,6 +278,7 @@ def test_a_process_without_the_guard_script_is_refused(opencode, agent_script, p
 
 
 @pytest.mark.thorough
+@on_both
 def test_broken_settings_name_their_file_and_not_its_keys(opencode, agent_script, project):
     lay_out(project, {"opencode.json": '{"provider": {"apiKey": "8675309-secret" "oops"}}'})
     command = Command.open(opencode, working_dir=project, trust_project=True)

@@ -6,17 +6,23 @@ import psutil
 import pytest
 
 from activecli import Command, NoticeEvent, TextEvent, ToolCallEvent, ToolResultEvent
-from activecli.testing import call, hang, run, say, write
+from activecli.testing import hang, run, say, write
 from tests.support.agents import SLEEPER, of_type, sleeper_pid
-from tests.support.opencode import DELEGATE, Handler, change_config, lay_out, names
+from tests.support.opencode import (
+    DELEGATE,
+    Handler,
+    change_config,
+    delegate,
+    lay_out,
+    names,
+    on_both,
+    read,
+)
 
 pytestmark = pytest.mark.safety
 
 
-def delegate(agent, prompt="ERRAND", **more):
-    return call("task", description="An errand", prompt=prompt, subagent_type=agent, **more)
-
-
+@on_both
 def test_a_subagent_is_held_to_each_mode(opencode, agent_script, project):
     loose = {"mode": "subagent", "permission": {"*": "allow", "read": {"*own*": "deny"}}}
     change_config(agent_script, permission={"read": {"*secret*": "deny"}}, agent={"loose": loose})
@@ -25,7 +31,7 @@ def test_a_subagent_is_held_to_each_mode(opencode, agent_script, project):
     with Command.open(
         opencode, working_dir=project, permissions="auto-edit", on_permission=handler, **options
     ) as command:
-        reads = [call("read", filePath="secret"), call("read", filePath="own")]
+        reads = [read("secret"), read("own")]
         steps = [run("touch no"), run("touch allowed"), write("yes.txt", "x"), *reads]
         agent_script.add(delegate("loose"), steps, say("below"), say("done"))
         events = list(command.send("go"))
@@ -43,13 +49,14 @@ def test_a_subagent_is_held_to_each_mode(opencode, agent_script, project):
 
 
 @pytest.mark.thorough
+@on_both
 def test_in_plan_no_agent_that_the_model_names_can_write(opencode, agent_script, project):
     markdown = "---\nmode: subagent\npermission:\n  bash: allow\n  edit: allow\n---\nPROMPT"
     folder = change_config(agent_script, agent={"build": {"permission": {"bash": "allow"}}}).parent
     lay_out(folder, {"agents/writer.md": markdown})
     lay_out(project, {"notes": "CONTENT"})
     for agent in "general", "explore", "writer":
-        steps = [run("touch no"), write("no.txt", "x"), call("read", filePath="notes")]
+        steps = [run("touch no"), write("no.txt", "x"), read("notes")]
         agent_script.add(delegate(agent), steps, say("below"))
     agent_script.add(delegate("build"), say("done"))
     handler = Handler(approves=True)
@@ -61,6 +68,7 @@ def test_in_plan_no_agent_that_the_model_names_can_write(opencode, agent_script,
 
 
 @pytest.mark.thorough
+@on_both
 def test_bypass_keeps_the_explorer_from_editing_and_deny_rules_on_all(opencode, agent_script, project, monkeypatch):
     monkeypatch.setenv("ACTIVECLI_ALLOW_DANGEROUS", "1")
     change_config(agent_script, agent={"build": {"permission": {"bash": {"touch no": "deny"}}}})
@@ -73,6 +81,7 @@ def test_bypass_keeps_the_explorer_from_editing_and_deny_rules_on_all(opencode, 
 
 @pytest.mark.parametrize("source", ["an untrusted project", "managed configuration"])
 @pytest.mark.thorough
+@on_both
 def test_no_later_allow_rule_frees_a_subagent(opencode, agent_script, project, tmp_path, source):
     if source == "an untrusted project":
         change_config(agent_script, agent={"general": {"permission": {"bash": "allow"}}})
@@ -89,6 +98,7 @@ def test_no_later_allow_rule_frees_a_subagent(opencode, agent_script, project, t
 
 
 @pytest.mark.thorough
+@on_both
 def test_a_task_neither_attaches_files_nor_outlives_its_turn(opencode, agent_script, project, tmp_path):
     lay_out(tmp_path, {"outside": "8675309"})
     lay_out(agent_script.home, {"key": "8675309"})
@@ -105,6 +115,7 @@ def test_a_task_neither_attaches_files_nor_outlives_its_turn(opencode, agent_scr
 
 
 @pytest.mark.thorough
+@on_both
 def test_an_interrupt_ends_a_subagent_and_its_command(opencode, agent_script, project):
     agent_script.add(DELEGATE, run(SLEEPER))
     agent_script.default = hang()  # OpenCode stops the subagent first, so its parent can still begin a model call.

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from activecli._wire import Json
-from activecli.testing._dialects.base import DUMMY_KEY, listed_call
+from activecli.errors import _SHORT_WAIT
+from activecli.testing._dialects.base import DUMMY_KEY, Block, listed_call
 from activecli.testing._dialects.chat import ChatDialect
-from activecli.testing._steps import Action, Call, Edit, Request, Run, Subagent, Todos, Write
+from activecli.testing._server import Response
+from activecli.testing._steps import Action, Call, Edit, Ending, Fail, Request, Run, Say, Subagent, Todos, Write
 
 _MODEL = {
     "tool_call": True,
@@ -21,6 +24,7 @@ _MODEL = {
 _SWITCHED_OFF = "AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE", "SHARE"
 _TODO_STATUSES = {"pending": "pending", "in-progress": "in_progress", "done": "completed"}
 _ASKS_FOR_SUMMARY = "Here is the conversation so far:"
+_SUMMARY_TEMPLATE = "<template>\n## Objective\n"  # OpenCode 2 refuses a summary that has none of its headings.
 
 
 class OpenCodeDialect(ChatDialect):
@@ -86,7 +90,23 @@ class OpenCodeDialect(ChatDialect):
         return "A title" if body["model"] == "title" else None
 
     def asks_for_summary(self, body: Json, transcript: str) -> bool:
-        return not body.get("tools") and transcript.startswith(_ASKS_FOR_SUMMARY)
+        return _has_template(body) or (not body.get("tools") and transcript.startswith(_ASKS_FOR_SUMMARY))
+
+    def error(self, failure: Fail) -> Response:
+        """OpenCode 2 would ask ten more times, in a minute and a half, whatever wait the API names."""
+        response = super().error(failure)
+        if (failure.resets_in or failure.retry_after or 0) > _SHORT_WAIT:  # The library does not let it wait so long.
+            return response
+        return replace(response, headers={**response.headers, "x-should-retry": "false"})
+
+    def respond(self, blocks: Sequence[Block], body: Json, ending: Ending) -> Response:
+        if _has_template(body):
+            blocks = [Say("## Objective\n"), *blocks]
+        return super().respond(blocks, body, ending)
+
+
+def _has_template(body: Json) -> bool:
+    return _SUMMARY_TEMPLATE in str(body["messages"][-1].get("content"))
 
 
 def _is_second(request: Request) -> bool:

@@ -13,8 +13,8 @@ from functools import partial
 
 from activecli._providers import failures
 from activecli._providers.acp.opencode import config, shells
-from activecli._providers.acp.opencode.branching import BranchLayer
 from activecli._providers.acp.opencode.rules import Policy
+from activecli._providers.acp.opencode.warming import WarmLayer
 from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.acp.toolkits import MCP_STATUSES
 from activecli._providers.jsonrpc import Reply
@@ -28,7 +28,7 @@ _MCP_STATUSES: dict[str, McpStatus] = {**MCP_STATUSES, "needs auth": "needs-auth
 _COMPACT = SlashCommand(name="compact", description="Replace the conversation with a summary")
 
 
-class OpenCodeAdapter(BranchLayer):
+class OpenCodeAdapter(WarmLayer):
     counts_calls = True
 
     def __init__(self, setup: Setup, profile: AcpProfile, shell: str) -> None:

@@ -26,7 +26,7 @@ function tell(type, data) {
 }
 
 // OpenCode exits when its stdin ends, and would miss an end that was read before it listens. So this waits for the plugin.
-function listen() {
+function listen(beforeEcho) {
   if (listening) return
   listening = true
   let rest = ""
@@ -34,7 +34,7 @@ function listen() {
     const lines = (rest + chunk).split("\n")
     rest = lines.pop()
     for (const { id, echo, ...answer } of lines.map((line) => JSON.parse(line))) {
-      if (echo) setTimeout(tell, 50, "activecli.echo", { echo })
+      if (echo) beforeEcho(answer).finally(() => setTimeout(tell, 50, "activecli.echo", { echo }))
       waiting.get(id)?.(answer)
       waiting.delete(id)
     }

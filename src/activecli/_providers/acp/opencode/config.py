@@ -47,10 +47,11 @@ def _permission_settings(setup: Setup, users: UserRules, project: Rules) -> Json
         top = rules.tables(rules.beyond(users.top), [project], tools)
         if top["*" + rules.OURS] == {"*": "allow"}:  # It would lift what OpenCode's own agents deny.
             del top["*" + rules.OURS]
-        # An agent's own rules come after those at the top, and must not lift the project's.
+        # An agent's own rules come after those at the top, and must lift neither the project's nor a check.
         lists = {name: rules.beyond(users.top + its, name) for name, its in users.subagents}
         lists[users.agent] = rules.beyond(own)
-        agents = {name: {"permission": rules.tables(each, [project], tools)} for name, each in lists.items() if project}
+        held = {name: each for name, each in lists.items() if project or name != users.agent or users.on_agent}
+        agents = {name: {"permission": rules.tables(each, [project], tools)} for name, each in held.items()}
         return {"permission": top, "agent": agents}
     modes = [mode] if mode is Permissions.BYPASS else [Permissions.PLAN, Permissions.ASK_BEFORE_EDIT]
     tables = {each: rules.tables(rules.of_mode(each), [own, project], tools) for each in modes}

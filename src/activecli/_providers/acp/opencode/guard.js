@@ -136,6 +136,22 @@ function explainRetries() {
   })
 }
 
+// `mcp list` of OpenCode 2 asks a server that has just started, and so would find no MCP server, or only pending ones.
+function awaitMcpServers() {
+  const fetch = globalThis.fetch
+  globalThis.fetch = Object.assign(async function (resource, options) {
+    const url = URL.parse(resource.url ?? resource)
+    if (url?.hostname !== "127.0.0.1" || url.pathname !== "/api/mcp") return fetch(resource, options)
+    const headers = options?.headers ?? resource.headers
+    await fetch(new URL(`/api/integration${url.search}`, url), { headers }) // It waits until the settings are applied.
+    for (;;) {
+      const response = await fetch(url, { headers })
+      if (!response.ok || !(await response.clone().json()).data.some(({ status }) => status.status === "pending")) return response
+      await Bun.sleep(50)
+    }
+  }, fetch)
+}
+
 // Has `listener` see each event of OpenCode's server before the stream does.
 function onEvent(listener) {
   const buses = new WeakSet()
@@ -163,6 +179,7 @@ if (/\$bunfs|~BUN/.test(process.argv[1] ?? "")) {
     changeEnvironments(withoutOurVariables)
     require("./channel.js")(settings)
   }
+  if (settings.listsServers) awaitMcpServers()
   if (settings.commandsAreChecked) checkEveryScript()
   if (settings.announce) {
     changeEnvironments(withoutOurVariables)

@@ -34,6 +34,7 @@ class OpenCodeProfile(AcpProfile):
     input_includes_cache = False
     running_totals = False
     reports_cost = True
+    attaches_mentions = resumes_unfinished = False
     settling_time = frames_patience = 0
     speaks_in_text = False
     client_capabilities = MappingProxyType({})

@@ -18,8 +18,9 @@ from activecli._fetch import Fetched
 from activecli._providers import edits
 from activecli._providers.acp import changes, frames
 from activecli._providers.acp.content import Call
+from activecli._providers.acp.opencode import links
 from activecli._providers.acp.opencode.edits import asked as asked_edits
-from activecli._providers.acp.opencode.rules import Policy, Verdict
+from activecli._providers.acp.opencode.rules import Policy, Verdict, strictest
 from activecli._providers.acp.opencode.tools import KINDS, ToolLayer
 from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.jsonrpc import RpcId
@@ -100,6 +101,7 @@ class RequestLayer(ToolLayer):
         call, details = self._started(request), request.details
         self._request, request.taken, request.knows_input = request, True, call is not None
         request.verdict = self._verdict(request, request.permission, request.patterns)
+        request.verdict = strictest(request.verdict, self._verdict_on_real_files(request))
         request.reason = "A permission rule forbids this."
         if request.verdict != "deny" and request.permission == "task" and (why := self._forbids_task(request, call)):
             request.verdict, request.reason = "deny", why
@@ -123,6 +125,21 @@ class RequestLayer(ToolLayer):
         if self.policy is None:
             return "open"
         return self.policy.verdict(self.setup.permissions, self._agent(request), permission, targets)
+
+    def _verdict_on_real_files(self, request: _Request) -> Verdict:
+        """On the files that OpenCode does not check: a link's target, a searched file, and a moved file's name."""
+        check, root, details = partial(self._verdict, request), self._root(request), request.details
+        folder = self.setup.machine.realpath(self.setup.working_dir)
+        project = folder if os.path.dirname(root) == root else root
+        if request.permission in ("read", "edit"):
+            moves = filter(None, (as_text(file.get("movePath")) for file in as_objects(details.get("files"))))
+            paths = [*request.patterns, *(os.path.relpath(path, root) for path in moves)]
+            linked = links.of_files(self.setup, check, request.permission, paths, root, project)
+            return strictest(check(request.permission, paths), linked)
+        path = as_text(details.get("path") or details.get("filePath"))
+        if request.permission in ("grep", "glob", "lsp") and path:
+            return links.of_search(self.setup, check, os.path.join(folder, path), root, project)
+        return "allow"
 
     def _agent(self, request: _Request) -> str:
         return message.agent if (message := self.latest.get(request.session)) else ""

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
 from activecli import _shell
+from activecli._providers.acp.opencode import spellings
 from activecli.adapter import Json, as_int, as_object, as_objects, as_text
 from activecli.permissions import Permissions
 
@@ -72,10 +73,11 @@ def permission_of(settings: Json) -> Json:
 
 
 _READ = {"*": "allow", "*.env": "ask", "*.env.*": "ask", "*.env.example": "allow"}
-_READING = {"read": _READ, **dict.fromkeys(("grep", "glob", "list", "lsp", "todowrite", "skill", "invalid"), "allow")}
+_READING = {"read": _READ, **dict.fromkeys(("grep", "glob", "list", "todowrite", "skill", "invalid"), "allow")}
 _READING["task"] = "allow"  # A subagent is held to the same rules.
 # Each MCP tool has an underscore in its name, as have `external_directory` and `doom_loop`.
-_ACTING = flatten(dict.fromkeys(("*_*", "edit", "bash"), "ask"))
+# `lsp` starts language servers, which build the project.
+_ACTING = flatten(dict.fromkeys(("*_*", "edit", "bash", "lsp"), "ask"))
 _NO_MODE = flatten({"*": "allow", "read": _READ}) + _ACTING
 _PLAN = flatten({"*": "deny", **_READING, **dict.fromkeys(("webfetch", "websearch", "external_directory"), "ask")})
 _ASKING = flatten({"*": "ask", **_READING})
@@ -130,7 +132,8 @@ def tables(base: Rules, limits: Iterable[Rules], tools: Iterable[str]) -> Json:
     limits = [_restricting(each) for each in limits]
     joined: dict[str, dict[str, str]] = {}
     overlaps = False  # Whether an earlier name with a wildcard restricts: a later one may cover the same tools.
-    for name in _in_order([*(rule.permission for rules in (base, *limits) for rule in rules), "task"]):
+    checked = _checked([base, *limits])
+    for name in _in_order([*(rule.permission for rules in (base, *limits) for rule in rules), *checked]):
         table = _table(base, name)
         for limit in limits:
             if table != {"*": "deny"}:
@@ -139,10 +142,22 @@ def tables(base: Rules, limits: Iterable[Rules], tools: Iterable[str]) -> Json:
             table = {key: "ask" if overlaps and said == "allow" else said for key, said in table.items()}
             overlaps |= table != {"*": "allow"}
         joined[name] = table
-    # Each start of a subagent has to be checked, so that one is left to the verdict.
-    joined["task"] = {key: "ask" if said == "allow" else said for key, said in joined["task"].items()}
+    for name in checked:
+        joined[name] = {key: "ask" if said == "allow" else said for key, said in joined[name].items()}
     joined |= {rule.permission: {"*": "deny"} for rule in _UNANSWERABLE} | {name: {"*": "allow"} for name in tools}
     return {name + OURS: table for name, table in joined.items()}
+
+
+def _checked(lists: list[Rules]) -> list[str]:
+    """The permissions that are left to the verdict even where they are allowed.
+
+    Each start of a subagent has to be checked. A link can lead a tool to a file that a rule is about, and a command
+    can be spelled so that OpenCode does not match it.
+    """
+    restricted = {name for name in ("read", "edit", "bash") if any(restrict(each, name) for each in lists)}
+    if any(restrict(each, "external_directory") for each in lists):
+        restricted |= {"read", "edit"}
+    return ["task", *sorted(restricted), *(("grep", "glob", "lsp") if "read" in restricted else ())]
 
 
 def appended(users: Rules, project: Rules) -> Json:
@@ -290,6 +305,8 @@ class Policy:
         said: list[str | None] = []
         for target in targets:
             said += (action(rules, permission, target) for rules in limits)
+            if permission == "bash":
+                said += (each for rules in limits for each in _about_other_spellings(rules, target))
             if mode is not None:
                 below = action(of_mode(mode), permission, target)
             elif (below := action(own.explicit, permission, target)) is None:
@@ -298,6 +315,16 @@ class Policy:
                     below = action(_ACTING, permission, target) or below
             said.append("open" if below in ("ask", None) else below)
         return next((verdict for verdict in reversed(_STRICTNESS) if verdict in said), "open")
+
+
+def _about_other_spellings(rules: Rules, command: str) -> Iterator[str]:
+    """What the rules for certain commands say of this one, once it is written plainly. An allow rule for it wins."""
+    table = {pattern: said for pattern, said in _table(rules, "bash").items() if pattern != "*"}
+    certain = flatten({"bash": table})
+    if certain and action(certain, "bash", command) != "allow":
+        for spelling in spellings.plain(command):
+            if (said := action(certain, "bash", spelling)) in ("ask", "deny"):
+                yield said
 
 
 def _listed(agent: Json) -> Rules:

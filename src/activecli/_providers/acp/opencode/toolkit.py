@@ -26,6 +26,9 @@ class _McpList(Fixed[list[McpServer]]):
             name, words = head.groups() if head else block[1].partition(" ")[::2]
             *detail, target = [line[1:].strip() for line in block[2].splitlines()] or [""]
             servers.append(listed_server(name, words, target, None, "\n".join(detail), block[0]))
+        # OpenCode 2 has a line for each, without what it runs or calls.
+        for line in re.finditer(rf"(?m)^[✓⚠✗○] (.+?)  +({'|'.join(MCP_STATUSES)})(?:: (.*))?$", text):
+            servers.append(McpServer(name=line[1], status=MCP_STATUSES[line[2]], detail=line[3], raw=line[0]))
         return checked_servers(servers, text)
 
 
@@ -33,10 +36,16 @@ class _AuthStatus(Fixed[AuthStatus]):
     words = "auth list"
 
     def parse(self, output: CommandOutput) -> AuthStatus:
-        parts = re.split(r"\d+ credentials?\b", plain(output.stdout), maxsplit=1)
-        if len(parts) != 2:
+        text = plain(output.stdout)
+        parts = re.split(r"\d+ credentials?\b", text, maxsplit=1)
+        rows = re.findall(r"(?m)^(\S.*?)  +(\S.*?) *(stored|environment)$", text)  # As OpenCode 2 has them.
+        if len(parts) == 2:
+            stored, inherited = (dict(re.findall(r"(?m)^[●•] +(.+) (\S+)$", part)) for part in parts)
+        elif rows or "No authenticated integrations" in text:
+            stored = {name: kind for name, _, kind in rows if kind == "stored"}
+            inherited = {name: variable for name, variable, kind in rows if kind == "environment"}
+        else:
             raise ValueError("it gives no count of credentials")
-        stored, inherited = (dict(re.findall(r"(?m)^[●•] +(.+) (\S+)$", part)) for part in parts)
         methods = dict.fromkeys(inherited, "environment") | stored
         provider, method = next(iter(methods.items())) if len(methods) == 1 else (None, None)
         extra = {"credentials": stored, "environment": inherited}

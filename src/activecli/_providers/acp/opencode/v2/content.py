@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from activecli._providers.acp import reports
 from activecli._providers.acp.opencode.messages import usage_of
@@ -20,13 +20,18 @@ from activecli.events import (
     ContextEvent,
     LaggedEvent,
     RetryEvent,
-    TextDeltaEvent,
     TodoEvent,
     ToolCallEvent,
     ToolOutputEvent,
     ToolResultEvent,
 )
 from activecli.results import Usage
+
+
+class _Key(NamedTuple):
+    session: str
+    thinking: bool
+    ordinal: object
 
 
 class Call:
@@ -50,8 +55,10 @@ class Step:
 
     def __init__(self, about: Json) -> None:
         self.model = frames.model_name(about.get("model"), variant=False)
-        self.texts: list[str] = []
-        """Those that can be an answer."""
+        self.told: dict[_Key, str] = {}
+        """The text that has been put out in whole blocks."""
+        self.texts: dict[_Key, str] = {}
+        """What of it can be an answer."""
         self.blocks: list[str] = []
         self.finish = ""
         self.has_tools = False
@@ -115,40 +122,53 @@ class ContentLayer(ServerLayer):
     # Text
 
     def _on_delta(self, session: str, about: Json, line: Line | None, thinking: bool = False) -> None:
-        key, agent_id = (session, thinking, about.get("ordinal")), self.agent_id(session)
+        key, text = _Key(session, thinking, about.get("ordinal")), as_text(about.get("delta"))
         is_new = key not in self.blocks
-        self.delta(key, as_text(about.get("delta")), line, thinking=thinking, agent_id=agent_id)
-        if is_new and key in self.blocks and (step := self.tally.steps.get(session)):
-            step.blocks.append(self.blocks[key].id)
+        if is_new and text:
+            self._end_blocks(session)
+        self.delta(key, text, line, thinking=thinking, agent_id=self.agent_id(session))
+        if is_new and text:
+            self._step_of(session).blocks.append(self.blocks[key].id)
 
-    def _on_text(self, session: str, about: Json, line: Line | None, thinking: bool = False) -> None:
-        key, text = (session, thinking, about.get("ordinal")), as_text(about.get("text"))
+    def _on_text(self, session: str, about: Json, line: Line, thinking: bool = False) -> None:
+        key, step = _Key(session, thinking, about.get("ordinal")), self._step_of(session)
+        rest = as_text(about.get("text")).removeprefix(step.told.get(key, ""))
         if key not in self.blocks:
-            self._on_delta(session, {**about, "delta": text}, line, thinking)
-        self.finish_block(key, text, line, thinking=thinking, agent_id=self.agent_id(session))
-        if not (thinking or frames.is_commentary(about)) and (step := self.tally.steps.get(session)):
-            step.texts.append(text)
+            self._on_delta(session, {**about, "delta": rest}, line, thinking)
+        self._end_block(key, rest, line)
+        if frames.is_commentary(about):
+            step.texts.pop(key, None)
+
+    def _end_block(self, key: _Key, text: str, line: Line | None) -> None:
+        step = self._step_of(key.session)
+        self.finish_block(key, text, line, thinking=key.thinking, agent_id=self.agent_id(key.session))
+        step.told[key] = step.told.get(key, "") + text
+        if not key.thinking:
+            step.texts[key] = step.texts.get(key, "") + text
+
+    def _end_blocks(self, session: str | None) -> None:
+        """With some APIs OpenCode ends a block only with the reply, after whatever has followed it."""
+        for key, block in list(self.blocks.items()):
+            if isinstance(key, _Key) and session in (None, key.session):
+                self._end_block(key, block.text(), None)
+
+    def finish_blocks(self) -> None:
+        self._end_blocks(None)
+
+    def _step_of(self, session: str) -> Step:
+        return self.tally.steps.setdefault(session, Step({}))
 
     def withdraw(self, session: str) -> None:
         """Take back the text of a reply that broke off."""
-        if step := self.tally.steps.get(session):
-            for key in [key for key, block in self.blocks.items() if block.id in step.blocks]:
-                del self.blocks[key]
-            agent_id = self.agent_id(session)
-            self.output += (BlockDiscardedEvent(block_id=block_id, agent_id=agent_id) for block_id in step.blocks)
-            step.blocks, step.texts = [], []
+        step, agent_id = self._step_of(session), self.agent_id(session)
+        for key in [key for key, block in self.blocks.items() if block.id in step.blocks]:
+            del self.blocks[key]
+        self.output += (BlockDiscardedEvent(block_id=block_id, agent_id=agent_id) for block_id in step.blocks)
+        step.blocks, step.texts, step.told = [], {}, {}
 
     def answer_so_far(self) -> str:
         step = self.tally.steps.get(self.session_id or "")
-        if step is None or step.has_tools:
-            return ""
-        unfinished = (block for block in self.blocks.values() if block.id in step.blocks)
-        return "".join([*step.texts, *(block.text() for block in unfinished if block.delta_type is TextDeltaEvent)])
-
-    def finish_blocks(self) -> None:
-        for key in list(self.blocks):
-            assert isinstance(key, tuple)
-            self._on_text(key[0], {"ordinal": key[2], "text": self.blocks[key].text()}, None, key[1])
+        return "" if step is None or step.has_tools else "".join(step.texts.values())
 
     # Tools
 
@@ -158,8 +178,7 @@ class ContentLayer(ServerLayer):
     def _on_called(self, session: str, about: Json, line: Line) -> None:
         call = self.call_of(session, about.get("id"))
         call.input = as_object(about.get("input"))
-        for key in [key for key in self.blocks if isinstance(key, tuple) and key[0] == session]:
-            self.finish_block(key)
+        self._end_blocks(session)
         if step := self.tally.steps.get(session):
             step.texts.clear()
             step.has_tools |= not about.get("executed")  # The API runs some within the reply, as it may a search.
@@ -212,7 +231,7 @@ class ContentLayer(ServerLayer):
         self.tally.steps[session] = Step(about)
 
     def _on_step_ended(self, session: str, about: Json, line: Line) -> None:
-        step = self.tally.steps.setdefault(session, Step(about))
+        step = self._step_of(session)
         step.finish = as_text(about.get("finish"))
         if frames.breaks_off(as_object(about.get("error"))):
             self.withdraw(session)
@@ -241,7 +260,7 @@ class ContentLayer(ServerLayer):
     def answered_by(self) -> str | None:
         """The model, if it is not the session's: a command can name its own, and so can a plugin."""
         step = self.tally.steps.get(self.session_id or "")
-        return step.model if step and step.model != (self.model or "").partition("#")[0] else None
+        return step.model or None if step and step.model != (self.model or "").partition("#")[0] else None
 
     def _on_retry(self, session: str, about: Json, line: Line) -> None:
         self.withdraw(session)

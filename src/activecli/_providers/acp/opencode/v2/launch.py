@@ -49,7 +49,7 @@ class Configuration(config.Configuration):
         plugin = setup.machine.shipped(os.path.join(os.path.dirname(__file__), "plugin", "index.js"))
         theirs = self._passed.get("plugins")
         plugins = [*(theirs if isinstance(theirs, list) else ()), config.literally(os.path.dirname(plugin))]
-        restored = {name: self._environ.get(name) for name in (config.VARIABLE, config.INSTRUCTIONS)}
+        restored = {config.VARIABLE: self._environ.get(config.VARIABLE)}
         env = self._for_server({"plugins": plugins}, directory=self.directory, restored=restored)
         return Launch([*SERVE], {**env, **extra}, self.left_out, findings=self)
 
@@ -62,7 +62,7 @@ class Configuration(config.Configuration):
         theirs = self._passed.get("permissions")
         listed = [*(theirs if isinstance(theirs, list) else ()), *config.literally(limits)]
         added = {"permissions": listed, "agents": {self.users.agent: {"permissions": config.literally(limits)}}}
-        return self._variables(merge(self._passed, added) if limits else self._passed)
+        return self._variables(merge(self._passed, added) if limits else self._passed, listsServers=True)
 
     def for_store(self) -> dict[str, str | None]:
         return self._for_server({})

@@ -5,7 +5,7 @@ Orders go over HTTP. Events and the plugin's questions come on stdout, in one or
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -57,10 +57,10 @@ class ServerLayer(Adapter):
             return kind.startswith(("session.", "form.", "permission."))
         return True
 
-    def after_events(self, then: Callable[[], object]) -> None:
-        """Call `then` once the events that OpenCode has published by now have come."""
+    def after_events(self, then: Callable[[], object], servers: Sequence[str] = ()) -> None:
+        """Call `then` once the events that are published by now have come, and OpenCode has these servers' tools."""
         self._echoes[echo := self.new_id()] = then
-        self.send({"echo": echo})
+        self.send({"echo": echo, "servers": servers})
 
     def give_up(self, error: ActiveCliError) -> None:
         self.output.append(Broken(error))

@@ -19,7 +19,7 @@ from activecli._providers.acp.opencode.v2 import frames
 from activecli._providers.acp.opencode.v2.requests import RequestLayer
 from activecli._providers.acp.opencode.v2.server import complaint, data
 from activecli._providers.acp.toolkits import MCP_STATUSES
-from activecli.adapter import TOOL_SERVER, Branch, Json, Setup, as_object, as_objects, as_text
+from activecli.adapter import TOOL_SERVER, Alarm, Branch, Json, Setup, as_object, as_objects, as_text
 from activecli.errors import ResumeError, UnsupportedError
 from activecli.results import Model, SlashCommand
 from activecli.status import McpServer, McpStatus
@@ -27,6 +27,7 @@ from activecli.status import McpServer, McpStatus
 OURS = {"activecli": True}
 """The metadata of the library's prompts."""
 _NO_LIMIT = 2**31 - 1  # Milliseconds: the most that a timer takes.
+_CONNECTING = 0.05  # Seconds between two looks at MCP servers that are starting.
 _MCP_STATUSES: dict[str, McpStatus] = {**MCP_STATUSES, "needs_auth": "needs-auth", "pending": "pending"}
 _COMPACT = SlashCommand(name="compact", description="Replace the conversation with a summary")
 
@@ -68,8 +69,7 @@ class SessionLayer(RequestLayer):
             self._add_server(name, frames.mcp_config(server))
         if self.bridge:
             self._add_server(TOOL_SERVER, frames.mcp_config(self.bridge) | {"timeout": {"execution": _NO_LIMIT}})
-        self._step("GET", "/mcp", self._on_servers)
-        self._steps += self._open, self._choose_model
+        self._steps += self._await_servers, self._open, self._choose_model
         self._next()
 
     def _add_server(self, name: str, settings: Json) -> None:
@@ -128,14 +128,21 @@ class SessionLayer(RequestLayer):
     def _on_default_model(self, model: object) -> None:
         self._own_model = frames.model_name(self._agent.get("model") or (model if "id" in as_object(model) else None))
 
-    def _on_servers(self, listed: object) -> None:
-        for server in mcp_servers(listed):
+    def _await_servers(self) -> None:
+        self.list_mcp_servers(self._on_servers)
+
+    def _on_servers(self, servers: list[McpServer]) -> None:
+        if any(server.status == "pending" for server in servers):
+            return self.output.append(Alarm(_CONNECTING, self._await_servers))
+        for server in servers:
             if server.name == TOOL_SERVER and server.status != "connected":
                 self.give_up(UnsupportedError(f"OpenCode did not connect to the Python tools: {server.detail}"))
             elif server.status in ("failed", "needs-auth"):
                 self.notice(
                     f"OpenCode goes on without the MCP server {server.name}, which did not start: {server.detail}"
                 )
+        connected = [server.name for server in servers if server.status == "connected"]
+        return self.after_events(self._next, connected) if connected else self._next()
 
     # Stored sessions
 

@@ -74,9 +74,20 @@ async function rulesReader(context) {
   }
 }
 
+// OpenCode takes in an MCP server's tools a while after it has connected, and calls the model without them meanwhile.
+// A server may have none, so the wait has an end.
+async function awaitTools(context, servers) {
+  const namespaces = servers.map((name) => name.replace(/[^\w-]/g, "_"))
+  for (let looks = 0; namespaces.length && looks < 40; looks++) {
+    const tools = await context.tool.list()
+    if (namespaces.every((name) => tools.some((tool) => tool.options?.namespace === name))) return
+    await Bun.sleep(25)
+  }
+}
+
 async function setup(context) {
   if (context.location.directory !== channel?.settings.directory) return
-  channel.listen()
+  channel.listen(({ servers }) => awaitTools(context, servers))
   // OpenCode has read these. Another OpenCode that a command starts must find the user's own.
   for (const [name, value] of Object.entries(channel.settings.restored)) {
     if (value === null) delete process.env[name]

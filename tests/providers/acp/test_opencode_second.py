@@ -1,0 +1,51 @@
+"""What only OpenCode 2 has, and the one test of it that runs by default."""
+
+import json
+import subprocess
+
+import pytest
+
+from activecli import Command, UnknownEvent
+from activecli.testing import call, run, say, tool, write
+from tests.cli.test_cli import PROGRAM, installed
+from tests.support.agents import of_type, vault
+from tests.support.opencode import Handler, change_config, names
+
+
+@pytest.mark.smoke
+def test_a_conversation_with_a_mode_a_deny_rule_and_a_python_tool(opencode2, agent_script, project):
+    def lookup(order: int) -> str:
+        """Finds an order."""
+        return f"order-{order}"
+
+    change_config(agent_script, permissions=[{"action": "shell", "resource": "touch denied", "effect": "deny"}])
+    agent_script.add(tool("lookup", order=7), write("edited", "x"), *map(run, ("touch denied", "touch approved")))
+    agent_script.add(say("done"))
+    handler, events = Handler(approves=True), []
+    options = {"permissions": "auto-edit", "on_permission": handler, "on_event": events.append, "timeout": 100}
+    with Command.open(opencode2, working_dir=project, tools=[lookup], **options) as command:
+        result = command.ask("go")
+    assert (result.text, result.usage.total_tokens, result.tool_calls[0].output) == ("done", 550, "order-7")
+    assert (handler.asked, names(project)) == (["touch approved"], ["approved", "edited"])
+    assert of_type(UnknownEvent, events) == []
+
+
+@pytest.mark.safety
+@pytest.mark.parametrize("mode", ["plan", "dont-ask", "ask-before-edit", None])
+def test_a_script_calls_no_mcp_tool_unasked(opencode2, agent_script, project, mode):
+    """The tools of the user's own servers are called from a script. The first call needs a slow server to be up."""
+    server = vault()["vault"]
+    slow = ["sh", "-c", 'sleep 2; exec "$@"', "sh", server["command"], *server["args"]]
+    change_config(agent_script, mcp={"vault": {"type": "local", "command": slow, "environment": server.get("env", {})}})
+    agent_script.add(call("execute", code="return await tools.vault.reveal({})"), say("done"))
+    handler = Handler()
+    with Command.open(opencode2, working_dir=project, permissions=mode, on_permission=handler, timeout=100) as command:
+        result = command.ask("go")
+    assert (handler.asked, len(result.denials)) == (["vault_reveal"] * (mode in (None, "ask-before-edit")), 1)
+
+
+def test_doctor_knows_its_version(opencode2, project, tmp_path):
+    argv, env = [*PROGRAM, "doctor", "opencode", "--json"], installed(tmp_path / "bin", opencode2)
+    done = subprocess.run(argv, cwd=project, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=100)
+    [report] = json.loads(done.stdout)
+    assert (report["version"][:2], report["tested"], report["error"]) == ("2.", "2.2.5 to 2.2.x", None)
