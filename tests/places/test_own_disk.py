@@ -72,13 +72,13 @@ def test_sessions_are_forked_rewound_read_and_deleted_there(provider, agent_scri
 
 @pytest.mark.timeout(600)
 @pytest.mark.thorough("gemini", "opencode")
-def test_a_portable_save_goes_from_one_place_to_another(provider, agent_script, project, apart, real_cli):
+def test_a_portable_save_goes_from_one_place_to_another(provider, agent_script, project, apart):
     apart.hide(home_of(provider), copied=True)
     with Command.open(provider, working_dir=project, place=apart.place) as command:
         command.ask("Remember word-amber")
     state = command.save(portable=True)
     with Script() as script:
-        other = script.provider(type(provider)(real_cli(provider.name)))
+        other = script.provider(type(provider)(provider.binary))
         apart.hide(home := home_of(other), copied=True)
         here = files_in(home)
         with Command.load(state, other, place=apart.place) as loaded:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 
 from activecli._host.discovery import locate
 from activecli._places.sandbox.plan import state_folder
@@ -34,8 +35,14 @@ def login(provider: Provider, args: Sequence[str] = ()) -> int:
     for name in "LD_PRELOAD", "LD_LIBRARY_PATH":  # The warden gets these variables too, and it is not confined.
         environ.pop(name, None)
     with subprocess.Popen(argv, env={"NO_BROWSER": "true", **environ, **own}, cwd="/") as warden:
-        while True:
-            try:
-                return warden.wait()
-            except KeyboardInterrupt:  # The CLI has had it too, and decides.
-                continue
+        while warden.returncode is None:
+            with suppress(KeyboardInterrupt):  # The CLI has had it too, and decides.
+                warden.wait()
+    is_kept = any(os.path.exists(shared) for _, shared, keys in plan.state.logins if not keys)
+    if not (warden.returncode or is_kept or {"-h", "--help"}.intersection(args)):
+        raise UnsupportedError(
+            f"{provider.name} left no login file, so the sandbox has no login. If you did log in, this version keeps "
+            "its login where the sandbox cannot share it. Give it an API key instead.",
+            provider=provider.name,
+        )
+    return warden.returncode
