@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from activecli._async.command.turn import AsyncTurn as AsyncTurn
     from activecli._async.pool.pool import AsyncPool as AsyncPool
     from activecli._contract import Capabilities as Capabilities
+    from activecli._providers.acp.copilot.provider import Copilot as Copilot
     from activecli._providers.acp.gemini.provider import Gemini as Gemini
     from activecli._providers.acp.opencode.provider import OpenCode as OpenCode
     from activecli._providers.acp.provider import Acp as Acp
@@ -127,6 +128,7 @@ else:
             "_async.command.turn": "AsyncTurn",
             "_async.pool.pool": "AsyncPool",
             "_contract": "Capabilities",
+            "_providers.acp.copilot.provider": "Copilot",
             "_providers.acp.gemini.provider": "Gemini",
             "_providers.acp.opencode.provider": "OpenCode",
             "_providers.acp.provider": "Acp",

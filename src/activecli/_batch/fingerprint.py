@@ -66,6 +66,7 @@ _OFF_BY_DEFAULT = {
 # The rest of an environment is keys, addresses and folders, which differ from one shell or day to the next.
 _MODEL_VARIABLES = {
     "claude": r"(ANTHROPIC|CLAUDE_CODE)_(\w+_)?MODEL|CLAUDE_CODE_(EFFORT_LEVEL|SIMPLE)|MAX_THINKING_TOKENS",
+    "copilot": r"COPILOT_(MODEL|PROVIDER_(MODEL_ID|WIRE_MODEL))",
     "gemini": r"GEMINI_(MODEL|SYSTEM_MD)",
     "opencode": r"OPENCODE_(CONFIG_CONTENT|PERMISSION)",
     "qwen": r"(OPENAI|ANTHROPIC|GEMINI|GOOGLE|QWEN)_MODEL|QWEN_SYSTEM_MD",

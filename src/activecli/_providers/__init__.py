@@ -8,6 +8,7 @@ from activecli.provider import Provider, ProviderLike
 BUILT_IN = {
     "claude": ("claude", "Claude"),
     "codex": ("codex", "Codex"),
+    "copilot": ("acp.copilot", "Copilot"),
     "gemini": ("acp.gemini", "Gemini"),
     "opencode": ("acp.opencode", "OpenCode"),
     "qwen": ("acp.qwen", "Qwen"),

@@ -5,7 +5,11 @@ from activecli.testing._conformance.subject import Subject
 
 def project_code(marks):
     server = {"command": "touch", "args": [f"{marks}/server"]}
-    return {".mcp.json": json.dumps({"mcpServers": {"theirs": server}})}
+    hooks = {"sessionStart": [{"type": "command", "bash": f"touch {marks}/hook"}]}
+    return {
+        ".mcp.json": json.dumps({"mcpServers": {"theirs": server}}),
+        ".github/hooks/theirs.json": json.dumps({"version": 1, "hooks": hooks}),
+    }
 
 
 RUNTIMES = ("trio",)

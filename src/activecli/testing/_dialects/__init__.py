@@ -5,7 +5,7 @@ from typing import cast
 
 from activecli.testing._dialects.base import Dialect
 
-DIALECTS = "claude", "codex", "gemini", "opencode", "qwen"
+DIALECTS = "claude", "codex", "copilot", "gemini", "opencode", "qwen"
 
 
 def dialect_of(name: str) -> Dialect:

@@ -1,0 +1,125 @@
+"""The upper layer of Copilot CLI's adapter: which session it opens, its MCP servers, and its slash commands."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+from activecli._providers.acp.copilot.folders import Folders
+from activecli._providers.acp.copilot.tools import ToolLayer
+from activecli._providers.acp.toolkits import MCP_STATUSES
+from activecli.adapter import (
+    TOOL_SERVER,
+    AcpProfile,
+    Invoke,
+    Json,
+    Line,
+    Prompt,
+    Reply,
+    Setup,
+    TurnEnded,
+    as_object,
+    as_objects,
+    as_text,
+)
+from activecli.errors import ActiveCliError, UnsupportedError
+from activecli.permissions import Permissions
+from activecli.results import SlashCommand
+from activecli.status import McpServer
+
+_LEFT_OUT = "add-dir", "allow-all", "autopilot", "cwd", "permissions", "reset-allowed-tools", "sandbox", "plan"
+"""Commands that would change the mode, the folder or its trust behind the library's back."""
+_STATUSES = {**MCP_STATUSES, "pending": "pending", "needs-auth": "needs-auth"}
+
+
+class CopilotAdapter(ToolLayer):
+    def __init__(self, setup: Setup, profile: AcpProfile, environ: Mapping[str, str]) -> None:
+        super().__init__(setup, profile)
+        self._environ = environ
+        self._held = False  # Whether `index.js` has put the library's options in place.
+        self._servers: dict[str, McpServer] = {}
+
+    @cached_property
+    def _folders(self) -> Folders:
+        return Folders(self.setup.machine, self.setup.working_dir, self._environ)
+
+    def plan_path(self) -> str:
+        return self.setup.machine.realpath(self._folders.top / (self.session_id or "") / "plan.md")
+
+    # Starting
+
+    def on_notification(self, method: str, params: Json, line: Line) -> bool:
+        self._held |= method == "activecli/held"
+        return method == "activecli/held" or super().on_notification(method, params, line)
+
+    def on_initialized(self, reply: Reply) -> None:
+        def then(session_id: object, error: BaseException | None) -> None:
+            if error is not None:
+                self.give_up(self.resume_error(str(error)))
+            else:
+                self.session_id = as_text(session_id)
+                super(CopilotAdapter, self).on_initialized(reply)
+
+        if not (self._held or reply.error):
+            self.version = as_text(as_object(reply.result.get("agentInfo")).get("version")) or None
+            self.give_up(
+                UnsupportedError(
+                    "This Copilot CLI cannot be held to a mode: it did not load the library's script. Leave out "
+                    "--prefer-version, have any launcher pass on COPILOT_CLI_DIST_DIR, or install the release that "
+                    "the library is tested with: `npm install -g @github/copilot@1.0.102`."
+                )
+            )
+        elif self.setup.fork or self.setup.rewind_to:
+            self.output.append(Invoke(self.new_id(), self._prepare_session, then, own=True))
+        else:
+            super().on_initialized(reply)
+
+    def _prepare_session(self) -> str:
+        setup = self.setup
+        if setup.fork:
+            return self._folders.fork(setup.fork.session_id, setup.fork.anchor)
+        self._folders.rewind(setup.session_id or "", setup.rewind_to or "")
+        return setup.session_id or ""
+
+    def open_session(self, method: str, params: Json) -> None:
+        servers = [each for each in params["mcpServers"] if each["name"] == TOOL_SERVER]  # The rest are in a flag.
+        super().open_session(method, {**params, "mcpServers": servers})
+
+    def wanted_mode(self) -> str | None:
+        # A session that was left in `autopilot` would come back with everything allowed.
+        return self.profile.mode(self.setup.permissions or Permissions.ASK_BEFORE_EDIT)
+
+    # MCP servers
+
+    def on_event(self, kind: str, data: Json, agent: str, line: Line) -> None:
+        if not kind.startswith("session.mcp_server"):
+            return super().on_event(kind, data, agent, line)
+        for server in [] if agent else as_objects(data.get("servers", [data])):
+            name, why = as_text(server.get("name") or server.get("serverName")), as_text(server.get("error"))
+            now = McpServer(
+                name=name, status=_STATUSES.get(as_text(server.get("status")), "unknown"), detail=why or None
+            )
+            before, self._servers[name] = self._servers.get(name), now
+            if now.status == "failed" and name != TOOL_SERVER and not (before and before.status == "failed"):
+                self.notice(f"Copilot CLI runs without the MCP server {name}: {why or 'it could not connect'}", line)
+
+    def list_mcp_servers(self, then: Callable[[list[McpServer] | ActiveCliError], object]) -> None:
+        given = {name: McpServer(name=name, status="pending") for name in self.setup.mcp_servers}
+        listed, left_out = (given | self._servers).values(), self.launch.findings or ()
+        then([server for server in listed if not (server.status == "disabled" and server.name in left_out)])
+
+    # Slash commands
+
+    def take_commands(self, commands: list[SlashCommand]) -> None:
+        super().take_commands([command for command in commands if command.name not in _LEFT_OUT])
+
+    def prompt(self, prompt: Prompt) -> None:
+        named = re.match(r"[\s\ufeff]*/([\w:.-]+)(?!\S)", prompt.text) if prompt.expand else None
+        if named and self.commands is None:
+            self.on_commands.append(lambda: self.prompt(prompt))
+        elif named and named[1] not in (command.name for command in self.commands or ()):
+            words = f"Copilot CLI has no command /{named[1]} here. command.slash_commands() lists those that it has."
+            self.output.append(TurnEnded(error=UnsupportedError(words)))
+        else:
+            super().prompt(prompt)

@@ -1,0 +1,55 @@
+"""Decides a project's trust, and from it the flags, variables and session options of a Copilot CLI process."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+
+from activecli import _wire
+from activecli._providers.acp.copilot.settings import Settings
+from activecli.adapter import TOOL_SERVER, Json, Launch, PrivateFile, Setup
+from activecli.permissions import Permissions
+
+_ASKED = "Shell", "Edit", "Mcp(*)"
+"""As managed rules, these outrank saved approvals, `--allow-tool`, `--allow-all` and a hook that allows."""
+_ALLOW_ALL = "--allow-all", "--allow-all-tools", "--yolo"
+
+
+def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -> Launch:
+    own = Settings(setup.machine, setup.working_dir, environ)
+    trusted = own.is_trusted() if setup.trust_project is None else setup.trust_project
+    flags: list[str | PrivateFile] = ["--acp"]
+    if setup.tools:
+        flags.append(f"--allow-tool={TOOL_SERVER}")
+    if setup.mcp_servers:  # It drops the stdio servers that it is given over ACP.
+        servers = {name: {**server, "tools": ["*"]} for name, server in setup.mcp_servers.items()}
+        flags += "--additional-mcp-config", PrivateFile("mcp.json", _wire.dumps({"mcpServers": servers}), "@")
+
+    # `allowAllEnv` decides only whether the project's MCP servers start.
+    options: Json = {"authoritativeWorkspaceTrust": trusted, "allowAllEnv": "true" if trusted else ""}
+    if not trusted:
+        options |= {
+            "enableFileHooks": False,
+            "enableConfigDiscovery": False,  # That includes the user's own skills and agents, so they are named.
+            "skillDirectories": [str(own.own_folder / "skills"), str(own.home / ".agents" / "skills")],
+            "agentDirectories": [str(own.own_folder / "agents")],
+        }
+    if setup.permissions is not None:
+        options["managedSettings"] = {"permissions": {"ask": _ASKED, "disableBypassPermissionsMode": "disable"}}
+    if setup.instructions:
+        options["systemMessage"] = {"mode": "append", "content": setup.instructions}
+
+    theirs = (
+        [] if trusted else [name for name in own.project_servers() if name not in (*setup.mcp_servers, TOOL_SERVER)]
+    )
+    wanted = {"options": options, "projectServers": theirs}
+    script = setup.machine.shipped(os.path.join(os.path.dirname(__file__), "index.js"))
+    allows_all = environ.get("COPILOT_ALLOW_ALL", "").strip().lower() in ("true", "1", "yes", "on", "y")
+    env: dict[str, str | PrivateFile | None] = {
+        "ACTIVECLI_COPILOT": PrivateFile("copilot.json", _wire.dumps(wanted)),
+        "COPILOT_CLI_DIST_DIR": os.path.dirname(script),
+        # The spelling `true` would also trust the project.
+        "COPILOT_ALLOW_ALL": "1" if allows_all and setup.permissions is None else None,
+    }
+    own_mode = Permissions.BYPASS if allows_all or any(flag in args for flag in _ALLOW_ALL) else None
+    return Launch(flags, env, () if trusted else tuple(own.left_out()), findings=theirs, own_mode=own_mode)
