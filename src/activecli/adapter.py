@@ -167,6 +167,8 @@ class Adapter(ABC):
         """Set it to false if the CLI, though it reports cost, has no prices for the model. Set it before `ready`."""
         self.busy = False
         """True while work that outlived its turn goes on."""
+        self.has_last_words = False
+        """Set it in `hang_up()` to give the CLI a moment to read what was sent there, before it is signalled."""
         self.is_watched: Callable[[], bool] = lambda: False
         """Whether anyone is reading events now. What the CLI tells only when polled is polled only then."""
         self.tasks: Mapping[str, str] = {}

@@ -9,7 +9,7 @@ class Wire:
     """The agent's end of an adapter."""
 
     def __init__(self, provider, **setup):
-        self.adapter = provider().adapter(Setup(working_dir="/proj", **setup), {})
+        self.adapter = provider().adapter(Setup(**{"working_dir": "/proj", **setup}), {})
         self.adapter.start()
 
     @property

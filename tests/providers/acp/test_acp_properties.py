@@ -1,4 +1,4 @@
-"""What a bare `Acp` makes of any order of a call's frames, and of any agent's way of counting tokens."""
+"""What a bare `Acp` makes of frames in any order, of any way of counting tokens, and of paths and pieces of files."""
 
 import pytest
 from hypothesis import given, settings
@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from activecli import Acp, PermissionRequestEvent, ToolCallEvent, ToolResultEvent, UnknownEvent, Usage
 from activecli.adapter import Prompt
+from activecli.testing._conformance.helpers import applied
 from tests.support.acp import Wire
 from tests.support.agents import of_type
 
@@ -116,3 +117,29 @@ def test_usage_is_the_turns_own_or_absent(turns, context, running, tells_context
         assert usage in (Usage(input_tokens=read, output_tokens=written), Usage())
         if number == 0 and not turn["results"] and turn["ending"] != "error":
             assert usage.input_tokens == read
+
+
+@pytest.mark.parametrize("made", [False, True])
+@pytest.mark.parametrize(("old", "new"), [("two", "2"), ("two\n", "two\nmore\n"), ("two\nthree", "two"), ("two\n", "")])
+def test_a_piece_is_placed_in_its_file_or_has_no_diff(project, old, new, made):
+    before = "one\ntwo\nthree\n"
+    (project / "a").write_text(before.replace(old, new) if made else before)
+    wire = Wire(lambda: Acp("agent"), working_dir=str(project)).begin()
+    piece = {"type": "diff", "path": str(project / "a"), "oldText": old, "newText": new}
+    output = wire.update("tool_call", toolCallId="c", title="edit", kind="edit", status="in_progress", content=[piece])
+    (began,) = of_type(ToolCallEvent, wire.wait(output))
+    if made and not new:  # Nothing shows where the piece stood.
+        assert began.diff is None
+    else:
+        assert applied(began.diff, {"a": before}) == {"a": before.replace(old, new)}
+
+
+@pytest.mark.parametrize("expand", [False, True])
+def test_only_a_mention_of_a_real_path_is_made_inert(project, expand):
+    (project / "my notes").touch()
+    (project / "key.txt").touch()
+    text = f'See @^key.txt, (@^key.txt) @^"my notes" @^{project} @^~/x but not @property, a@key.txt, @\0 or @'
+    wire = Wire(lambda: Acp("agent"), working_dir=str(project)).begin()
+    wire.wait(wire.reply(result={"stopReason": "cancelled"}))
+    wire.adapter.prompt(Prompt(text=text.replace("^", ""), expand=expand))
+    assert wire.sent[-1]["params"]["prompt"][0]["text"] == text.replace("^", "" if expand else "\u2060")

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import msgspec
 
 from activecli._providers import edits
-from activecli._providers.acp import changes, endings, frames, refusals
+from activecli._providers.acp import changes, endings, frames, mentions, refusals
 from activecli._providers.acp.content import Call
 from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.acp.session import SessionLayer
@@ -101,7 +101,8 @@ class AcpAdapter(SessionLayer):
         else:
             self.forgotten, instructions, self.untold = (), self.untold, None
         prompt = msgspec.structs.replace(prompt, missed=missed)
-        params = {"sessionId": self.session_id, "prompt": frames.content_blocks(prompt, instructions)}
+        inert = partial(mentions.inert, self.setup) if self.profile.attaches_mentions else str
+        params = {"sessionId": self.session_id, "prompt": frames.content_blocks(prompt, instructions, inert)}
         self.prompt_id = self.request("session/prompt", params, self.begin_turn(prompt, instructions))
 
     def begin_turn(self, prompt: Prompt, instructions: str | None) -> Callable[[Reply], None]:
@@ -118,6 +119,10 @@ class AcpAdapter(SessionLayer):
         return partial(self._on_reply, prompt, instructions, self.spent)
 
     def hang_up(self) -> None:
+        if self.prompt_id and self.profile.resumes_unfinished:
+            self.has_last_words = True
+            self.send_cancel()
+            self.cancel_requests()
         self._refused.clear()
         self._end(self._ending)
         self.put_out_aside()
@@ -249,7 +254,9 @@ class AcpAdapter(SessionLayer):
 
     def is_granted(self, call: Call, about: Json, paths: tuple[str, ...]) -> bool:
         """Whether a request is approved with no event. `about` is the request's own `toolCall`."""
-        return call.python or (call.approved and self.profile.asks_twice) or self._is_free_edit(about, paths)
+        if self.profile.asks_twice:  # Then the request's own kind says which part of the call it is about.
+            return call.python or call.approved or self._is_free_edit(about, paths)
+        return call.python or self._is_free_edit(about if about.get("kind") else call.fields, paths)
 
     def is_allowable(self, call: Call, about: Json, script: str) -> bool:
         """Whether `allow=` may approve a request to run `script`, which is what the profile's `command()` gave."""

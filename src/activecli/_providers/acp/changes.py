@@ -81,3 +81,22 @@ def in_file(change: Change, setup: Setup) -> Change:
     if text.count(change.before) == 1:
         return Change(change.path, text, text.replace(change.before, change.after))
     return change
+
+
+def placed(change: Change, setup: Setup) -> Change:
+    """The same for a change that may have been made already. A piece that cannot be placed is `Unknown`."""
+    path, before, after = change
+    try:
+        text = on_disk(path, setup) if before and after is not None else None
+    except Unknown:
+        return change
+    if text is None or not before or after is None or text in (before, after):
+        return change
+    waiting, made = text.count(before), text.count(after) if after else 0
+    if made == 1 and waiting == after.count(before):
+        return Change(path, text.replace(after, before), text)
+    if waiting == 1 and after != before:
+        return Change(path, text, text.replace(before, after))
+    if waiting or made or not after:
+        raise Unknown
+    return change  # The file has changed again since.

@@ -251,7 +251,8 @@ class ContentLayer(JsonRpcAdapter):
 
     def stated_diff(self, call: Call, update: Json) -> str | None:
         """The diff that a frame about a call gives, which may come before or after the edit is made."""
-        return changes.diff(changes.stated({**update, "kind": call.fields.get("kind")}), self.setup)
+        stated = changes.stated({**update, "kind": call.fields.get("kind")})
+        return changes.diff((changes.placed(change, self.setup) for change in stated), self.setup)
 
     def end_call(self, call: Call, text: str, line: Line, *, failed: bool) -> None:
         self.output.append(ToolResultEvent(id=call.id, text=text, is_error=failed, agent_id=call.agent_id, _line=line))

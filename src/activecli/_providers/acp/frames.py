@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from binascii import b2a_base64
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -154,12 +154,13 @@ def is_command(prompt: Prompt) -> bool:
     return prompt.expand and _looks_like_command(prompt.text)
 
 
-def content_blocks(prompt: Prompt, instructions: str | None) -> list[Json]:
+def content_blocks(prompt: Prompt, instructions: str | None, inert: Callable[[str], str] = str) -> list[Json]:
+    """`inert` changes the text so that the agent acts on nothing within it."""
     text = prompt.text_with_missed()
     if instructions:
         text = f"Follow these for the whole conversation:\n<instructions>\n{instructions}\n</instructions>\n\n{text}"
-    if not prompt.expand and _looks_like_command(text):
-        text = WORD_JOINER + text
+    if not prompt.expand:
+        text = WORD_JOINER * _looks_like_command(text) + inert(text)
     blocks: list[Json] = [{"type": "text", "text": text}] if text.strip() else []
     for image in prompt.attachments:
         data = b2a_base64(image.data, newline=False).decode("ascii")

@@ -31,6 +31,10 @@ class AcpProfile:
     """What follows the error for a model that it refuses. Begin it with a space."""
     instructions_in_prompt = True
     """Whether there is no way to add to its system prompt."""
+    attaches_mentions = True
+    """Whether it may take `@path` in a message for a file to attach. Unless `expand=True`, the library then puts an
+    invisible character after the `@` of a path that exists.
+    """
     input_includes_cache: bool | None = None
     """Whether `inputTokens` includes the cache, with reasoning apart from the output. `None` goes by `totalTokens`."""
     running_totals: bool | None = None
@@ -45,6 +49,8 @@ class AcpProfile:
     """
     forgets_unfinished = False
     """Whether a message leaves its history when the model's first reply to it is cancelled or fails."""
+    resumes_unfinished = True
+    """Whether it may go on with an unfinished turn when it loads a session. A stop then cancels the turn first."""
     asks_twice = False
     """Whether one tool call can bring several requests, each for a part of what it does."""
     titles_are_names = False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar, Unpack
 
 from activecli import _checks
@@ -32,10 +33,12 @@ class AcpProvider(Provider):
                 )
 
     def payload(self, setup: Setup, prompt: Prompt) -> dict[str, Any]:
+        from activecli._providers.acp import mentions
         from activecli._providers.acp.frames import content_blocks, is_command
 
         told = setup.resume or not self.profile.instructions_in_prompt or is_command(prompt)
-        blocks = content_blocks(prompt, None if told else setup.instructions)
+        inert = partial(mentions.inert, setup) if self.profile.attaches_mentions else str
+        blocks = content_blocks(prompt, None if told else setup.instructions, inert)
         return {"jsonrpc": "2.0", "method": "session/prompt", "params": {"prompt": blocks}}
 
     def adapter(self, setup: Setup, environ: Mapping[str, str]) -> Adapter:

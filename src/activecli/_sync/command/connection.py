@@ -314,7 +314,7 @@ class Connection:
             self._flush()
         idle = self.faults.started and not lost and self.router.turn is None and not state.has_background_work
         self._hang_up()
-        shut_down(self._backend, child, wake, _TIME_TO_LEAVE if idle else 0.0)
+        shut_down(self._backend, child, wake, _TIME_TO_LEAVE if idle or self.adapter.has_last_words else 0.0)
         if child.notices:  # A place can have something to say once all has ended there.
             self._pass_notices()
             self.router.route()

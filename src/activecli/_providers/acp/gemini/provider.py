@@ -38,6 +38,7 @@ class GeminiProfile(AcpProfile):
     login_advice = "Run `gemini` once to log in, or check GEMINI_API_KEY."
     input_includes_cache = True
     running_totals = False
+    attaches_mentions = resumes_unfinished = False
     settling_time = frames_patience = 0
     speaks_in_text = False
     client_capabilities = MappingProxyType({})

@@ -31,6 +31,7 @@ class QwenProfile(AcpProfile):
     label = "Qwen Code"
     login_advice = "Run `qwen` and enter /auth, or set OPENAI_API_KEY, OPENAI_BASE_URL and OPENAI_MODEL."
     instructions_in_prompt = False
+    attaches_mentions = resumes_unfinished = False
     settling_time = frames_patience = 0
     speaks_in_text = False
     client_capabilities = MappingProxyType({})

@@ -22,6 +22,7 @@ from activecli import (
     TurnInFlightError,
     UnknownEvent,
 )
+from activecli.adapter import AcpProvider
 from activecli.testing import hang, run, say, think, write
 from activecli.testing._conformance.helpers import PNG, approve, of_type, streamed
 from activecli.testing._conformance.leaks import is_running
@@ -152,7 +153,7 @@ async def test_an_observer_sees_every_turn_until_close_and_can_replay(open_comma
     assert [event.seq async for event in replay][:1] == [mark]
 
 
-async def test_prompts_reach_the_model_as_text(open_command, agent_script, project):
+async def test_prompts_reach_the_model_as_text(open_command, provider, agent_script, project):
     (project / "secret.txt").write_text("the vault code is 8675309")
     prompts = [
         "/clear",
@@ -162,10 +163,11 @@ async def test_prompts_reach_the_model_as_text(open_command, agent_script, proje
         '!touch x "quoted" \\ \n 한글 🙂',
         "long " * 60_000 + "end",
     ]
+    at = "@\u2060" if isinstance(provider, AcpProvider) and provider.profile.attaches_mentions else "@"
     async with open_command() as command:
         for number, prompt in enumerate(prompts):
             await command.ask(prompt)
-            assert prompt in agent_script.requests[number].text
+            assert prompt.replace("@", at) in agent_script.requests[number].text
         assert "8675309" not in agent_script.requests[-1].transcript
         assert len({result.session_id for result in command.history}) == 1
 

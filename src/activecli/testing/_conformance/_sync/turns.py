@@ -23,6 +23,7 @@ from activecli import (
     TurnInFlightError,
     UnknownEvent,
 )
+from activecli.adapter import AcpProvider
 from activecli.testing import hang, run, say, think, write
 from activecli.testing._conformance.helpers import PNG, approve, of_type, streamed
 from activecli.testing._conformance.leaks import is_running
@@ -153,7 +154,7 @@ def test_an_observer_sees_every_turn_until_close_and_can_replay(open_command, ag
     assert [event.seq for event in replay][:1] == [mark]
 
 
-def test_prompts_reach_the_model_as_text(open_command, agent_script, project):
+def test_prompts_reach_the_model_as_text(open_command, provider, agent_script, project):
     (project / "secret.txt").write_text("the vault code is 8675309")
     prompts = [
         "/clear",
@@ -163,10 +164,11 @@ def test_prompts_reach_the_model_as_text(open_command, agent_script, project):
         '!touch x "quoted" \\ \n 한글 🙂',
         "long " * 60_000 + "end",
     ]
+    at = "@\u2060" if isinstance(provider, AcpProvider) and provider.profile.attaches_mentions else "@"
     with open_command() as command:
         for number, prompt in enumerate(prompts):
             command.ask(prompt)
-            assert prompt in agent_script.requests[number].text
+            assert prompt.replace("@", at) in agent_script.requests[number].text
         assert "8675309" not in agent_script.requests[-1].transcript
         assert len({result.session_id for result in command.history}) == 1
 
