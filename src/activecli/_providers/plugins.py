@@ -6,7 +6,8 @@ plug-in that has that name is imported.
 
 from __future__ import annotations
 
-from importlib.metadata import EntryPoint, entry_points
+from contextlib import suppress
+from importlib.metadata import EntryPoint, distributions
 
 from activecli.provider import Provider
 
@@ -15,12 +16,15 @@ GROUP = "activecli.providers"
 
 def installed() -> dict[str, list[EntryPoint]]:
     found: dict[str, list[EntryPoint]] = {}
-    for entry in entry_points(group=GROUP):
-        found.setdefault(entry.name.lower(), []).append(entry)
+    for package in distributions():
+        with suppress(TypeError, ValueError):  # `entry_points()` would fail for all if one package's list is malformed.
+            for entry in package.entry_points.select(group=GROUP):
+                found.setdefault(entry.name.lower(), []).append(entry)
     return found
 
 
 def load(name: str, entries: list[EntryPoint]) -> Provider:
+    entries = list({_package(entry): entry for entry in reversed(entries)}.values())  # The first on the path counts.
     if len({entry.value for entry in entries}) > 1:
         packages = " and ".join(sorted(map(_package, entries)))
         raise ValueError(f"{packages} each add a provider named {name!r}: uninstall one, or pass its Provider")

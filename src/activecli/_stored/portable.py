@@ -8,7 +8,7 @@ from typing import Any
 
 from activecli._command.conversation import ProviderSession
 from activecli._command.state import CommandState
-from activecli._providers import BUILT_IN, resolve
+from activecli._providers import is_known, resolve
 from activecli._stored.access import open_store
 from activecli.adapter import Json, SessionStore, Setup, as_object
 from activecli.errors import ResumeError
@@ -42,7 +42,7 @@ def _passed_on(
     state: CommandState, name: str, session: ProviderSession, waiting: Mapping[str, Any]
 ) -> dict[str, Json | None]:
     """Since the load, a fork or a rewind may have dropped some of their turns."""
-    provider = state.providers.get(name) or (resolve(name) if name in BUILT_IN else None)
+    provider = state.providers.get(name) or (resolve(name) if is_known(name) else None)
     found: dict[str, Json | None] = {}
     for session_id, end in _ends(session).items():
         if end is None:

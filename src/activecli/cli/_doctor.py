@@ -103,6 +103,8 @@ async def _examine(client: "AsyncClient") -> _Report:
         report.version, report.version_status = str(version), tested and standing(version, *tested)
         if provider.name == "gemini":
             logged_in, method = await _gemini_login(client)
+        elif toolkit_of(provider).auth_status() is None:
+            logged_in, method = None, None
         else:
             status = await client.auth_status()
             logged_in, method = status.logged_in, status.auth_method

@@ -19,7 +19,7 @@ from activecli._batch.fingerprint import digest
 from activecli._command import placed, saved
 from activecli._command.base import CommandBase
 from activecli._command.options import Options
-from activecli._providers import BUILT_IN, resolve
+from activecli._providers import is_known, resolve
 from activecli.events import RequestEvent
 from activecli.integrations._conversations.budgets import lower
 from activecli.integrations._conversations.entries import BudgetMark, ProviderMark, Terms, refusal
@@ -147,7 +147,7 @@ def find(service: Service, mark: ProviderMark, given: Sequence[Provider], option
         candidates = [*service.providers[mark.place : mark.place + 1], *service.providers]
     # A service that has since given this CLI settings would not want it run without them.
     dropped = mark.source == "service" and all(one.name != mark.name for one in service.providers)
-    if mark.name in BUILT_IN and (mark.source == "plain" or dropped):
+    if (mark.source == "plain" or dropped) and is_known(mark.name):
         candidates = [resolve(mark.name)]
     for provider in candidates:
         if (provider.name, _settings(provider)) == (mark.name, mark.digest):
@@ -159,7 +159,7 @@ def _mark(service: Service, provider: Provider) -> ProviderMark:
     name, settings = provider.name, _settings(provider)
     if provider in service.providers:
         return ProviderMark(name=name, digest=settings, source="service", place=service.providers.index(provider))
-    plain = name in BUILT_IN and provider == resolve(name)
+    plain = is_known(name) and provider == resolve(name)
     return ProviderMark(name=name, digest=settings, source="plain" if plain else "own")
 
 
