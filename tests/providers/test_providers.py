@@ -1,37 +1,21 @@
 """What the docs say of each provider is what it declares, and what a release stored still opens."""
 
 import json
-import re
 
 import pytest
 
-from activecli import Capabilities, Command, Permissions
-from activecli._providers import BUILT_IN, resolve
+from activecli import Command
+from scripts.build_support_table import PAGE, updated
 from tests.command.test_failed_turns import holds
-from tests.support import FIXTURES, ROOT
+from tests.support import FIXTURES
 
 SAVED = FIXTURES / "formats" / "conversation-1.json"
 
 
-def table_rows():
-    page = (ROOT / "docs" / "providers.md").read_text(encoding="utf-8")
-    section = page.split("## What each supports")[1].split("\n## ")[0]
-    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in section.splitlines() if line.startswith("|")]
-    return rows[0], rows[2:]
-
-
-@pytest.mark.parametrize("name", BUILT_IN)
-def test_the_table_in_the_docs_matches_the_declarations(name):
-    provider = resolve(name)
-    header, rows = table_rows()
-    column = header.index(f"`{type(provider).__name__}`")
-    stated = {row[0].strip("`"): row[column] for row in rows}
-    assert list(stated) == list(Capabilities.__struct_fields__)
-    modes = stated.pop("modes")
-    left_out = set(re.findall("`(.*?)`", modes))
-    assert modes.startswith("All")
-    assert set(Permissions) - left_out == provider.capabilities.modes
-    assert stated == {field: "Yes" if getattr(provider.capabilities, field) else "No" for field in stated}
+def test_the_tables_in_the_docs_are_those_that_the_declarations_give():
+    page = PAGE.read_text(encoding="utf-8")
+    assert updated(page) == page, "Run `python -m scripts.build_support_table`."
+    assert updated(page.replace("| No |", "| Yes |")) == page
 
 
 @pytest.mark.parametrize("dress", [bytes, lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n")])
