@@ -27,7 +27,10 @@ TOOL_SERVER = "activecli"
 
 
 class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
-    """What a provider can honour or report. Asking for anything else raises `UnsupportedError` before the turn."""
+    """What a provider can honour or report. Asking for anything else raises `UnsupportedError` before the turn.
+
+    The page on providers says what each field stands for, and which built-in providers have it.
+    """
 
     modes: frozenset[Permissions] = frozenset()
     model: bool = False

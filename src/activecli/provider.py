@@ -64,6 +64,14 @@ class Provider(_checks.Frozen):
     """A CLI and its launch settings: frozen, hashable and picklable.
 
     To add a CLI, subclass this and `activecli.adapter.Adapter`.
+
+    Args:
+        binary: The program, or a launcher with its arguments. By default it is searched for.
+        **options: The launch settings, which are described below, and the CLI's own options.
+
+    Raises:
+        TypeError: An option is unknown or has the wrong type.
+        ValueError: An option's value is out of range, or `binary` is empty.
     """
 
     name: str
@@ -128,7 +136,11 @@ class Provider(_checks.Frozen):
         fields["options"] = _checks.freeze({name: value for name, value in own.items() if value is not None})
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some settings changed."""
+        """Return a copy with some settings changed.
+
+        Args:
+            **changes: Any arguments of the constructor. `None` restores a default.
+        """
         fields = {name: getattr(self, name) for name in ("binary", *_DEFAULTS)}
         return type(self)(**{**fields, **self.options, **changes})
 
@@ -170,7 +182,12 @@ class Provider(_checks.Frozen):
         return None
 
     def launch(self, setup: Setup, environ: Mapping[str, str]) -> Launch:
-        """The arguments and further variables for a process, given the environment that it would otherwise get."""
+        """Return the arguments and further variables for a new process.
+
+        Args:
+            setup: What the command wants of the process, such as its folder and mode.
+            environ: The environment that the process would otherwise get.
+        """
         raise NotImplementedError
 
     def payload(self, setup: Setup, prompt: Prompt) -> dict[str, Any]:
@@ -178,7 +195,12 @@ class Provider(_checks.Frozen):
         raise NotImplementedError
 
     def adapter(self, setup: Setup, environ: Mapping[str, str]) -> Adapter:
-        """A new adapter, for one process with this environment."""
+        """Return a new adapter, for one process.
+
+        Args:
+            setup: What the process is started for.
+            environ: The process's environment.
+        """
         raise NotImplementedError
 
     def session_store(self, access: StoreAccess) -> SessionStore:

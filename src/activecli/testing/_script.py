@@ -48,6 +48,14 @@ class Script:
     """A model that answers from a list of steps, served on loopback until `close()`.
 
     Each request takes the next step; when none is left it takes `default`.
+
+    Args:
+        *steps: The model's replies, in order. Each is a step such as `say()`, a list of them, or a function from a
+            `Request` to one.
+        default: The reply when no step is left.
+
+    Raises:
+        TypeError: Something is not a step.
     """
 
     def __init__(self, *steps: Step, default: Step = _OK) -> None:
@@ -107,17 +115,41 @@ class Script:
         return list(self._server.refused)
 
     def add(self, *steps: Step) -> Self:
-        """Append steps."""
+        """Append steps, and return the script.
+
+        Args:
+            *steps: More replies, as for `Script`.
+
+        Raises:
+            TypeError: Something is not a step.
+            RuntimeError: The script is closed.
+        """
         return self._append(None, steps)
 
     def route(self, marker: str, *steps: Step) -> Self:
-        """Keep steps for the conversation whose transcript contains `marker`. They go ahead of the script's own."""
+        """Keep steps for one of several conversations, and return the script. They go ahead of the script's own.
+
+        Args:
+            marker: Text that is in that conversation's transcript and in no other, such as its prompt.
+            *steps: Its replies.
+
+        Raises:
+            TypeError: `marker` is not text, or something is not a step.
+            RuntimeError: The script is closed.
+        """
         if not isinstance(marker, str):
             raise TypeError(f"route() takes the text that marks a conversation, then steps; it was given {marker!r}")
         return self._append(marker, steps)
 
     def summarize(self, step: Step) -> Self:
-        """Answer each request for a summary, as from `compact()`, with this `say()`, `hang()` or `fail()`."""
+        """Set the answer to each request for a summary, as from `compact()`, and return the script.
+
+        Args:
+            step: A `say()`, `hang()` or `fail()`.
+
+        Raises:
+            TypeError: It is any other step.
+        """
         if not isinstance(step, Say | Fail):
             raise TypeError(f"summarize() takes say(...), hang(...) or fail(...), not {step!r}")
         self._summary = step
@@ -130,11 +162,16 @@ class Script:
         subscription: bool = False,
         dialect: ChatDialect | type[ChatDialect] | None = None,
     ) -> Provider:
-        """A copy of `provider` that talks to this script, from a scratch home and a cleared environment.
+        """Return a copy of a provider that talks to this script, from a scratch home and a cleared environment.
 
-        Its own options stay, and its own `env` wins. With no argument, the CLI is the bundled stand-in. With
-        `subscription`, Claude Code has a dummy login in place of a key, without which it tells no quota. A CLI that
-        is not built in needs a `dialect`, which the script then remembers for providers of that name.
+        Args:
+            provider: The CLI to run. Its options stay, and its own `env` wins. The default is the bundled stand-in.
+            subscription: Give Claude Code a dummy login in place of a key. Without one it reports no quota.
+            dialect: How to script a CLI that is not built in. The script remembers it for providers of that name.
+
+        Raises:
+            ValueError: The CLI is not built in, and has no `dialect`.
+            RuntimeError: The script is closed.
         """
         base = resolve("claude").replace(binary=_STAND_IN) if provider is None else resolve(provider)
         with self._lock:

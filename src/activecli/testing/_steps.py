@@ -14,10 +14,16 @@ from activecli._wire import dumps
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """One request of the agent's main loop to the model.
+    """One request of the agent to the model.
 
-    `text` and `tool_results` are what is new since the model's last reply. A CLI wraps the prompt in text of its own,
-    so match by substring. `transcript` is every message and tool result so far, without the arguments of tool calls.
+    Attributes:
+        model: The model's name.
+        text: The text since the model's last reply. A CLI adds text of its own to the prompt, so match by substring.
+        tool_results: The results of tool calls since the model's last reply.
+        transcript: Every message and tool result so far, without the arguments of tool calls.
+        system: The system prompt.
+        tool_names: The tools on offer.
+        body: The request's JSON, in the format of the CLI's API.
     """
 
     model: str
@@ -124,7 +130,16 @@ Step: TypeAlias = Part | Fail | Sequence["Step"] | Callable[[Request], "Step"]
 
 
 def say(text: str, *, delay: float = 0, gap: float = 0) -> Step:
-    """Stream `text` a word at a time, after `delay` seconds and with `gap` seconds between words."""
+    """Stream text, a word at a time.
+
+    Args:
+        text: What the model says.
+        delay: The seconds before the first word.
+        gap: The seconds between words.
+
+    Raises:
+        ValueError: A time is negative or not finite.
+    """
     return Say(_text("text", text), _seconds("delay", delay), _seconds("gap", gap))
 
 
@@ -144,20 +159,35 @@ def run(command: str) -> Step:
 
 
 def write(path: str | os.PathLike[str], content: str) -> Step:
-    """Call the CLI's tool that creates a file. A relative `path` is taken from the agent's working directory.
+    """Call the CLI's tool that creates a file.
 
-    Codex writes whole lines only, so it adds a final newline if `content` has none.
+    Args:
+        path: The file. A relative path starts from the agent's working directory.
+        content: Its text. Codex adds a final newline if there is none.
     """
     return Write(_text("path", os.fspath(path)), _text("content", content))
 
 
 def edit(path: str | os.PathLike[str], old: str, new: str) -> Step:
-    """Call the CLI's tool that replaces `old` with `new` in a file. Give whole lines, which is all that Codex takes."""
+    """Call the CLI's tool that replaces text in a file.
+
+    Args:
+        path: The file. A relative path starts from the agent's working directory.
+        old: The text to replace. Codex takes only whole lines.
+        new: What replaces it.
+    """
     return Edit(_text("path", os.fspath(path)), _text("old", old), _text("new", new))
 
 
 def todos(items: Mapping[str, str]) -> Step:
-    """Set the whole to-do list, from the text of each item to its status: `pending`, `in-progress` or `done`."""
+    """Set the whole to-do list.
+
+    Args:
+        items: The status of each item by its text: `pending`, `in-progress` or `done`.
+
+    Raises:
+        ValueError: A status is unknown.
+    """
     if not isinstance(items, Mapping):
         raise TypeError(f"items must map the text of each item to its status, and not be a {type(items).__name__}")
     if wrong := [status for status in items.values() if status not in ("pending", "in-progress", "done")]:
@@ -166,14 +196,25 @@ def todos(items: Mapping[str, str]) -> Step:
 
 
 def subagent(prompt: str, description: str = "A scripted task") -> Step:
-    """Start a subagent with this prompt. `script.route(prompt, ...)` gives it steps of its own."""
+    """Start a subagent.
+
+    Args:
+        prompt: Its task. `script.route(prompt, ...)` gives it steps of its own.
+        description: The short title that the CLI shows.
+    """
     return Subagent(_text("prompt", prompt), _text("description", description))
 
 
 def quota(five_hour: float, seven_day: float = 0.0, *, resets_in: float = 3600) -> Step:
-    """Report how much of a subscription's two limits is used, from 0 to 1. It opens the next step's reply.
+    """Report how much of a subscription is used, in the next step's reply.
 
-    The shorter limit resets after `resets_in` seconds, and the longer a day after it.
+    Args:
+        five_hour: The used part of the shorter limit, from 0 to 1.
+        seven_day: The same for the longer limit.
+        resets_in: The seconds until the shorter limit resets. The longer one resets a day later.
+
+    Raises:
+        ValueError: A part is not between 0 and 1.
     """
     if not (0 <= five_hour <= 1 and 0 <= seven_day <= 1):
         raise ValueError(f"a quota is a fraction from 0 to 1, not {five_hour!r} and {seven_day!r}")
@@ -181,18 +222,40 @@ def quota(five_hour: float, seven_day: float = 0.0, *, resets_in: float = 3600) 
 
 
 def form(message: str, schema: Mapping[str, Any]) -> Step:
-    """Have the MCP server in `script.mcp_servers` ask for a form. The model is told the reply, as JSON."""
+    """Have the MCP server in `script.mcp_servers` ask for a form. The model is told the reply, as JSON.
+
+    Args:
+        message: What the user is asked.
+        schema: The JSON Schema of the form's fields.
+    """
     return _server_call("forms", "ask", {"message": _text("message", message), "schema": schema})
 
 
 def call(name: str, arguments: Mapping[str, Any] | None = None, /, **kwargs: Any) -> Step:
-    """Call a tool by the name that the CLI gives it."""
+    """Call a tool by the name that the CLI gives it.
+
+    Args:
+        name: The tool's name, such as `Read`.
+        arguments: Its arguments, for names that cannot be keywords.
+        **kwargs: More arguments.
+
+    Raises:
+        TypeError: An argument cannot be written as JSON.
+    """
     # The round trip makes a copy, and refuses here what could not be sent later.
     return Call(_text("name", name), json.loads(json.dumps({**(arguments or {}), **kwargs})))
 
 
 def tool(name: str, /, **arguments: Any) -> Step:
-    """Call one of the command's Python tools, whatever the CLI has named it."""
+    """Call one of the command's Python tools, whatever the CLI has named it.
+
+    Args:
+        name: The name of the Python function.
+        **arguments: Its arguments.
+
+    Raises:
+        TypeError: An argument cannot be written as JSON.
+    """
     return _server_call("activecli", _text("name", name), arguments)
 
 
@@ -212,7 +275,15 @@ def answer(value: Any) -> Step:
 
 
 def fail(status: int, message: str = "scripted failure") -> Step:
-    """Answer with an HTTP error, such as 401, 429 or 500."""
+    """Answer with an HTTP error.
+
+    Args:
+        status: Its status, such as 401, 429 or 500.
+        message: The API's error message.
+
+    Raises:
+        ValueError: `status` is not from 400 to 599.
+    """
     if not isinstance(status, int) or not 400 <= status <= 599:
         raise ValueError(f"status must be an HTTP error status from 400 to 599, not {status!r}")
     return Fail(status, _text("message", message))
@@ -263,7 +334,12 @@ def malformed_call() -> Step:
 
 
 def break_stream(text: str = "", *, error: bool = False) -> Step:
-    """Stream `text`, and then drop the connection; or with `error`, report a server error within the stream."""
+    """Stream text, and then drop the connection.
+
+    Args:
+        text: What the model says first.
+        error: Report a server error within the stream, in place of dropping it.
+    """
     ending = Ending("error" if error else "dropped")
     return (Say(text), ending) if _text("text", text) else ending
 
@@ -271,8 +347,11 @@ def break_stream(text: str = "", *, error: bool = False) -> Step:
 def fill_context(summary: str = "A summary of the conversation.", *, delay: float = 0) -> Step:
     """Call a tool that only reads, and report a full context, so that the CLI compacts before the next step.
 
-    Its request for a summary takes no step, and is answered with `summary` after `delay` seconds. Gemini CLI
-    compacts only earlier turns, so give it one first.
+    Gemini CLI compacts only earlier turns, so give it one first.
+
+    Args:
+        summary: The answer to the CLI's request for a summary, which takes no step.
+        delay: The seconds before that answer.
     """
     return Ending("full", Say(_text("summary", summary), _seconds("delay", delay)))
 

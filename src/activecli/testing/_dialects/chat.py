@@ -50,7 +50,14 @@ class ChatDialect(ABC):
 
     @abstractmethod
     def configure(self, url: str, home: Path) -> dict[str, str]:
-        """Write the CLI's settings under `home`, and return the variables that point it at the API, `url + "/v1"`."""
+        """Point the CLI at the scripted model, and return the variables that it needs for that.
+
+        Also turn off its telemetry, updates and retries. This is called once for each script.
+
+        Args:
+            url: The server. The API is at `url + "/v1"`, and takes any key.
+            home: The scratch home folder, in which to write the CLI's settings.
+        """
 
     def run(self, command: str) -> Step:
         """The `call()` of the CLI's tool that runs a shell command."""
@@ -77,7 +84,14 @@ class ChatDialect(ABC):
         raise self._lacks("idle_call")
 
     def mcp_call(self, server: str, name: str, arguments: Mapping[str, object], request: Request) -> Step:
-        """The `call()` of a tool of an MCP server, or a list of calls if that takes the model several replies."""
+        """The `call()` of a tool of an MCP server, or a list of calls if that takes the model several replies.
+
+        Args:
+            server: The server's name, which is `activecli` for Python tools.
+            name: The tool's name on that server.
+            arguments: Its arguments.
+            request: The request that is being answered. The default looks for the tool in its `tool_names`.
+        """
         return listed_call(server, name, arguments, request)
 
     def tool_call(self, step: Action, request: Request) -> Step:

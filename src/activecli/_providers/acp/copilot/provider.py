@@ -41,6 +41,7 @@ class CopilotProfile(AcpProfile):
         "Run `copilot login` or set COPILOT_GITHUB_TOKEN. With your own model, check COPILOT_PROVIDER_API_KEY."
     )
     instructions_in_prompt = False
+    attaches_mentions = resumes_unfinished = False
     settling_time = frames_patience = 0
     diff_patience = commands_patience = None
     asks_twice = stops_at_refusal = True

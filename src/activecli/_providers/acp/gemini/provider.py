@@ -85,7 +85,15 @@ class GeminiProfile(AcpProfile):
 
 
 class Gemini(AcpProvider):
-    """Gemini CLI, as `gemini --acp`."""
+    """Google's Gemini CLI, run as `gemini --acp`.
+
+    Args:
+        binary: The program, or a launcher with its arguments. By default it is searched for.
+        **options: The launch settings that every provider takes, such as `env`.
+
+    Raises:
+        TypeError: An option is unknown or has the wrong type.
+    """
 
     name = "gemini"
     executable = "gemini"

@@ -82,7 +82,16 @@ def is_second(version: str | None) -> bool:
 
 
 class OpenCode(AcpProvider):
-    """OpenCode 1 or 2. `config` holds settings of `opencode.json` for this provider's processes alone."""
+    """OpenCode 1 or 2, whichever is installed.
+
+    Args:
+        binary: The program, or a launcher with its arguments. By default it is searched for.
+        config: Settings of `opencode.json` for this provider's processes alone.
+        **options: The launch settings that every provider takes, such as `env`.
+
+    Raises:
+        TypeError: An option is unknown or has the wrong type.
+    """
 
     name = "opencode"
     executable = "opencode"
