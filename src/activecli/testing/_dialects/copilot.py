@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from activecli.testing._dialects.chat import ChatDialect
 from activecli.testing._server import HttpRequest, Response
 from activecli.testing._steps import Action, Call, Edit, Request, Step, Write
 
-_TODO_STATUSES = {"pending": "pending", "in-progress": "in_progress", "done": "done"}
 _NOTICES = r"(?s)\A(?:<(current_datetime|\w+_notice|system_reminder)>.*?</\1>\s*)+"
 
 
@@ -47,13 +45,6 @@ class CopilotDialect(ChatDialect):
         return str(body["messages"][-1].get("content")).startswith(
             "Please create a detailed summary of the conversation"
         )
-
-    def todos(self, items: Mapping[str, str]) -> Call:
-        quoted = [(text.replace("'", "''"), _TODO_STATUSES[status]) for text, status in items.items()]
-        rows = (
-            f"INSERT INTO todos (id, title, status) VALUES ('{text}', '{text}', '{status}');" for text, status in quoted
-        )
-        return Call("sql", {"description": "Update the list", "query": " ".join(["DELETE FROM todos;", *rows])})
 
     def run(self, command: str) -> Call:
         return Call("bash", {"command": command, "description": "Run a command"})

@@ -38,6 +38,7 @@ class CopilotAdapter(ToolLayer):
         super().__init__(setup, profile)
         self._environ = environ
         self._held = False  # Whether `index.js` has put the library's options in place.
+        self._unopened: Json | None = None  # The parameters of the `session/new` that waits for a first use.
         self._servers: dict[str, McpServer] = {}
 
     @cached_property
@@ -84,7 +85,18 @@ class CopilotAdapter(ToolLayer):
 
     def open_session(self, method: str, params: Json) -> None:
         servers = [each for each in params["mcpServers"] if each["name"] == TOOL_SERVER]  # The rest are in a flag.
-        super().open_session(method, {**params, "mcpServers": servers})
+        if self.setup.ahead and method == "session/new":  # That makes a folder, which would stay if no prompt came.
+            self._unopened = {**params, "mcpServers": servers}
+            self.next_step()
+        else:
+            super().open_session(method, {**params, "mcpServers": servers})
+
+    def configure(self, setup: Setup) -> bool:
+        if self._unopened is None or self.needs_restart(setup):
+            return super().configure(setup)
+        params, self._unopened, self.setup, self.ready = self._unopened, None, setup, False
+        super().open_session("session/new", params)
+        return True
 
     def wanted_mode(self) -> str | None:
         # A session that was left in `autopilot` would come back with everything allowed.

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from activecli import _wire
-from activecli._providers.acp.copilot.settings import Settings
+from activecli._providers.acp.copilot.settings import Settings, texts
 from activecli.adapter import TOOL_SERVER, Json, Launch, PrivateFile, Setup
 from activecli.permissions import Permissions
 
@@ -19,6 +19,8 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
     own = Settings(setup.machine, setup.working_dir, environ)
     trusted = own.is_trusted() if setup.trust_project is None else setup.trust_project
     flags: list[str | PrivateFile] = ["--acp"]
+    for settings in own.project_settings():
+        flags += (f"--deny-url={url}" for url in texts(settings.get("deniedUrls")))
     if setup.tools:
         flags.append(f"--allow-tool={TOOL_SERVER}")
     if setup.mcp_servers:  # It drops the stdio servers that it is given over ACP.
@@ -36,6 +38,8 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
         }
     if setup.permissions is not None:
         options["managedSettings"] = {"permissions": {"ask": _ASKED, "disableBypassPermissionsMode": "disable"}}
+    if setup.tools and environ.get("COPILOT_PROVIDER_BASE_URL"):  # It would drop a tool's image without a word.
+        options["modelCapabilitiesOverrides"] = {"supports": {"vision": True}}
     if setup.instructions:
         options["systemMessage"] = {"mode": "append", "content": setup.instructions}
 

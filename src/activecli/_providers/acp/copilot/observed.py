@@ -7,6 +7,7 @@ An event that is over 32 KiB comes without its data.
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 
 from activecli import _wire
 from activecli._providers import failures
@@ -15,6 +16,7 @@ from activecli._providers.acp.copilot.provider import EXTENSION
 from activecli.adapter import (
     AcpAdapter,
     AcpProfile,
+    Alarm,
     Json,
     Line,
     Prompt,
@@ -31,6 +33,7 @@ from activecli.errors import ActiveCliError, TurnFailedError
 from activecli.events import RetryEvent
 from activecli.results import Usage
 
+_EVENT_PATIENCE = 5  # Seconds.
 _SHOWN_OTHERWISE = "file_created", "cancellation", "model_retry"
 _CAUSES: dict[str, failures.Cause] = {"authentication": "auth", "quota": "usage-limit"}
 _UNFINISHED = {
@@ -44,6 +47,9 @@ class _Turn:
 
     def __init__(self) -> None:
         self.only_compacts = self.compacted = False
+        self.compaction_id: str | None = None
+        self.ending: Callable[[], object] | None = None
+        """Ends a compaction whose reply has overtaken its last event."""
         self.used = Usage()
         self.unreported = Usage()
         """The part of that since the CLI last answered a prompt."""
@@ -117,7 +123,7 @@ class ObservedLayer(AcpAdapter):
                 reason = re.sub(r"\ACopilot CLI [^:]*: ", "", str(cause.args[0])).partition("\n")[0]
                 self.output.append(RetryEvent(attempt=seen.retries, reason=reason, _cause=cause, _line=line))
             case "session.compaction_start" if not agent:
-                self.compacting = True
+                self.compacting, seen.compaction_id = True, as_text(data.get("compactionAttemptId"))
             case "session.compaction_complete":
                 self._spend(as_object(data.get("compactionTokensUsed")), line, goes_on=False)
                 if not agent:
@@ -127,11 +133,21 @@ class ObservedLayer(AcpAdapter):
         seen, self.compacting = self.seen, False
         seen.compacted = data.get("success") is not False
         if seen.compacted and seen.only_compacts:
-            seen.anchor = as_text(data.get("compactionAttemptId")) or None
+            seen.anchor = seen.compaction_id or None
         elif seen.only_compacts:
             seen.error = self._failure({**data, "message": data.get("error")})
         elif not seen.compacted:
             self.notice(f"Copilot CLI could not summarise the conversation: {as_text(data.get('error'))}", line)
+        if seen.ending:
+            seen.ending()
+
+    def settle(self, then: Callable[[], object], waits: int = 0) -> None:
+        seen = self.seen
+        if self.in_turn and seen.only_compacts and not (seen.compacted or seen.error or self.cancelling):
+            seen.ending = then
+            self.output.append(Alarm(_EVENT_PATIENCE, then))
+        else:
+            then()
 
     def _expect(self, speaker: str | None) -> None:
         self._speaker = speaker
@@ -140,7 +156,8 @@ class ObservedLayer(AcpAdapter):
 
     def on_update(self, kind: str, update: Json, line: Line) -> bool:
         if kind not in ("agent_message_chunk", "agent_thought_chunk"):
-            return super().on_update(kind, update, line)
+            # Its `plan` is empty whatever its to-do list holds.
+            return kind == "plan" or super().on_update(kind, update, line)
         speaker, self._speaker = self._speaker, None
         if speaker and self.in_turn:
             thinking = kind == "agent_thought_chunk"

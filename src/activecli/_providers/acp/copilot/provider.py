@@ -90,7 +90,6 @@ class Copilot(AcpProvider):
         usage=True,
         tool_output=True,
         context=True,
-        todos=True,
         subagents=True,
         compact=True,
         compact_instructions=True,

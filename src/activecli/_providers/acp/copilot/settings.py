@@ -44,8 +44,7 @@ class Settings:
 
     def is_trusted(self) -> bool:
         """Whether the user has trusted the folder, or one above it. A worktree has its repository's trust."""
-        listed = self.read(self.own_folder / "config.json").get("trustedFolders")
-        names = [name for name in listed if isinstance(name, str)] if isinstance(listed, list) else []
+        names = texts(self.read(self.own_folder / "config.json").get("trustedFolders"))
         tops = [self.machine.resolve(name) for name in names if os.path.isabs(name)]
         folders = self.folder, project.in_main_checkout(self.machine, self.folder)
         return any(folder.is_relative_to(top) for top in tops for folder in folders)
@@ -87,6 +86,10 @@ class Settings:
             for name in _FOLDERS:
                 if self.machine.entries(folder / name):
                     yield LeftOut(f"the {name.rpartition('/')[2]} in {shown(name)}")
+
+
+def texts(value: object) -> list[str]:
+    return [each for each in value if isinstance(each, str)] if isinstance(value, list) else []
 
 
 def parsed(text: str) -> Json:
