@@ -10,6 +10,7 @@ import pytest
 from activecli import Sandbox
 from activecli._providers import footprints
 from tests.places.test_sandbox_project import NO_GATE, REPOSITORY, WAIT, either_way, go_on
+from tests.support import ROOT
 from tests.support.twins import Tools
 
 
@@ -60,6 +61,13 @@ def test_no_protected_name_can_be_made_further_down(anyones_box):
     assert sorted(box.outside(script).split()) == protected
 
 
+def test_the_manual_lists_the_protected_names():
+    lines = (ROOT / "docs/sandbox.md").read_text(encoding="utf-8").splitlines()
+    (listed,) = (line for line in lines if line.startswith("`.git` "))
+
+    assert set(listed.replace("`", "").split()) == footprints.protected()
+
+
 def test_no_way_of_making_one_works(anyones_box):
     box = anyones_box
     assert box.inside(each(WAYS)) == ""
@@ -68,7 +76,7 @@ def test_no_way_of_making_one_works(anyones_box):
 
 
 ORDINARY = {
-    "similar": "touch .env.example .gitignore my.claude HEAD config && mkdir .github hooks refs",
+    "similar": "touch .env.example .gitignore my.claude HEAD config && mkdir .gitlab hooks refs",
     "environment": "mkdir -p .env/bin && touch .env/bin/python && rm -r .env",
     "tree": "mkdir -p a/b && echo x > a/b/c && mv a d && cp -a d e && ln e/b/c f && chmod 600 f && rm -r d e",
     "package": "mkdir -p node_modules/.a/.claude && cd node_modules && touch .a/.env && mv .a a && rm -r a",
