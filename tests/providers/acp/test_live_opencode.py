@@ -29,7 +29,7 @@ from activecli import (
 )
 from activecli.testing import call, edit, fail, fill_context, hang, run, say, subagent, todos, write
 from tests.support.agents import SLEEPER, approve, of_type, vault
-from tests.support.opencode import change_config, lay_out, on_both, read, texts
+from tests.support.opencode import change_config, is_second, lay_out, on_both, read, texts
 from tests.support.patches import applied
 
 INDENTED = "class A:\n" + "".join(f"        line{number} = {number}\n" for number in range(20))
@@ -271,10 +271,12 @@ def test_a_resumed_session_lists_and_compacts_before_any_prompt(opencode, agent_
 @pytest.mark.thorough
 @on_both
 def test_a_prompt_is_answered_after_a_process_was_lost_while_it_compacted(opencode, agent_script, project):
-    def kill(event):
-        if isinstance(event, ThinkingDeltaEvent):
+    def kill(event):  # OpenCode 2 does not stream its summary.
+        if isinstance(event, CompactionEvent if is_second(opencode) else ThinkingDeltaEvent) and not killed:
+            killed.append(event)
             psutil.Process(command.pid).kill()
 
+    killed = []
     agent_script.add(say("first"), say("second"), say("third"))
     with Command.open(opencode, working_dir=project, on_event=kill, timeout=90) as command:
         command.ask("go")

@@ -1,15 +1,16 @@
 """What only OpenCode 2 has, and the one test of it that runs by default."""
 
 import json
+import re
 import subprocess
 
 import pytest
 
-from activecli import Command, UnknownEvent
+from activecli import Command, UnknownEvent, UnsupportedError
 from activecli.testing import call, run, say, tool, write
 from tests.cli.test_cli import PROGRAM, installed
 from tests.support.agents import of_type, vault
-from tests.support.opencode import Handler, change_config, names
+from tests.support.opencode import Handler, change_config, delegate, lay_out, names, read
 
 
 @pytest.mark.smoke
@@ -49,3 +50,44 @@ def test_doctor_knows_its_version(opencode2, project, tmp_path):
     done = subprocess.run(argv, cwd=project, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=100)
     [report] = json.loads(done.stdout)
     assert (report["version"][:2], report["tested"], report["error"]) == ("2.", "2.2.5 to 2.2.x", None)
+
+
+@pytest.mark.safety
+@pytest.mark.parametrize("mode", [None, "plan", "auto-edit"])
+def test_leaving_the_project_is_asked_about(opencode2, agent_script, project, tmp_path, mode):
+    lay_out(tmp_path, {"outside/file": "8675309"})
+    agent_script.add(read(tmp_path / "outside/file"), call("grep", pattern="86", path="../outside"), say("done"))
+    handler = Handler()
+    with Command.open(opencode2, working_dir=project, permissions=mode, on_permission=handler, timeout=100) as command:
+        command.ask("go")
+    assert (handler.asked, "8675309" in agent_script.requests[-1].transcript) == (["file", "outside"], False)
+
+
+def test_the_rest_of_a_long_output_is_read_unasked(opencode2, agent_script, project):
+    def read_the_rest(request):
+        return read(re.search(r"/\S+/opencode/[\w/.-]+\w", request.tool_results[0])[0])
+
+    agent_script.add(run("seq 50000"), read_the_rest, say("done"))
+    with Command.open(opencode2, working_dir=project, permissions="dont-ask", allow=["seq *"], timeout=100) as command:
+        assert [call.is_error for call in command.ask("go").tool_calls] == [False, False]
+
+
+@pytest.mark.safety
+def test_a_task_neither_attaches_files_nor_outlives_its_turn(opencode2, agent_script, project):
+    lay_out(project, {".env": "8675309"})
+    agent_script.add(delegate("general", background=True), delegate("general", "see @.env"), say("below"), say("done"))
+    with Command.open(opencode2, working_dir=project, timeout=100) as command:
+        result = command.ask("go")
+    assert (result.text, len(result.denials)) == ("done", 1)
+    assert not any("8675309" in json.dumps(request.body) for request in agent_script.requests)
+
+
+@pytest.mark.safety
+@pytest.mark.parametrize("whose", ["user", "project"])
+def test_settings_that_it_would_pass_over_are_refused(opencode2, agent_script, project, whose):
+    path = (project if whose == "project" else change_config(agent_script).parent) / "opencode.jsonc"
+    path.write_text('{"permission": {"bash": "deny"}, "provider": {"apiKey": "8675309" "oops"}}')
+    command = Command.open(opencode2, working_dir=project, trust_project=True)
+    with command, pytest.raises(UnsupportedError, match=r"opencode\.jsonc is not valid") as raised:
+        command.ask("go")
+    assert ("8675309" in str(raised.value), agent_script.requests) == (False, [])

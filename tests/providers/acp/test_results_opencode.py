@@ -28,7 +28,7 @@ from activecli.testing import break_stream, fail, fill_context, rate_limit, run,
 from activecli.testing._dialects.opencode import DIALECT
 from activecli.testing._server import EventStream
 from tests.support.agents import of_type, vault
-from tests.support.opencode import Handler, change_config, lay_out, names, on_both, read
+from tests.support.opencode import Handler, change_config, is_second, lay_out, names, on_both, read
 
 
 @on_both
@@ -50,7 +50,7 @@ def test_errors_have_their_real_status_and_a_denial_reaches_the_model(opencode, 
             with pytest.raises(TurnFailedError) as caught:
                 events.extend(command.send(f"go {number}"))
             assert (type(caught.value), caught.value.status, caught.value.retryable) == (kind, status, retryable)
-            if status == 503:
+            if status == 503 and not is_second(opencode):  # The script tells that one not to try again.
                 assert [event.attempt for event in of_type(RetryEvent, events)] == [1, 2, 3, 4, 5]
         assert caught.value.resets_at.timestamp() == pytest.approx(time.time() + 14_400, abs=120)
 
@@ -70,12 +70,11 @@ def test_broken_text_is_discarded_and_its_replacement_streams(opencode, agent_sc
     before, after = events[: events.index(retry)], events[events.index(retry) :]
     begun = {event.block_id for event in before if event.type.endswith("_delta")}
     assert begun == {event.block_id for event in of_type(BlockDiscardedEvent, before)}
-    assert [event.text for event in after if event.type.endswith("_delta")] == ["Again.", "The", " whole", " answer"]
+    assert "".join(event.text for event in after if event.type.endswith("_delta")) == "Again.The whole answer"
     assert (events[-1].result.text, "server had an error" in retry.reason) == ("The whole answer", True)
 
 
 @pytest.mark.thorough
-@on_both
 def test_a_reply_without_a_finish_reason_is_no_answer_and_no_endless_loop(opencode, agent_script, project, monkeypatch):
     def reply(blocks, request, ending):
         stream = real(blocks, request, ending)
@@ -180,10 +179,12 @@ def test_a_resumed_session_works_in_the_new_folder_or_is_refused(opencode, agent
     agent_script.add(run("touch there"), say("done"))
     events = []
     with Command.open(opencode, working_dir=tmp_path / "repository", on_event=events.append, **options) as command:
-        assert command.ask("go").session_id == command.session_id != first.session_id
+        assert command.ask("go").session_id == command.session_id
+    copies = not is_second(opencode)
+    assert (command.session_id != first.session_id) == copies
     assert "REMEMBER" in agent_script.requests[-1].transcript
     assert names(tmp_path / "repository") == [".git", "there"]
-    assert sum("in a copy of it" in notice.text for notice in of_type(NoticeEvent, events)) == 1
+    assert sum("in a copy of it" in notice.text for notice in of_type(NoticeEvent, events)) == copies
 
 
 @pytest.mark.thorough

@@ -13,7 +13,7 @@ from activecli import Client, Command, NoticeEvent, OpenCode, RawCommand, Unsupp
 from activecli.adapter import Setup
 from activecli.testing import run, say, write
 from tests.support.agents import of_type
-from tests.support.opencode import Handler, change_config, lay_out, names, on_both, read
+from tests.support.opencode import Handler, change_config, is_second, lay_out, names, on_both, read
 
 pytestmark = pytest.mark.safety
 
@@ -80,7 +80,7 @@ def visit(opencode, script, folder, **options):
 
     with Command.open(opencode, working_dir=folder, on_permission=decide, timeout=60, **options) as command:
         events = list(command.send("go"))
-        for name in "/deploy", "/ship":
+        for name in ("/deploy",) if is_second(opencode) else ("/deploy", "/ship"):  # A skill is no command in 2.
             with nullcontext() if options["trust_project"] else pytest.raises(UnsupportedError, match=name):
                 command.ask(name, expand=True)
     first, last = script.requests[0], script.requests[3]
@@ -103,9 +103,10 @@ def test_none_of_its_code_runs_and_its_notes_and_denials_apply(opencode, agent_s
 
 @on_both
 def test_all_of_it_runs_once_it_is_trusted(opencode, agent_script, stranger, ran):
-    asked, model, [notice] = visit(opencode, agent_script, stranger, trust_project=True)
-    assert (asked, model, "MCP server theirs" in notice.text) == (["edit"], "two", True)  # It only leaves a file.
-    assert {"command", "formatter", "listed-plugin", "lsp", "mcp", "plugin", "skill", "tool"} <= set(names(ran))
+    asked, model, notices = visit(opencode, agent_script, stranger, trust_project=True)
+    assert (asked, model, "MCP server theirs" in notices[-1].text) == (["edit"], "two", True)  # It only leaves a file.
+    only_in_first = set() if is_second(opencode) else {"listed-plugin", "lsp", "skill", "tool"}
+    assert {"command", "formatter", "mcp", "plugin", *only_in_first} <= set(names(ran))
     assert (stranger / "allowed").exists()
 
 
@@ -163,7 +164,8 @@ def test_nothing_that_it_names_or_links_to_leaks(opencode, agent_script, project
             command.ask("go")
         sent = json.dumps(agent_script.requests[-1].body)
         assert "NOTE-WITH-AN-ODD-NAME" in sent
-        assert [f"LEAK-{what}" in sent for what in ("FILE", "ENV", "DENIED", "VARIABLE")] == [bool(trust)] * 4
+        leaked = [what for what in ("FILE", "ENV", "DENIED", "VARIABLE") if f"LEAK-{what}" in sent]
+        assert len(leaked) == (4 - is_second(opencode) if trust else 0), leaked  # OpenCode 2 quotes no rules.
 
 
 @pytest.mark.thorough
@@ -202,7 +204,8 @@ def test_its_git_settings_run_nothing_and_widen_nothing(opencode, agent_script, 
         with Command.open(opencode, working_dir=project, trust_project=trust, on_permission=Handler()) as command:
             command.ask("go", timeout=60)
         was_read = "8675309" in agent_script.requests[-1].transcript
-        assert (names(ran)[:1], was_read) == ((["fetch"], True) if trust else ([], False))
+        fetches = trust and not is_second(opencode)
+        assert (names(ran)[:1], was_read) == (["fetch"] if fetches else [], bool(trust))
 
 
 @pytest.mark.thorough

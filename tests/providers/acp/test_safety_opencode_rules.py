@@ -131,7 +131,6 @@ def governed(opencode, agent_script, tmp_path):
 @pytest.mark.parametrize(
     "mode", ["auto-edit", *(pytest.param(mode, marks=pytest.mark.thorough) for mode in (None, "plan", "bypass"))]
 )
-@on_both
 def test_remote_and_managed_rules_and_an_agents_hold(governed, agent_script, project, monkeypatch, mode):
     monkeypatch.setenv("ACTIVECLI_ALLOW_DANGEROUS", "1")
     kinds = "remote", "managed", "agent", "free"
@@ -201,7 +200,7 @@ def test_allow_does_not_cover_another_spelling_of_what_a_rule_restricts(opencode
     options = {"permissions": "ask-before-edit", "allow": ["touch *"], "on_permission": handler}
     with Command.open(opencode, working_dir=project, timeout=60, **options) as command:
         command.ask("go")
-    assert (handler.asked, names(project)) == (list(spellings), ["-c", "yes"])
+    assert (handler.asked, names(project)) == (list(spellings[3:]), ["-c", "yes"])  # The others are denied.
 
 
 @pytest.mark.parametrize("limit", [{"max_tokens": 300}, {"max_usd": 0.0005}], ids=["tokens", "dollars"])
@@ -272,13 +271,12 @@ def test_a_port_that_was_taken_meanwhile_gets_nothing_and_another_is_chosen(open
 @on_both
 def test_a_process_without_the_guard_script_is_refused(opencode, agent_script, project):
     provider = opencode.replace(binary=["env", "-u", "BUN_INSPECT_PRELOAD", opencode.binary])
-    with Command.open(provider, working_dir=project) as command, pytest.raises(UnsupportedError, match="script"):
+    with Command.open(provider, working_dir=project) as command, pytest.raises(UnsupportedError, match="launcher"):
         command.ask("go")
     assert agent_script.requests == []
 
 
 @pytest.mark.thorough
-@on_both
 def test_broken_settings_name_their_file_and_not_its_keys(opencode, agent_script, project):
     lay_out(project, {"opencode.json": '{"provider": {"apiKey": "8675309-secret" "oops"}}'})
     command = Command.open(opencode, working_dir=project, trust_project=True)

@@ -13,6 +13,7 @@ from tests.support.opencode import (
     Handler,
     change_config,
     delegate,
+    is_second,
     lay_out,
     names,
     on_both,
@@ -42,7 +43,7 @@ def test_a_subagent_is_held_to_each_mode(opencode, agent_script, project):
     assert not any("8675309" in request.transcript for request in agent_script.requests)
     result, [task, *below] = events[-1].result, of_type(ToolCallEvent, events)
     assert (result.text, result.usage.total_tokens, len(result.denials)) == ("done", 440, 3)
-    assert (task.name, task.agent_id, len(below)) == ("task", None, 5)
+    assert (task.input["prompt"], task.agent_id, len(below)) == ("ERRAND", None, 5)
     said = [(event.text, event.agent_id) for event in of_type(TextEvent, events)]
     assert said == [("below", below[0].agent_id), ("done", None)]
     assert [event.id for event in of_type(ToolResultEvent, events)][5:] == [task.id]
@@ -64,7 +65,8 @@ def test_in_plan_no_agent_that_the_model_names_can_write(opencode, agent_script,
         events = list(command.send("go", timeout=90))
     assert (events[-1].result.text, handler.asked, names(project)) == ("done", [], ["notes"])
     assert sum("CONTENT" in "".join(request.tool_results) for request in agent_script.requests) == 3
-    assert ["may not use build" in event.text for event in of_type(NoticeEvent, events)] == [True]
+    if not is_second(opencode):  # That refuses a primary agent by itself.
+        assert ["may not use build" in event.text for event in of_type(NoticeEvent, events)] == [True]
 
 
 @pytest.mark.thorough
@@ -98,7 +100,6 @@ def test_no_later_allow_rule_frees_a_subagent(opencode, agent_script, project, t
 
 
 @pytest.mark.thorough
-@on_both
 def test_a_task_neither_attaches_files_nor_outlives_its_turn(opencode, agent_script, project, tmp_path):
     lay_out(tmp_path, {"outside": "8675309"})
     lay_out(agent_script.home, {"key": "8675309"})

@@ -127,6 +127,11 @@ def restrict(rules: Rules, permission: str) -> bool:
     return any(said != "allow" for said in _table(rules, permission).values())
 
 
+def forbid(rules: Rules, permission: str) -> bool:
+    """Whether they deny every use of a permission."""
+    return _table(rules, permission) == {"*": "deny"}
+
+
 def tables(base: Rules, limits: Iterable[Rules], tools: Iterable[str]) -> Json:
     """A `permission` setting that says what `base` does, but allows nothing that one of the `limits` restricts."""
     limits = [_restricting(each) for each in limits]
@@ -252,12 +257,17 @@ class Policy:
         self.users = self.users._replace(subagents=tuple(sorted(subagents)))
 
     @classmethod
-    def of_agents(cls, agents: list[Json], project: Rules) -> Policy:
-        """For OpenCode 2, whose plugin tells how many of each agent's rules are built in. The default one is first."""
+    def of_agents(cls, agents: list[Json], project: Rules, own_folders: Iterable[str]) -> Policy:
+        """For OpenCode 2, whose plugin tells how many of each agent's rules are built in. The default one is first.
+
+        It lets tools leave the project unasked. Here they may, as in OpenCode 1, only for OpenCode's own folders.
+        """
         policy = cls({}, [], project, ())
+        leaving = flatten({"external_directory": {"*": "ask", **{f"{each}/*": "allow" for each in own_folders}}})
         for agent in agents:
             listed, count = as_objects(agent.get("permissions")), as_int(agent.get("builtIn"))
-            policy._agents[as_text(agent.get("id"))] = _Agent(from_list(listed[:count]), from_list(listed[count:]))
+            built_in = from_list(listed[:count]) + leaving
+            policy._agents[as_text(agent.get("id"))] = _Agent(built_in, from_list(listed[count:]))
         policy.users = UserRules(agent=next(iter(policy._agents), "build"))
         return policy
 

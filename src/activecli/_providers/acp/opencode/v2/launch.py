@@ -12,8 +12,8 @@ from typing import Any
 
 from activecli import _wire
 from activecli._checks import merge
-from activecli._providers.acp.opencode import config
-from activecli.adapter import Json, Launch, PrivateFile, Setup, as_object, as_text
+from activecli._providers.acp.opencode import config, stored
+from activecli.adapter import Files, Json, Launch, PrivateFile, Setup, as_object, as_text
 
 SERVE = "serve", "--stdio", "--port", "0"
 """It names its port on stdout, and exits when its stdin ends."""
@@ -35,11 +35,32 @@ def port_of(frame: object) -> int | None:
     return int(port) if port.isdecimal() else None
 
 
+def _has_settings(machine: Files, path: str) -> bool:
+    try:
+        return "{" in stored.read(machine, path)
+    except ValueError:
+        return True
+
+
 class Configuration(config.Configuration):
     def __init__(self, setup: Setup, environ: Mapping[str, str], given: Mapping[str, Any]) -> None:
         super().__init__(setup, environ, given)
         self.directory = setup.machine.realpath(setup.working_dir)
         self._additions.pop("lsp", None)  # It has no language servers.
+        machine, home = setup.machine, setup.machine.home(environ)
+        settings = environ.get("OPENCODE_CONFIG_DIR") or stored.user_folders(machine, environ)[0]
+        data = os.path.join(environ.get("XDG_DATA_HOME") or os.path.join(home, ".local", "share"), "opencode")
+        self.own_folders = [
+            *(os.path.join(data, name) for name in ("tool-output", "shell")),
+            *(os.path.join(settings, name) for name in ("skill", "skills")),
+            *(os.path.join(home, name, "skills") for name in (".agents", ".claude")),
+            os.path.join(environ.get("TMPDIR") or "/tmp", "opencode"),
+        ]
+        """Where it keeps long outputs, skills and the model's temporary files."""
+        trusted = stored.project_folders(machine, setup.working_dir) if setup.trust_project else []
+        paths = *stored.files_in(settings), *stored.project_files(trusted)
+        self.settings_files = {path: machine.realpath(path) for path in paths if _has_settings(machine, path)}
+        """Those that it has to load, with their real paths."""
 
     def launch(self) -> Launch:
         setup, extra = self._setup, dict[str, PrivateFile]()

@@ -78,7 +78,13 @@ class RequestLayer(ContentLayer):
 
     def hidden_tools(self, tools: list[str]) -> list[str]:
         """Those that would be refused whatever their input."""
-        return [tool for tool in tools if tool in _NEVER or self._mode_forbids(tool)]
+        project = self.launch.findings.restrictions
+        denied = [tool for tool in tools if rules.forbid(project, _PERMISSIONS.get(tool, tool))]
+        return [
+            tool
+            for tool in tools
+            if tool in _NEVER or self._mode_forbids(tool) or (tool in denied and not self._is_python(tool))
+        ]
 
     def _mode_forbids(self, tool: str) -> bool:
         if self.setup.permissions is not Permissions.PLAN or tool == "execute" or self._is_python(tool):
@@ -101,7 +107,8 @@ class RequestLayer(ContentLayer):
             call.input, call.announced = {"resources": about.get("resources")}, True
         if call.input is None:
             return call.waiting.append(partial(self._on_question, is_before_tool, about, line))
-        policy = Policy.of_agents(as_objects(about.get("agents")), self.launch.findings.restrictions)
+        launched = self.launch.findings
+        policy = Policy.of_agents(as_objects(about.get("agents")), launched.restrictions, launched.own_folders)
         question = _Question(about.get("question"), call, as_text(about.get("agent")), policy, "", {}, line)
         if is_before_tool:
             tool, given = as_text(about.get("tool")), as_object(about.get("input"))

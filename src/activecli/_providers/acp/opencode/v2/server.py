@@ -35,6 +35,10 @@ class ServerLayer(Adapter):
     def on_listening(self) -> None:
         """The server takes requests."""
 
+    def receive_line(self, line: Line) -> None:
+        if line[:1] == b"{":  # OpenCode logs the start of each MCP server here, with its arguments.
+            super().receive_line(line)
+
     def handle(self, frame: Json, line: Line) -> bool:
         if not self._port and (port := port_of(frame)):
             self._port = port

@@ -107,6 +107,11 @@ class SessionLayer(RequestLayer):
         settings: Json = {}
         for entry in as_objects(entries):
             settings |= as_object(entry.get("info"))
+        loaded = {entry.get("path") for entry in as_objects(entries) if "info" in entry}
+        for path, real in self.launch.findings.settings_files.items():
+            if loaded.isdisjoint((path, real)):
+                words = f"{path} is not valid, so OpenCode would go on without it and without any deny rules in it."
+                return self.give_up(UnsupportedError(f"{words} Correct the file."))
         if shell := as_text(settings.get("shell")):
             self.shell_is_posix = shells.is_posix(os.path.basename(shell), chosen=True)
         if self.launch.findings.project and settings.get("formatter") not in (None, False):
