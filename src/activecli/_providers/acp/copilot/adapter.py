@@ -28,8 +28,11 @@ from activecli.permissions import Permissions
 from activecli.results import SlashCommand
 from activecli.status import McpServer
 
-_LEFT_OUT = "add-dir", "allow-all", "autopilot", "cwd", "permissions", "reset-allowed-tools", "sandbox", "plan"
-"""Commands that would change the mode, the folder or its trust behind the library's back."""
+_LEFT_OUT = (
+    *("add-dir", "allow-all", "autopilot", "cwd", "model", "permissions", "plan", "reset-allowed-tools", "sandbox"),
+    *("after", "every", "remote"),
+)
+"""Commands that would change the mode, the model or the folder behind the library's back, or begin turns later."""
 _STATUSES = {**MCP_STATUSES, "pending": "pending", "needs-auth": "needs-auth"}
 
 
@@ -118,8 +121,7 @@ class CopilotAdapter(ToolLayer):
 
     def list_mcp_servers(self, then: Callable[[list[McpServer] | ActiveCliError], object]) -> None:
         given = {name: McpServer(name=name, status="pending") for name in self.setup.mcp_servers}
-        listed, left_out = (given | self._servers).values(), self.launch.findings or ()
-        then([server for server in listed if not (server.status == "disabled" and server.name in left_out)])
+        then(list((given | self._servers).values()))
 
     # Slash commands
 

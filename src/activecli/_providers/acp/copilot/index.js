@@ -9,7 +9,7 @@
 const [fs, os, path, url] = ["fs", "os", "path", "url"].map((name) => process.getBuiltinModule(name));
 const { env } = process;
 
-const wanted = JSON.parse(fs.readFileSync(env.ACTIVECLI_COPILOT, "utf8"));
+const options = JSON.parse(fs.readFileSync(env.ACTIVECLI_COPILOT, "utf8"));
 delete env.ACTIVECLI_COPILOT;
 delete env.COPILOT_CLI_DIST_DIR;
 
@@ -41,13 +41,6 @@ function ownPackage() {
   process.exit(1);
 }
 
-function changed(options) {
-  const boot = { ...options, ...wanted.options };
-  boot.disabledMcpServers = [...(options.disabledMcpServers ?? [])];
-  for (const name of wanted.projectServers) if (!options.mcpServers?.[name]) boot.disabledMcpServers.push(name);
-  return boot;
-}
-
 const dlopen = process.dlopen;
 process.dlopen = function (module, ...more) {
   dlopen.call(this, module, ...more);
@@ -55,7 +48,7 @@ process.dlopen = function (module, ...more) {
   if (typeof serve !== "function") return;
   module.exports.acpServe = (given, ...rest) => {
     if (given.bootOptions?.acpPermissions) fs.writeSync(1, '{"jsonrpc":"2.0","method":"activecli/held"}\n');
-    return serve({ ...given, bootOptions: changed(given.bootOptions) }, ...rest);
+    return serve({ ...given, bootOptions: { ...given.bootOptions, ...options } }, ...rest);
   };
 };
 

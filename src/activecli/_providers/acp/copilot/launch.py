@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from activecli import _wire
 from activecli._providers.acp.copilot.settings import Settings, texts
-from activecli.adapter import TOOL_SERVER, Json, Launch, PrivateFile, Setup
+from activecli.adapter import TOOL_SERVER, Json, Launch, PrivateFile, Setup, as_object
+from activecli.errors import UnsupportedError
 from activecli.permissions import Permissions
 
 _ASKED = "Shell", "Edit", "Mcp(*)"
@@ -19,18 +21,25 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
     own = Settings(setup.machine, setup.working_dir, environ)
     trusted = own.is_trusted() if setup.trust_project is None else setup.trust_project
     flags: list[str | PrivateFile] = ["--acp"]
-    for settings in own.project_settings():
+    theirs = own.project_settings()
+    if any(as_object(settings.get("sandbox")).get("enabled") for settings in (own.own(), *theirs)):
+        raise UnsupportedError(
+            "Copilot CLI's setting sandbox.enabled is on, but over ACP it would run commands without that sandbox. "
+            "Turn the setting off, and use place=Sandbox() instead."
+        )
+    for settings in theirs:
         flags += (f"--deny-url={url}" for url in texts(settings.get("deniedUrls")))
     if setup.tools:
         flags.append(f"--allow-tool={TOOL_SERVER}")
     if setup.mcp_servers:  # It drops the stdio servers that it is given over ACP.
-        servers = {name: {**server, "tools": ["*"]} for name, server in setup.mcp_servers.items()}
+        servers = {name: {**_literal(dict(server)), "tools": ["*"]} for name, server in setup.mcp_servers.items()}
         flags += "--additional-mcp-config", PrivateFile("mcp.json", _wire.dumps({"mcpServers": servers}), "@")
 
-    # `allowAllEnv` decides only whether the project's MCP servers start.
+    # `allowAllEnv` only has the project's MCP servers start.
     options: Json = {"authoritativeWorkspaceTrust": trusted, "allowAllEnv": "true" if trusted else ""}
     if not trusted:
         options |= {
+            "copilotHomeEnv": os.devnull,  # Where it looks for trust before it starts the project's MCP servers.
             "enableFileHooks": False,
             "enableConfigDiscovery": False,  # That includes the user's own skills and agents, so they are named.
             "skillDirectories": [str(own.own_folder / "skills"), str(own.home / ".agents" / "skills")],
@@ -43,17 +52,22 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
     if setup.instructions:
         options["systemMessage"] = {"mode": "append", "content": setup.instructions}
 
-    theirs = (
-        [] if trusted else [name for name in own.project_servers() if name not in (*setup.mcp_servers, TOOL_SERVER)]
-    )
-    wanted = {"options": options, "projectServers": theirs}
     script = setup.machine.shipped(os.path.join(os.path.dirname(__file__), "index.js"))
     allows_all = environ.get("COPILOT_ALLOW_ALL", "").strip().lower() in ("true", "1", "yes", "on", "y")
     env: dict[str, str | PrivateFile | None] = {
-        "ACTIVECLI_COPILOT": PrivateFile("copilot.json", _wire.dumps(wanted)),
+        "ACTIVECLI_COPILOT": PrivateFile("copilot.json", _wire.dumps(options)),
         "COPILOT_CLI_DIST_DIR": os.path.dirname(script),
         # The spelling `true` would also trust the project.
         "COPILOT_ALLOW_ALL": "1" if allows_all and setup.permissions is None else None,
     }
     own_mode = Permissions.BYPASS if allows_all or any(flag in args for flag in _ALLOW_ALL) else None
-    return Launch(flags, env, () if trusted else tuple(own.left_out()), findings=theirs, own_mode=own_mode)
+    return Launch(flags, env, () if trusted else tuple(own.left_out()), own_mode=own_mode)
+
+
+def _literal(value: Any) -> Any:
+    """The CLI expands variables in the settings of an MCP server. A `$` survives as the default of an unset one."""
+    if isinstance(value, str):
+        return value.replace("$", "${ACTIVECLI_UNSET:-$}")
+    if isinstance(value, Mapping):
+        return {key: _literal(each) for key, each in value.items()}
+    return list(map(_literal, value)) if isinstance(value, list | tuple) else value

@@ -54,10 +54,6 @@ class Settings:
         root, home = project.repository_root(self.machine, self.folder) or self.folder, self.machine.resolve(self.home)
         return [each for each in (self.folder, *self.folder.parents) if each.is_relative_to(root) and each != home]
 
-    def project_servers(self) -> list[str]:
-        files = (self.read(folder / name) for folder in self.project_folders() for name in _SERVERS)
-        return [name for file in files for name in as_object(file.get("mcpServers", file))]
-
     def project_settings(self) -> list[Json]:
         return [self.read(folder / name) for folder in self.project_folders() for name in _OWN_SETTINGS]
 
