@@ -82,11 +82,10 @@ def is_second(version: str | None) -> bool:
 
 
 class OpenCode(AcpProvider):
-    """OpenCode 1 or 2, whichever is installed.
+    """OpenCode 1 or 2, whichever is installed. `config` holds settings of `opencode.json` for its processes alone.
 
     Args:
         binary: The program, or a launcher with its arguments. By default it is searched for.
-        config: Settings of `opencode.json` for this provider's processes alone.
         **options: The launch settings that every provider takes, such as `env`.
 
     Raises:
