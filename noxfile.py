@@ -32,7 +32,14 @@ OTHER_AGENTS = {"cline": ("cline", "3.0.76")}
 VIBE = "mistral-vibe==3.0.2"
 NODE = 22  # Qwen Code needs it.
 # For each, a release just before the provider's `oldest`.
-TOO_OLD = {"claude": "2.1.325", "codex": "0.160.1", "gemini": "0.61.0", "opencode": "1.18.30", "qwen": "0.15.10"}
+TOO_OLD = {
+    "claude": "2.1.325",
+    "codex": "0.160.1",
+    "copilot": "1.0.92",
+    "gemini": "0.61.0",
+    "opencode": "1.18.30",
+    "qwen": "0.15.10",
+}
 
 WORKERS = "-n", "auto", "--dist", "worksteal"
 ENGINE_TESTS = [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,32 +20,30 @@ _ALLOW_ALL = "--allow-all", "--allow-all-tools", "--yolo"
 
 def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -> Launch:
     own = Settings(setup.machine, setup.working_dir, environ)
-    trusted = own.is_trusted() if setup.trust_project is None else setup.trust_project
-    flags: list[str | PrivateFile] = ["--acp"]
-    theirs = own.project_settings()
-    if any(as_object(settings.get("sandbox")).get("enabled") for settings in (own.own(), *theirs)):
+    users, theirs = own.own(), own.project_settings()
+    if any(as_object(settings.get("sandbox")).get("enabled") for settings in (users, *theirs)):
         raise UnsupportedError(
             "Copilot CLI's setting sandbox.enabled is on, but over ACP it would run commands without that sandbox. "
             "Turn the setting off, and use place=Sandbox() instead."
         )
-    for settings in theirs:
-        flags += (f"--deny-url={url}" for url in texts(settings.get("deniedUrls")))
+    trusted = own.is_trusted() if setup.trust_project is None else setup.trust_project
+    by_variable = environ.get("COPILOT_ALLOW_ALL", "").strip().lower() in ("true", "1", "yes", "on", "y")
+    allows_all = by_variable or any(flag in args for flag in _ALLOW_ALL)
+
+    denials = [f"--deny-url={url}" for settings in theirs for url in texts(settings.get("deniedUrls"))]
+    flags: list[str | PrivateFile] = ["--acp", *denials]
     if setup.tools:
         flags.append(f"--allow-tool={TOOL_SERVER}")
     if setup.mcp_servers:  # It drops the stdio servers that it is given over ACP.
-        servers = {name: {**_literal(dict(server)), "tools": ["*"]} for name, server in setup.mcp_servers.items()}
+        servers = {name: {**_literal(server), "tools": ["*"]} for name, server in setup.mcp_servers.items()}
         flags += "--additional-mcp-config", PrivateFile("mcp.json", _wire.dumps({"mcpServers": servers}), "@")
 
-    # `allowAllEnv` only has the project's MCP servers start.
-    options: Json = {"authoritativeWorkspaceTrust": trusted, "allowAllEnv": "true" if trusted else ""}
-    if not trusted:
-        options |= {
-            "copilotHomeEnv": os.devnull,  # Where it looks for trust before it starts the project's MCP servers.
-            "enableFileHooks": False,
-            "enableConfigDiscovery": False,  # That includes the user's own skills and agents, so they are named.
-            "skillDirectories": [str(own.own_folder / "skills"), str(own.home / ".agents" / "skills")],
-            "agentDirectories": [str(own.own_folder / "agents")],
-        }
+    options = _trust(own, trusted=trusted)
+    if denials or users.get("deniedUrls") or any(re.match(r"--deny-url|(--deny-tool=)?url\b", word) for word in args):
+        # Only then does it look for addresses in a command. It would also run unasked what it takes for reading.
+        options["enableScriptSafety"] = True
+        if not allows_all:
+            options["managedSettings"] = {"permissions": {"ask": ["Shell"]}}
     if setup.permissions is not None:
         options["managedSettings"] = {"permissions": {"ask": _ASKED, "disableBypassPermissionsMode": "disable"}}
     if setup.tools and environ.get("COPILOT_PROVIDER_BASE_URL"):  # It would drop a tool's image without a word.
@@ -53,15 +52,31 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
         options["systemMessage"] = {"mode": "append", "content": setup.instructions}
 
     script = setup.machine.shipped(os.path.join(os.path.dirname(__file__), "index.js"))
-    allows_all = environ.get("COPILOT_ALLOW_ALL", "").strip().lower() in ("true", "1", "yes", "on", "y")
     env: dict[str, str | PrivateFile | None] = {
         "ACTIVECLI_COPILOT": PrivateFile("copilot.json", _wire.dumps(options)),
         "COPILOT_CLI_DIST_DIR": os.path.dirname(script),
         # The spelling `true` would also trust the project.
-        "COPILOT_ALLOW_ALL": "1" if allows_all and setup.permissions is None else None,
+        "COPILOT_ALLOW_ALL": "1" if by_variable and setup.permissions is None else None,
     }
-    own_mode = Permissions.BYPASS if allows_all or any(flag in args for flag in _ALLOW_ALL) else None
-    return Launch(flags, env, () if trusted else tuple(own.left_out()), own_mode=own_mode)
+    left_out = () if trusted else tuple(own.left_out())
+    return Launch(flags, env, left_out, own_mode=Permissions.BYPASS if allows_all else None)
+
+
+def _trust(own: Settings, *, trusted: bool) -> Json:
+    """By itself the CLI runs the hooks and agents of every project. `copilotHomeEnv` and `allowAllEnv` are where it
+    looks for trust before it starts a project's MCP servers.
+    """
+    if trusted:
+        return {"authoritativeWorkspaceTrust": True, "allowAllEnv": "true"}
+    return {
+        "authoritativeWorkspaceTrust": False,
+        "allowAllEnv": "",
+        "copilotHomeEnv": os.devnull,
+        "enableFileHooks": False,
+        "enableConfigDiscovery": False,  # That includes the user's own skills and agents, so they are named.
+        "skillDirectories": [str(own.own_folder / "skills"), str(own.home / ".agents" / "skills")],
+        "agentDirectories": [str(own.own_folder / "agents")],
+    }
 
 
 def _literal(value: Any) -> Any:

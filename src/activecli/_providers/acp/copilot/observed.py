@@ -33,7 +33,8 @@ from activecli.errors import ActiveCliError, TurnFailedError
 from activecli.events import RetryEvent
 from activecli.results import Usage
 
-_EVENT_PATIENCE = 5  # Seconds.
+_EVENT_PATIENCE = 3  # Seconds.
+_CANCELS_HELD = 2  # They are half a second apart. A hook or an MCP server can hold up the start of a turn.
 _SHOWN_OTHERWISE = "file_created", "cancellation", "model_retry"
 _CAUSES: dict[str, failures.Cause] = {"authentication": "auth", "quota": "usage-limit"}
 _UNFINISHED = {
@@ -49,7 +50,10 @@ class _Turn:
         self.only_compacts = self.compacted = False
         self.compaction_id: str | None = None
         self.ending: Callable[[], object] | None = None
-        """Ends a compaction whose reply has overtaken its last event."""
+        """Ends a turn whose reply has overtaken its last events, as that to a compaction or a cancel can."""
+        self.busy = False
+        """Whether the CLI has begun on the prompt, and has not yet told of its end."""
+        self.cancels = 0
         self.used = Usage()
         self.unreported = Usage()
         """The part of that since the CLI last answered a prompt."""
@@ -73,6 +77,9 @@ class ObservedLayer(AcpAdapter):
     def prompt(self, prompt: Prompt) -> None:
         self.seen, self._speaker = _Turn(), None
         super().prompt(prompt)
+
+    def on_going_on(self, usage: Usage) -> None:
+        self.seen.ending = None
 
     def compact(self, instructions: str | None) -> None:
         self.prompt(Prompt(text=f"/compact {instructions or ''}".rstrip(), expand=True))
@@ -103,7 +110,10 @@ class ObservedLayer(AcpAdapter):
                     self.notice(f"Copilot CLI: {words}", line, level="info" if kind == "session.info" else "warning")
             case _ if not self.in_turn:
                 pass
+            case "session.idle" if not agent:
+                self._on_idle()
             case "assistant.turn_start" if not agent:
+                self._on_busy()
                 seen.anchor, seen.error = as_text(data.get("interactionId")) or seen.anchor, None
             case "assistant.usage":
                 is_main = not agent and data.get("interactionType") in (None, "conversation-agent")
@@ -123,6 +133,7 @@ class ObservedLayer(AcpAdapter):
                 reason = re.sub(r"\ACopilot CLI [^:]*: ", "", str(cause.args[0])).partition("\n")[0]
                 self.output.append(RetryEvent(attempt=seen.retries, reason=reason, _cause=cause, _line=line))
             case "session.compaction_start" if not agent:
+                self._on_busy()
                 self.compacting, seen.compaction_id = True, as_text(data.get("compactionAttemptId"))
             case "session.compaction_complete":
                 self._spend(as_object(data.get("compactionTokensUsed")), line, goes_on=False)
@@ -138,12 +149,29 @@ class ObservedLayer(AcpAdapter):
             seen.error = self._failure({**data, "message": data.get("error")})
         elif not seen.compacted:
             self.notice(f"Copilot CLI could not summarise the conversation: {as_text(data.get('error'))}", line)
-        if seen.ending:
-            seen.ending()
+        if seen.only_compacts:
+            self._on_idle()
+
+    def _on_busy(self) -> None:
+        self.seen.busy = True
+        if self.cancelling and self.prompt_id:
+            self.send_cancel()
+
+    def _on_idle(self) -> None:
+        self.seen.busy = False
+        if self.seen.ending:
+            self.seen.ending()
+
+    def send_cancel(self) -> None:
+        """One that comes just after the prompt stops nothing, and makes the CLI ignore all later ones of the turn."""
+        self.seen.cancels += 1
+        if self.seen.busy or self.seen.cancels > _CANCELS_HELD:
+            super().send_cancel()
 
     def settle(self, then: Callable[[], object], waits: int = 0) -> None:
         seen = self.seen
-        if self.in_turn and seen.only_compacts and not (seen.compacted or seen.error or self.cancelling):
+        unheard = seen.only_compacts and not (seen.compacted or seen.error or self.cancelling)
+        if self.in_turn and (seen.busy or unheard):
             seen.ending = then
             self.output.append(Alarm(_EVENT_PATIENCE, then))
         else:
