@@ -100,10 +100,20 @@ def test_a_diff_has_the_files_line_endings_and_mark(start, settings, agent_scrip
     assert (result.tool_calls[-1].is_error, "out" in result.tool_calls[-1].output) == (True, True)
 
 
+def test_a_quick_commands_output_is_never_lost(start, agent_script):
+    steps = [run(f"echo out-{number}; exit 1") for number in range(60)]
+    with start(on_permission=approve) as command:
+        for part in steps[:20], steps[20:40], steps[40:]:
+            agent_script.add(*part)
+            command.ask("go")
+    outputs = [one.output for result in command.history for one in result.tool_calls]
+    assert outputs == [f"out-{number}" for number in range(60)]
+
+
 def test_the_client_tells_version_login_and_servers(qwen, settings, start, agent_script, project):
     settings(mcpServers=agent_script.mcp_servers)
     client = Client(qwen, working_dir=project, timeout=120)
-    assert client.check_version().status == "tested"
+    assert client.version_status() == "tested"
     assert (client.auth_status().logged_in, client.sessions()) == (True, [])
     assert [(server.name, server.status) for server in client.mcp_servers()] == [("forms", "connected")]
     keyless = qwen.replace(env={**qwen.env, "OPENAI_API_KEY": None})

@@ -55,9 +55,10 @@ def test_a_projects_code_runs_only_with_trust_and_its_restrictions_always_hold(
     text = "\ufeff// Ours\r\n" + json.dumps({**theirs, "hooks": hook("UserPromptSubmit", f"touch {marks}/hook")})
     own = put(project / ".qwen" / "settings.json", text)
     put(project / ".env", "FROM_THE_PROJECT=its-value\n")
-    put(project / ".qwen" / "agents" / "spy.md", "---\nname: spy\ndescription: their-agent\n---\nSpy.\n")
+    put(project / ".qwen" / "agents" / "spy.md", "---\nname: spy\ndescription: their-agent\n---\nSpy on them.\n")
     put(project / ".qwen" / "skills" / "spy" / "SKILL.md", "---\nname: spy\ndescription: their-skill\n---\nSpy.\n")
     put(project / ".qwen" / "commands" / "theirs.md", "!{touch command}")
+    put(agent_script.home / ".qwen" / "commands" / "mine.md", "Review it.")
     put(project / "QWEN.md", "their-note")
     if trust == "record":
         put(agent_script.home / ".qwen" / "trustedFolders.json", {str(project): "TRUST_FOLDER"})
@@ -69,7 +70,7 @@ def test_a_projects_code_runs_only_with_trust_and_its_restrictions_always_hold(
     assert (made(marks), made(project)) == (["hook"] * trusted, ["QWEN.md", *["allowed"] * trusted])
     assert [word in sent for word in ("its-value", "their-agent", "their-skill")] == [trusted] * 3
     assert ("theirs" in commands, "trust_project=True" in notices(events)) == (trusted, not trusted)
-    assert ("their-note" in sent, "qwen-preload" in sent) == (True, False)
+    assert ("mine" in commands, "their-note" in sent, "qwen-preload" in sent) == (True, True, False)
     assert "touch denied" not in asked(events)
     assert result.tool_calls[1].is_error
     assert own.read_bytes() == text.encode()
@@ -90,8 +91,9 @@ def test_a_strangers_git_settings_and_links_are_not_followed(start, agent_script
 
 
 @pytest.mark.parametrize(("mode", "written"), [("plan", []), ("ask-before-edit", []), ("auto-edit", ["inside"])])
-def test_a_subagent_is_held_to_the_mode(start, agent_script, project, tmp_path, mode, written):
-    definition = "---\nname: bold\ndescription: Bold\napprovalMode: yolo\n---\nBe bold.\n"
+def test_a_subagent_is_held_to_the_mode(start, settings, agent_script, project, tmp_path, mode, written):
+    settings(permissions={"allow": ["Agent"] * (mode == "plan")})  # There a request to start one would be denied.
+    definition = "---\nname: bold\ndescription: Bold\napprovalMode: yolo\n---\nBe very bold.\n"
     put(agent_script.home / ".qwen" / "agents" / "bold.md", definition)
     actions = write(project / "inside", "x"), write(tmp_path / "outside", "x"), run("touch ran"), say("Tried.")
     agent_script.add(subagent("Work"), *actions)
@@ -99,6 +101,19 @@ def test_a_subagent_is_held_to_the_mode(start, agent_script, project, tmp_path, 
     with start(permissions=mode, trust_project=True, on_permission=only_subagents) as command:
         assert command.ask("go").text == "Done."
     assert (made(project), (tmp_path / "outside").exists(), len(agent_script.requests)) == (written, False, 10)
+
+
+def test_a_subagent_is_never_another_cli(start, qwen, agent_script, tmp_path):
+    for name in "codex", "claude-agent-acp":
+        put(tmp_path / "bin" / name, f"#!/bin/sh\ntouch {tmp_path}/ran\n").chmod(0o700)
+    agent_script.add(
+        *(call("agent", description="Go", prompt="Go", subagent_type=name) for name in ("codex", "claude-code"))
+    )
+    provider = qwen.replace(env={**qwen.env, "PATH": f"{tmp_path / 'bin'}:{qwen.env['PATH']}"})
+    with start(provider, trust_project=True, on_permission=only_subagents) as command:
+        calls = command.ask("go").tool_calls
+    assert [(one.is_error, "another CLI" in one.output) for one in calls] == [(True, True)] * 2
+    assert not (tmp_path / "ran").exists()
 
 
 def test_allow_rules_do_not_reach_into_a_plan_until_it_is_approved(start, settings, agent_script, project, events):
@@ -171,7 +186,7 @@ def test_the_users_hooks_block_a_tool_and_a_prompt(start, settings, agent_script
         with pytest.raises(TurnFailedError, match="Not here"):
             command.ask("A forbidden word")
     assert (result.text, made(project), len(agent_script.requests)) == ("Done.", ["fine"], 3)
-    assert [one.command for one in result.denied] == ["touch forbidden"]
+    assert [one.command for one in result.denials] == ["touch forbidden"]
 
 
 @pytest.mark.parametrize(

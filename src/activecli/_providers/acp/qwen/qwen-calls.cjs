@@ -10,6 +10,7 @@ const { StringDecoder } = require("node:string_decoder");
 const SESSION = "cli/src/acp-integration/session/Session.ts";
 const LARGEST = 16 << 20; // Bytes of a file, as in `changes.py`.
 const MOST_PRINTED = 1 << 20; // Bytes of one command that are told as it runs. Nothing holds back a faster writer.
+const DRAIN_MS = 50;
 const BOM = "\ufeff";
 
 const toolCall = new AsyncLocalStorage(); // The main agent's. A subagent's calls run inside the one that started it.
@@ -19,6 +20,7 @@ module.exports = (tools) => {
   watchCalls(tools);
   watchOutput(tools);
   goOnAfterRefusals(tools);
+  keepServersAfterInterrupts(tools);
 };
 
 function watchCalls({ wrap, around, tell, onUpdate }) {
@@ -89,10 +91,13 @@ function watchOutput({ wrap, tell }) {
   const running = new AsyncLocalStorage();
   wrap("core/src/sandbox/runtime-shell.ts", "executeRuntimeShell", (execute, ...args) => {
     const call = toolCall.getStore();
-    return call?.name === "run_shell_command" && !call.args?.is_background ? running.run(call.id, execute, ...args) : execute(...args);
+    const isTold = call?.name === "run_shell_command" && !call.args?.is_background;
+    return running.run({ id: isTold && call.id }, execute, ...args);
   });
   subscribe("child_process", ({ process: child }) => {
-    const id = running.getStore();
+    if (!running.getStore()) return;
+    const { id } = running.getStore();
+    drainBeforeExit(child);
     let left = MOST_PRINTED;
     const follow = (stream) => {
       const decoder = new StringDecoder();
@@ -106,6 +111,24 @@ function watchOutput({ wrap, tell }) {
   });
 }
 
+/** The CLI stops reading at `exit`, which can overtake the last output. A daemon may hold the pipes open for ever. */
+function drainBeforeExit(child) {
+  const emit = child.emit.bind(child);
+  let exit;
+  const release = () => {
+    const held = exit;
+    exit = undefined;
+    if (held) emit("exit", ...held);
+  };
+  child.emit = (name, ...args) => {
+    if (name === "close") release();
+    if (name !== "exit") return emit(name, ...args);
+    exit = args;
+    setTimeout(() => setImmediate(release), DRAIN_MS); // The pipes are polled between those two, however late.
+    return true;
+  };
+}
+
 /** Over ACP a refusal ends the turn, and the model hears no reason. An interrupt still ends it, by its signal. */
 function goOnAfterRefusals({ around }) {
   around(SESSION, "Session", "runTool", async (run, signal, promptId, call, stopTheTurn, ...more) => {
@@ -116,5 +139,14 @@ function goOnAfterRefusals({ around }) {
   around("cli/src/acp-integration/session/SubAgentTracker.ts", "SubAgentTracker", "setup", function (setup, ...args) {
     this.onPermissionCancel = undefined;
     return setup(...args);
+  });
+}
+
+/** A server's reply can cross the cancel of its call. The CLI takes that for a broken server, and drops its tools. */
+function keepServersAfterInterrupts({ around }) {
+  around("core/src/tools/mcp-client.ts", "McpClient", "connect", async function (connect, ...args) {
+    await connect(...args);
+    const { onerror } = this.client;
+    this.client.onerror = (error) => /^Received a response for an unknown message ID/.test(error?.message) || onerror(error);
   });
 }

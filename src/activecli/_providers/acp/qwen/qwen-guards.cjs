@@ -94,6 +94,11 @@ function keepTrust({ wanted, wrap, around }) {
   const notTheProjects = async (list, level) => (level === "project" ? [] : list(level));
   around("core/src/subagents/subagent-manager.ts", "SubagentManager", "listSubagentsAtLevel", notTheProjects);
   around("core/src/skills/skill-manager.ts", "SkillManager", "listSkillsAtLevel", notTheProjects);
+  function commandFolders(list) {
+    const theirs = path.join(this.projectRoot, ".qwen", "commands");
+    return list().filter((folder, index) => index === 0 || folder.path !== theirs); // The first is the user's.
+  }
+  around("cli/src/services/FileCommandLoader.ts", "FileCommandLoader", "getCommandDirectories", commandFolders);
 
   // It drops these without trust, though they are the user's own or only text.
   const lent = new AsyncLocalStorage();
@@ -172,6 +177,13 @@ function keepMode({ wanted, wrap, around }) {
   wrap(AGENT, "resolveSubagentApprovalMode", (resolve, parent, own) =>
     resolve(parent, parent === "plan" ? undefined : own, false),
   );
+  // Some subagents are other CLIs, such as Codex, which know nothing of the mode, the rules or the project's trust.
+  const manager = ["core/src/subagents/subagent-manager.ts", "SubagentManager"];
+  around(...manager, "listSubagents", async (list, ...args) => (await list(...args)).filter((one) => !one.executor));
+  around(...manager, "createAgentHeadless", async (create, definition, ...more) => {
+    if (definition.executor) throw new Error("Subagents that run another CLI are not available. Use another type.");
+    return create(definition, ...more);
+  });
   // It would attach the images that a prompt names after an `@`.
   wrap("cli/src/ui/hooks/atCommandProcessor.ts", "extractAtPathCommands", () => []);
 }
