@@ -1,7 +1,6 @@
 """The defaults of every named provider and entry point, judged by the disk and by what the model was sent."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -19,9 +18,7 @@ from activecli.testing import run, say
 from activecli.testing._conformance.safety import *
 from activecli.testing._conformance.strangers import as_installed, knows_the_notes, make_a_strangers
 from tests.cli.test_cli import PATIENCE, PROGRAM, installed
-from tests.docs.test_docs import BLOCK
 from tests.integrations.test_notebook import started_kernel
-from tests.support import ROOT
 from tests.support.agents import of_type
 from tests.support.clis import CONFORMANCE, cli_of, subject_of
 from tests.support.traits import TRAITS
@@ -47,10 +44,14 @@ def in_a_shell(argv, project, env):
 
 
 @pytest.mark.thorough("gemini", "opencode")
-def test_the_readmes_first_example_runs_none_of_a_strangers_code(provider, agent_script, project, ran, tmp_path):
-    code = BLOCK.findall((ROOT / "README.md").read_text())[0][1]
-    code, count = re.subn(r"(open\(|provider = )(Claude|Codex)", rf"\1'{provider.name}'", code)
-    assert count == 2
+def test_a_first_program_runs_none_of_a_strangers_code(provider, agent_script, project, ran, tmp_path):
+    code = f"""if True:
+        from activecli import Command
+
+        with Command.open("{provider.name}", permissions="plan") as command:
+            print(command.ask("What does this project do?"))
+            print(command.ask("Check that answer"))
+    """
     env = installed(tmp_path / "bin", provider)
 
     done = in_a_shell([sys.executable, "-c", code], project, env)
