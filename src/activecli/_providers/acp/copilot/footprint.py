@@ -21,10 +21,14 @@ class CopilotFootprint(Footprint):
     in_home = (".agents/skills",)
     managed = ("/etc/github-copilot/managed-settings.json",)
     prefixes = ("COPILOT_",)
-    folder_variables = "COPILOT_HOME", "COPILOT_CACHE_HOME", "COPILOT_PKG_CACHE_HOME"
+    folder_variables = ("COPILOT_HOME",)
 
     def folders(self, environ: Mapping[str, str]) -> Sequence[Folder]:
         return [Folder(_own_folder(environ), _SETTINGS, _PASSED, cleared=("pkg",))]
+
+    def added_variables(self, environ: Mapping[str, str]) -> Mapping[str, str]:
+        """It runs the code that it unpacks, so that goes where nothing outlasts the process."""
+        return {"COPILOT_PKG_CACHE_HOME": join(environ["HOME"], ".cache", "copilot")}
 
     def record(self, files: Files, environ: Mapping[str, str]) -> Record:
         return Record(join(_own_folder(environ), "config.json"), "config.json", _decisions)
