@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from activecli._providers import edits
 from activecli._providers.acp import frames
 from activecli._providers.acp.calls import Call
-from activecli._providers.acp.qwen.provider import PLAN
+from activecli._providers.acp.qwen.profile import PLAN
 from activecli._providers.acp.qwen.tools import ToolLayer
 from activecli._providers.acp.toolkits import MCP_STATUSES
 from activecli._providers.jsonrpc import Reply, RpcId

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from activecli._providers.acp.qwen.launch import PRELOADED, for_subcommand
-from activecli._providers.acp.qwen.provider import QwenProfile
+from activecli._providers.acp.qwen.profile import QwenProfile
 from activecli._providers.acp.toolkits import checked_servers, listed_server
 from activecli.adapter import Launch, Setup
 from activecli.provider import Provider
