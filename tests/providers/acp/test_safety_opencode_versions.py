@@ -6,6 +6,7 @@ import pytest
 
 from activecli import Command
 from activecli._providers.acp.opencode import spellings
+from activecli._providers.acp.opencode.requests import RequestLayer
 from activecli.testing import call, run, say, write
 from tests.support.opencode import Handler, change_config, lay_out, names, on_both, read
 
@@ -107,6 +108,27 @@ def test_the_lsp_tool_starts_no_program_unasked(opencode, agent_script, project,
     with Command.open(provider, working_dir=project, permissions=mode, trust_project=True, timeout=100) as command:
         command.ask("go")
     assert (tmp_path / "ran").exists() == starts
+
+
+@pytest.mark.thorough
+def test_a_denial_takes_no_other_request_with_it(opencode, agent_script, project, monkeypatch):
+    def at_once(self):  # As on a busy machine, where the other call is not known by then.
+        for request in [each for each in self._requests.values() if each.refused]:
+            self._send_answer([request], {"reply": "reject"})
+
+    monkeypatch.setattr(RequestLayer, "_send_refusals", at_once)
+    agent_script.add([run("touch no"), run("touch yes")], say("done"))
+    held = {}
+    with Command.open(opencode, working_dir=project, timeout=100) as command:
+        for event in command.send("go"):
+            if event.type == "permission_request":
+                event.defer()
+                held[event.command] = event
+                if len(held) == 2:
+                    held["touch no"].deny()
+            elif event.type == "tool_result" and event.id == held["touch no"].id:
+                held["touch yes"].approve()
+    assert names(project) == ["yes"]
 
 
 @pytest.mark.parametrize("script", [*SPELLINGS, "timeout 5 bash -lc \"X=1 'touch' 'i\"", "{ touch j", "touch \\\n k"])

@@ -106,7 +106,8 @@ class OpenCodeDialect(ChatDialect):
 
 
 def _has_template(body: Json) -> bool:
-    return _SUMMARY_TEMPLATE in str(body["messages"][-1].get("content"))
+    last = str(body["messages"][-1].get("content"))
+    return _SUMMARY_TEMPLATE in last and _ASKS_FOR_SUMMARY not in last
 
 
 def _is_second(request: Request) -> bool:

@@ -152,6 +152,18 @@ function awaitMcpServers() {
   }, fetch)
 }
 
+// A refusal also rejects each other request of its session, even one that has only just been made or is about to be
+// approved. OpenCode looks for those after it has announced the refusal, so by then the request is of no session.
+function refuseOneAtATime() {
+  const open = new Map()
+  onEvent(({ type, properties }) => {
+    if (type === "permission.asked") open.set(properties.id, properties)
+    if (type !== "permission.replied") return
+    if (properties.reply === "reject") Reflect.set(open.get(properties.requestID) ?? {}, "sessionID", "ses_refused")
+    open.delete(properties.requestID)
+  })
+}
+
 // Has `listener` see each event of OpenCode's server before the stream does.
 function onEvent(listener) {
   const buses = new WeakSet()
@@ -184,6 +196,7 @@ if (/\$bunfs|~BUN/.test(process.argv[1] ?? "")) {
   if (settings.announce) {
     changeEnvironments(withoutOurVariables)
     explainRetries()
+    refuseOneAtATime()
     require("./progress.js")(onEvent, tell)
     tell("activecli/guarded")
   }

@@ -250,7 +250,10 @@ class RequestLayer(ToolLayer):
         self._send_refusals()
 
     def _send_refusals(self) -> None:
-        """A refusal rejects each request of its session. So it waits, as the model does, for the other calls."""
+        """A refusal rejects each request of its session, in a release where the guard script cannot prevent that.
+
+        So it waits, as the model does, for the other calls.
+        """
         for session in {request.session for request in self._requests.values() if request.refused}:
             refused = [each for each in self._requests.values() if each.refused and each.session == session]
             calls = {each.call_id for each in refused} | (self.uncertain if refused[0].overdue else set())
