@@ -4,6 +4,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import psutil
 import pytest
 
 from activecli import (
@@ -12,10 +13,11 @@ from activecli import (
     NoticeEvent,
     PermissionRequestEvent,
     RetryEvent,
+    TextDeltaEvent,
     TextEvent,
     UnknownEvent,
 )
-from activecli.testing import break_stream, cut_off, edit, fail, run, say, subagent, tool, write
+from activecli.testing import break_stream, call, cut_off, edit, fail, run, say, subagent, tool, write
 from activecli.testing._conformance.helpers import approve, reveal, vault
 from tests.support.agents import of_type
 from tests.support.gemini import made, put
@@ -143,3 +145,23 @@ def test_a_stored_session_has_its_turns_and_the_cli_takes_its_title(start, copil
     assert [one.title for one in client.sessions()] == [title]
     turns = [(turn.message, turn.text, len(turn.tool_calls)) for turn in client.read_session(session_id)]
     assert turns == [("first: 'a'\nsecond line", "Then not.", 1), ("/second", "Done.", 1), ("third", "ok", 0)]
+
+
+def test_a_turn_waits_for_a_command_in_the_background_and_a_detached_one_ends_with_the_cli(
+    start, agent_script, project
+):
+    def in_the_background(script, **more):
+        return call("bash", command=script, description="Work", mode="async", **more)
+
+    detached = in_the_background("echo $$ > new; mv new pid; exec tail -f /dev/null", detach=True)
+    waiting = in_the_background("until test -e pid -a -e go; do sleep 0.1; done")
+    agent_script.add(detached, waiting, say("Waiting."), say("Done."))
+
+    def let_it_end(event):
+        if isinstance(event, TextDeltaEvent):
+            (project / "go").touch()
+
+    with start(on_permission=approve, on_event=let_it_end) as command:
+        assert command.ask("go").text == "Done."
+        process = psutil.Process(int((project / "pid").read_text()))
+    assert not process.is_running() or process.status() == psutil.STATUS_ZOMBIE

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from activecli._wire import Json
-from activecli.testing._dialects.base import DUMMY_KEY, Compaction
+from activecli.testing._dialects.base import DUMMY_KEY, Block, Compaction
 from activecli.testing._dialects.chat import ChatDialect
-from activecli.testing._server import HttpRequest, Response
-from activecli.testing._steps import Action, Call, Edit, Request, Step, Write
+from activecli.testing._server import EventStream, HttpRequest, Pause, Response
+from activecli.testing._steps import Action, Call, Edit, Ending, Request, Step, Write
 
+_IDLE = Call("glob", {"pattern": "no-such-file"})
+_FULL = "no-such-file-in-a-full-context"
+_TIME_FOR_A_SUMMARY = 2  # Seconds.
 _NOTICES = r"(?s)\A(?:<(current_datetime|\w+_notice|system_reminder)>.*?</\1>\s*)+"
 
 
@@ -31,9 +36,20 @@ class CopilotDialect(ChatDialect):
 
     def read(self, http: HttpRequest) -> Request | Compaction | Response:
         request = super().read(http)
-        if isinstance(request, Request):  # It puts notes of its own before the user's words.
-            return replace(request, text=re.sub(_NOTICES, "", request.text))
-        return request
+        if not isinstance(request, Request):
+            return request
+        replies = [message for message in request.body["messages"] if message["role"] == "assistant"]
+        if request.tool_results and _FULL in str(replies[-1:]):
+            # It writes a summary beside this call, and uses that from the next one on.
+            response = self.respond([_IDLE], request.body, Ending())
+            assert isinstance(response, EventStream)
+            return replace(response, events=chain([Pause(_TIME_FOR_A_SUMMARY)], response.events))
+        return replace(request, text=re.sub(_NOTICES, "", request.text))  # Its own notes precede the user's words.
+
+    def reply(self, blocks: Sequence[Block], request: Request, ending: Ending) -> Response:
+        if ending.kind == "full":
+            blocks = [Call("glob", {"pattern": _FULL}) if each == _IDLE else each for each in blocks]
+        return super().reply(blocks, request, ending)
 
     def tool_call(self, step: Action, request: Request) -> Step:
         if isinstance(step, Write | Edit):  # Its tools take only absolute paths.
@@ -61,7 +77,7 @@ class CopilotDialect(ChatDialect):
         )
 
     def idle_call(self, request: Request) -> Call:
-        return Call("glob", {"pattern": "no-such-file"})
+        return _IDLE
 
 
 DIALECT = CopilotDialect()

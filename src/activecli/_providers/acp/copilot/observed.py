@@ -142,15 +142,13 @@ class ObservedLayer(AcpAdapter):
 
     def _on_compacted(self, data: Json, line: Line) -> None:
         seen, self.compacting = self.seen, False
-        seen.compacted = data.get("success") is not False
-        if seen.compacted and seen.only_compacts:
-            seen.anchor = seen.compaction_id or None
-        elif seen.only_compacts:
-            seen.error = self._failure({**data, "message": data.get("error")})
-        elif not seen.compacted:
-            self.notice(f"Copilot CLI could not summarise the conversation: {as_text(data.get('error'))}", line)
-        if seen.only_compacts:
+        failed, why = data.get("success") is False, as_text(data.get("error"))
+        if seen.only_compacts and data.get("trigger") in (None, "manual"):
+            seen.compacted, seen.anchor = not failed, None if failed else seen.compaction_id or None
+            seen.error = self._failure({**data, "message": why}) if failed else None
             self._on_idle()
+        elif failed and data.get("outcome") != "cancelled":  # A new prompt cancels one that runs in the background.
+            self.notice(f"Copilot CLI could not summarise the conversation: {why}", line)
 
     def _on_busy(self) -> None:
         self.seen.busy = True
