@@ -114,7 +114,7 @@ def test_the_lsp_tool_starts_no_program_unasked(opencode, agent_script, project,
 def test_a_denial_takes_no_other_request_with_it(opencode, agent_script, project, monkeypatch):
     def at_once(self):  # As on a busy machine, where the other call is not known by then.
         for request in [each for each in self._requests.values() if each.refused]:
-            self._send_answer([request], {"reply": "reject"})
+            self._send_answer(request, {"reply": "reject"})
 
     monkeypatch.setattr(RequestLayer, "_send_refusals", at_once)
     agent_script.add([run("touch no"), run("touch yes")], say("done"))

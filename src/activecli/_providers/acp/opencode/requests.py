@@ -234,12 +234,12 @@ class RequestLayer(ToolLayer):
         if request is None:
             super().reply(rpc_id, result)
         elif result["outcome"].get("optionId") == "once":
-            self._send_answer([request], {"reply": "once"})
+            self._send_answer(request, {"reply": "once"})
         elif result == frames.CANCELLED:
             if (
                 not self.prompt_id
             ):  # Until then a rejection could overtake the cancel, and the model would be called again.
-                self._send_answer([request], {"reply": "reject"})
+                self._send_answer(request, {"reply": "reject"})
         else:
             request.refused = True
             self.output.append(Alarm(_GRACE, partial(self._hurry, request)))
@@ -259,13 +259,12 @@ class RequestLayer(ToolLayer):
             calls = {each.call_id for each in refused} | (self.uncertain if refused[0].overdue else set())
             others = [call for call, owner in self.running.items() if owner == session and call not in calls]
             if not others or "" in calls:  # A request that is about no call holds up all of them.
-                reasons = "\n".join(dict.fromkeys(each.reason for each in refused if each.reason))
-                self._send_answer(refused, {"reply": "reject", **({"message": reasons} if reasons else {})})
+                for each in refused:
+                    self._send_answer(each, {"reply": "reject", **({"message": each.reason} if each.reason else {})})
 
-    def _send_answer(self, requests: list[_Request], body: Json) -> None:
-        for request in requests:
-            del self._requests[request.id]
-        path = f"/permission/{requests[0].id}/reply"
+    def _send_answer(self, request: _Request, body: Json) -> None:
+        del self._requests[request.id]
+        path = f"/permission/{request.id}/reply"
         self.fetch(path, partial(self._on_answered, path), method="POST", body=body)
 
     def _on_answered(self, path: str, got: Fetched) -> None:
