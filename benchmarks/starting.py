@@ -122,7 +122,7 @@ def real_provider(name: str, script: Script) -> Provider:
         sys.exit(f"{binary} does not exist. Run `nox -s tests`, which installs it.")
     if (node := _CLIS / "node" / "bin").exists():
         os.environ["PATH"] = f"{node}{os.pathsep}{os.environ['PATH']}"
-    return script.provider(resolve(binary.name).replace(binary=binary), dialect=dialect_of(name))
+    return script.provider(resolve(binary.name).replace(binary=binary), dialect=dialect_of(binary.name))
 
 
 def isolate() -> None:
