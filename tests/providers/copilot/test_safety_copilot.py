@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from activecli import Client, NoticeEvent, PermissionRequestEvent, UnsupportedError
+from activecli._providers.acp.copilot import settings
 from activecli.testing import call, run, say, subagent, write
 from activecli.testing._conformance.helpers import approve, reveal, vault
 from tests.support.agents import of_type
@@ -214,6 +215,18 @@ def test_a_sandbox_that_the_cli_would_drop_is_refused(start, project, own, whose
     put(folder / "settings.json", '\ufeff// Mine\r\n{"sandbox": {"enabled": true,},}')
     with start() as command, pytest.raises(UnsupportedError, match="Sandbox"):
         command.ask("go")
+
+
+def test_an_administrators_ask_rules_outrank_the_library(start, agent_script, project, tmp_path, events, monkeypatch):
+    monkeypatch.setenv("ACTIVECLI_ALLOW_DANGEROUS", "1")
+    monkeypatch.setattr(settings, "MANAGED", put(tmp_path / "managed.json", {"permissions": {"ask": ["Edit"]}}))
+    agent_script.add(run("touch touched"), write("written", "x"))
+    with start(permissions="auto-edit", allow=["touch *"]) as command:
+        command.ask("go")
+        command.permissions = "bypass"
+        with pytest.raises(UnsupportedError, match="policy"):
+            command.ask("go")
+    assert (asked(events), made(project)) == (["touch touched", "written"], [])
 
 
 def test_allow_goes_by_the_command_and_not_by_the_models_description(start, agent_script, project, events):

@@ -11,6 +11,7 @@ from activecli._footprint import Folder, Footprint, Record
 if TYPE_CHECKING:
     from activecli.adapter import Files, Json
 
+MANAGED = "/etc/github-copilot/managed-settings.json"
 _SETTINGS = "settings.json", "mcp-config.json", "lsp-config.json", "permissions-config.json"
 _PASSED = "copilot-instructions.md", "instructions", "agents", "skills", "hooks", "extensions", "installed-plugins"
 _PLANS = "", "individual.", "business.", "enterprise."
@@ -19,7 +20,7 @@ _PLANS = "", "individual.", "business.", "enterprise."
 class CopilotFootprint(Footprint):
     protected = ".github", ".agents", ".claude", ".mcp.json"
     in_home = (".agents/skills",)
-    managed = ("/etc/github-copilot/managed-settings.json",)
+    managed = (MANAGED,)
     prefixes = ("COPILOT_",)
     folder_variables = ("COPILOT_HOME",)
 

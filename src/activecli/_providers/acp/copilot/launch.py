@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from activecli import _wire
+from activecli._providers.acp.copilot.footprint import MANAGED
 from activecli._providers.acp.copilot.settings import Settings, texts
 from activecli.adapter import TOOL_SERVER, Json, Launch, PrivateFile, Setup, as_object
 from activecli.errors import UnsupportedError
@@ -20,12 +21,9 @@ _ALLOW_ALL = "--allow-all", "--allow-all-tools", "--yolo"
 
 def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -> Launch:
     own = Settings(setup.machine, setup.working_dir, environ)
-    users, theirs = own.own(), own.project_settings()
-    if any(as_object(settings.get("sandbox")).get("enabled") for settings in (users, *theirs)):
-        raise UnsupportedError(
-            "Copilot CLI's setting sandbox.enabled is on, but over ACP it would run commands without that sandbox. "
-            "Turn the setting off, and use place=Sandbox() instead."
-        )
+    users, theirs, managed = own.own(), own.project_settings(), own.managed()
+    policy = as_object(managed.get("permissions"))
+    _check([users, managed, *theirs], policy, setup)
     trusted = own.is_trusted() if setup.trust_project is None else setup.trust_project
     by_variable = environ.get("COPILOT_ALLOW_ALL", "").strip().lower() in ("true", "1", "yes", "on", "y")
     allows_all = by_variable or any(flag in args for flag in _ALLOW_ALL)
@@ -59,7 +57,19 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
         "COPILOT_ALLOW_ALL": "1" if by_variable and setup.permissions is None else None,
     }
     left_out = () if trusted else tuple(own.left_out())
-    return Launch(flags, env, left_out, own_mode=Permissions.BYPASS if allows_all else None)
+    return Launch(
+        flags, env, left_out, findings=bool(policy.get("ask")), own_mode=Permissions.BYPASS if allows_all else None
+    )
+
+
+def _check(layers: list[Json], policy: Json, setup: Setup) -> None:
+    if any(as_object(settings.get("sandbox")).get("enabled") for settings in layers):
+        raise UnsupportedError(
+            "Copilot CLI's setting sandbox.enabled is on, but over ACP it would run commands without that sandbox. "
+            "Turn the setting off, and use place=Sandbox() instead."
+        )
+    if setup.permissions is Permissions.BYPASS and (policy.get("ask") or policy.get("disableBypassPermissionsMode")):
+        raise UnsupportedError(f"The policy in {MANAGED} wants a person asked, so use another mode than bypass.")
 
 
 def _trust(own: Settings, *, trusted: bool) -> Json:

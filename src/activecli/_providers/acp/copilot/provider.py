@@ -55,6 +55,9 @@ class CopilotProfile(AcpProfile):
         # `autopilot` goes on by itself after an answer. So the looser modes are `agent`, with the library answering.
         return _MODES + ("plan" if permissions is Permissions.PLAN else "agent")
 
+    def launch_key(self, setup: Setup) -> object:
+        return setup.permissions is None, setup.permissions is Permissions.BYPASS  # A launch checks that it is allowed.
+
     def command(self, call: Json) -> str | None:
         return as_text(as_object(call.get("rawInput")).get("command")) or None
 

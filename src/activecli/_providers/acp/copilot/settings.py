@@ -9,6 +9,7 @@ from pathlib import Path
 
 from activecli import _wire
 from activecli._providers import project
+from activecli._providers.acp.copilot.footprint import MANAGED
 from activecli.adapter import Files, Json, LeftOut, as_object
 
 _STRING_OR_COMMENT = r'(?s)("(?:[^"\\]|\\.)*+")|//[^\n]*|/\*.*?\*/'
@@ -41,6 +42,10 @@ class Settings:
     def own(self) -> Json:
         """The user's settings. The CLI moves those in `config.json` to the other file."""
         return self.read(self.own_folder / "settings.json") | self.read(self.own_folder / "config.json")
+
+    def managed(self) -> Json:
+        """An administrator's settings, as far as they are in a file."""
+        return self.read(Path(MANAGED))
 
     def is_trusted(self) -> bool:
         """Whether the user has trusted the folder, or one above it. A worktree has its repository's trust."""
