@@ -187,17 +187,7 @@ def divided(client: ClientBase, options: Mapping[str, Any]) -> tuple[Provider, d
 
 
 class QueryCommand(Query[Result[Any]], _checks.Frozen):
-    """One prompt for `claude -p`. Run it with a client's `execute()` or `stream()`. A query is frozen and hashable.
-
-    Args:
-        prompt: What to tell the agent. It goes by stdin.
-        attachments: Files, folders or `Attachment`s to send with the prompt.
-        expand: Whether the CLI acts on `@path` and a leading `/` in the prompt. By default they stay text.
-        **options: Claude Code's options, named after its flags, and those of a command that concern one turn.
-
-    Raises:
-        DangerousNotAllowedError: The mode is `bypass`. Use a `DangerousClient` for that.
-    """
+    """One prompt for `claude -p`. Run it with a client's `execute()` or `stream()`. A query is frozen and hashable."""
 
     cli = "claude"
 
@@ -214,6 +204,17 @@ class QueryCommand(Query[Result[Any]], _checks.Frozen):
         expand: bool = False,
         **options: Unpack[QueryOptions],
     ) -> None:
+        """Record the settings. Nothing runs yet.
+
+        Args:
+            prompt: What to tell the agent. It goes by stdin.
+            attachments: Files, folders or `Attachment`s to send with the prompt.
+            expand: Whether the CLI acts on `@path` and a leading `/` in the prompt. By default they stay text.
+            **options: Claude Code's options, named after its flags, and those of a command that concern one turn.
+
+        Raises:
+            DangerousNotAllowedError: The mode is `bypass`. Use a `DangerousClient` for that.
+        """
         vars(self).update(
             prompt=_checks.instance("prompt", prompt, str),
             attachments=_checked_list(attachments),

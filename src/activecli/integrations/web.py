@@ -50,16 +50,6 @@ class Conversations:
 
     A request of the agent's waits for a `Reply`, unless it has a handler. `stop_after` and `warm` take effect while
     `lifespan` runs.
-
-    Args:
-        provider: The CLI, as for `open()` of a command.
-        limit: The most conversations in memory. With a store, the idle one that was used longest ago makes room: its
-            event streams end, and it is loaded again when it is next used.
-        stop_after: The seconds after which an idle process is stopped. The next message resumes its session. `None`
-            leaves processes running.
-        store: A mapping in which conversations outlast the program.
-        warm: How many processes to keep started for new conversations, as a `Pool` does.
-        **options: The options of every conversation, except `resume`.
     """
 
     def __init__(
@@ -72,6 +62,18 @@ class Conversations:
         warm: int = 0,
         **options: Unpack[OpenOptions],
     ) -> None:
+        """Record the settings. Nothing runs yet.
+
+        Args:
+            provider: The CLI, as for `open()` of a command.
+            limit: The most conversations in memory. With a store, the idle one that was used longest ago makes room:
+                its event streams end, and it is loaded again when it is next used.
+            stop_after: The seconds after which an idle process is stopped. The next message resumes its session. `None`
+                leaves processes running.
+            store: A mapping in which conversations outlast the program.
+            warm: How many processes to keep started for new conversations, as a `Pool` does.
+            **options: The options of every conversation, except `resume`.
+        """
         self._stop_after = _checks.seconds("stop_after", stop_after)
         limit, service = _checks.count("limit", limit), Service(provider, options, warm)
         self._service = service

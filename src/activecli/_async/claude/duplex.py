@@ -20,15 +20,7 @@ from activecli.results import Result
 
 
 class AsyncDuplexSession:
-    """A conversation in one Claude Code process, with all the options of a query. It starts at `start()` or `send()`.
-
-    Args:
-        client: Supplies the program, the working directory and the default settings.
-        background: Whether the agent's work may continue after its turn.
-        max_turn_bytes: If the CLI writes more bytes in one turn, it is ended and the turn raises `OutputLimitError`.
-        max_turn_events: The same limit for lines.
-        **options: As for `QueryCommand`.
-    """
+    """A conversation in one Claude Code process, with all the options of a query."""
 
     def __init__(
         self,
@@ -39,6 +31,15 @@ class AsyncDuplexSession:
         max_turn_events: int | None = None,
         **options: Unpack[QueryOptions],
     ) -> None:
+        """Record the settings. Nothing runs yet.
+
+        Args:
+            client: Supplies the program, the working directory and the default settings.
+            background: Whether the agent's work may continue after its turn.
+            max_turn_bytes: If the CLI writes more in one turn, it is ended and the turn raises `OutputLimitError`.
+            max_turn_events: The same limit for lines.
+            **options: As for `QueryCommand`.
+        """
         plain, bypass = unwrapped(client)
         given = {"max_turn_bytes": max_turn_bytes, "max_turn_events": max_turn_events}
         limits = {name: _checks.count(name, limit) for name, limit in given.items() if limit is not None}

@@ -20,20 +20,21 @@ from activecli.results import Result
 
 
 class AsyncSession(Ledger):
-    """A conversation in which each turn is a new Claude Code process. None runs between turns, so it needs no closing.
-
-    Args:
-        client: Supplies the program, the working directory and the default settings.
-        budget: A limit on spending.
-        **options: As for `QueryCommand`, for every turn. A turn's own options take priority.
-
-    Raises:
-        UnsupportedError: `no_session_persistence` was given, so that a second turn would have nothing to resume.
-    """
+    """A conversation in which each turn is a new Claude Code process. It needs no closing."""
 
     def __init__(
         self, client: AnyClient, *, budget: BudgetTracker | None = None, **options: Unpack[QueryOptions]
     ) -> None:
+        """Record the settings. Nothing runs yet.
+
+        Args:
+            client: Supplies the program, the working directory and the default settings.
+            budget: A limit on spending.
+            **options: As for `QueryCommand`, for every turn. A turn's own options take priority.
+
+        Raises:
+            UnsupportedError: `no_session_persistence` was given, so that a second turn would have nothing to resume.
+        """
         self.client = client
         self.budget = budget
         self._options = checked(options)

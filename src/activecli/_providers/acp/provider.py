@@ -51,17 +51,6 @@ class Acp(AcpProvider):
     """Any agent that speaks ACP on stdio, such as `Acp(["my-agent", "--acp"])`.
 
     The agent's own settings decide what it asks about, so `permissions=` and `trust_project=` raise `UnsupportedError`.
-
-    Args:
-        binary: The agent's command line.
-        name: The key of its session in a conversation. The default is `acp:` and the program's name.
-        mode: The id or the name of one of the agent's own modes, in which each turn begins. If the agent does not
-            list it, the start raises `UnsupportedError`.
-        **options: The launch settings that every provider has.
-
-    Raises:
-        TypeError: An option is unknown or has the wrong type.
-        ValueError: `name` or `mode` is blank.
     """
 
     # The handshake shows which of these the agent has. Asking for one that it lacks raises then.
@@ -82,6 +71,19 @@ class Acp(AcpProvider):
     def __init__(
         self, binary: Binary, *, name: str | None = None, mode: str | None = None, **options: Unpack[LaunchOptions]
     ) -> None:
+        """Record the settings. Nothing runs yet.
+
+        Args:
+            binary: The agent's command line.
+            name: The key of its session in a conversation. The default is `acp:` and the program's name.
+            mode: The id or the name of one of the agent's own modes, in which each turn begins. If the agent does not
+                list it, the start raises `UnsupportedError`.
+            **options: The launch settings that every provider has.
+
+        Raises:
+            TypeError: An option is unknown or has the wrong type.
+            ValueError: `name` or `mode` is blank.
+        """
         super().__init__(binary, name=name, mode=mode, **options)
         if self.binary is None:
             raise _checks.wrong_type("binary", "the agent's command line", binary)

@@ -47,13 +47,7 @@ class ClaudeOptions(LaunchOptions, table.Options, total=False):
 
 
 class Claude(Provider):
-    """Anthropic's Claude Code.
-
-    Args:
-        binary: The program to run, as a path or a list of arguments. By default it is searched for.
-        **options: The launch settings, and the CLI's own options. Those are named after the flags that `claude --help`
-            describes, such as `effort` and `allowed_tools`.
-    """
+    """Anthropic's Claude Code. Its own options are named after the flags that `claude --help` describes."""
 
     name = "claude"
     executable = "claude"
@@ -101,6 +95,12 @@ class Claude(Provider):
     _not_inherited = "CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT"
 
     def __init__(self, binary: Binary | None = None, **options: Unpack[ClaudeOptions]) -> None:
+        """Record the settings. Nothing runs yet.
+
+        Args:
+            binary: The program to run, as a path or a list of arguments. By default it is searched for.
+            **options: The launch settings, and the CLI's own options.
+        """
         super().__init__(binary, **options)
         table.check_together(self.options)
         if self.options.get("subscription_only"):

@@ -56,12 +56,7 @@ _OPTIONS: dict[str, _checks.Check] = {
 
 
 class Codex(Provider):
-    """OpenAI's Codex CLI.
-
-    Args:
-        binary: The program to run, as a path or a list of arguments. By default it is searched for.
-        **options: Codex's own options, and the launch settings.
-    """
+    """OpenAI's Codex CLI."""
 
     name = "codex"
     executable = "codex"
@@ -101,6 +96,12 @@ class Codex(Provider):
     _option_checks = _OPTIONS
 
     def __init__(self, binary: Binary | None = None, **options: Unpack[CodexOptions]) -> None:
+        """Record the settings. Nothing runs yet.
+
+        Args:
+            binary: The program to run, as a path or a list of arguments. By default it is searched for.
+            **options: Codex's own options, and the launch settings.
+        """
         super().__init__(binary, **options)
 
     @property

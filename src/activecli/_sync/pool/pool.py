@@ -24,22 +24,24 @@ class Pool:
 
     A process that has died, or whose settings or login have changed since it started, is replaced. Closing or dropping
     the pool ends the processes that it still has. The commands that it has opened stay open.
-
-    Args:
-        provider: The CLI, as for `open()` of a command.
-        warm: How many processes to keep started.
-        output: The type of each answer for which `send()` or `ask()` is given none. Some CLIs take it only as they
-            start.
-        **options: The options of every command that the pool opens.
-
-    Raises:
-        UnsupportedError: The provider cannot honour an option.
-        ValueError: `resume` or `worktree` was given. Neither can be prepared ahead, so pass them to `open()`.
     """
 
     def __init__(
         self, provider: ProviderLike, *, warm: int = 2, output: Any = None, **options: Unpack[CommandOptions]
     ) -> None:
+        """Begin to start processes in the background.
+
+        Args:
+            provider: The CLI, as for `open()` of a command.
+            warm: How many processes to keep started.
+            output: The type of each answer for which `send()` or `ask()` is given none. Some CLIs take it only as they
+                start.
+            **options: The options of every command that the pool opens.
+
+        Raises:
+            UnsupportedError: The provider cannot honour an option.
+            ValueError: `resume` or `worktree` was given. Neither can be prepared ahead, so pass them to `open()`.
+        """
         self.provider = resolve(provider)
         """The CLI of every command."""
         self.warm = _checks.count("warm", warm)

@@ -66,12 +66,7 @@ class CopilotProfile(AcpProfile):
 
 
 class Copilot(AcpProvider):
-    """GitHub Copilot CLI, as `copilot --acp`.
-
-    Args:
-        binary: The program, or a launcher with its arguments. By default `copilot` is looked for on `PATH`.
-        **options: The launch options that every provider takes, such as `env`.
-    """
+    """GitHub Copilot CLI, as `copilot --acp`."""
 
     name = "copilot"
     executable = "copilot"
@@ -104,6 +99,12 @@ class Copilot(AcpProvider):
     )
 
     def __init__(self, binary: Binary | None = None, **options: Unpack[LaunchOptions]) -> None:
+        """Record the settings. Nothing runs yet.
+
+        Args:
+            binary: The program, or a launcher with its arguments. By default `copilot` is looked for on `PATH`.
+            **options: The launch options that every provider takes, such as `env`.
+        """
         super().__init__(binary, **options)
 
     @property

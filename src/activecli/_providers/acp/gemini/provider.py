@@ -85,15 +85,7 @@ class GeminiProfile(AcpProfile):
 
 
 class Gemini(AcpProvider):
-    """Google's Gemini CLI, run as `gemini --acp`.
-
-    Args:
-        binary: The program, or a launcher with its arguments. By default it is searched for.
-        **options: The launch settings that every provider takes, such as `env`.
-
-    Raises:
-        TypeError: An option is unknown or has the wrong type.
-    """
+    """Google's Gemini CLI, run as `gemini --acp`."""
 
     name = "gemini"
     executable = "gemini"
@@ -123,6 +115,15 @@ class Gemini(AcpProvider):
     )
 
     def __init__(self, binary: Binary | None = None, **options: Unpack[LaunchOptions]) -> None:
+        """Record the settings. Nothing runs yet.
+
+        Args:
+            binary: The program, or a launcher with its arguments. By default it is searched for.
+            **options: The launch settings that every provider takes, such as `env`.
+
+        Raises:
+            TypeError: An option is unknown or has the wrong type.
+        """
         super().__init__(binary, **options)
 
     @property

@@ -82,15 +82,7 @@ def is_second(version: str | None) -> bool:
 
 
 class OpenCode(AcpProvider):
-    """OpenCode 1 or 2, whichever is installed. `config` holds settings of `opencode.json` for its processes alone.
-
-    Args:
-        binary: The program, or a launcher with its arguments. By default it is searched for.
-        **options: The launch settings that every provider takes, such as `env`.
-
-    Raises:
-        TypeError: An option is unknown or has the wrong type.
-    """
+    """OpenCode 1 or 2, whichever is installed. `config` holds settings of `opencode.json` for its processes alone."""
 
     name = "opencode"
     executable = "opencode"
@@ -126,6 +118,15 @@ class OpenCode(AcpProvider):
     _option_checks: ClassVar = {"config": _config}
 
     def __init__(self, binary: Binary | None = None, **options: Unpack[OpenCodeOptions]) -> None:
+        """Record the settings. Nothing runs yet.
+
+        Args:
+            binary: The program, or a launcher with its arguments. By default it is searched for.
+            **options: The launch settings that every provider takes, such as `env`.
+
+        Raises:
+            TypeError: An option is unknown or has the wrong type.
+        """
         super().__init__(binary, **options)
 
     @property

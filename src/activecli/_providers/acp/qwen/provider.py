@@ -21,13 +21,7 @@ from activecli.provider import Binary, Capabilities, LaunchOptions
 
 
 class Qwen(AcpProvider):
-    """Qwen Code, as `qwen --acp`. It needs Node 22.15 or newer.
-
-    Args:
-        binary: The program, or a launcher with its arguments. By default `qwen` is looked for on `PATH`.
-        todos: Turn on its to-do tool, which it leaves off.
-        **options: The launch options that every provider takes, such as `env`.
-    """
+    """Qwen Code, as `qwen --acp`. It needs Node 22.15 or newer."""
 
     name = "qwen"
     executable = "qwen"
@@ -67,6 +61,13 @@ class Qwen(AcpProvider):
     def __init__(
         self, binary: Binary | None = None, *, todos: bool | None = None, **options: Unpack[LaunchOptions]
     ) -> None:
+        """Record the settings. Nothing runs yet.
+
+        Args:
+            binary: The program, or a launcher with its arguments. By default `qwen` is looked for on `PATH`.
+            todos: Turn on its to-do tool, which it leaves off.
+            **options: The launch options that every provider takes, such as `env`.
+        """
         super().__init__(binary, todos=todos, **options)
 
     @property
