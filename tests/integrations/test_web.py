@@ -117,6 +117,8 @@ def test_a_client_that_drops_mid_turn_and_mid_approval_misses_nothing(service, a
     assert (state["running"], state["pending_requests"], state["seq"]) == (True, [request], request["seq"])
     assert reply(request, other, action="approve") == 409
     assert reply(request, action="answer") == reply(request, action="maybe") == 422
+    # Whoever sends a changed input has not approved the call as it stands.
+    assert reply(request, action="approve", input={"file_path": "b.txt"}) == 422
     assert not (project / "a.txt").exists()
     assert [reply(request, action="approve"), reply(request, action="deny")] == [204, 409]
 

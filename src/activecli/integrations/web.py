@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator, MutableMapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any, Literal, Unpack
+from typing import Any, ClassVar, Literal, Unpack
 
 from activecli import _checks, _wire, errors
 from activecli._async.command.command import AsyncCommand
@@ -192,6 +192,9 @@ class Conversations:
 @dataclass(frozen=True)
 class Reply:
     """A person's answer to a request, as an HTTP body. It cannot change a tool's input or pick a mode."""
+
+    # FastAPI would drop an unknown key, so a client that sent a changed input would approve the original call.
+    __pydantic_config__: ClassVar[dict[str, str]] = {"extra": "forbid"}
 
     action: Literal["approve", "deny", "answer", "submit"]
     """`approve` for a permission request or a plan, `answer` for a question, `submit` for a form, or `deny`."""
