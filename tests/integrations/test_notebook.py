@@ -173,6 +173,9 @@ def check_magic(kernel, script, project):
     kernel.run("%%agent --new --output shape --to result\nCount")
     assert kernel.value("result.output") == {"n": 3}
     assert "Once more" not in script.requests[-1].transcript
+    script.add(answer({"value": True}))
+    kernel.run("%%agent --output bool --to verdict\nIs it odd?")
+    assert kernel.value("verdict.output") is True
 
     kernel.run("%agent --new\nearlier = result.session_id")
     kernel.run("%%agent --resume {earlier}\nLost", error="UsageError")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import shlex
+from collections import ChainMap
 from typing import Any, NoReturn
 
 from activecli._command import placed
@@ -18,6 +19,8 @@ from activecli.integrations.notebook import _history
 from activecli.integrations.notebook._live import show
 from activecli.permissions import Permissions
 from activecli.provider import Provider
+
+_PLAIN_TYPES: dict[str, type] = {"bool": bool, "int": int, "float": float, "str": str}
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -103,7 +106,7 @@ class _Conversation:
                 _refuse("--attach, --output, --timeout and --to are for one message: use them with %%agent")
             if args.to is not None and not args.to.isidentifier():
                 _refuse(f"--to takes the name of a variable, not {args.to!r}")
-            output = None if args.output is None else self._variable(args.output)
+            output = None if args.output is None else self._variable(args.output, _PLAIN_TYPES)
             command = self._set_up(args)
             if cell is None:
                 self._shell.display_pub.publish(*self._shell.display_formatter.format(command))
@@ -185,7 +188,8 @@ class _Conversation:
         parts = [entry.partition(":") for entry in entries if entry != "none"]
         return [(self._provider(name), model or None) for name, _, model in parts]
 
-    def _variable(self, name: str) -> Any:
-        if name not in self._shell.user_ns:
+    def _variable(self, name: str, built_in: dict[str, type] | None = None) -> Any:
+        known = ChainMap(self._shell.user_ns, built_in or {})
+        if name not in known:
             _refuse(f"there is no variable named {name!r}")
-        return self._shell.user_ns[name]
+        return known[name]
