@@ -177,3 +177,37 @@ def test_a_slash_command_that_failed_raises():
 def test_a_subcommands_failure_is_classed_as_a_turns_is(stdout, kind, status, retryable):
     error = prose.refusal(stdout, "")
     assert (error and (type(error), error.status, error.retryable)) == (kind and (kind, status, retryable))
+
+
+def test_text_before_a_tool_that_the_api_runs_is_no_part_of_the_answer():
+    turn = Turn()
+    for block in (
+        {"type": "text", "text": "Let me ask."},
+        {"type": "server_tool_use", "id": "s", "name": "advisor", "input": {}},
+        {"type": "advisor_tool_result", "tool_use_id": "s", "content": {"type": "advisor_result", "text": "Say 42."}},
+        {"type": "text", "text": "42"},
+    ):
+        turn.take("assistant", message={"id": "one", "model": "first", "content": [block]})
+    assert (turn.end().answer, turn.shown()) == ("42", ["Let me ask.", "42"])
+
+
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.parametrize("state", ["cancelled", "discarded", "refused"])
+def test_a_turn_does_not_wait_for_a_steering_message_that_will_never_run(state, late):
+    turn = Turn()
+    turn.say("42")
+    turn.adapter.steer("And more.", lambda taken: None)
+    dropped = "command_lifecycle", {"command_uuid": turn.sent()[-1]["uuid"], "state": state}
+    for kind, fields in [dropped, ("result", {"subtype": "success"})][:: -1 if late else 1]:
+        turn.take(kind, **fields)
+    (end,) = only(TurnEnded, turn.events)
+    assert (end.interrupted, end.error is None) == (state == "cancelled", state == "cancelled")
+    assert end.answer == "42"
+
+
+@pytest.mark.parametrize("state", ["discarded", "refused"])
+def test_a_prompt_that_will_never_run_fails(state):
+    wire = Wire()
+    wire.prompt()
+    (end,) = only(TurnEnded, wire.lifecycle(state))
+    assert (state in str(end.error), end.interrupted) == (True, False)

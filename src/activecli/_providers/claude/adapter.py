@@ -63,7 +63,7 @@ class ClaudeAdapter(AnchorLayer):
         self._quota: Json = {}  # A subscription's limits. The CLI tells them only when they change.
         self._interrupt_wanted = False  # Holds until the prompt has had its end.
         self._interrupt_sent = False  # To the turn that is running.
-        self._steered: list[str] = []  # The uuids of messages added to the turn that have not been taken up yet.
+        self._steered: dict[str, str] = {}  # By uuid, the states of added messages that have not been taken up yet.
         self._working = False  # Whether the CLI's last word on its state was other than idle.
         self._follow_up: object = None  # Set while a turn may yet follow tasks that ended. An alarm knows its own.
         self._is_held = False  # Whether the next result has been held back once.
@@ -94,8 +94,8 @@ class ClaudeAdapter(AnchorLayer):
         super().hang_up()
 
     def steer(self, text: str, then: Callable[[bool], object]) -> None:
-        self._steered.append(str(uuid4()))
-        self.send({**frames.user_frame(Prompt(text=text)), "uuid": self._steered[-1], "client_composed": True})
+        self._steered[uuid := str(uuid4())] = ""
+        self.send({**frames.user_frame(Prompt(text=text)), "uuid": uuid, "client_composed": True})
         then(True)
 
     def interrupt(self) -> None:
@@ -188,14 +188,17 @@ class ClaudeAdapter(AnchorLayer):
 
     def on_command_lifecycle(self, frame: Json, line: Line) -> bool:
         self._has_lifecycle = True
-        if frame.get("command_uuid") in self._steered and frame.get("state") == "started":
-            self._steered.remove(frame["command_uuid"])
-        if self._prompt is None or frame.get("command_uuid") != self._prompt or self._prompt_state == "started":
+        uuid, state = as_text(frame.get("command_uuid")), as_text(frame.get("state"))
+        if state == "started":
+            self._steered.pop(uuid, None)
+        elif uuid in self._steered:
+            self._steered[uuid] = state
+        if uuid != self._prompt or self._prompt_state == "started":
             return True
-        self._prompt_state = as_text(frame.get("state"))
+        self._prompt_state = state
         if self._prompt_state == "started" and self._running == "agent":
             self._fold_into_prompt()
-        self._end_if_cancelled()
+        self._end_if_dropped()
         return True
 
     def on_rate_limit_event(self, frame: Json, line: Line) -> bool:
@@ -229,13 +232,13 @@ class ClaudeAdapter(AnchorLayer):
         ended = self._ending(frame, line, "user" if mine else "agent")
         if mine:
             answered = frame.get("user_message_uuids") or ()
-            self._steered = [uuid for uuid in self._steered if uuid not in answered]
+            self._steered = {uuid: state for uuid, state in self._steered.items() if uuid not in answered}
             self._end_prompt(ended)
         else:
             self.report_ending(ended)
             self.output.append(ended)
         self._running, self._interrupt_sent = None, False
-        self._end_if_cancelled()
+        self._end_if_dropped()
         if not self._working:
             self._expect_no_follow_up()
         return True
@@ -330,10 +333,12 @@ class ClaudeAdapter(AnchorLayer):
         self.output.append(TurnEnded(origin="agent", cost_usd=0.0))
         self._running = "user"
 
-    def _end_if_cancelled(self) -> None:
-        """A prompt that is cancelled while it is queued gets no result."""
-        if self._prompt and self._prompt_state == "cancelled" and self._running is None:
-            self._end_prompt(TurnEnded(interrupted=True, cost_usd=0.0))
+    def _end_if_dropped(self) -> None:
+        """A prompt that is dropped before it has started gets no result."""
+        while self._prompt and self._prompt_state in endings.DROPPED and self._running is None:
+            error = endings.dropped(self._prompt_state)
+            answer = self.earlier.answer if self.earlier else None
+            self._end_prompt(TurnEnded(interrupted=error is None, error=error, cost_usd=0.0, answer=answer))
 
     def _end_prompt(self, ended: TurnEnded) -> None:
         """A steering message that came too late for the CLI's turn gets one of its own, which is a part of ours."""
@@ -344,9 +349,10 @@ class ClaudeAdapter(AnchorLayer):
             ended.error = ended.error or earlier.error
             ended.cost_usd = frames.added(ended.cost_usd, earlier.cost_usd)
         if self._steered and not ended.interrupted:
-            self.earlier, self._prompt, self._prompt_state = ended, self._steered.pop(0), ""
+            self.earlier, self._prompt = ended, next(iter(self._steered))
+            self._prompt_state = self._steered.pop(self._prompt)
         else:
-            self.earlier, self._prompt, self._steered = None, None, []
+            self.earlier, self._prompt, self._steered = None, None, {}
             self.report_ending(ended)
             self.output.append(ended)
 

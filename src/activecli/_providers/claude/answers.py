@@ -132,7 +132,7 @@ class AnswerLayer(Adapter):
 
     def note_call(self, frame: Json) -> None:
         """The main agent calls a tool, so what it has said so far is no answer."""
-        self._start_again()
+        self.start_again()
         self._tool_reply, self.has_replied = as_text(as_object(frame.get("message")).get("id")), True
 
     def note_nudge(self, words: str) -> None:
@@ -142,7 +142,7 @@ class AnswerLayer(Adapter):
         elif words.startswith(_STOP_FEEDBACK):  # The CLI overrules a hook that objects too often, and the reply stands.
             self._close_text()
         elif not (self.resuming and re.match(_ASKS_FOR_TEXT, words)):
-            self._start_again()
+            self.start_again()
 
     def withdraw(self, uuids: object) -> None:
         """The CLI has dropped these frames from the conversation."""
@@ -190,7 +190,8 @@ class AnswerLayer(Adapter):
             moved = self.blocks[TEXT].id
             self._shown |= {uuid: (moved, None) for uuid, (shown, _) in self._shown.items() if shown == block.id}
 
-    def _start_again(self) -> None:
+    def start_again(self) -> None:
+        """What the main agent has said so far is no answer."""
         self._close_text()
         self._pieces, self.resuming = [], False
 

@@ -211,4 +211,6 @@ class ContentLayer(AnswerLayer):
             fields["name"] = self.python_tool(name) or name
             self.put_call(ToolCallEvent(id=call, agent_id=agent, _line=line, **fields))
             return True
+        if kind == "server_tool_use" and agent is None:  # The API runs it, and the same reply goes on to the answer.
+            self.start_again()
         return kind in _SILENT_BLOCKS

@@ -65,6 +65,8 @@ STOP_REASONS = {  # These are the API's, of the last reply.
     **dict.fromkeys(("pause_turn", "compaction"), "the API paused the reply, and the CLI did not go on with it"),
 }
 _MARKS = {"terminal_reason": TERMINAL_REASONS, "subtype": SUBTYPES, "stop_reason": STOP_REASONS}
+DROPPED = "cancelled", "discarded", "refused"
+"""The states of a message that will get no turn, if it has not had one."""
 COMMAND_OUTCOMES = {"unavailable_headless": True, "unknown": True, "failed": True, "restart_required": False}
 """Whether a slash command with this outcome has failed."""
 
@@ -143,6 +145,11 @@ def error_of(result: Json, signs: Signs, account: Json, quota: Json) -> ActiveCl
     if signs.failed_command:
         return _stopped(signs.failed_command)
     return _stopped("the reply was cut off, and the model did not go on with it") if signs.unfinished else None
+
+
+def dropped(state: str) -> TurnFailedError | None:
+    """The error for a message that got no turn. Only an interrupt cancels one."""
+    return None if state == "cancelled" else _stopped(f"it {state} a message, which the model did not see")
 
 
 def retry_cause(frame: Json, account: Json) -> TurnFailedError:
