@@ -276,3 +276,22 @@ def test_options_are_checked_where_they_are_given(tmp_path):
     servers = {"old": {"type": "sse", "url": "http://127.0.0.1/"}}
     with pytest.raises(UnsupportedError, match="sse"):
         Command.open(Codex(tmp_path / "absent"), mcp_servers=servers).ask("go")
+
+
+@pytest.mark.parametrize(
+    ("item", "text", "failed"),
+    [
+        ({"result": {"content": [], "structuredContent": {"a": 1}}}, '{"a":1}', False),
+        ({"result": {"content": [{"type": "text", "text": "said"}], "structuredContent": {"a": 1}}}, "said", False),
+        ({"result": {"content": [{"type": "resource", "resource": {"uri": "x:y", "text": "in"}}]}}, "in", False),
+        ({"result": {"content": [{"type": "resource_link", "uri": "x:y", "name": "y"}]}}, "x:y", False),
+        ({"result": {"content": [], "structuredContent": None}}, "", False),
+        ({"type": "imageGeneration", "savedPath": "/a.png", "result": "AAAA", "failure": None}, "/a.png", False),
+        ({"type": "imageGeneration", "failure": {"type": "usageLimitExceeded"}}, "usageLimitExceeded", True),
+    ],
+)
+def test_a_result_has_what_the_tool_gave_in_each_shape(item, text, failed):
+    peer = Peer()
+    peer.turn()
+    peer.tell("item/completed", item={"type": "mcpToolCall", "id": "c", "status": "completed", **item})
+    assert [(event.text, event.is_error) for event in of_type(ToolResultEvent, peer.output)] == [(text, failed)]

@@ -54,7 +54,7 @@ class ApprovalLayer(EscalationLayer):
         self._matched: set[tuple[str, str]] = set()  # The open MCP calls that have had their request.
 
     def asks_about_patches(self) -> bool:
-        return self.policy.params.get("approvalPolicy") == "untrusted"
+        return self.policy.asks_always
 
     def may_read(self, path: str) -> bool:
         sandbox = self.limits.narrowed(self.limits.own)

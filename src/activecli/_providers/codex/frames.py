@@ -7,6 +7,7 @@ from binascii import b2a_base64
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from activecli import _wire
 from activecli._providers.codex import shell
 from activecli.adapter import TOOL_SERVER, Exchange, Json, Prompt, Setup, as_int, as_object, as_objects, as_text
 from activecli.events import Question
@@ -80,13 +81,22 @@ def _pick(item: Json, *names: str) -> Json:
 
 def call_output(item: Json) -> tuple[str, bool]:
     """The text of a finished call, and whether it failed."""
-    parts = as_objects(as_object(item.get("result")).get("content") or item.get("contentItems"))
+    if failure := as_object(item.get("failure")):
+        return as_text(failure.get("type")), True
+    result = as_object(item.get("result"))
+    parts, data = as_objects(result.get("content") or item.get("contentItems")), result.get("structuredContent")
     text = (
         as_text(item.get("aggregatedOutput"))
         or as_text(as_object(item.get("error")).get("message"))
-        or "\n".join(filter(None, (as_text(part.get("text")) for part in parts)))
+        or "\n".join(filter(None, map(_part_text, parts)))
+        or (as_text(item.get("savedPath")) if data is None else _wire.dumps(data).decode())
     )
     return text, item.get("status") in ("failed", "declined", "interrupted") or item.get("success") is False
+
+
+def _part_text(part: Json) -> str:
+    inner = as_object(part.get("resource")) or part
+    return as_text(inner.get("text", inner.get("uri")))
 
 
 def question(asked: Json) -> Question:

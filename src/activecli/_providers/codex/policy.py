@@ -28,6 +28,11 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     never_asks: bool = False
     """Whether the user's `approval_policy` is `never`, so that nobody is asked."""
 
+    @property
+    def asks_always(self) -> bool:
+        """Whether Codex is told to ask about each command and patch."""
+        return self.params.get("approvalPolicy") == "untrusted"
+
 
 def policy(setup: Setup, limits: Limits) -> Policy:
     """Raises `ValueError`, with the reason, if a limit cannot be kept in this mode."""

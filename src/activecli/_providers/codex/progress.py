@@ -120,7 +120,7 @@ class ProgressLayer(SessionLayer):
             kept = status == "completed" if turn.only_compacts else turn.delivered or turn.end.origin == "agent"
             turn.end.anchor = (as_text(ended.get("id")) or None) if kept and status in endings.STATUSES else None
             called_no_tool = status == "completed" and turn.calls == 1
-            self.may_run_unasked |= not called_no_tool and self.policy.params.get("approvalPolicy") != "untrusted"
+            self.may_run_unasked |= not called_no_tool and not self.policy.asks_always
 
     def _error_of(self, turn: Turn, ended: Json) -> TurnFailedError | None:
         status, error = ended.get("status"), as_object(ended.get("error"))

@@ -25,6 +25,7 @@ from activecli.permissions import Permissions
 from activecli.results import Model, SlashCommand
 
 _ENDLESS_RETRIES = "unbounded_connection_retries"
+_TERMINALS = "unified_exec_tty"
 _VARIABLES = "shell_environment_policy"
 _TOOLS = "Tools of the program that runs this conversation."
 
@@ -65,6 +66,7 @@ class SessionLayer(ApprovalLayer):
         self.findings = Findings()
         self._profiles: Json = {}  # Those that the thread was opened with.
         self._watching = False  # Whether it was opened so that each call's arguments can be seen.
+        self._asking = False  # Whether it was opened so that each command can be asked about.
         self._hook_trust: Json = {}
         self._warned: set[str] = set()
         self._lost = False
@@ -88,6 +90,8 @@ class SessionLayer(ApprovalLayer):
             wanted = policy(setup, self.limits)
         except ValueError:
             return True  # The new process gives the reason.
+        if wanted.asks_always and not self._asking:
+            return True
         return not wanted.profiles.keys() <= self._profiles.keys() or (wanted.watches and not self._watching)
 
     def configure(self, setup: Setup) -> bool:
@@ -272,6 +276,7 @@ class SessionLayer(ApprovalLayer):
         self._config = self.limits.config
         self._profiles = {name: profile for each in reachable for name, profile in each.profiles.items()}
         self._watching = any(each.watches for each in reachable)
+        self._asking = any(each.asks_always for each in reachable)
         self._open_thread()
 
     def _open_thread(self) -> None:
@@ -323,6 +328,9 @@ class SessionLayer(ApprovalLayer):
             overrides = merge(overrides, {"permissions": self._profiles})
         if self._watching:
             overrides = merge(overrides, DIRECT_TOOLS)
+        if self._asking and _TERMINALS not in as_object(self._given.get("features")):
+            # Codex does not ask about what the model types into a command, such as a shell, that has a terminal.
+            overrides = merge(overrides, {"features": {_TERMINALS: False}})
         if self._hook_trust:
             overrides = merge(overrides, {"hooks": {"state": self._hook_trust}})
         if self.options.get("todos"):
