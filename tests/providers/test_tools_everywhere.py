@@ -1,4 +1,4 @@
-"""MCP servers over HTTP, and Python tools across a change of provider, on the real CLIs."""
+"""MCP servers over HTTP, the host's programs, and Python tools across a change of provider, on the real CLIs."""
 
 import json
 import threading
@@ -8,7 +8,7 @@ import pytest
 
 from activecli import Command
 from activecli._providers import BUILT_IN, resolve
-from activecli.testing import say, tool
+from activecli.testing import run, say, tool
 from activecli.testing._conformance import vault_server
 from tests.support.agents import approve, reveal
 
@@ -82,3 +82,18 @@ def test_python_tools_follow_the_conversation_to_each_provider_and_back(scripted
             assert (name, call.name, call.input) == (name, "orders__find", {"number": number})
             assert f"order-{number}" in call.output
             assert f"order-{number}" in agent_script.requests[-1].tool_results[0]
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_command_finds_a_program_on_the_hosts_path(scripted, name, agent_script, project, tmp_path):
+    (venv := tmp_path / "venv").mkdir()
+    (venv / "only-in-the-venv").write_text("#!/bin/sh\ntouch found\n")
+    (venv / "only-in-the-venv").chmod(0o755)
+    provider = scripted(name)
+    provider = provider.replace(env={**provider.env, "PATH": f"{venv}:{provider.env['PATH']}"})
+    agent_script.add(run("only-in-the-venv"), say("Done."))
+
+    with Command.open(provider, working_dir=project, permissions="ask-before-edit", on_permission=approve) as command:
+        command.ask("Run it")
+
+    assert (project / "found").exists()

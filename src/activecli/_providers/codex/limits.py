@@ -63,6 +63,10 @@ class Limits:
     def is_narrowed(self) -> bool:
         return self._projects is not None
 
+    def is_set(self, setting: str) -> bool:
+        """Whether the setting has been chosen, rather than left at Codex's default."""
+        return any(setting in layer for layer in self._layers)
+
     def narrowed(self, base: Sandbox | None) -> Sandbox | None:
         """A sandbox, or none, less what an untrusted project's own sandbox forbids."""
         return (base or _UNCONFINED).within(self._projects, self.places) if self._projects else base

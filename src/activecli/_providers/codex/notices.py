@@ -11,8 +11,7 @@ _LOST = (
     r"rules not applied|Error parsing rules|^Invalid configuration|^Configured filesystem path .* ignored"
     r"|`(?:sandbox|approval|default_perm|permission)[^`]*` is ignored|(?i:failed to (?:parse|read) hooks)"
 )
-# The engine's own notice says what an untrusted project loses.
-_HARMLESS = r"Codex will use the bundled bubblewrap|^Project-local config|^Automatic approval review approved"
+_HARMLESS = r"Codex will use the bundled bubblewrap|^Automatic approval review approved"
 
 
 def text(params: Json) -> str:
@@ -20,6 +19,11 @@ def text(params: Json) -> str:
     if paths := params.get("samplePaths"):
         return f"Codex's sandbox cannot protect folders that everyone may write: {', '.join(map(str, paths))}"
     return "\n".join(filter(None, parts))
+
+
+def is_about_trust(text: str) -> bool:
+    """The engine's notice replaces this one, which Codex gives even for an empty `.codex`, such as a sandbox makes."""
+    return text.startswith("Project-local config")
 
 
 def level(text: str) -> NoticeLevel:

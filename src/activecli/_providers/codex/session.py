@@ -26,6 +26,7 @@ from activecli.results import Model, SlashCommand
 
 _ENDLESS_RETRIES = "unbounded_connection_retries"
 _TERMINALS = "unified_exec_tty"
+_LOGIN_SHELL = "allow_login_shell"
 _VARIABLES = "shell_environment_policy"
 _TOOLS = "Tools of the program that runs this conversation."
 
@@ -156,7 +157,7 @@ class SessionLayer(ApprovalLayer):
 
     def on_warning(self, thread: str, params: Json, line: Line | None) -> None:
         text = notices.text(params)
-        if not text or text in self._warned:
+        if not text or text in self._warned or notices.is_about_trust(text):
             return
         if not self.ready:  # Codex repeats each warning about its configuration for the thread.
             self._warned.add(text)
@@ -340,6 +341,9 @@ class SessionLayer(ApprovalLayer):
         if _ENDLESS_RETRIES not in (self._config.get("features") or ()):
             # Or a turn with no network would never end.
             overrides = merge(overrides, {"features": {_ENDLESS_RETRIES: False}})
+        if not self.limits.is_set(_LOGIN_SHELL):
+            # Debian's /etc/profile resets PATH, so commands would lose the program's virtual environment.
+            overrides[_LOGIN_SHELL] = False
         if self.limits.level != "trusted":
             # Codex loads even such a project's skills, and could add and start the MCP servers that one names.
             overrides = merge(overrides, {"features": {"skill_mcp_dependency_install": False}})
