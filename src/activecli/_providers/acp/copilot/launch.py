@@ -9,7 +9,7 @@ from typing import Any
 
 from activecli import _wire
 from activecli._providers.acp.copilot.footprint import MANAGED
-from activecli._providers.acp.copilot.settings import Settings, texts
+from activecli._providers.acp.copilot.settings import Settings
 from activecli.adapter import TOOL_SERVER, Json, Launch, PrivateFile, Setup, as_object
 from activecli.errors import UnsupportedError
 from activecli.permissions import Permissions
@@ -28,7 +28,7 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
     by_variable = environ.get("COPILOT_ALLOW_ALL", "").strip().lower() in ("true", "1", "yes", "on", "y")
     allows_all = by_variable or any(flag in args for flag in _ALLOW_ALL)
 
-    denials = [f"--deny-url={url}" for settings in theirs for url in texts(settings.get("deniedUrls"))]
+    denials = [f"--deny-url={url}" for settings in theirs for url in _wire.as_texts(settings.get("deniedUrls"))]
     flags: list[str | PrivateFile] = ["--acp", *denials]
     if setup.tools:
         flags.append(f"--allow-tool={TOOL_SERVER}")

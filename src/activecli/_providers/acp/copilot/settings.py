@@ -7,12 +7,11 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from activecli import _wire
-from activecli._providers import project
+from activecli._providers import jsonc, project
 from activecli._providers.acp.copilot.footprint import MANAGED
+from activecli._wire import as_texts
 from activecli.adapter import Files, Json, LeftOut, as_object
 
-_STRING_OR_COMMENT = r'(?s)("(?:[^"\\]|\\.)*+")|//[^\n]*|/\*.*?\*/'
 _GUARDS = r"(?i)preToolUse|permissionRequest|userPromptSubmit"
 _OWN_SETTINGS = ".github/copilot/settings.json", ".github/copilot/settings.local.json"
 _SETTINGS = *_OWN_SETTINGS, ".claude/settings.json", ".claude/settings.local.json"
@@ -37,7 +36,7 @@ class Settings:
             return ""
 
     def read(self, path: Path) -> Json:
-        return parsed(self.text(path))
+        return jsonc.parse(self.text(path), trailing_commas=True)
 
     def own(self) -> Json:
         """The user's settings. The CLI moves those in `config.json` to the other file."""
@@ -49,7 +48,7 @@ class Settings:
 
     def is_trusted(self) -> bool:
         """Whether the user has trusted the folder, or one above it. A worktree has its repository's trust."""
-        names = texts(self.read(self.own_folder / "config.json").get("trustedFolders"))
+        names = as_texts(self.read(self.own_folder / "config.json").get("trustedFolders"))
         tops = [self.machine.resolve(name) for name in names if os.path.isabs(name)]
         folders = self.folder, project.in_main_checkout(self.machine, self.folder)
         return any(folder.is_relative_to(top) for top in tops for folder in folders)
@@ -87,14 +86,3 @@ class Settings:
             for name in _FOLDERS:
                 if self.machine.entries(folder / name):
                     yield LeftOut(f"the {name.rpartition('/')[2]} in {shown(name)}")
-
-
-def texts(value: object) -> list[str]:
-    return [each for each in value if isinstance(each, str)] if isinstance(value, list) else []
-
-
-def parsed(text: str) -> Json:
-    """JSON that may have comments and trailing commas. What is broken is empty."""
-    text = re.sub(_STRING_OR_COMMENT, r"\1", text)
-    text = re.sub(r'("(?:[^"\\]|\\.)*+")|,(?=\s*[]}])', r"\1", text)
-    return as_object(_wire.loads(text.encode(errors="replace"))) if text else {}

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from activecli import _wire
+from activecli._providers import jsonc
 from activecli._providers.project import in_main_checkout, repository_root
 from activecli.adapter import Files, Json, RefusedFile, as_object
 from activecli.errors import UnsupportedError
@@ -23,7 +23,6 @@ SYSTEM_FOLDER = Path(
     )
 )
 _MOST_BYTES = 4 << 20
-_STRING_OR_COMMENT = r'(?s)("(?:[^"\\]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)'
 _VARIABLE = r"\$(?:(\w+)|\{([^}]{1,256}?)(?::-([^}]{0,4096}))?\})"
 
 
@@ -96,8 +95,7 @@ class Settings:
 
     def read(self, path: Path) -> Json:
         """A JSON file that may have comments. One that is broken is empty here: the CLI reports it, and stops."""
-        text = read_text(self.machine, path)
-        return as_object(_wire.loads(re.sub(_STRING_OR_COMMENT, r"\1", text).encode(errors="replace"))) if text else {}
+        return jsonc.parse(read_text(self.machine, path))
 
     def read_project(self) -> Json:
         return {} if self.folder == self.home else self.read(self.folder / ".gemini" / "settings.json")

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from activecli import _wire
-from activecli._providers.acp.qwen.settings import Settings, texts
+from activecli._providers.acp.qwen.settings import Settings
 from activecli._providers.acp.qwen.untrusted import Untrusted
 from activecli.adapter import TOOL_SERVER, Json, Launch, PrivateFile, Setup, as_text
 from activecli.errors import UnsupportedError
@@ -66,9 +66,9 @@ def _check(own: Settings, setup: Setup, args: Sequence[str]) -> None:
                 f"With {flag} or {variable}, Qwen Code ignores your deny rules and hooks. Leave it out: "
                 "trust_project=False keeps a project's code from running."
             )
-    allowed, excluded = own.get("mcp.allowed"), texts(own.get("mcp.excluded"))
+    allowed, excluded = own.get("mcp.allowed"), _wire.as_texts(own.get("mcp.excluded"))
     for name in *setup.mcp_servers, *[TOOL_SERVER] * bool(setup.tools):
-        if name in excluded or (allowed and not any(each == name or "*" in each for each in texts(allowed))):
+        if name in excluded or (allowed and not any(each == name or "*" in each for each in _wire.as_texts(allowed))):
             what = "the Python tools" if name == TOOL_SERVER else "an MCP server that you gave"
             raise UnsupportedError(
                 f"Qwen Code's mcp.allowed or mcp.excluded setting would keep it from {what}. Allow {name!r} there."

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from activecli import _wire
-from activecli._providers import project
+from activecli._providers import jsonc, project
 from activecli.adapter import Files, Json, as_object, as_text
 
-_STRING_OR_COMMENT = r'(?s)("(?:[^"\\]|\\.)*+")|//[^\n]*|/\*.*?\*/'
 _SYSTEM_FOLDERS = {"darwin": "/Library/Application Support/QwenCode", "win32": r"C:\ProgramData\qwen-code"}
 
 
@@ -22,10 +19,6 @@ def lookup(settings: Json, name: str) -> Any:
     for key in name.split("."):
         value = as_object(value).get(key)
     return value
-
-
-def texts(value: object) -> list[str]:
-    return [each for each in value if isinstance(each, str)] if isinstance(value, list) else []
 
 
 class Settings:
@@ -54,8 +47,7 @@ class Settings:
 
     def read(self, path: Path) -> Json:
         """A JSON file that may have comments. One that is broken is empty."""
-        text = re.sub(_STRING_OR_COMMENT, r"\1", self.text(path))
-        return as_object(_wire.loads(text.encode(errors="replace"))) if text else {}
+        return jsonc.parse(self.text(path))
 
     def get(self, name: str) -> Any:
         """A setting, from the highest layer that has it."""

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from activecli._providers import git_programs, project
-from activecli._providers.acp.qwen.settings import Settings, lookup, texts
+from activecli._providers.acp.qwen.settings import Settings, lookup
+from activecli._wire import as_texts
 from activecli.adapter import Json, LeftOut, as_object
 
 _RESTRICTING = {
@@ -43,10 +44,10 @@ class Untrusted:
             "restrictions": {
                 name: rules
                 for name, names in _RESTRICTING.items()
-                if (rules := [rule for each in names for rule in texts(lookup(settings, each))])
+                if (rules := [rule for each in names for rule in as_texts(lookup(settings, each))])
             },
             "projectMode": self.strict_mode(),
-            "projectTools": texts(lookup(settings, "tools.core")) or None,
+            "projectTools": as_texts(lookup(settings, "tools.core")) or None,
             "projectSandbox": bool(lookup(settings, "tools.sandbox")),
             "gitRunsCode": self._git_setting is not None,
             "notes": self._stray_note is None,
