@@ -196,7 +196,7 @@ def oldest(session):
 
 @nox.session(python=FIRST_PYTHON, default=False)
 def agents(session):
-    """Try a bare `Acp` on the real Copilot CLI, Cline and Mistral Vibe."""
+    """Try a bare `Acp` on the real Copilot CLI, Cline and Mistral Vibe, and the plug-in of the docs."""
     newest = list(PYTHONS)[-1]
     if newest == "3.11":
         session.error("Mistral Vibe needs Python 3.12 or later. Install one, on PATH or with pyenv.")

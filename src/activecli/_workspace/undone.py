@@ -34,7 +34,8 @@ class Undone:
     def _place(self, name: str) -> Path:
         if not self._home.exists():
             sweep()
-            _log.info("what the undo overwrites or deletes in %s is kept in %s", self._folder, private(self._home))
+            private(self._home)
+            _log.info("what the undo overwrites or deletes in %s is kept in %s", self._folder, self._home)
         (path := self._home / name).parent.mkdir(parents=True, exist_ok=True)
         return path
 

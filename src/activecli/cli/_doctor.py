@@ -82,7 +82,7 @@ def run(args: argparse.Namespace, screen: Screen) -> Exit:
             for name, text, fine in _places.standing(args.timeout):
                 screen.say(f"  {name:10}{literal(text)}", None if fine else YELLOW)
     verdicts = [report.verdict() for report in reports]
-    # Nobody needs all four, but each CLI that was named is needed.
+    # Nobody needs every CLI, but each one that was named is needed.
     return max(verdicts) if args.provider else min(verdicts)
 
 
