@@ -6,7 +6,7 @@ Every way of ending it goes through `shut_down`, unless no loop is left to wait 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
 from math import inf
@@ -18,7 +18,9 @@ from activecli._client.base import ClientBase
 from activecli._host.child import Stdin
 from activecli._runtime import AsyncRuntime
 from activecli._runtime.base import Signal
+from activecli.adapter import Setup
 from activecli.errors import ActiveCliError, DeadlineError, OutputLimitError, RunCancelledError
+from activecli.provider import Provider
 from activecli.subcommand import CommandOutput, Subcommand
 
 _log = logging.getLogger("activecli")
@@ -164,11 +166,16 @@ class AsyncRun(Generic[_T]):
     def _gives_up(self) -> bool:
         return self._error is not None or monotonic() > self._deadline
 
+    def _with_version(self, provider: Provider, setup: Setup, environ: Mapping[str, str]) -> Setup:
+        from activecli._stored.installed import with_version
+
+        return with_version(provider, setup, environ, self._gives_up)
+
     def _spawn(self) -> None:
         client = self._client
         with closing(self._machine) as machine:
             environ = machine.environment(self.child.provider)
-            launch = client._launch(self.command, machine, environ, self._gives_up)
+            launch = client._launch(self.command, machine, environ, self._with_version)
             client._log_notices(launch)
             self.child.spawn(launch, environ, machine.expanded(client.working_dir))
 

@@ -11,7 +11,7 @@ from activecli._command import placed, preview, trust
 from activecli._command.notices import NoticeLog
 from activecli._command.options import checked_place, unsupported
 from activecli._display import fit_into_ipython
-from activecli._host import discovery
+from activecli._host import discovery, versions
 from activecli._host.faults import version_mismatch
 from activecli._host.machine import LOCAL, Machine
 from activecli._providers import resolve
@@ -163,10 +163,10 @@ class ClientBase:
         command: Subcommand[Any],
         machine: Machine,
         environ: Mapping[str, str],
-        give_up: Callable[[], bool] | None = None,
+        with_version: Callable[[Provider, Setup, Mapping[str, str]], Setup] = versions.with_version,
     ) -> Launch:
-        """How to start a subcommand. This blocks, as the toolkit may read the CLI's settings. With `give_up`, the CLI
-        may be asked for its version.
+        """How to start a subcommand. This blocks, as the toolkit may read the CLI's settings. The default
+        `with_version` only reads files, so a preview runs nothing.
         """
         toolkit, provider = self._toolkit, self._provider
         env = {name: value for name, value in toolkit.env if name not in provider.env}
@@ -176,9 +176,7 @@ class ClientBase:
         )
         with machine.reliably():
             if provider.versioned_packages and launch.args != ["--version"]:
-                from activecli._stored.installed import with_version
-
-                setup = with_version(provider, setup, environ, give_up)
+                setup = with_version(provider, setup, environ)
             return toolkit.launch(provider, launch, setup, environ)
 
     def _log_notices(self, launch: Launch) -> None:

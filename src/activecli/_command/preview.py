@@ -13,7 +13,7 @@ from activecli._command.notices import printable
 from activecli._command.options import unsupported
 from activecli._command.spec import TurnSpec
 from activecli._command.state import CommandState
-from activecli._host import discovery
+from activecli._host import discovery, versions
 from activecli._secrets import masked_arguments, redact, secrets
 from activecli.adapter import Launch, Prompt, Setup
 from activecli.attachments import Attachment
@@ -77,9 +77,7 @@ def _setup(state: CommandState, spec: TurnSpec) -> Setup:
     folder = state.machine(spec.provider).expanded(spec.setup.working_dir)
     setup = state.in_session(spec.provider, replace(spec.setup, working_dir=folder))
     if spec.provider.versioned_packages:
-        from activecli._stored.installed import with_version
-
-        return with_version(spec.provider, setup, state.machine(spec.provider).environment(spec.provider), None)
+        return versions.with_version(spec.provider, setup, state.machine(spec.provider).environment(spec.provider))
     return setup
 
 

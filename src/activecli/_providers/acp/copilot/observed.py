@@ -12,7 +12,7 @@ from collections.abc import Callable
 from activecli import _wire
 from activecli._providers import failures
 from activecli._providers.acp import frames
-from activecli._providers.acp.copilot.provider import EXTENSION
+from activecli._providers.acp.copilot.profile import EXTENSION
 from activecli.adapter import (
     AcpAdapter,
     AcpProfile,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Mapping
 
-from activecli._providers.acp.copilot.provider import CopilotProfile
+from activecli._providers.acp.copilot.profile import CopilotProfile
 from activecli._providers.acp.toolkits import listed_server
 from activecli.adapter import Launch, Setup, as_object, as_text
 from activecli.provider import Provider

@@ -8,7 +8,7 @@ import re
 from activecli._providers import edits
 from activecli._providers.acp import changes, frames
 from activecli._providers.acp.copilot.observed import ObservedLayer
-from activecli._providers.acp.copilot.provider import EXTENSION
+from activecli._providers.acp.copilot.profile import EXTENSION
 from activecli.adapter import (
     TOOL_SERVER,
     AcpCall,

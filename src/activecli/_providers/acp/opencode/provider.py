@@ -1,64 +1,25 @@
-"""OpenCode: how it is launched, and its quirks."""
+"""The provider for OpenCode."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any, ClassVar, TypedDict, Unpack
 
 from activecli import _checks, _wire
 from activecli._providers.acp.opencode.footprint import FOOTPRINT
-from activecli._providers.acp.profile import AcpProfile
+from activecli._providers.acp.opencode.profile import PROFILE, is_second
 from activecli._providers.acp.provider import AcpProvider
 from activecli.adapter import (
     Adapter,
-    Json,
     Launch,
     PrivateFile,
     SessionStore,
     Setup,
     StoreAccess,
-    as_object,
-    as_text,
 )
 from activecli.permissions import Permissions
 from activecli.provider import Binary, Capabilities, LaunchOptions
-
-
-class OpenCodeProfile(AcpProfile):
-    label = "OpenCode"
-    login_advice = "Run `opencode auth login`, or check the provider's API key."
-    model_advice = " Name it as provider/model; `opencode models` lists them."
-    instructions_in_prompt = False
-    input_includes_cache = False
-    running_totals = False
-    reports_cost = True
-    attaches_mentions = resumes_unfinished = False
-    settling_time = frames_patience = 0
-    speaks_in_text = False
-    client_capabilities = MappingProxyType({})
-    asks_twice = True
-    titles_are_names = True
-    tool_transports = ("stdio",)
-    tools_patience = 0
-    diff_patience = commands_patience = None
-    shows_output = False
-
-    def mode(self, permissions: Permissions) -> str:
-        from activecli._providers.acp.opencode.config import agent_name
-
-        return agent_name(permissions)
-
-    def launch_key(self, setup: Setup) -> object:
-        return setup.permissions is None, setup.permissions is Permissions.BYPASS
-
-    def command(self, call: Json) -> str | None:
-        return as_text(as_object(call.get("rawInput")).get("command")) or None
-
-    def went_wrong(self, update: Json, output: str) -> bool:
-        exit_code = as_object(as_object(update.get("rawOutput")).get("metadata")).get("exit")
-        return bool(exit_code) or output.startswith("The arguments provided to the tool are invalid")
 
 
 class _Options(TypedDict, total=False):
@@ -75,12 +36,6 @@ def _config(name: str, value: object) -> object:
     return _wire.loads(_wire.dumps(value))
 
 
-def is_second(version: str | None) -> bool:
-    """Whether a version is 2 or later. One that is not known counts as 1, whose start refuses any other."""
-    major = (version or "").partition(".")[0]
-    return major.isdecimal() and int(major) >= 2
-
-
 class OpenCode(AcpProvider):
     """OpenCode 1 or 2, whichever is installed. `config` holds settings of `opencode.json` for its processes alone."""
 
@@ -90,7 +45,7 @@ class OpenCode(AcpProvider):
     install_hint = "npm install -g opencode-ai"
     oldest = "1.18.31"
     versioned_packages = "opencode-ai", "@opencode/cli"
-    profile = OpenCodeProfile()
+    profile = PROFILE
     capabilities = Capabilities(
         modes=frozenset(Permissions) - {Permissions.AUTO},
         model=True,

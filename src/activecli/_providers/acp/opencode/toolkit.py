@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from activecli._providers.acp.opencode.config import Configuration
-from activecli._providers.acp.opencode.provider import is_second
+from activecli._providers.acp.opencode.profile import is_second
 from activecli._providers.acp.toolkits import MCP_STATUSES, checked_servers, listed_server
 from activecli.adapter import Launch, Setup
 from activecli.provider import Provider

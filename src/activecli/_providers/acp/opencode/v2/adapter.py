@@ -12,7 +12,7 @@ from functools import partial
 from activecli._fetch import Fetched
 from activecli._providers import failures
 from activecli._providers.acp.opencode import endings
-from activecli._providers.acp.opencode.provider import OpenCode
+from activecli._providers.acp.opencode.profile import PROFILE
 from activecli._providers.acp.opencode.v2 import frames
 from activecli._providers.acp.opencode.v2.content import Tally
 from activecli._providers.acp.opencode.v2.server import LABEL, complaint, data
@@ -197,7 +197,7 @@ class OpenCode2Adapter(SessionLayer):
             ended.error = failures.unknown_ending(LABEL, "it never called the model")
         else:
             finish = "tool-calls" if step.has_tools else "stop" if step.finish == "tool-calls" else step.finish
-            ended.error = endings.finish_failure(finish, OpenCode.profile)
+            ended.error = endings.finish_failure(finish, PROFILE)
         if turn.only_compacts and (ended.error or ended.interrupted):
             ended.anchor = None
         self._finish(turn)

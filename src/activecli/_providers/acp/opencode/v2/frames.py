@@ -10,7 +10,7 @@ from typing import Any
 
 from activecli._providers import failures
 from activecli._providers.acp.opencode import endings
-from activecli._providers.acp.opencode.provider import OpenCode
+from activecli._providers.acp.opencode.profile import PROFILE
 from activecli.adapter import TOOL_SERVER, Json, Prompt, as_int, as_object, as_objects, as_text
 from activecli.errors import TurnFailedError
 from activecli.results import ToolKind
@@ -105,7 +105,7 @@ def failure(error: Json) -> TurnFailedError:
         "responseHeaders": {} if wait is None else {"retry-after-ms": str(wait)},
     }
     cause = _CAUSES.get(kind) or (None if (status or 0) >= 400 else _WITHOUT_STATUS.get(kind))
-    return endings.failure({"name": "APIError", "data": details}, OpenCode.profile, cause)
+    return endings.failure({"name": "APIError", "data": details}, PROFILE, cause)
 
 
 def files(prompt: Prompt) -> list[Json]:
