@@ -9,6 +9,7 @@ import pytest
 
 from activecli import Command, ConflictError
 from activecli._command import authorship
+from activecli._workspace import undone
 from activecli.events import NoticeEvent, PermissionRequestEvent, ToolCallEvent, ToolResultEvent
 from activecli.testing import run, say, write
 from tests.support.checkouts import contents, shell
@@ -138,6 +139,8 @@ def test_what_undos_keep_is_bounded_in_age_and_size(agent, state, monkeypatch):
     command.rewind(files=True)
     assert sorted(path.name for path in state.glob("checkpoints/undone/*/*")) == ["a", "x"]
     assert [(state / "checkpoints/undone" / name).exists() for name in "123"] == [False, True, False]
+    undone.sweep()
+    assert [path.name for path in state.glob("checkpoints/undone/*/*")] == ["a"]
 
 
 def test_a_stored_checkpoint_with_a_contested_file_and_a_beginning_opens(agent, project, state):

@@ -41,13 +41,13 @@ class Undone:
 
 
 def sweep() -> None:
-    """Remove what is 30 days old, and the oldest of the rest while they take more than `MAX_BYTES`."""
+    """Remove what is 30 days old, and the oldest of the rest while they exceed `MAX_BYTES`, but not the latest."""
     size = 0
-    for home in sorted(_store().glob("*"), reverse=True):
+    for newer, home in enumerate(sorted(_store().glob("*"), reverse=True)):
         for path in (Path(parent, name) for parent, _, files in os.walk(home) for name in files):
             with suppress(OSError):
                 size += path.lstat().st_size
-        if size > MAX_BYTES or is_expired(home):
+        if (newer and size > MAX_BYTES) or is_expired(home):
             remove_tree(home)
 
 
