@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from activecli import Command, UnknownEvent, UnsupportedError
-from activecli.testing import call, run, say, tool, write
+from activecli import Command, OpenCode, UnknownEvent, UnsupportedError
+from activecli.testing import Script, call, run, say, tool, write
 from tests.cli.test_cli import PROGRAM, installed
 from tests.support.agents import of_type, vault
 from tests.support.opencode import Handler, change_config, delegate, lay_out, names, read
@@ -91,3 +91,14 @@ def test_settings_that_it_would_pass_over_are_refused(opencode2, agent_script, p
     with command, pytest.raises(UnsupportedError, match=r"opencode\.jsonc is not valid") as raised:
         command.ask("go")
     assert ("8675309" in str(raised.value), agent_script.requests) == (False, [])
+
+
+@pytest.mark.parametrize("upgrades", [True, False])
+def test_a_portable_save_is_retold_to_the_other_version(opencode, opencode2, agent_script, project, upgrades):
+    first, then = (opencode, opencode2) if upgrades else (opencode2, opencode)
+    with Command.open(first, working_dir=project, timeout=100) as command:
+        command.ask("REMEMBER")
+        saved = command.save(portable=True)
+    with Script() as script, Command.load(saved, script.provider(OpenCode(then.binary)), timeout=100) as command:
+        command.ask("go")
+    assert "REMEMBER" in script.requests[-1].transcript

@@ -71,6 +71,8 @@ class OpenCodeStore(SessionStore):
     def restore(self, session_id: str, exported: Json) -> str:
         if not is_id(session_id):
             raise ValueError(f"{session_id[:120]!r} is no id of an OpenCode session")
+        if exported.get("version") == 2:  # A session of OpenCode 2 does not arrive, and so is retold.
+            return portable.new_session_id(time.time_ns() // 1_000_000)
         messages = portable.messages_of(exported)
         there = database.load(self.access, session_id, database.TYPES)
         # An import moves a session of that id, though a command in its own folder may have it open.
