@@ -156,7 +156,7 @@ class Configuration:
             guard |= {"root": project.root, "ownFolders": own_folders(self._setup.machine, environ)}
         guard_script, *_ = (
             self._setup.machine.shipped(os.path.join(os.path.dirname(__file__), name))
-            for name in ("guard.js", "progress.js", "channel.js")
+            for name in ("guard.js", "progress.js", "channel.js", "searches.js")
         )
         env: dict[str, str | None] = {
             VARIABLE: text,

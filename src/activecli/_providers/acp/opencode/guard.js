@@ -177,8 +177,8 @@ function onEvent(listener) {
   }
 }
 
-function tell(method) {
-  process.stdout.write(`${JSON.stringify({ jsonrpc: "2.0", method })}\n`)
+function tell(method, params) {
+  process.stdout.write(`${JSON.stringify({ jsonrpc: "2.0", method, params })}\n`)
 }
 
 // A launcher such as `bunx` loads this too, and has to pass everything on.
@@ -190,6 +190,7 @@ if (/\$bunfs|~BUN/.test(process.argv[1] ?? "")) {
   if (settings.channel) {
     changeEnvironments(withoutOurVariables)
     require("./channel.js")(settings)
+    require("./searches.js").filterSearches((about) => globalThis[Symbol.for("activecli")].ask("activecli.found", about))
   }
   if (settings.listsServers) awaitMcpServers()
   if (settings.commandsAreChecked) checkEveryScript()
@@ -198,6 +199,8 @@ if (/\$bunfs|~BUN/.test(process.argv[1] ?? "")) {
     explainRetries()
     refuseOneAtATime()
     require("./progress.js")(onEvent, tell)
+    const { filterSearches, askOverAcp } = require("./searches.js")
+    filterSearches(askOverAcp(onEvent, tell))
     tell("activecli/guarded")
   }
 }

@@ -20,7 +20,7 @@ def of_files(setup: Setup, check: Check, permission: str, paths: Iterable[str], 
         written = os.path.normpath(os.path.join(base, path))
         if (real := setup.machine.realpath(written)) == written:
             continue
-        verdicts.append(check(permission, _names(real, base, project)))
+        verdicts.append(check(permission, names(real, base, project)))
         if not PurePath(real).is_relative_to(project):
             folder = real if setup.machine.isdir(real) else os.path.dirname(real)
             verdicts.append(check("external_directory", [os.path.join(folder, "*")]))
@@ -31,8 +31,8 @@ def of_search(setup: Setup, check: Check, path: str, base: str, project: str) ->
     """A search of one file shows its lines, so it is a read of that file."""
     written = os.path.normpath(os.path.join(base, path))
     if setup.machine.isfile(written):
-        names = _names(written, base, project)
-        return strictest(check("read", names), of_files(setup, check, "read", [path], base, project))
+        own = names(written, base, project)
+        return strictest(check("read", own), of_files(setup, check, "read", [path], base, project))
 
     def only_leaving(permission: str, targets: list[str]) -> Verdict:
         return check(permission, targets) if permission == "external_directory" else "allow"
@@ -40,6 +40,6 @@ def of_search(setup: Setup, check: Check, path: str, base: str, project: str) ->
     return of_files(setup, only_leaving, "read", [path], base, project)
 
 
-def _names(path: str, base: str, project: str) -> list[str]:
+def names(path: str, base: str, project: str) -> list[str]:
     """In rules, OpenCode 2 has a file outside the project by its whole path, and OpenCode 1 by a relative one."""
     return [os.path.relpath(path, base), *([] if PurePath(path).is_relative_to(project) else [path])]

@@ -18,7 +18,7 @@ from activecli._fetch import Fetched
 from activecli._providers import edits
 from activecli._providers.acp import changes, frames
 from activecli._providers.acp.content import Call
-from activecli._providers.acp.opencode import links
+from activecli._providers.acp.opencode import links, searches
 from activecli._providers.acp.opencode.edits import asked as asked_edits
 from activecli._providers.acp.opencode.rules import Policy, Verdict, strictest
 from activecli._providers.acp.opencode.tools import KINDS, ToolLayer
@@ -59,12 +59,30 @@ class RequestLayer(ToolLayer):
         self._requests: dict[RpcId, _Request] = {}  # Those whose answers have not been sent.
         self._over_acp: list[RpcId] = []
         self._request = _Request({}, "")  # The one that the layers below are taking.
+        self._searches: dict[str, searches.Search] = {}  # By the ids of their calls.
 
     def on_request(self, rpc_id: RpcId, method: str, params: Json, line: Line) -> bool:
         if self.policy is None or method != "session/request_permission" or not self.prompt_id:
             return super().on_request(rpc_id, method, params, line)
         self._over_acp.append(rpc_id)
         return True
+
+    def on_notification(self, method: str, params: Json, line: Line) -> bool:
+        if method != "activecli/found":
+            return super().on_notification(method, params, line)
+        self._searches = {key: each for key, each in self._searches.items() if key in self.running}
+        running = list(self._searches.values())
+        if all(each.pattern != params.get("pattern") for each in running):  # OpenCode has not asked about it.
+            working = as_objects(params.get("working")) or [{}]
+            running = [self._search(as_text(each.get("agent")), as_text(each.get("root"))) for each in working]
+        shown = searches.shows(self.setup, running, params)
+        self.notify("activecli/shown", {"question": params.get("question"), "shown": shown})
+        return True
+
+    def _search(self, agent: str, root: str, pattern: str = "", path: str = "") -> searches.Search:
+        folder, root = self.setup.machine.realpath(self.setup.working_dir), root or self.setup.working_dir
+        project = folder if os.path.dirname(root) == root else root
+        return searches.Search(partial(self._verdict_for, agent), root, project, pattern, os.path.join(folder, path))
 
     def on_event(self, kind: str, about: Json) -> None:
         if kind == "permission.asked":
@@ -122,9 +140,12 @@ class RequestLayer(ToolLayer):
         super().on_request(request.id, "session/request_permission", params, _wire.dumps(request.about))
 
     def _verdict(self, request: _Request, permission: str, targets: list[str]) -> Verdict:
+        return self._verdict_for(self._agent(request), permission, targets)
+
+    def _verdict_for(self, agent: str, permission: str, targets: list[str]) -> Verdict:
         if self.policy is None:
             return "open"
-        return self.policy.verdict(self.setup.permissions, self._agent(request), permission, targets)
+        return self.policy.verdict(self.setup.permissions, agent, permission, targets)
 
     def _verdict_on_real_files(self, request: _Request) -> Verdict:
         """On the files that OpenCode does not check: a link's target, a searched file, and a moved file's name."""
@@ -234,6 +255,9 @@ class RequestLayer(ToolLayer):
         if request is None:
             super().reply(rpc_id, result)
         elif result["outcome"].get("optionId") == "once":
+            if request.permission == "grep":
+                asked = (as_text(request.details.get(key)) for key in ("pattern", "path"))
+                self._searches[request.call_id] = self._search(self._agent(request), self._root(request), *asked)
             self._send_answer(request, {"reply": "once"})
         elif result == frames.CANCELLED:
             if (

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from activecli import _shell
 from activecli._providers import edits
 from activecli._providers.acp import changes
-from activecli._providers.acp.opencode import links, rules
+from activecli._providers.acp.opencode import links, rules, searches
 from activecli._providers.acp.opencode.edits import asked as asked_edits
 from activecli._providers.acp.opencode.edits import patched
 from activecli._providers.acp.opencode.rules import Policy, Verdict
@@ -51,6 +51,8 @@ class _Question(NamedTuple):
     input: Json
     line: Line
     is_before_tool: bool = False
+    pattern: str | None = None
+    """Of the search that it is about."""
 
 
 class RequestLayer(ContentLayer):
@@ -61,10 +63,14 @@ class RequestLayer(ContentLayer):
         self.is_stopping = False
         self._asked: dict[str, _Question] = {}
         self._decided: set[str] = set()  # The calls that a handler or the mode has denied.
+        self._searches: list[tuple[Call, searches.Search]] = []
 
     def on_event(self, kind: str, about: Json, line: Line) -> bool:
         if kind in ("activecli.tool", "activecli.permission"):
             self._on_question(kind == "activecli.tool", about, line)
+        elif kind == "activecli.found":
+            shown = searches.shows(self.setup, [search for _, search in self._searches], about)
+            self.send({"id": about.get("question"), "shown": shown})
         elif kind == "form.created":  # As from an MCP server. It would wait for ever.
             form = as_object(about.get("form"))
             path = f"/session/{as_text(form.get('sessionID'))}/form/{as_text(form.get('id'))}"
@@ -140,6 +146,8 @@ class RequestLayer(ContentLayer):
 
     def _on_permission(self, question: _Question, action: str, targets: list[str], details: Json, own: object) -> None:
         call, permission = question.call, _PERMISSIONS.get(action, action)
+        if action == "grep":
+            question = question._replace(pattern="".join(targets))
         if call.passes[action]:
             call.passes[action] -= 1
             return self._allow(question)
@@ -230,6 +238,10 @@ class RequestLayer(ContentLayer):
         return edits.stay_in_project([folder], self.setup)
 
     def _allow(self, question: _Question) -> None:
+        if question.pattern is not None:
+            path = os.path.join(self.directory, as_text(question.input.get("path")))
+            search = searches.Search(partial(self._verdict, question), *self._roots(), question.pattern, path)
+            self._searches.append((question.call, search))
         self.send({"id": question.id})
 
     def _refuse(self, question: _Question, reason: str) -> None:
@@ -255,6 +267,7 @@ class RequestLayer(ContentLayer):
     def end_call(self, call: Call, text: str, line: Line | None, *, failed: bool) -> None:
         self.withdraw_requests(call)
         self._decided.discard(call.id)
+        self._searches = [each for each in self._searches if each[0] is not call]
         super().end_call(call, text, line, failed=failed)
 
     def withdraw_requests(self, call: Call | None = None) -> None:
