@@ -10,13 +10,14 @@ import pytest
 from activecli import (
     AuthError,
     Client,
+    DeadlineError,
     NoticeEvent,
     PermissionRequestEvent,
     RetryEvent,
-    TextDeltaEvent,
     TextEvent,
     UnknownEvent,
 )
+from activecli._providers.acp.copilot.adapter import CopilotAdapter
 from activecli.testing import break_stream, call, cut_off, edit, fail, run, say, subagent, tool, write
 from activecli.testing._conformance.helpers import approve, reveal, vault
 from tests.support.agents import of_type
@@ -147,21 +148,59 @@ def test_a_stored_session_has_its_turns_and_the_cli_takes_its_title(start, copil
     assert turns == [("first: 'a'\nsecond line", "Then not.", 1), ("/second", "Done.", 1), ("third", "ok", 0)]
 
 
-def test_a_turn_waits_for_a_command_in_the_background_and_a_detached_one_ends_with_the_cli(
-    start, agent_script, project
-):
-    def in_the_background(script, **more):
-        return call("bash", command=script, description="Work", mode="async", **more)
+def serving(name, **more):
+    """Steps that start a command which never ends, and wait until it has written its id to the file `name`."""
+    script = f"echo $$ > {name}.new; mv {name}.new {name}; exec tail -f /dev/null"
+    started = run(f"until test -e {name}; do sleep 0.1; done")
+    return call("bash", command=script, description="Serve", mode="async", **more), started
 
-    detached = in_the_background("echo $$ > new; mv new pid; exec tail -f /dev/null", detach=True)
-    waiting = in_the_background("until test -e pid -a -e go; do sleep 0.1; done")
-    agent_script.add(detached, waiting, say("Waiting."), say("Done."))
 
-    def let_it_end(event):
-        if isinstance(event, TextDeltaEvent):
-            (project / "go").touch()
+def is_running(file):
+    try:
+        return psutil.Process(int(file.read_text())).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
-    with start(on_permission=approve, on_event=let_it_end) as command:
+
+@pytest.mark.parametrize("how", ["new", "resumed", "subagent"])
+def test_a_turn_ends_with_the_answer_and_stops_the_commands_that_still_run(start, agent_script, project, how):
+    with start(on_permission=approve) as command:
+        if how == "resumed":
+            command.ask("first")
+            command.stop()
+        steps = *serving("server"), run("ps -p $(cat server) && touch served")
+        if how == "subagent":
+            steps = subagent("Serve."), *steps, say("It runs.")
+        agent_script.add(*serving("daemon", detach=True), *steps, say("Started."), say("Next."))
+        assert command.ask("go").text == "Started."
+        while is_running(project / "server"):
+            time.sleep(0.05)
+        assert (project / "served").exists()
+        assert command.ask("again").text == "Next."
+        assert is_running(project / "daemon")
+    assert not is_running(project / "daemon")
+
+
+def test_a_command_runs_on_while_a_subagent_works_in_the_background(start, agent_script, project):
+    agent_script.route("Try it.", run("sleep 1; ps -p $(cat server) && touch served"), say("It works."))
+    helper = call(
+        "task", name="h", agent_type="general-purpose", description="Try", prompt="Try it.", mode="background"
+    )
+    agent_script.add(*serving("server"), helper, say("Waiting."), say("Done."))
+    with start(on_permission=approve) as command:
         assert command.ask("go").text == "Done."
-        process = psutil.Process(int((project / "pid").read_text()))
-    assert not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        assert (project / "served").exists()
+        while is_running(project / "server"):
+            time.sleep(0.05)
+
+
+def test_a_slash_command_does_not_wait_for_ever_for_the_list_of_them(start, copilot, monkeypatch):
+    def impatient(provider, setup, environ):
+        return CopilotAdapter(setup, provider.profile, environ, 0.1)
+
+    monkeypatch.setattr(type(copilot), "adapter", impatient)
+    monkeypatch.setattr(CopilotAdapter, "take_commands", lambda *_: None)
+    with start() as command:
+        with pytest.raises(DeadlineError, match="listed no commands"):
+            command.ask("/usage", expand=True)
+        assert command.ask("go").text == "ok"

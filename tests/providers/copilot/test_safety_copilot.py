@@ -1,13 +1,13 @@
 """Copilot CLI: its modes are ceilings, the user's rules hold, and a stranger's project runs nothing."""
 
 import json
+import shutil
 import socket
 import subprocess
 
 import pytest
 
-from activecli import Client, NoticeEvent, PermissionRequestEvent, UnsupportedError
-from activecli._providers.acp.copilot import settings
+from activecli import Client, Command, NoticeEvent, PermissionRequestEvent, UnsupportedError
 from activecli.testing import call, run, say, subagent, write
 from activecli.testing._conformance.helpers import approve, reveal, vault
 from tests.support.agents import of_type
@@ -217,16 +217,35 @@ def test_a_sandbox_that_the_cli_would_drop_is_refused(start, project, own, whose
         command.ask("go")
 
 
-def test_an_administrators_ask_rules_outrank_the_library(start, agent_script, project, tmp_path, events, monkeypatch):
+@pytest.mark.parametrize(
+    ("rules", "asks"),
+    [
+        ({"ask": ["Edit"]}, True),
+        ({"ask": ["Shell"]}, True),
+        ({"ask": ["Mcp(*)"]}, True),
+        ({"ask": ["Shell(touch *)"]}, True),
+        ({"deny": ["Shell(rm *)"], "disableBypassPermissionsMode": "disable"}, False),
+        ({"disableBypassPermissionsMode": "disable"}, False),
+    ],
+)
+def test_an_administrators_policy_outranks_the_library(
+    bubblewrap, copilot, agent_script, project, tmp_path, events, monkeypatch, rules, asks
+):
+    """Only the CLI sees this policy, as with one from GitHub's servers or from device management."""
     monkeypatch.setenv("ACTIVECLI_ALLOW_DANGEROUS", "1")
-    monkeypatch.setattr(settings, "MANAGED", put(tmp_path / "managed.json", {"permissions": {"ask": ["Edit"]}}))
+    put(tmp_path / "etc" / "github-copilot" / "managed-settings.json", {"permissions": rules})
+    view = "--dev-bind", "/", "/", "--bind", str(tmp_path / "etc"), "/etc"
+    view += "--ro-bind", "/etc/ssl", "/etc/ssl"  # The CLI calls no model without root certificates.
+    governed = copilot.replace(binary=[shutil.which("bwrap"), *view, copilot.binary])
     agent_script.add(run("touch touched"), write("written", "x"))
-    with start(permissions="auto-edit", allow=["touch *"]) as command:
+    options = {"permissions": "auto-edit", "allow": ["touch *"], "working_dir": project, "on_event": events.append}
+    with Command.open(governed, **options) as command:
         command.ask("go")
         command.permissions = "bypass"
-        with pytest.raises(UnsupportedError, match="policy"):
+        with pytest.raises(UnsupportedError, match="administrator's policy"):
             command.ask("go")
-    assert (asked(events), made(project)) == (["touch touched", "written"], [])
+    assert asked(events) == ["touch touched", "written"] * asks
+    assert made(project) == ["touched", "written"] * (not asks)
 
 
 def test_allow_goes_by_the_command_and_not_by_the_models_description(start, agent_script, project, events):

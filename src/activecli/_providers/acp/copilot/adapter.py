@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 
 from activecli._providers.acp.copilot.folders import Folders
+from activecli._providers.acp.copilot.launch import administrator_asks
 from activecli._providers.acp.copilot.tools import ToolLayer
 from activecli._providers.acp.toolkits import MCP_STATUSES
 from activecli.adapter import (
     TOOL_SERVER,
     AcpProfile,
+    Alarm,
     Invoke,
     Json,
     Line,
@@ -23,7 +25,7 @@ from activecli.adapter import (
     as_objects,
     as_text,
 )
-from activecli.errors import ActiveCliError, UnsupportedError
+from activecli.errors import ActiveCliError, DeadlineError, UnsupportedError
 from activecli.permissions import Permissions
 from activecli.results import SlashCommand
 from activecli.status import McpServer
@@ -33,14 +35,17 @@ _LEFT_OUT = (
     *("after", "every", "remote"),
 )
 """Commands that would change the mode, the model or the folder behind the library's back, or begin turns later."""
+_INSTALL = "install the release that the library is tested with: `npm install -g @github/copilot@1.0.102`."
 _STATUSES = {**MCP_STATUSES, "pending": "pending", "needs-auth": "needs-auth"}
 
 
 class CopilotAdapter(ToolLayer):
-    def __init__(self, setup: Setup, profile: AcpProfile, environ: Mapping[str, str]) -> None:
+    def __init__(self, setup: Setup, profile: AcpProfile, environ: Mapping[str, str], startup_timeout: float) -> None:
         super().__init__(setup, profile)
-        self._environ = environ
+        self._environ, self._startup_timeout = environ, startup_timeout
         self._held = False  # Whether `index.js` has put the library's options in place.
+        self._watched = False  # Whether it has reported the session's policy.
+        self._waiting: Callable[[], object] | None = None  # Sends the slash command that waits for the list of them.
         self._unopened: Json | None = None  # The parameters of the `session/new` that waits for a first use.
         self._servers: dict[str, McpServer] = {}
 
@@ -54,8 +59,28 @@ class CopilotAdapter(ToolLayer):
     # Starting
 
     def on_notification(self, method: str, params: Json, line: Line) -> bool:
-        self._held |= method == "activecli/held"
-        return method == "activecli/held" or super().on_notification(method, params, line)
+        if method == "activecli/held":
+            self._held = True
+        elif method == "activecli/policy":
+            self._watched = True
+            self._take_policy(params)
+        else:
+            return super().on_notification(method, params, line)
+        return True
+
+    def _take_policy(self, policy: Json) -> None:
+        self.policy_asks = administrator_asks(policy)
+        if self.setup.permissions is Permissions.BYPASS and (
+            self.policy_asks or policy.get("bypassPermissionsDisabled")
+        ):
+            words = "An administrator's policy for Copilot CLI wants a person asked, or could not be read."
+            self.give_up(UnsupportedError(f"{words} Use another mode than bypass."))
+
+    def on_opened(self, reply: Reply) -> None:
+        if self._watched or reply.error:
+            super().on_opened(reply)
+        else:
+            self.give_up(UnsupportedError(f"This Copilot CLI did not report its policy. To go on, {_INSTALL}"))
 
     def on_initialized(self, reply: Reply) -> None:
         def then(session_id: object, error: BaseException | None) -> None:
@@ -70,8 +95,7 @@ class CopilotAdapter(ToolLayer):
             self.give_up(
                 UnsupportedError(
                     "This Copilot CLI cannot be held to a mode: it did not load the library's script. Leave out "
-                    "--prefer-version, have any launcher pass on COPILOT_CLI_DIST_DIR, or install the release that "
-                    "the library is tested with: `npm install -g @github/copilot@1.0.102`."
+                    f"--prefer-version, have any launcher pass on COPILOT_CLI_DIST_DIR, or {_INSTALL}"
                 )
             )
         elif self.setup.fork or self.setup.rewind_to:
@@ -108,6 +132,8 @@ class CopilotAdapter(ToolLayer):
     # MCP servers
 
     def on_event(self, kind: str, data: Json, agent: str, line: Line) -> None:
+        if kind == "session.managed_settings_resolved":  # It is fetched again from time to time.
+            return None if agent else self._take_policy(data)
         if not kind.startswith("session.mcp_server"):
             return super().on_event(kind, data, agent, line)
         for server in [] if agent else as_objects(data.get("servers", [data])):
@@ -128,10 +154,38 @@ class CopilotAdapter(ToolLayer):
     def take_commands(self, commands: list[SlashCommand]) -> None:
         super().take_commands([command for command in commands if command.name not in _LEFT_OUT])
 
+    def _when_listed(self, send: Callable[[], object]) -> None:
+        def go_on() -> None:
+            if self._waiting is not send:
+                return
+            self._waiting, seconds = None, self._startup_timeout
+            if self.commands is not None:
+                send()
+            else:
+                words = f"Copilot CLI listed no commands within {seconds:g} s. Raise the provider's startup_timeout."
+                self.output.append(TurnEnded(error=DeadlineError(words, seconds=seconds, option="startup_timeout")))
+
+        self._waiting = send
+        self.on_commands.append(go_on)
+        self.output.append(Alarm(self._startup_timeout, go_on))
+
+    def interrupt(self) -> None:
+        if self._waiting:
+            self._waiting = None
+            self.output.append(TurnEnded(interrupted=True))
+        else:
+            super().interrupt()
+
+    def compact(self, instructions: str | None) -> None:
+        if self.commands is None:
+            self._when_listed(partial(self.compact, instructions))
+        else:
+            super().compact(instructions)
+
     def prompt(self, prompt: Prompt) -> None:
         named = re.match(r"[\s\ufeff]*/([\w:.-]+)(?!\S)", prompt.text) if prompt.expand else None
         if named and self.commands is None:
-            self.on_commands.append(lambda: self.prompt(prompt))
+            self._when_listed(partial(self.prompt, prompt))
         elif named and named[1] not in (command.name for command in self.commands or ()):
             words = f"Copilot CLI has no command /{named[1]} here. command.slash_commands() lists those that it has."
             self.output.append(TurnEnded(error=UnsupportedError(words)))

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from activecli import _wire
-from activecli._providers.acp.copilot.footprint import MANAGED
 from activecli._providers.acp.copilot.settings import Settings
 from activecli.adapter import TOOL_SERVER, Json, Launch, PrivateFile, Setup, as_object
 from activecli.errors import UnsupportedError
@@ -22,8 +21,7 @@ _ALLOW_ALL = "--allow-all", "--allow-all-tools", "--yolo"
 def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -> Launch:
     own = Settings(setup.machine, setup.working_dir, environ)
     users, theirs, managed = own.own(), own.project_settings(), own.managed()
-    policy = as_object(managed.get("permissions"))
-    _check([users, managed, *theirs], policy, setup)
+    _check([users, managed, *theirs])
     trusted = own.is_trusted() if setup.trust_project is None else setup.trust_project
     by_variable = environ.get("COPILOT_ALLOW_ALL", "").strip().lower() in ("true", "1", "yes", "on", "y")
     allows_all = by_variable or any(flag in args for flag in _ALLOW_ALL)
@@ -43,7 +41,9 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
         if not allows_all:
             options["managedSettings"] = {"permissions": {"ask": ["Shell"]}}
     if setup.permissions is not None:
-        options["managedSettings"] = {"permissions": {"ask": _ASKED, "disableBypassPermissionsMode": "disable"}}
+        # In `bypass` the library's own ban would hide an administrator's.
+        ban = {} if setup.permissions is Permissions.BYPASS else {"disableBypassPermissionsMode": "disable"}
+        options["managedSettings"] = {"permissions": {"ask": _ASKED, **ban}}
     if setup.tools and environ.get("COPILOT_PROVIDER_BASE_URL"):  # It would drop a tool's image without a word.
         options["modelCapabilitiesOverrides"] = {"supports": {"vision": True}}
     if setup.instructions:
@@ -57,19 +57,28 @@ def for_session(setup: Setup, environ: Mapping[str, str], args: Sequence[str]) -
         "COPILOT_ALLOW_ALL": "1" if by_variable and setup.permissions is None else None,
     }
     left_out = () if trusted else tuple(own.left_out())
-    return Launch(
-        flags, env, left_out, findings=bool(policy.get("ask")), own_mode=Permissions.BYPASS if allows_all else None
-    )
+    return Launch(flags, env, left_out, own_mode=Permissions.BYPASS if allows_all else None)
 
 
-def _check(layers: list[Json], policy: Json, setup: Setup) -> None:
+def administrator_asks(policy: Json) -> bool:
+    """Whether the policy that the CLI has composed from all its sources has a person asked, beyond the library's rules.
+
+    A rule that an administrator spells as the library does is listed once, but it also turns on asking by default.
+    A policy that the CLI could not find out, or was too long for an event, counts as one that asks.
+    """
+    context = as_object(policy.get("permissionsContext"))
+    rules = as_object(context.get("permissions"))
+    by_default = any(value for key, value in rules.items() if key.lower().endswith("defaultaskactive"))
+    unknown = policy.get("failClosed") is not False or bool(context.get("failClosed"))
+    return unknown or by_default or not set(_wire.as_texts(rules.get("ask"))) <= set(_ASKED)
+
+
+def _check(layers: list[Json]) -> None:
     if any(as_object(settings.get("sandbox")).get("enabled") for settings in layers):
         raise UnsupportedError(
             "Copilot CLI's setting sandbox.enabled is on, but over ACP it would run commands without that sandbox. "
             "Turn the setting off, and use place=Sandbox() instead."
         )
-    if setup.permissions is Permissions.BYPASS and (policy.get("ask") or policy.get("disableBypassPermissionsMode")):
-        raise UnsupportedError(f"The policy in {MANAGED} wants a person asked, so use another mode than bypass.")
 
 
 def _trust(own: Settings, *, trusted: bool) -> Json:

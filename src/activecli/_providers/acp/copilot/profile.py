@@ -14,6 +14,7 @@ _EVENTS = (
     *("assistant.usage", "assistant.turn_retry", "model.call_failure", "tool.execution_start", "permission.requested"),
     *("session.info", "session.warning", "session.error", "session.compaction_start", "session.compaction_complete"),
     *("session.mcp_server_status_changed", "session.mcp_servers_loaded", "session.idle"),
+    "session.managed_settings_resolved",
     *("subagent.started", "subagent.completed", "subagent.failed"),
 )
 """The CLI's own events that the adapter reads. Each comes just before the ACP update that is made of it."""

@@ -75,7 +75,7 @@ class Copilot(AcpProvider):
     def adapter(self, setup: Setup, environ: Mapping[str, str]) -> Adapter:
         from activecli._providers.acp.copilot.adapter import CopilotAdapter
 
-        return CopilotAdapter(setup, self.profile, environ)
+        return CopilotAdapter(setup, self.profile, environ, self.startup_timeout)
 
     def session_store(self, access: StoreAccess) -> SessionStore:
         from activecli._providers.acp.copilot.store import CopilotStore

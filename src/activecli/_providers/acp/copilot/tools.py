@@ -35,6 +35,8 @@ class ToolLayer(ObservedLayer):
         self._names: dict[str, str] = {}  # By call. An ACP frame has only a title, which the model may have written.
         self._wishes: dict[str, Json] = {}  # By call, the CLI's own account of the request that is about to come.
         self._denied: list[str] = []
+        self.policy_asks = True
+        """Whether an administrator has ask rules. A request does not show whether it is by one of those."""
 
     def on_event(self, kind: str, data: Json, agent: str, line: Line) -> None:
         call_id = as_text(data.get("toolCallId"))
@@ -122,13 +124,8 @@ class ToolLayer(ObservedLayer):
             return False
         if self.setup.permissions is Permissions.PLAN:
             return bool(paths) and all(self.setup.machine.realpath(path) == self.plan_path() for path in paths)
-        is_free = self.setup.permissions is Permissions.AUTO_EDIT and not self._policy_asks
+        is_free = self.setup.permissions is Permissions.AUTO_EDIT and not self.policy_asks
         return is_free and edits.stay_in_project(paths, self.setup)
-
-    @property
-    def _policy_asks(self) -> bool:
-        """Whether an administrator has ask rules. A request does not show whether it is by one of those."""
-        return bool(self.launch.findings)
 
     def plan_path(self) -> str:
         """The one file that the plan mode writes."""
@@ -136,7 +133,7 @@ class ToolLayer(ObservedLayer):
 
     def is_allowable(self, call: AcpCall, about: Json, script: str) -> bool:
         wish = self._wishes.get(call.id, {})
-        return call.name == "bash" and bool(wish) and not (wish.get("requestSandboxBypass") or self._policy_asks)
+        return call.name == "bash" and bool(wish) and not (wish.get("requestSandboxBypass") or self.policy_asks)
 
     def on_ended(self, prompt: Prompt, instructions: str | None, spent_before: float | None, reply: Reply) -> None:
         super().on_ended(prompt, instructions, spent_before, reply)
