@@ -20,7 +20,7 @@ EXEMPT = "claude/home/", "claude/mcp_config.py"
 MODULES = {"fileinput", "glob", "io", "mmap", "pwd", "shutil", "socket", "sqlite3", "subprocess", "tempfile"}
 NO_DISK_IN_OS = {
     *("PathLike", "curdir", "defpath", "environ", "fsdecode", "fspath", "name", "path", "pathsep", "urandom"),
-    *("fsencode", "linesep", "sep"),
+    *("devnull", "fsencode", "linesep", "sep"),
     *("abspath", "basename", "dirname", "isabs", "join", "normcase", "normpath", "relpath", "samestat", "split"),
 }
 PATH_METHODS = {

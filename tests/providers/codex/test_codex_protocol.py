@@ -238,9 +238,8 @@ def test_every_request_gets_an_answer():
 
 
 def test_a_turn_without_a_network_is_not_left_to_retry_for_ever():
-    assert Peer().calls("thread/start")[0]["params"] == {
-        "config": {"features": {"unbounded_connection_retries": False, "skill_mcp_dependency_install": False}}
-    }
+    features = {"unbounded_connection_retries": False, "skill_mcp_dependency_install": False}
+    assert Peer().calls("thread/start")[0]["params"] == {"config": {"features": features, "allow_login_shell": False}}
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from activecli import (
     TurnFailedEvent,
 )
 from activecli.testing import fail, hang, run, say
-from activecli.testing._conformance.helpers import SLEEPER, approve, of_type, sleeper_pid, streamed
+from activecli.testing._conformance.helpers import SLEEPER, approve, if_declared, of_type, sleeper_pid, streamed
 from activecli.testing._conformance.leaks import is_running
 from activecli.testing._conformance.needs import needs
 from activecli.testing._conformance.waiting import AsyncTools
@@ -121,9 +121,10 @@ async def test_a_timeout_raises_with_the_partial_result(open_command, agent_scri
         assert (await command.ask("be quick")).text == "in time"
 
 
-async def test_idle_timeout_bounds_silence_but_not_a_running_tool(open_command, agent_script, project):
+async def test_idle_timeout_bounds_silence_but_not_a_running_tool(open_command, provider, agent_script, project):
     agent_script.add(run("touch begun; until [ -e go ]; do sleep 0.05; done; echo slept"), hang("then silence"))
-    async with open_command(idle_timeout=600, on_permission=approve) as command:
+    mode = if_declared(provider, "ask-before-edit")  # With none, Codex's own sandbox forbids the command to write.
+    async with open_command(permissions=mode, idle_timeout=600, on_permission=approve) as command:
         turn = await command.send("go")
         while not isinstance(await turn.next_event(), ToolCallEvent):
             pass
