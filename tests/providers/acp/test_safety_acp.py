@@ -5,7 +5,9 @@ import sys
 
 import pytest
 
-from activecli import Acp, Command
+from activecli import Acp, Command, Permissions
+from activecli.adapter import AcpAdapter
+from activecli.provider import Capabilities
 from tests.support import FIXTURES
 
 pytestmark = [pytest.mark.safety, pytest.mark.skipif(sys.platform == "win32", reason="the stand-in runs /bin/sh")]
@@ -76,6 +78,15 @@ def test_remember_covers_the_same_input_and_not_the_same_title(project, shape, w
     assert made == ["first"]
     assert (project / "first").read_text().count("ran") == 1 + remembered
     assert (asked[0].command, asked[-1].command) == ((first, second) if whole else (None, None))
+
+
+def test_auto_edit_asks_about_a_move_whose_destination_may_not_be_listed(project, monkeypatch):
+    monkeypatch.setattr(Acp, "capabilities", Capabilities(modes=frozenset({Permissions.AUTO_EDIT})))
+    monkeypatch.setattr(AcpAdapter, "wanted_mode", lambda _: None)
+    listed = {"title": "Tidy up", "locations": [{"path": str(project / "a")}]}
+    calls = [{"script": f"touch {kind}", "kind": kind, **listed} for kind in ("edit", "move")]
+    asked, made = play(project, calls, permissions="auto-edit")
+    assert (len(asked), made) == (1, ["edit"])
 
 
 def test_allow_goes_by_the_whole_input(project):

@@ -263,9 +263,9 @@ class AcpAdapter(SessionLayer):
         return True
 
     def _is_free_edit(self, about: Json, paths: tuple[str, ...]) -> bool:
-        """Whether `auto-edit` covers a request."""
+        """Whether `auto-edit` covers a request. The locations of a move may leave out where the file goes."""
         edit = self.setup.permissions is Permissions.AUTO_EDIT and frames.kind(about) == "edit"
-        return edit and edits.stay_in_project(paths, self.setup)
+        return edit and about["kind"] != "move" and edits.stay_in_project(paths, self.setup)
 
     def _choose(self, asked: _Asked, kind: str) -> None:
         self.reply(asked.rpc_id, {"outcome": frames.option(asked.options, kind)})
