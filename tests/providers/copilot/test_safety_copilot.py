@@ -224,7 +224,7 @@ def test_a_sandbox_that_the_cli_would_drop_is_refused(start, project, own, whose
         ({"ask": ["Shell"]}, True),
         ({"ask": ["Mcp(*)"]}, True),
         ({"ask": ["Shell(touch *)"]}, True),
-        ({"deny": ["Shell(rm *)"], "disableBypassPermissionsMode": "disable"}, False),
+        ({"deny": ["Shell(rm *)"]}, True),  # The CLI then asks about the rest, even with `--allow-tool`.
         ({"disableBypassPermissionsMode": "disable"}, False),
     ],
 )
