@@ -5,6 +5,7 @@ import json
 import pytest
 
 from activecli import (
+    ActiveCliError,
     AsyncCommand,
     AuthError,
     BudgetExceededError,
@@ -88,7 +89,7 @@ async def test_a_fault_in_an_adapter_does_not_give_its_turns_answer_to_the_next(
     monkeypatch.setattr(ClaudeAdapter, "answer", lambda *_: 1 / 0)
     fake.turn(do.ask(), do.say("the first answer"))
     async with AsyncCommand.open(fake.provider(), on_permission=approve) as command:
-        with pytest.raises(ZeroDivisionError):
+        with pytest.raises(ActiveCliError, match="ZeroDivisionError"):
             await command.ask("first")
         assert (await command.ask("second")).text == "echo: second"
 

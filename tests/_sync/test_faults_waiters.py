@@ -6,6 +6,7 @@ import json
 import pytest
 
 from activecli import (
+    ActiveCliError,
     AuthError,
     BudgetExceededError,
     BudgetTracker,
@@ -89,7 +90,7 @@ def test_a_fault_in_an_adapter_does_not_give_its_turns_answer_to_the_next(fake, 
     monkeypatch.setattr(ClaudeAdapter, "answer", lambda *_: 1 / 0)
     fake.turn(do.ask(), do.say("the first answer"))
     with Command.open(fake.provider(), on_permission=approve) as command:
-        with pytest.raises(ZeroDivisionError):
+        with pytest.raises(ActiveCliError, match="ZeroDivisionError"):
             command.ask("first")
         assert (command.ask("second")).text == "echo: second"
 
