@@ -69,11 +69,13 @@ asyncio.run(main())
 """
 DEADLINE = f"""
 sys.path.append({str(ROOT)!r})
-from activecli import DeadlineError
+from activecli import DeadlineError, RequestResolvedEvent
 from tests.support.twins import Tools
 try:
     with Command.open(provider, **options) as command:
         turn = command.send("go", timeout=600)
+        while not isinstance(turn.next_event(), RequestResolvedEvent):  # Reading runs the handler.
+            pass
         input()
         Tools.elapse(command, 600)
         turn.result()

@@ -158,6 +158,8 @@ def test_every_spawn_that_windows_can_reach_sets_its_creation_flags():
     for path in package.rglob("*.py"):
         if "_places" in (*path.relative_to(package).parts, path.stem):  # Windows is refused any place.
             continue
+        if "_conformance" in path.parts:  # Tests, which run from a console.
+            continue
         text = path.read_text(encoding="utf-8")
         if ("subprocess" in text or "os.system" in text) and 'assert sys.platform != "win32"' not in text:
             calls = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call))

@@ -46,7 +46,7 @@ ROLES: dict[str, tuple[str, str]] = {
         "system_prompt_snapshot exclude_dynamic_system_prompt_sections tools allowed_tools disallowed_tools add_dirs "
         "mcp_config strict_mcp_config plugin_dirs plugin_urls files chrome brief agent agents settings "
         "setting_sources hermetic bare safe_mode restricted disable_slash_commands hooks "
-        "todos summary base_instructions config name",
+        "todos summary base_instructions config name mode",
         "fallback_model max_budget_usd session_name no_session_persistence allow_account_switch subscription_only "
         "forward_subagent_text include_hook_events debug_filter debug_file",
     ),
