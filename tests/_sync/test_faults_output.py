@@ -198,6 +198,7 @@ def test_an_error_is_never_returned_as_an_answer(fake, fields, error):
 
 def test_a_dense_stream_is_read_on_a_timer_and_loses_nothing(fake, monkeypatch):
     monkeypatch.setattr("activecli._host.pacing._DENSE", 10.0)  # Dense however busy the machine is.
+    monkeypatch.setattr("activecli._host.pacing._THIN", 10.0)
     monkeypatch.setattr("activecli._host.pacing._RUN", 1)
     words = [f"{number} " for number in range(50)]
     fake.turn(*(step for word in words for step in (do.stream(word), do.sleep(0.001))), do.ask(), do.exit(3))
