@@ -21,7 +21,6 @@ from activecli import Command, Provider
 from activecli._providers import resolve
 from activecli.adapter import Launch, Setup
 from activecli.testing import Script
-from activecli.testing._dialects import dialect_of
 from tests.support.network import keep_to_loopback
 
 _CLIS = Path(__file__).resolve().parents[1] / ".clis"
@@ -122,7 +121,7 @@ def real_provider(name: str, script: Script) -> Provider:
         sys.exit(f"{binary} does not exist. Run `nox -s tests`, which installs it.")
     if (node := _CLIS / "node" / "bin").exists():
         os.environ["PATH"] = f"{node}{os.pathsep}{os.environ['PATH']}"
-    return script.provider(resolve(binary.name).replace(binary=binary), dialect=dialect_of(binary.name))
+    return script.provider(resolve(binary.name).replace(binary=binary))
 
 
 def isolate() -> None:

@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import signal
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
@@ -121,7 +122,8 @@ async def test_a_process_that_died_is_replaced(make_pool, fake):
         async with pool.open() as command:
             assert command.pid == fake.pids[1]
             os.kill(fake.pids[1], signal.SIGTERM)
-            await AsyncTools.until(lambda: not is_running(fake.pids[1]))
+            with suppress(ChildProcessError):  # It shows as a zombie sooner, while its other threads are still ending.
+                os.waitid(os.P_PID, fake.pids[1], os.WEXITED | os.WNOWAIT)
             assert (await command.ask("hi")).text == "echo: hi"
 
 

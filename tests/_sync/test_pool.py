@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import signal
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
@@ -122,7 +123,8 @@ def test_a_process_that_died_is_replaced(make_pool, fake):
         with pool.open() as command:
             assert command.pid == fake.pids[1]
             os.kill(fake.pids[1], signal.SIGTERM)
-            Tools.until(lambda: not is_running(fake.pids[1]))
+            with suppress(ChildProcessError):  # It shows as a zombie sooner, while its other threads are still ending.
+                os.waitid(os.P_PID, fake.pids[1], os.WEXITED | os.WNOWAIT)
             assert (command.ask("hi")).text == "echo: hi"
 
 
