@@ -94,7 +94,7 @@ def test_a_session_is_read_back(claude, agent_script, home, tmp_path):
     assert inner.meta["description"] == "Look"
     assert [each.text for each in inner.entries() if each.type == "assistant"] == ["inner done"]
     assert [path.read_text().split()[-1] for path in session.tool_results().values()] == ["30000"]
-    [stored] = home.projects()
+    [stored] = [each for each in home.projects() if each.path == session.path.parent]
     assert (stored.working_dir, stored.verified, stored.session_count) == (project, True, 1)
 
 
