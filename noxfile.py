@@ -186,7 +186,8 @@ def oldest(session):
     """Run the safety tests on the oldest release of each CLI that the library accepts, and see an older one refused."""
     install(session, "test")
     ask = "import sys; from activecli._providers import resolve; print(*(resolve(n).oldest for n in sys.argv[1:]))"
-    accepted = session.run("python", "-c", ask, *CLIS, silent=True).split()
+    # Not `session.run`, which `--install-only` skips.
+    accepted = subprocess.check_output([Path(session.bin, "python"), "-c", ask, *CLIS], text=True).split()
     roots = {"TEST_CLIS": ROOT / ".clis" / "oldest", "TEST_TOO_OLD_CLIS": ROOT / ".clis" / "too-old"}
     install_clis(session, roots["TEST_CLIS"], dict(zip(CLIS, accepted, strict=True)))
     install_clis(session, roots["TEST_TOO_OLD_CLIS"], TOO_OLD)
