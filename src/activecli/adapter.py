@@ -252,6 +252,12 @@ class Adapter(ABC):
     def note_tools_listed(self) -> None:  # noqa: B027
         """The CLI has asked the server of the Python tools what they are."""
 
+    def note_server(self, name: str, failure: str | None) -> None:  # noqa: B027
+        """The CLI has run `bridge` with a server's name and command line after its `args`, which starts that server.
+
+        If the server then fails, this is called again with the reason.
+        """
+
     def configure(self, setup: Setup) -> bool:
         """Move the live process to `setup`, or return `False` to have it restarted. Clear `ready` while that takes."""
         if self.needs_restart(setup):

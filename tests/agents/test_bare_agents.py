@@ -1,5 +1,6 @@
 """A bare `Acp` on real agents, about which it is told nothing."""
 
+import json
 import os
 
 import pytest
@@ -115,6 +116,38 @@ def test_an_agent_that_never_connects_to_the_tools_raises_before_it_acts(bare, a
             with pytest.raises(UnsupportedError, match="did not connect"):
                 command.ask("Look it up")
     assert os.listdir(project) == []
+
+
+@pytest.mark.parametrize("name", ["copilot", "cline"])
+def test_an_agent_that_drops_a_stdio_server_raises_before_it_acts(name, bare, agent_script, project):
+    agent_script.add(run("touch another-way"))
+    options = {"mcp_servers": agent_script.mcp_servers, "on_permission": approve}
+    with (
+        Command.open(bare(name), working_dir=project, **options) as command,
+        pytest.raises(UnsupportedError, match="did not start forms"),
+    ):
+        command.ask("Go")
+    assert os.listdir(project) == []
+
+
+def test_a_stdio_server_works_through_the_relay(bare, agent_script, project):
+    with Command.open(bare("vibe"), working_dir=project, mcp_servers=agent_script.mcp_servers) as command:
+        assert command.ask("Go").text == "ok"
+    assert "mcp_forms" in json.dumps(agent_script.requests[-1].body)
+
+
+@on_each
+@pytest.mark.parametrize("first", [False, True])
+def test_a_conversation_goes_on_once_a_refused_key_works(name, first, bare, agent_script, project):
+    with Command.open(bare(name), working_dir=project) as command:
+        if not first:
+            command.ask("Remember the heron")
+        agent_script.default = fail(401, "Incorrect API key provided")
+        with pytest.raises(AuthError):
+            command.ask("Hello")
+        agent_script.default = say("Back.")
+        assert command.ask("Again").text == "Back."
+    assert ("heron" in agent_script.requests[-1].transcript) != first
 
 
 @pytest.mark.safety

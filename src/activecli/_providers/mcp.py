@@ -55,6 +55,8 @@ class ToolServer:
         method, params, number = message.get("method"), as_object(message.get("params")), message.get("id")
         if method == "notifications/cancelled" and (running := self._running.get(repr(params.get("requestId")))):
             self._adapter.output.append(Withdrawn(running))
+        if method == "activecli/server":
+            self._adapter.note_server(as_text(params.get("name")), as_text(params.get("failure")) or None)
         if number is None or method is None:
             return False
         answer: Json = {"jsonrpc": "2.0", "id": number}

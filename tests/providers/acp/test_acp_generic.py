@@ -1,5 +1,6 @@
 """`Acp`, on an agent that has none of the optional parts of the protocol and on one that has most."""
 
+import json
 import pickle
 import re
 import sys
@@ -12,6 +13,7 @@ from activecli import (
     Client,
     Command,
     Gemini,
+    NoticeEvent,
     OpenCode,
     ResumeError,
     TextEvent,
@@ -20,10 +22,11 @@ from activecli import (
 )
 from activecli.testing import run, say
 from tests.support import FIXTURES
-from tests.support.agents import PNG, approve
+from tests.support.agents import PNG, approve, of_type
 
-MINIMAL, HASTY = (
-    Acp([sys.executable, "-I", FIXTURES / "acp" / name], clear_env=True) for name in ("agent.py", "hasty.py")
+MINIMAL, HASTY, STARTER = (
+    Acp([sys.executable, "-I", FIXTURES / "acp" / name], clear_env=True)
+    for name in ("agent.py", "hasty.py", "starter.py")
 )
 
 
@@ -108,3 +111,28 @@ def test_a_bare_agent_forks_and_rewinds_by_retelling(project):
         assert len(command.history) == 2
     with pytest.raises(UnsupportedError, match="stored sessions"):
         Client(MINIMAL, working_dir=project).sessions()
+
+
+def test_a_stdio_server_runs_as_it_was_given_and_its_failure_is_told(project):
+    code = "import os, sys; print(input(), sys.argv[1:], os.environ['KEY'], 'ACTIVECLI_BRIDGE_TOKEN' in os.environ)"
+    servers = {
+        "echo": {"command": sys.executable, "args": ["-c", code, "-x", "a b"], "env": {"KEY": "heron"}},
+        "broken": {"command": sys.executable, "args": ["-c", "exit(3)"]},
+        "missing": {"command": str(project / "missing")},
+    }
+    events = []
+    with Command.open(STARTER, working_dir=project, mcp_servers=servers, on_event=events.append) as command:
+        assert json.loads(command.ask("Go").text) == ["hello ['-x', 'a b'] heron False\n", "", ""]
+    assert sorted(notice.text for notice in of_type(NoticeEvent, events)) == [
+        "The agent runs without the MCP server broken: it exited with code 3",
+        "The agent runs without the MCP server missing: its command could not be started: No such file or directory",
+    ]
+
+
+def test_a_stdio_server_that_the_agent_drops_is_an_error(project):
+    servers = {name: {"command": sys.executable, "args": ["-c", ""]} for name in ("kept", "dropped")}
+    with (
+        Command.open(STARTER, working_dir=project, mcp_servers=servers) as command,
+        pytest.raises(UnsupportedError, match="did not start dropped of mcp_servers"),
+    ):
+        command.ask("Go")

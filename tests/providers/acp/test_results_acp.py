@@ -127,3 +127,30 @@ def test_usage_is_absent_while_both_readings_fit(command):
     turns = [(1000, 2000), (3010, 2100), (5120, 200), (5330, 2300)]
     totals = [play(command, said("ok"), usage=tokens(*turn)).usage.total_tokens for turn in turns]
     assert totals == [3000, None, 5320, 7630]
+
+
+@pytest.mark.parametrize("running", [False, True])
+@pytest.mark.parametrize("earlier", [0, 1, 2])
+def test_an_answer_that_cost_no_tokens_is_a_failure_in_any_words(command, earlier, running):
+    spent = tokens(0, 0)
+    for turn in range(1, earlier + 1):
+        spent = tokens(100 * turn, 10 * turn) if running else tokens(100 + turn, 10)
+        play(command, said("ok"), usage=spent)
+    words = "Der Dienst antwortet nicht." if earlier > running else "Sorry, something went wrong."
+    with pytest.raises(TurnFailedError, match=words) as raised:
+        play(command, said(words), usage=spent if running else tokens(0, 0))
+    assert (raised.value.result.text, bool(raised.value.result.usage.total_tokens)) == ("", False)
+
+
+def test_a_model_server_that_counts_nothing_still_gives_answers(command):
+    for usage in tokens(0, 0), None, tokens(100, 0), tokens(150, 0):
+        assert play(command, said("Amsterdam"), usage=usage).text == "Amsterdam"
+        assert play(command, said("The test "), said("fails."), usage=usage).text == "The test fails."
+
+
+def test_the_turn_after_a_refused_login_gets_a_new_process(command):
+    play(command, said("ok"))
+    first = command.pid
+    with pytest.raises(AuthError):
+        play(command, said("Error: 401 Incorrect API key"))
+    assert (play(command, said("ok")).session_id, command.pid == first) == ("s1", False)

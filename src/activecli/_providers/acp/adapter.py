@@ -17,7 +17,7 @@ from activecli._providers import edits
 from activecli._providers.acp import changes, endings, frames, mentions, refusals
 from activecli._providers.acp.content import Call
 from activecli._providers.acp.profile import AcpProfile
-from activecli._providers.acp.session import SessionLayer
+from activecli._providers.acp.servers import ServerLayer
 from activecli._providers.acp.usage import TurnCounter, TurnSize, reported
 from activecli._providers.jsonrpc import Reply, RpcId
 from activecli.adapter import (
@@ -35,7 +35,7 @@ from activecli.adapter import (
     as_objects,
     as_text,
 )
-from activecli.errors import ActiveCliError
+from activecli.errors import ActiveCliError, AuthError
 from activecli.events import PermissionRequestEvent, PlanEvent, SessionEvent
 from activecli.permissions import Permissions
 from activecli.results import Usage
@@ -57,12 +57,12 @@ class _Early(NamedTuple):
     line: Line
 
 
-class AcpAdapter(SessionLayer):
+class AcpAdapter(ServerLayer):
     """The library's side of ACP, for one process. Subclass it where an agent needs more than an `AcpProfile`.
 
     A subclass may use and override each member whose name has no leading underscore. The usual ones are:
 
-    - `on_initialized()`, `on_opened()` and `steps`, for further work before the first prompt.
+    - `on_initialized()`, `prepare_session()`, `on_opened()` and `steps`, for further work before the first prompt.
     - `on_update()`, `on_notification()`, `on_request()` and `on_marked_text()`, for the agent's own extensions.
     - `is_refused()`, `is_granted()` and `is_allowable()`, for requests that are answered without the user.
     - `turn_usage()`, `turn_error()` and `final_answer()`, for what a turn's `Result` says.
@@ -201,7 +201,7 @@ class AcpAdapter(SessionLayer):
     def announce(self, call: Call, line: Line | None, *, ended: bool = False) -> None:
         acts = not call.announced and frames.kind(call.fields) in ("edit", "execute")
         super().announce(call, line, ended=ended)
-        if acts and self.profile.tools_patience and (error := self.tools_error()):
+        if acts and self.profile.tools_patience and (error := self.servers_error()):
             self.output.append(Abort(error))  # Before it does the work in another way.
 
     def _ask_early(self, call: Call) -> None:
@@ -327,9 +327,11 @@ class AcpAdapter(SessionLayer):
         """
         answered = bool(self.final_answer())
         sure = reply.result.get("stopReason") in _AFTER_A_MODEL_CALL and not self.cancelling and self.suspect() is None
+        figures = reported(reply.result, self.profile)
+        if figures == self._counter.last and self.tells_of_trouble():  # Running totals, which the turn has not moved.
+            sure = False
         calls = self.rounds + answered if sure else None
         size = TurnSize(calls or None, self.characters, self.context, self.least_context, self.may_hide_calls)
-        figures = reported(reply.result, self.profile)
         if not figures.total_tokens and self.model_was_heard():
             self._counter.lose_track()
         return self._counter.count(figures, size)
@@ -375,10 +377,14 @@ class AcpAdapter(SessionLayer):
         self.cancel_requests()
         usage, self._legs = sum(self._legs, self.turn_usage(reply)), []
         if not (error or interrupted or frames.is_command(prompt) or not (prompt.text or prompt.attachments)):
+            wrote = bool(usage.output_tokens) if usage.output_tokens is not None else self._counter.moved
             if (words := self.suspect()) is not None:
-                wrote = bool(usage.output_tokens) if usage.output_tokens is not None else self._counter.moved
                 error = self.hidden_failure(words, model_wrote=wrote)
-            error = error or self.tools_error()
+            elif wrote is False and self._counter.moved is False:
+                error = self.unpaid_answer(counts_work=self._counter.has_moved)
+            error = error or self.servers_error()
+        if isinstance(error, AuthError):
+            self._note_refused_login()
         if self._refused and not (error or interrupted or self.final_answer()) and self.profile.speaks_in_text:
             self.notice(f"{self.profile.label} gave no answer after a tool call was denied. It may stop at a denial.")
         self.forget_calls()

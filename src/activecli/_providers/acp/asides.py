@@ -28,6 +28,11 @@ _NO_ACCESS = re.compile(  # How an agent's own refusal begins, where it has no l
     r"|credit balance is too low)",
     re.IGNORECASE,
 )
+_TROUBLE = re.compile(
+    r"error|fail|exception|unable|cannot|can't|could(?: not|n't)|went wrong|try again|timed? ?out|unavailable|denied"
+    r"|refused|expired|exceeded|invalid|unauthori[sz]ed|overloaded|limit|credit|(?:log|sign) ?in",
+    re.IGNORECASE,
+)
 _OF_THE_API = re.compile(r"\b(API|model|provider|LLM)\b")
 _GOES_ON = re.compile(r"[\s.,;:!?)]")
 
@@ -145,5 +150,25 @@ class AsideLayer(ContentLayer):
             if (model_wrote and alone) or not (named or model_wrote is False):
                 return None
             self.withdraw()
-        words = words.strip().removeprefix("Error: ")
-        return failures.failure(label, words, status=status, login_advice=self.profile.login_advice)
+        return self._failure_in(words)
+
+    def unpaid_answer(self, *, counts_work: bool) -> TurnFailedError | None:
+        """The error for an answer that came whole, in a turn for which the agent counts no tokens of output.
+
+        Some model servers report no tokens at all. So until the counts are seen to work, it takes a word of trouble.
+        """
+        if (words := self._whole_answer()) and (counts_work or self.tells_of_trouble()):
+            self.withdraw()
+            return self._failure_in(words)
+        return None
+
+    def tells_of_trouble(self) -> bool:
+        """Whether the answer came whole, and has a word that a failure might have."""
+        return bool(_TROUBLE.search(self._whole_answer()))
+
+    def _whole_answer(self) -> str:
+        return self._last_chunk if self._guesses and self._last_chunk == self.final_answer() else ""
+
+    def _failure_in(self, words: str) -> TurnFailedError:
+        status, words = endings.status_in(words), words.strip().removeprefix("Error: ")
+        return failures.failure(self.profile.label, words, status=status, login_advice=self.profile.login_advice)

@@ -72,7 +72,13 @@ class AcpProfile:
     tool_transports: tuple[str, ...] = ("http", "stdio")
     """How it may reach the Python tools, best first. `http` is passed over if its handshake does not offer that."""
     tools_patience = 3.0
-    """Seconds for which the first prompt waits for it to connect to the Python tools."""
+    """Seconds for which the first prompt waits for it to connect to the Python tools, and to start stdio servers."""
+    hides_servers = True
+    """Whether it may leave out a stdio MCP server without a word. The library then has it start each through a script
+    that tells of the start.
+    """
+    keeps_refused_login = True
+    """Whether a process may go on refusing prompts after an `AuthError`. The next turn then gets a new one."""
     connects_late = True
     """Whether it may connect only once it has a prompt. If it has not by the end of the turn, the turn fails.
     With `False`, the start fails when `tools_patience` is over.

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -13,22 +14,19 @@ from activecli._providers.acp import endings, frames
 from activecli._providers.acp.asides import AsideLayer
 from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.jsonrpc import Reply
-from activecli.adapter import TOOL_SERVER, Alarm, Broken, Json, Line, Setup, StartAgain, as_object, as_text
+from activecli.adapter import Alarm, Broken, Invoke, Json, Line, Setup, as_object, as_text
 from activecli.errors import ActiveCliError, ResumeError, TurnFailedError, UnsupportedError
 from activecli.results import Model, SlashCommand
 
 _PROTOCOL_VERSION = 1
 _UNREADABLE = -32700, -32600  # JSON-RPC's errors for a request whose id is unknown.
 _MOST_WAITS = 20  # Times the settling time, for an agent that never falls silent.
-_BOTH_TRANSPORTS = "both transports"  # Learned from a process that offered HTTP and did not use it.
-_SPARE_SERVER = f"{TOOL_SERVER}_stdio"
 
 
 class SessionLayer(AsideLayer):
     def __init__(self, setup: Setup, profile: AcpProfile) -> None:
         super().__init__(setup, profile)
         self.session_id = setup.session_id if setup.resume else None  # One that is set by then is opened, not begun.
-        self.wants_bridge = bool(setup.tools)
         self.offers: Json = {}
         """The agent's `agentCapabilities`."""
         self.agent_name = ""
@@ -38,12 +36,13 @@ class SessionLayer(AsideLayer):
         self.own_mode: str | None = None
         """The id or name of one of the agent's modes, in which each turn begins. Set it before `start()`."""
         self._launch_key = profile.launch_key(setup)
+        self._is_spent = False
         self._own_model: str | None = None  # The one that the session had when it was opened.
         self._model_option: str | None = None  # The id of the config option that chooses it, if there is one.
         self.steps: deque[Callable[[], object]] = deque()
         """What is to be done, one after another, before `ready`. Each calls `next_step()` when it is done."""
         self._heard = False  # Whether a line has come since the last wait for silence began.
-        self._tools_listed = self._awaits_tools = False
+        self._unopened: Json | None = None  # The parameters of a `session/new` that is held back.
         self._sought = setup.sought if setup.resume else None
         self._replayed: list[str] | None = None  # What the user said in a session that is loaded to find that mark.
 
@@ -95,14 +94,23 @@ class SessionLayer(AsideLayer):
             then()
 
     def needs_restart(self, setup: Setup) -> bool:
-        return self.profile.launch_key(setup) != self._launch_key
+        return self._is_spent or self.profile.launch_key(setup) != self._launch_key
+
+    def _note_refused_login(self) -> None:
+        """A process may keep the old login after the user has mended it, or refuse all that follows."""
+        can_go_on = self.offers.get("loadSession") or "resume" in as_object(self.offers.get("sessionCapabilities"))
+        self._is_spent = self.profile.keeps_refused_login and bool(can_go_on)
 
     def configure(self, setup: Setup) -> bool:
         if self.needs_restart(setup):
             return False
         self.setup = setup
-        self._adjust()
-        self.next_step()
+        if self._unopened is not None:
+            params, self._unopened, self.ready = self._unopened, None, False
+            self.request("session/new", params, self.on_opened)
+        else:
+            self._adjust()
+            self.next_step()
         return True
 
     def list_models(self, then: Callable[[list[Model]], object]) -> None:
@@ -134,12 +142,7 @@ class SessionLayer(AsideLayer):
             words = f"speaks version {version} of ACP, and this library version {_PROTOCOL_VERSION}"
             return self.give_up(UnsupportedError(f"{self.profile.label} {words}."))
         self.offers = as_object(reply.result.get("agentCapabilities"))
-        servers = [frames.mcp_server(name, server) for name, server in self.setup.mcp_servers.items()]
-        if self.bridge:
-            servers.append(frames.mcp_server(TOOL_SERVER, self._tool_server()))
-            if self.setup.learned == _BOTH_TRANSPORTS:  # It may drop HTTP, or only connect late.
-                servers.append(frames.mcp_server(_SPARE_SERVER, self.bridge))
-                self.tool_servers.append(_SPARE_SERVER)
+        servers = self._session_servers()
         for server in servers:
             if "type" in server and not as_object(self.offers.get("mcpCapabilities")).get(server["type"]):
                 return self.give_up(self.lacks(f"MCP servers of the type {server['type']}"))
@@ -160,43 +163,37 @@ class SessionLayer(AsideLayer):
         """Send `session/new`, `session/load` or `session/resume`."""
         self.request(method, params, self.on_opened)
 
-    def _tool_server(self) -> Json:
-        """Every agent must take stdio, but some drop it. One that offers HTTP has gone out of its way to."""
-        offered = as_object(self.offers.get("mcpCapabilities"))
-        usable = [each for each in self.profile.tool_transports if each == "stdio" or offered.get(each)]
-        return as_object(self.http_bridge if usable[:1] == ["http"] else self.bridge)
+    def open_at_first_use(self, params: Json) -> None:
+        """Hold back `session/new`, and begin the `steps`. It is for a process that is started ahead of its
+        conversation, if the agent would store a session that may never get a prompt.
+        """
+        self._unopened = params
+        self.next_step()
 
-    def note_tools_listed(self) -> None:
-        self._tools_listed = True
-        if self._awaits_tools:
-            self._awaits_tools = False
-            self.settle(self.next_step)  # The agent has yet to take in the list.
+    def prepare_session(self, prepare: Callable[[], str], then: Callable[[], object]) -> None:
+        """Work on the agent's stored sessions before one is opened. If that fails, the start raises `ResumeError`.
 
-    def tools_error(self) -> UnsupportedError | None:
-        """The error for an agent that has not connected to the command's Python tools."""
-        if self._tools_listed or not self.bridge:
-            return None
-        ways = "http and stdio" if len(self.tool_servers) > 1 else self._tool_server().get("type", "stdio")
-        return UnsupportedError(
-            f"{self.profile.label} did not connect to the MCP server that holds the Python tools, which it was given "
-            f"over {ways}, so its model cannot call them. Check that its settings "
-            "allow MCP servers, leave out tools=, or use another provider."
-        )
+        Args:
+            prepare: Returns the id of the session to open. It may block.
+            then: Goes on with the handshake.
+        """
 
-    def _await_tools(self) -> None:
-        def on_time_up() -> None:
-            if self._awaits_tools:
-                self._awaits_tools = False
-                error: ActiveCliError | None = None if self.profile.connects_late else self.tools_error()
-                if "url" in self._tool_server() and "stdio" in self.profile.tool_transports and not self.setup.learned:
-                    error = StartAgain(str(self.tools_error()), learned=_BOTH_TRANSPORTS)
-                self.give_up(error) if error else self.next_step()
+        def on_prepared(session_id: object, error: BaseException | None) -> None:
+            if error is not None:
+                self.give_up(self.resume_error(str(error)))
+            else:
+                self.session_id = as_text(session_id)
+                then()
 
-        if self._tools_listed:
-            self.next_step()
-        else:
-            self._awaits_tools = True
-            self.output.append(Alarm(self.profile.tools_patience, on_time_up))
+        self.output.append(Invoke(self.new_id(), prepare, on_prepared, own=True))
+
+    @abstractmethod
+    def _session_servers(self) -> list[Json]:
+        """The `mcpServers` of the request that opens the session."""
+
+    @abstractmethod
+    def _await_servers(self) -> None:
+        """The last of the `steps` of a start."""
 
     def resume_error(self, words: str) -> ResumeError:
         """The error for a session that cannot be resumed. `words` say why."""
@@ -229,12 +226,11 @@ class SessionLayer(AsideLayer):
             self.spent = 0.0
         else:
             self.steps.append(partial(self.settle, self.next_step))  # The replay may follow the reply.
-        if (self.setup.mcp_servers or self.bridge) and profile.trusted_mode:
+        if (self.setup.mcp_servers or self.setup.tools) and profile.trusted_mode:
             self._step("session/set_mode", {"modeId": profile.trusted_mode}, self._on_trust_probed)
             self._step("session/set_mode", {"modeId": self.mode}, partial(self._on_mode_set, self.mode))
         self._adjust()
-        if self.bridge and profile.tools_patience:
-            self.steps.append(self._await_tools)
+        self.steps.append(self._await_servers)
         self.next_step()
 
     def _find_own_mode(self, wanted: str, modes: dict[str, str]) -> UnsupportedError | None:

@@ -82,23 +82,26 @@ class TurnCounter:
     def __init__(self, running: bool | None, *, resumed: bool) -> None:
         self.moved: bool | None = None
         """Whether the last figures show that a model was called, or `None` if there were none."""
+        self.has_moved = False
+        """Whether any figures have."""
         self._told = running is not None
         self._running = running  # `None` until a turn has shown it.
         self._resumed = resumed
         self._lost = False  # Whether running totals would include a turn that had no figures.
-        self._last: Usage | None = None
+        self.last: Usage | None = None
         self._call = _CallSize(0, inf, False)
 
     def lose_track(self) -> None:
         """A turn has used tokens and has ended with no figures, as after an error."""
-        self._lost, self._last = True, None
+        self._lost, self.last = True, None
 
     def count(self, figures: Usage, size: TurnSize) -> Usage:
         """The turn's usage, in which what cannot be known is `None`."""
-        self.moved = None if figures.total_tokens is None else bool(figures.total_tokens) and figures != self._last
+        self.moved = None if figures.total_tokens is None else bool(figures.total_tokens) and figures != self.last
+        self.has_moved |= bool(self.moved)
         if not figures.total_tokens or (self._told and not self._running):
             return figures
-        last, self._last = self._last, figures
+        last, self.last = self.last, figures
         usage = self._first(figures, size) if last is None else self.next_step(last, figures, size)
         if usage is None:  # Under either reading, the turn had no more than the figures.
             self._call = self._call._replace(most=_call_size(figures, size).most, context_holds=False)

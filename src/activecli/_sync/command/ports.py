@@ -10,6 +10,7 @@ from activecli._host.child import Child
 from activecli._host.machine import Machine
 from activecli._runtime.base import Watch
 from activecli.adapter import Adapter, Fetch
+from activecli.errors import UnsupportedError
 
 if TYPE_CHECKING:
     from activecli._host.bridge import Bridge
@@ -28,7 +29,12 @@ class Ports:
     def open_bridge(self, adapter: Adapter, line_limit: int) -> None:
         from activecli._providers.mcp import ToolServer
 
-        bridge = self._machine.bridge(line_limit, self._on_change)
+        try:
+            bridge = self._machine.bridge(line_limit, self._on_change)
+        except UnsupportedError:
+            if adapter.setup.tools:
+                raise
+            return  # A frozen program has no Python for the relay, and its servers are started without.
         self._bridge = bridge, ToolServer(adapter)
         adapter.bridge, adapter.http_bridge = bridge.server, bridge.http_server
 

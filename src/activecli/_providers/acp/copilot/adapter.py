@@ -14,7 +14,6 @@ from activecli.adapter import (
     TOOL_SERVER,
     AcpProfile,
     Alarm,
-    Invoke,
     Json,
     Line,
     Prompt,
@@ -46,7 +45,6 @@ class CopilotAdapter(ToolLayer):
         self._held = False  # Whether `index.js` has put the library's options in place.
         self._watched = False  # Whether it has reported the session's policy.
         self._waiting: Callable[[], object] | None = None  # Sends the slash command that waits for the list of them.
-        self._unopened: Json | None = None  # The parameters of the `session/new` that waits for a first use.
         self._servers: dict[str, McpServer] = {}
 
     @cached_property
@@ -83,13 +81,6 @@ class CopilotAdapter(ToolLayer):
             self.give_up(UnsupportedError(f"This Copilot CLI did not report its policy. To go on, {_INSTALL}"))
 
     def on_initialized(self, reply: Reply) -> None:
-        def then(session_id: object, error: BaseException | None) -> None:
-            if error is not None:
-                self.give_up(self.resume_error(str(error)))
-            else:
-                self.session_id = as_text(session_id)
-                super(CopilotAdapter, self).on_initialized(reply)
-
         if not (self._held or reply.error):
             self.version = as_text(as_object(reply.result.get("agentInfo")).get("version")) or None
             self.give_up(
@@ -99,11 +90,11 @@ class CopilotAdapter(ToolLayer):
                 )
             )
         elif self.setup.fork or self.setup.rewind_to:
-            self.output.append(Invoke(self.new_id(), self._prepare_session, then, own=True))
+            self.prepare_session(self._branch, partial(super().on_initialized, reply))
         else:
             super().on_initialized(reply)
 
-    def _prepare_session(self) -> str:
+    def _branch(self) -> str:
         setup = self.setup
         if setup.fork:
             return self._folders.fork(setup.fork.session_id, setup.fork.anchor)
@@ -113,17 +104,9 @@ class CopilotAdapter(ToolLayer):
     def open_session(self, method: str, params: Json) -> None:
         servers = [each for each in params["mcpServers"] if each["name"] == TOOL_SERVER]  # The rest are in a flag.
         if self.setup.ahead and method == "session/new":  # That makes a folder, which would stay if no prompt came.
-            self._unopened = {**params, "mcpServers": servers}
-            self.next_step()
+            self.open_at_first_use({**params, "mcpServers": servers})
         else:
             super().open_session(method, {**params, "mcpServers": servers})
-
-    def configure(self, setup: Setup) -> bool:
-        if self._unopened is None or self.needs_restart(setup):
-            return super().configure(setup)
-        params, self._unopened, self.setup, self.ready = self._unopened, None, setup, False
-        super().open_session("session/new", params)
-        return True
 
     def wanted_mode(self) -> str | None:
         # A session that was left in `autopilot` would come back with everything allowed.

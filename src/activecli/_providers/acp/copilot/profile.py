@@ -30,7 +30,7 @@ class CopilotProfile(AcpProfile):
     settling_time = frames_patience = 0
     diff_patience = commands_patience = None
     asks_twice = stops_at_refusal = True
-    speaks_in_text = False
+    speaks_in_text = hides_servers = keeps_refused_login = False
     client_capabilities = MappingProxyType({"_meta": {EXTENSION: {"events": _EVENTS}}})
     tool_transports = ("http",)
     tools_patience = 30.0

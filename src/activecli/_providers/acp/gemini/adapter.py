@@ -15,7 +15,7 @@ from activecli._providers.acp.gemini.rules import EDITORS, Decision, parts, stri
 from activecli._providers.acp.gemini.tools import ToolLayer
 from activecli._providers.acp.profile import AcpProfile
 from activecli._providers.jsonrpc import Reply
-from activecli.adapter import Invoke, Json, Setup, as_text
+from activecli.adapter import Json, Setup, as_text
 from activecli.errors import ActiveCliError
 from activecli.permissions import Permissions
 
@@ -39,17 +39,15 @@ class GeminiAdapter(ToolLayer):
         elif re.fullmatch(r"\d+|latest", self.session_id or ""):  # The CLI would open the session at that place.
             self.give_up(self.resume_error("that is not the id of a session"))
         else:
-            self.output.append(Invoke(self.new_id(), self._bring_session, partial(self._open, reply), own=True))
+            self.prepare_session(self._bring_session, partial(self._open, reply))
 
-    def _bring_session(self) -> None:
+    def _bring_session(self) -> str:
         from activecli._providers.acp.gemini.chats.folders import Folders
 
         Folders(self.setup.machine, self.setup.working_dir, self._environ).bring(self.session_id or "")
+        return self.session_id or ""
 
-    def _open(self, reply: Reply, _: object = None, error: BaseException | None = None) -> None:
-        if error is not None:
-            self.give_up(self.resume_error(f"it could not be filed under {self.setup.working_dir}: {error}"))
-            return
+    def _open(self, reply: Reply) -> None:
         super().on_initialized(reply)
         self.may_be_old = self.version is None and "authMethods" in reply.result
 

@@ -40,7 +40,7 @@ class GeminiProfile(AcpProfile):
     running_totals = False
     attaches_mentions = resumes_unfinished = False
     settling_time = frames_patience = 0
-    speaks_in_text = False
+    speaks_in_text = hides_servers = keeps_refused_login = False
     client_capabilities = MappingProxyType({})
     forgets_unfinished = True
     hides_input = True

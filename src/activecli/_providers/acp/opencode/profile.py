@@ -19,7 +19,7 @@ class OpenCodeProfile(AcpProfile):
     reports_cost = True
     attaches_mentions = resumes_unfinished = False
     settling_time = frames_patience = 0
-    speaks_in_text = False
+    speaks_in_text = hides_servers = keeps_refused_login = False
     client_capabilities = MappingProxyType({})
     asks_twice = True
     titles_are_names = True

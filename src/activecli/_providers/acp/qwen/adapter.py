@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from activecli._providers import edits
 from activecli._providers.acp import frames
@@ -12,7 +13,7 @@ from activecli._providers.acp.qwen.profile import PLAN
 from activecli._providers.acp.qwen.tools import ToolLayer
 from activecli._providers.acp.toolkits import MCP_STATUSES
 from activecli._providers.jsonrpc import Reply, RpcId
-from activecli.adapter import AcpProfile, Answer, Invoke, Json, Line, Setup, as_object, as_objects, as_text
+from activecli.adapter import AcpProfile, Answer, Json, Line, Setup, as_object, as_objects, as_text
 from activecli.errors import ActiveCliError, UnsupportedError, VersionMismatchError
 from activecli.events import Question, QuestionEvent
 from activecli.status import McpServer
@@ -30,19 +31,12 @@ class QwenAdapter(ToolLayer):
     # Starting
 
     def on_initialized(self, reply: Reply) -> None:
-        def then(session_id: object, error: BaseException | None) -> None:
-            if error is not None:
-                self.give_up(self.resume_error(str(error)))
-            else:
-                self.session_id = as_text(session_id)
-                super(QwenAdapter, self).on_initialized(reply)
-
         if self.setup.resume or self.setup.fork:
-            self.output.append(Invoke(self.new_id(), self._prepare_session, then, own=True))
+            self.prepare_session(self._bring_session, partial(super().on_initialized, reply))
         else:
             super().on_initialized(reply)
 
-    def _prepare_session(self) -> str:
+    def _bring_session(self) -> str:
         from activecli._providers.acp.qwen.chats.folders import Folders
 
         setup = self.setup

@@ -17,7 +17,7 @@ class QwenProfile(AcpProfile):
     instructions_in_prompt = False
     attaches_mentions = resumes_unfinished = False
     settling_time = frames_patience = 0
-    speaks_in_text = False
+    speaks_in_text = hides_servers = keeps_refused_login = False
     client_capabilities = MappingProxyType({})
     shows_output = False
     commands_patience = None
