@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 pytest_plugins = [
     "tests.support.runtimes",
+    "tests.support.own_tmp",
     "tests.support.leaks",
     "tests.support.apart",
     "tests.support.clis",
