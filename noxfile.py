@@ -185,9 +185,13 @@ def newest(session):
 def oldest(session):
     """Run the safety tests on the oldest release of each CLI that the library accepts, and see an older one refused."""
     install(session, "test")
-    ask = "import sys; from activecli._providers import resolve; print(*(resolve(n).oldest for n in sys.argv[1:]))"
+    ask = (
+        "import sys; from activecli._providers import resolve; "
+        "print(*(resolve(n).requirements(v)[0] for n, v in (a.split() for a in sys.argv[1:])))"
+    )
+    pinned = [f"{name.rstrip('2')} {version}" for name, (_, version) in CLIS.items()]  # Each OpenCode has its own.
     # Not `session.run`, which `--install-only` skips.
-    accepted = subprocess.check_output([Path(session.bin, "python"), "-c", ask, *CLIS], text=True).split()
+    accepted = subprocess.check_output([Path(session.bin, "python"), "-c", ask, *pinned], text=True).split()
     roots = {"TEST_CLIS": ROOT / ".clis" / "oldest", "TEST_TOO_OLD_CLIS": ROOT / ".clis" / "too-old"}
     install_clis(session, roots["TEST_CLIS"], dict(zip(CLIS, accepted, strict=True)))
     install_clis(session, roots["TEST_TOO_OLD_CLIS"], TOO_OLD)
