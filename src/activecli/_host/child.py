@@ -229,6 +229,8 @@ class Child:
     def close_stdin(self) -> None:
         """At once. Not while `watches()` are being waited on."""
         self._pipes.close_stdin()
+        if self._keeper:
+            self._keeper.release_stdin()
 
     def survey(self) -> None:
         """Prepare for an ending: note the descendants while the CLI still shows whose they are, and end sandboxes."""

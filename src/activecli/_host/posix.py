@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from subprocess import Popen
+from subprocess import DEVNULL, PIPE, Popen
 from types import BuiltinFunctionType
 from typing import TYPE_CHECKING
 
@@ -29,6 +29,9 @@ _log = logging.getLogger("activecli")
 
 _LOOK_AGAIN = 0.02
 _LONGEST_FOLDER = 1500  # as JSON; the guardian's slot has room for no more
+# Codex kills its sandboxes as soon as its stdin closes, which leaves their mount points. If the host dies, this shell
+# keeps that pipe open until the guardian has had the sandboxes taken down, or for a few seconds.
+_HOLD_STDIN = "/bin/sh", "-c", "read -r x; exec sleep 3", "activecli-stdin"
 
 
 class Keeper:
@@ -40,6 +43,7 @@ class Keeper:
         # A program that talks to the user has to stay in the terminal's foreground group.
         self.leads_group = provider.process_group and not terminal
         self.popen: Popen[bytes] | None = None
+        self._holder: Popen[bytes] | None = None
         self._tree: Tree | None = None
         self._let_go = False
         self._entry = 0, 0
@@ -60,6 +64,7 @@ class Keeper:
             "signal": provider.termination_signal,
             "grace": min(provider.kill_grace, 60),
             "folder": folder if len(json.dumps(folder)) < _LONGEST_FOLDER else None,
+            "holder": None,
         }
         guardian.watch(self._marker, 0, json.dumps(entry))  # first, so that there is no moment without one
         older = table.listing() if provider.process_group else ()
@@ -70,6 +75,13 @@ class Keeper:
             root = table.process(popen.pid)
             entry["born"] = root.born if root else None
             entry["keep_daemons"] = provider.keep_daemons  # until now the marker was all there was to go by
+            if popen.stdin and provider.footprint.has_sandboxes and sys.platform == "linux":
+                with suppress(OSError):
+                    self._holder = Popen(
+                        _HOLD_STDIN, 0, None, PIPE, popen.stdin, DEVNULL, cwd="/", env={}, start_new_session=True
+                    )
+                    if holder := table.process(self._holder.pid):
+                        entry["holder"] = self._holder.pid, holder.born
             guardian.watch(self._marker, target, json.dumps(entry))
         except OSError:
             for pipe in filter(None, (popen.stdin, popen.stdout, popen.stderr)):
@@ -100,6 +112,13 @@ class Keeper:
 
     def has_exited(self) -> bool:
         return self.popen is not None and _has_exited(self.popen.pid, wait=False)
+
+    def release_stdin(self) -> None:
+        """Leave the owner as the only writer of the process's stdin."""
+        holder, self._holder = self._holder, None
+        if holder:
+            with holder, suppress(OSError):  # closes the pipe and reaps
+                holder.kill()
 
     def survey(self) -> None:
         self._sweep("survey")
@@ -162,10 +181,12 @@ class Keeper:
 
     def release(self) -> None:
         """There is nothing left to guard."""
+        self.release_stdin()
         roots.discard(self._entry)
         guardian.release(self._marker)
 
     def close(self) -> None:
+        self.release_stdin()  # In a forked process, Popen finds that the holder is no child, and sends no signal.
         if self._exit_fd is not None:
             fd, self._exit_fd = self._exit_fd, None
             os.close(fd)

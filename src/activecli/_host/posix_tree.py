@@ -130,16 +130,36 @@ class Tree:
             return True
         return self.kill() if step == "kill" else self._end_commands(since)
 
-    def _end_sandboxes(self, members: dict[int, Process]) -> None:
-        """Let the members that hold a sandbox take it down, before anything kills them."""
-        if sys.platform != "linux":
-            return
-        helpers = {}
-        for pid, process in members.items():
-            with suppress(ProcessLookupError, PermissionError):
-                if proc_files.read(pid, "comm") == _SANDBOX_HELPER and self._table.is_same(pid, process.born):
-                    os.kill(pid, signal.SIGTERM)
+    def _end_sandboxes(self, members: dict[int, Process], *, kill_root: bool = False) -> None:
+        """Let the members that hold a sandbox take it down, before anything kills them.
+
+        A bubblewrap that is still starting outlives its helper's signal, and would make mount points after the helper
+        has removed them. So each helper is paused until the rest of its session has gone.
+        """
+        helpers: dict[int, float] = {}
+        for pid, process in members.items() if sys.platform == "linux" else ():
+            with suppress(PermissionError):
+                if proc_files.read(pid, "comm") == _SANDBOX_HELPER:
                     helpers[pid] = process.born
+
+        def tell(number: int) -> None:
+            for pid, born in helpers.items():
+                with suppress(ProcessLookupError, PermissionError):
+                    if self._table.is_same(pid, born):
+                        os.kill(pid, number)
+
+        def builders() -> dict[int, Process]:
+            return {pid: one for pid, one in self.members().items() if one.session in helpers and one.session != pid}
+
+        try:
+            tell(signal.SIGSTOP)
+            if kill_root:  # Not earlier, as the root's death signals the helpers.
+                self.signal(signal.SIGKILL)
+            if helpers:
+                self._kill(builders(), builders)
+            tell(signal.SIGTERM)
+        finally:
+            tell(signal.SIGCONT)
         deadline = time.monotonic() + _TIME_TO_UNMOUNT
         for pid, born in helpers.items():
             while (
@@ -175,8 +195,7 @@ class Tree:
     def kill(self) -> bool:
         """Return once nothing is left. False if a process could not be signalled."""
         members = self.members()
-        self.signal(signal.SIGKILL)
-        self._end_sandboxes(members)
+        self._end_sandboxes(members, kill_root=True)
         return self._kill(members, self.members)
 
     def _kill(self, found: dict[int, Process], find: Callable[[], dict[int, Process]]) -> bool:

@@ -27,6 +27,8 @@ class Entry(TypedDict):
     signal: int
     grace: float
     folder: str | None
+    holder: tuple[int, float] | None
+    """The pid and start time of the process that keeps the CLI's stdin open."""
 
 
 def main() -> None:
@@ -48,6 +50,8 @@ def main() -> None:
     began = time.monotonic()
     for tree, entry in trees:
         tree.sweep("survey")
+        if entry["holder"]:
+            processes.table(entry["table"]).kill(*entry["holder"])
         if entry["grace"]:
             tree.signal(entry["signal"])
     for tree, entry in trees:

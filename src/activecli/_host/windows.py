@@ -96,6 +96,9 @@ class Keeper:
                 known[process.pid] = process
         return [process for process in found if process.pid in known]
 
+    def release_stdin(self) -> None:
+        """Nothing else holds it."""
+
     def survey(self) -> None:
         if self._provider.keep_daemons:
             self._members()

@@ -61,9 +61,24 @@ def end_sandboxes() -> None:
     def helpers() -> list[int]:
         return [pid for pid, process in members().items() if process.name == _SANDBOX_HELPER]
 
-    deadline, found = time.monotonic() + _TIME_TO_UNMOUNT, helpers()
+    def builders() -> list[int]:
+        return [pid for pid, process in members().items() if process.session in found and process.session != pid]
+
+    # A bubblewrap that is still starting outlives its helper's signal, and would make mount points after the helper
+    # has removed them. So each helper is paused until the rest of its session has gone.
+    deadline, found = time.monotonic() + _PATIENCE, helpers()
     for pid in found:
-        send(pid, signal.SIGTERM)
+        send(pid, signal.SIGSTOP)
+    try:
+        while found and (left := builders()) and time.monotonic() < deadline:
+            for pid in left:
+                send(pid, signal.SIGKILL)
+            time.sleep(0.001)
+    finally:
+        for pid in found:
+            send(pid, signal.SIGTERM)
+            send(pid, signal.SIGCONT)
+    deadline = time.monotonic() + _TIME_TO_UNMOUNT
     while found and helpers() and time.monotonic() < deadline:
         time.sleep(0.002)
 
