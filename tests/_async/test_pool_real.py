@@ -39,7 +39,6 @@ async def test_a_process_that_was_never_asked_leaves_no_session(provider, agent_
             unused = command.session_id
     home = Path(provider.env["HOME"])
     names = [str(path.relative_to(home)) for path in home.rglob("*") if path.is_file()]
-    names = [name for name in names if "/shell_snapshots/" not in name]  # Codex's cache, which no list shows.
     assert [name for name in names if "/chats/" in name or (unused and unused in name)] == []
     assert not provider.capabilities.sessions or await AsyncClient(provider, working_dir=project).sessions() == []
     assert agent_script.requests == []

@@ -40,7 +40,6 @@ def test_a_process_that_was_never_asked_leaves_no_session(provider, agent_script
             unused = command.session_id
     home = Path(provider.env["HOME"])
     names = [str(path.relative_to(home)) for path in home.rglob("*") if path.is_file()]
-    names = [name for name in names if "/shell_snapshots/" not in name]  # Codex's cache, which no list shows.
     assert [name for name in names if "/chats/" in name or (unused and unused in name)] == []
     assert not provider.capabilities.sessions or Client(provider, working_dir=project).sessions() == []
     assert agent_script.requests == []

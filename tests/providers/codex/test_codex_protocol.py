@@ -238,7 +238,7 @@ def test_every_request_gets_an_answer():
 
 
 def test_a_turn_without_a_network_is_not_left_to_retry_for_ever():
-    features = {"unbounded_connection_retries": False, "skill_mcp_dependency_install": False}
+    features = {"unbounded_connection_retries": False, "shell_snapshot": False, "skill_mcp_dependency_install": False}
     assert Peer().calls("thread/start")[0]["params"] == {"config": {"features": features, "allow_login_shell": False}}
 
 

@@ -27,6 +27,7 @@ from activecli.results import Model, SlashCommand
 _ENDLESS_RETRIES = "unbounded_connection_retries"
 _TERMINALS = "unified_exec_tty"
 _LOGIN_SHELL = "allow_login_shell"
+_SNAPSHOT = "shell_snapshot"
 _VARIABLES = "shell_environment_policy"
 _TOOLS = "Tools of the program that runs this conversation."
 
@@ -344,6 +345,9 @@ class SessionLayer(ApprovalLayer):
         if not self.limits.is_set(_LOGIN_SHELL):
             # Debian's /etc/profile resets PATH, so commands would lose the program's virtual environment.
             overrides[_LOGIN_SHELL] = False
+            if _SNAPSHOT not in as_object(merge(self._config, self._given).get("features")):
+                # Only a login shell uses this file. It holds every variable, and outlives a Codex that is killed.
+                overrides = merge(overrides, {"features": {_SNAPSHOT: False}})
         if self.limits.level != "trusted":
             # Codex loads even such a project's skills, and could add and start the MCP servers that one names.
             overrides = merge(overrides, {"features": {"skill_mcp_dependency_install": False}})
