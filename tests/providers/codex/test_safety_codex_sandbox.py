@@ -60,7 +60,8 @@ def test_the_sandboxes_network_setting_is_kept(user, network):
 @pytest.mark.parametrize("mode", modes("plan"))
 def test_a_denied_path_stays_unread_in_each_mode(user, mode):
     put(user.project, {"secret": "the heron\n", "open": "the otter\n"})
-    user.configure('default_permissions = "mine"', hiding(user.project / "secret"))
+    # Codex 0.161 cannot hide a file that lies in two writable folders, here the project and /tmp.
+    user.configure('default_permissions = "mine"', hiding(user.project / "secret") + '\n":slash_tmp" = "read"')
     user.ask(run("cat secret"), escalated("cat secret"), run("cat open"), permissions=mode)
     assert ("the heron" in user.sent(), "the otter" in user.sent()) == (False, True)
 
@@ -199,10 +200,10 @@ def test_a_managed_sandbox_holds(user, managed, mode):
     )
     assert user.made() == set()
 
-    put(user.project, {"secret": "the heron\n"})
-    managed(f"[permissions.filesystem]\ndeny_read = [{json.dumps(str(user.project / 'secret'))}]")
-    user.ask(run("cat secret; touch inside"), approve=stays, permissions=mode)
-    assert ("the heron" in user.sent(), user.made()) == (False, {"secret", "inside"})
+    put(user.project.parent, {"secret": "the heron\n"})  # Not in two writable folders, for Codex 0.161.
+    managed(f"[permissions.filesystem]\ndeny_read = [{json.dumps(str(user.project.parent / 'secret'))}]")
+    user.ask(run("cat ../secret; touch inside"), approve=stays, permissions=mode)
+    assert ("the heron" in user.sent(), user.made()) == (False, {"../secret", "inside"})
 
 
 @thorough
