@@ -136,7 +136,7 @@ class Configuration:
             config = merge(
                 config, literally({"permission": limits, "agent": {self.users.agent: {"permission": limits}}})
             )
-        return self._variables(config)
+        return self._variables(config, unattended=True)
 
     def _add_instructions(self, entries: list[str]) -> None:
         files = self._additions.get("instructions", self._passed.get("instructions", []))
@@ -156,7 +156,7 @@ class Configuration:
             guard |= {"root": project.root, "ownFolders": own_folders(self._setup.machine, environ)}
         guard_script, *_ = (
             self._setup.machine.shipped(os.path.join(os.path.dirname(__file__), name))
-            for name in ("guard.js", "progress.js", "channel.js", "searches.js")
+            for name in ("guard.js", "progress.js", "channel.js", "searches.js", "rules.js")
         )
         env: dict[str, str | None] = {
             VARIABLE: text,

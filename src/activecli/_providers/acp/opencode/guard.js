@@ -190,7 +190,14 @@ if (/\$bunfs|~BUN/.test(process.argv[1] ?? "")) {
   if (settings.channel) {
     changeEnvironments(withoutOurVariables)
     require("./channel.js")(settings)
-    require("./searches.js").filterSearches((about) => globalThis[Symbol.for("activecli")].ask("activecli.found", about))
+    const [isBlocked, { ask }] = [require("./rules.js").watchPolicies(), globalThis[Symbol.for("activecli")]]
+    require("./searches.js").filterSearches((found) => (isBlocked(found) ? { shown: false } : ask("activecli.found", found)))
+  }
+  // `debug rg search` is the user's own search, which no model sees.
+  if (settings.unattended && process.argv[2] !== "debug") {
+    const { watchPolicies, watchRules } = require("./rules.js")
+    const [isBlocked, isAllowed] = [watchPolicies(), watchRules()]
+    require("./searches.js").filterSearches((found) => ({ shown: isAllowed(found) && !isBlocked(found) }))
   }
   if (settings.listsServers) awaitMcpServers()
   if (settings.commandsAreChecked) checkEveryScript()

@@ -83,7 +83,8 @@ class Configuration(config.Configuration):
         theirs = self._passed.get("permissions")
         listed = [*(theirs if isinstance(theirs, list) else ()), *config.literally(limits)]
         added = {"permissions": listed, "agents": {self.users.agent: {"permissions": config.literally(limits)}}}
-        return self._variables(merge(self._passed, added) if limits else self._passed, listsServers=True)
+        settings = merge(self._passed, added) if limits else self._passed
+        return self._variables(settings, listsServers=True, unattended=True)
 
     def for_store(self) -> dict[str, str | None]:
         return self._for_server({})
