@@ -6,9 +6,9 @@ import json
 import re
 from typing import Any
 
+from activecli._providers import jsonc
 from activecli.adapter import Json
 
-_STRING = r'("(?:[^"\\]++|\\.)*+"?)'
 _UNQUOTED = r"\{(?:env|file):[^{}\"]*+\}"
 """OpenCode substitutes these before it parses. Meanwhile, each is a string that starts with NUL."""
 
@@ -37,14 +37,13 @@ def _from_json(text: str) -> object:
     try:
         return json.loads(text)
     except ValueError:
-        comment = r"//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)"
-        text = re.sub(f"{_STRING}|{comment}", lambda found: found[1] or "\n" * found[0].count("\n"), text)
-        text = re.sub(rf"{_STRING}|({_UNQUOTED})|,(?=\s*+[}}\]])", _without_noise, text)
+        text = jsonc.plain(text, trailing_commas=True, substitute=_marked)
         return json.loads((text.strip() and text) or "{}")
 
 
-def _without_noise(found: re.Match[str]) -> str:
-    return found[1] or (json.dumps(f"\0{found[2]}") if found[2] else "")
+def _marked(substitution: str) -> str:
+    """One that `dump` could not put back stays, and so is not valid."""
+    return json.dumps(f"\0{substitution}") if re.fullmatch(_UNQUOTED, substitution) else substitution
 
 
 def dump(name: str, settings: Json) -> bytes:

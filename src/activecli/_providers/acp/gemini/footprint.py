@@ -52,7 +52,7 @@ class GeminiFootprint(Footprint):
         return *texts(settings.get("policyPaths")), *texts(settings.get("adminPolicyPaths"))
 
     def login_settings(self, settings: Json, environ: Mapping[str, str], *, logging_in: bool) -> Json:
-        from activecli._providers.acp.gemini.settings import lookup
+        from activecli._providers.jsonc import lookup
 
         if not logging_in and (lookup(settings, "security.auth.selectedType") or environ.get("GEMINI_API_KEY")):
             return {}

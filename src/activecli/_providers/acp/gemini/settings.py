@@ -11,7 +11,7 @@ from typing import Any
 
 from activecli._providers import jsonc
 from activecli._providers.project import in_main_checkout, repository_root
-from activecli.adapter import Files, Json, RefusedFile, as_object
+from activecli.adapter import Files, Json, RefusedFile
 from activecli.errors import UnsupportedError
 
 TRUST_VARIABLE, RECORD_VARIABLE = "GEMINI_CLI_TRUST_WORKSPACE", "GEMINI_CLI_TRUSTED_FOLDERS_PATH"
@@ -41,14 +41,6 @@ def read_text(machine: Files, path: Path) -> str:
         f"{path} is not an ordinary file of at most {_MOST_BYTES >> 20} MiB, and Gemini CLI could wait for "
         "ever on it. Remove or replace it."
     )
-
-
-def lookup(settings: Json, name: str) -> Any:
-    """The value under a dotted name, or `None`."""
-    value: Any = settings
-    for key in name.split("."):
-        value = as_object(value).get(key)
-    return value
 
 
 def texts(value: object) -> list[str]:
@@ -105,13 +97,13 @@ class Settings:
 
     def get(self, name: str) -> Any:
         """A setting, from the highest layer that has it."""
-        values = (lookup(layer, name) for layer in reversed(self._layers))
+        values = (jsonc.lookup(layer, name) for layer in reversed(self._layers))
         value = self._expand(next((value for value in values if value is not None), None))
         return {"true": True, "false": False}.get(value.lower(), value) if isinstance(value, str) else value
 
     def union(self, name: str) -> list[Any]:
         """A list to which each layer adds."""
-        values = (lookup(layer, name) for layer in self._layers)
+        values = (jsonc.lookup(layer, name) for layer in self._layers)
         return [self._expand(item) for value in values if isinstance(value, list) for item in value]
 
     def path(self, text: str) -> Path:

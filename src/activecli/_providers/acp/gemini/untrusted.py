@@ -17,7 +17,8 @@ from msgspec.structs import replace
 
 from activecli._providers.acp.gemini import policy
 from activecli._providers.acp.gemini.rules import EDITORS, NOT_PLAN, SHELL, Rule, Rules
-from activecli._providers.acp.gemini.settings import Settings, lookup, read_text, texts
+from activecli._providers.acp.gemini.settings import Settings, read_text, texts
+from activecli._providers.jsonc import lookup
 from activecli._providers.project import repository_root
 from activecli.adapter import LeftOut, as_object
 

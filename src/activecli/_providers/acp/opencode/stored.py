@@ -9,13 +9,13 @@ from collections.abc import Iterator, Mapping
 
 from activecli import _wire
 from activecli._checks import merge
+from activecli._providers import jsonc
 from activecli._providers.acp.opencode.rules import EXPLORER, UserRules, allows, as_table, flatten, permission_of
 from activecli.adapter import Files, Json, RefusedFile, as_object, as_text
 
 FILES = "opencode.json", "opencode.jsonc"
 _PRIMARY = dict.fromkeys(("build", "plan", "compaction", "title", "summary"), "primary")
 _LARGEST = 1 << 20
-_STRING = r'("(?:[^"\\]++|\\.)*+"?)'
 _MANAGED = {"darwin": "/Library/Application Support/opencode"}
 
 
@@ -104,11 +104,6 @@ def parse(text: str) -> Json | None:
     """A JSON object that may have comments and trailing commas. A substitution outside a string counts as null."""
     if not text.strip():
         return {}
-    text = re.sub(rf"{_STRING}|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)", lambda match: match[1] or "", text)
-    text = re.sub(rf"{_STRING}|(\{{(?:env|file):[^{{}}]*+\}})|,(?=\s*+[}}\]])", _without_noise, text)
+    text = jsonc.plain(text, trailing_commas=True, substitute=lambda _: "null")
     value = _wire.loads(text.encode(errors="replace"))
     return value if isinstance(value, dict) else None
-
-
-def _without_noise(match: re.Match[str]) -> str:
-    return match[1] or ("null" if match[2] else "")

@@ -8,17 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from activecli._providers import jsonc, project
-from activecli.adapter import Files, Json, as_object, as_text
+from activecli.adapter import Files, Json, as_text
 
 _SYSTEM_FOLDERS = {"darwin": "/Library/Application Support/QwenCode", "win32": r"C:\ProgramData\qwen-code"}
-
-
-def lookup(settings: Json, name: str) -> Any:
-    """The value under a dotted name, or `None`."""
-    value: Any = settings
-    for key in name.split("."):
-        value = as_object(value).get(key)
-    return value
 
 
 class Settings:
@@ -51,7 +43,7 @@ class Settings:
 
     def get(self, name: str) -> Any:
         """A setting, from the highest layer that has it."""
-        return next((value for layer in self._layers if (value := lookup(layer, name)) is not None), None)
+        return next((value for layer in self._layers if (value := jsonc.lookup(layer, name)) is not None), None)
 
     def runtime_folder(self) -> Path:
         """Where sessions are kept."""

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from activecli._providers import git_programs, project
-from activecli._providers.acp.qwen.settings import Settings, lookup
+from activecli._providers.acp.qwen.settings import Settings
+from activecli._providers.jsonc import lookup
 from activecli._wire import as_texts
 from activecli.adapter import Json, LeftOut, as_object
 
