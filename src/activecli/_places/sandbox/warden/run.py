@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # The same, less the enums.
 
+_VERSION = 1
+"""Of a record. In every version, the first line is a dict with the keys `version` and `project`."""
 _HEIR = 'exec 3<&0; { trap "" HUP INT TERM; read -r x <&3 || exec "$@"; } &'
 _KEPT = "ACTIVECLI_TREE_", "LD_LIBRARY_PATH"
 _LOOK_AGAIN = 0.5
@@ -67,7 +69,7 @@ def _run(spec: Spec) -> int:
         spec.update(facts)
         os.write(record, ascii(facts).encode() + b"\n")
 
-    note(**spec)
+    note(version=_VERSION, **spec)
     heir = _appoint_heir(path)
     try:
         held = placeholders.hold(spec["project"])
@@ -252,12 +254,22 @@ def _inherit(path: str, folder: str | None) -> Spec | None:
         if folder is None:
             fcntl.flock(file, fcntl.LOCK_EX)
         # A record is empty only until its warden has locked it.
-        spec = {key: value for line in file if line.endswith(b"\n") for key, value in eval(line, {}).items()}
-        if spec:  # An earlier version's record has less.
-            spec = {"calls": f"{path}.calls", "git": f"{spec['project']}/.git", "reached": {}, **spec}
+        notes = (eval(line, {}) for line in file if line.endswith(b"\n"))
+        spec: Spec = next(notes, {})
+        if not spec or (
+            folder and not (paths.within(folder, spec["project"]) or paths.within(spec["project"], folder))
+        ):
+            return None
+        if spec.get("version", 1) > _VERSION:  # What its agent has left in the project would pass for the user's.
+            sys.exit(
+                f"activecli: A newer activecli has a sandbox in {spec['project']}, or has yet to clear up after one. "
+                f"Upgrade activecli, or let that one finish. Its record is {path}."
+            )
+        for facts in notes:
+            spec.update(facts)
+        # A record without a version may have less.
+        spec = {"calls": f"{path}.calls", "git": f"{spec['project']}/.git", "reached": {}, **spec}
         if folder is not None:
-            if not spec or not (paths.within(folder, spec["project"]) or paths.within(spec["project"], folder)):
-                return None
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
