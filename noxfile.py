@@ -38,6 +38,7 @@ TOO_OLD = {
     "copilot": "1.0.92",
     "gemini": "0.61.0",
     "opencode": "1.18.30",
+    "opencode2": "2.1.2",
     "qwen": "0.15.10",
 }
 

@@ -136,5 +136,5 @@ def test_a_release_that_is_too_old_is_refused_before_the_prompt(request, provide
     with Command.open(provider.replace(binary=old), working_dir=project) as command:
         with pytest.raises(VersionMismatchError, match="npm install") as caught:
             command.ask("hi")
-        assert (caught.value.minimum, command.pid) == (provider.oldest, None)
+        assert (caught.value.minimum, command.pid) == (provider.requirements(caught.value.found)[0], None)
     assert (agent_script.requests, ran()) == ([], [])

@@ -49,7 +49,7 @@ class GeminiAdapter(ToolLayer):
 
     def _open(self, reply: Reply) -> None:
         super().on_initialized(reply)
-        self.may_be_old = self.version is None and "authMethods" in reply.result
+        self.may_be_old = self.version is None and (bool(reply.error) or "authMethods" in reply.result)
 
     def explain_exit(self, exit_code: int, stderr: str) -> ActiveCliError | None:
         # It prints its whole help after an unknown flag, which can push the complaint out of what is kept.

@@ -7,11 +7,16 @@
 
 const fs = require("node:fs");
 const { registerHooks } = require("node:module");
+const path = require("node:path");
 
 const FLAG = "--activecli-preloaded";
 const HOOK = "activecli.qwen";
 
 function stop(kind, words) {
+  if (kind === "unfit" && process.argv.slice(2).join() === "--version") { // It tells whether the release is too old.
+    fs.writeSync(1, `${require(path.join(fs.realpathSync(process.argv[1]), "../package.json")).version}\n`);
+    process.exit(0);
+  }
   fs.writeSync(2, `activecli ${kind}: ${words}\n`);
   process.exit(1);
 }
