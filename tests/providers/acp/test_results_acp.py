@@ -145,7 +145,12 @@ def test_an_answer_that_cost_no_tokens_is_a_failure_in_any_words(command, earlie
 def test_a_model_server_that_counts_nothing_still_gives_answers(command):
     for usage in tokens(0, 0), None, tokens(100, 0), tokens(150, 0):
         assert play(command, said("Amsterdam"), usage=usage).text == "Amsterdam"
-        assert play(command, said("The test "), said("fails."), usage=usage).text == "The test fails."
+        assert play(command, said("The test fails."), usage=usage).text == "The test fails."
+
+
+@pytest.mark.parametrize("updates", [[said("It "), said("fails.")], [*calls(1), said("It fails.")]])
+def test_a_first_answer_of_the_models_may_tell_of_trouble_and_cost_nothing(command, updates):
+    assert play(command, *updates, usage=tokens(0, 0)).text == "It fails."
 
 
 def test_the_turn_after_a_refused_login_gets_a_new_process(command):

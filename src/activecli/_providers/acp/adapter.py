@@ -381,7 +381,7 @@ class AcpAdapter(ServerLayer):
             if (words := self.suspect()) is not None:
                 error = self.hidden_failure(words, model_wrote=wrote)
             elif wrote is False and self._counter.moved is False:
-                error = self.unpaid_answer(counts_work=self._counter.has_moved)
+                error = self.unpaid_answer(counts_work=self._counter.counts_output)
             error = error or self.servers_error()
         if isinstance(error, AuthError):
             self._note_refused_login()

@@ -53,6 +53,7 @@ class AsideLayer(ContentLayer):
         self._reported = ""  # This turn's last notice of an error.
         self._retries = 0
         self._heard_model = False
+        self._works_unpaid = False
 
     def begin_listening(self) -> None:
         """A turn begins."""
@@ -155,11 +156,14 @@ class AsideLayer(ContentLayer):
     def unpaid_answer(self, *, counts_work: bool) -> TurnFailedError | None:
         """The error for an answer that came whole, in a turn for which the agent counts no tokens of output.
 
-        Some model servers report no tokens at all. So until the counts are seen to work, it takes a word of trouble.
+        Some model servers report no tokens at all. So until the counts are seen to work, it takes a word of trouble,
+        from an agent whose model has yet to call a tool or to give an answer.
         """
-        if (words := self._whole_answer()) and (counts_work or self.tells_of_trouble()):
+        in_doubt = not (self._works_unpaid or self.calls) and self.tells_of_trouble()
+        if (words := self._whole_answer()) and (counts_work or in_doubt):
             self.withdraw()
             return self._failure_in(words)
+        self._works_unpaid = True
         return None
 
     def tells_of_trouble(self) -> bool:

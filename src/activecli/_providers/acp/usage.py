@@ -82,8 +82,8 @@ class TurnCounter:
     def __init__(self, running: bool | None, *, resumed: bool) -> None:
         self.moved: bool | None = None
         """Whether the last figures show that a model was called, or `None` if there were none."""
-        self.has_moved = False
-        """Whether any figures have."""
+        self.counts_output = False
+        """Whether any figures have had tokens of output."""
         self._told = running is not None
         self._running = running  # `None` until a turn has shown it.
         self._resumed = resumed
@@ -98,7 +98,7 @@ class TurnCounter:
     def count(self, figures: Usage, size: TurnSize) -> Usage:
         """The turn's usage, in which what cannot be known is `None`."""
         self.moved = None if figures.total_tokens is None else bool(figures.total_tokens) and figures != self.last
-        self.has_moved |= bool(self.moved)
+        self.counts_output |= bool(figures.output_tokens)
         if not figures.total_tokens or (self._told and not self._running):
             return figures
         last, self.last = self.last, figures
