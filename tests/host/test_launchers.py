@@ -166,4 +166,5 @@ def test_every_spawn_that_windows_can_reach_sets_its_creation_flags():
             for call in calls:
                 if ast.unparse(call.func) in starts and "creationflags" not in [word.arg for word in call.keywords]:
                     bare.add(path.relative_to(package).as_posix())
-    assert bare == {"testing/_standin/tools.py"}  # It runs inside a CLI, and so shares a console that has no window.
+    # These run inside a CLI, and so share a console that has no window.
+    assert bare == {"testing/_standin/tools.py", "_host/bridge_relay.py"}
