@@ -1,5 +1,6 @@
 """The programs that hold a command: scripts that get Ctrl-C, notebooks, odd loops and threads."""
 
+import _thread
 import asyncio
 import gc
 import os
@@ -36,8 +37,8 @@ def ctrl_c():
     """Sends this process a SIGINT once a condition holds, as a notebook's stop button does."""
     threads = []
 
-    def press(condition):
-        threads.append(threading.Thread(target=lambda: Tools.until(condition) and os.kill(os.getpid(), signal.SIGINT)))
+    def press(condition, send=lambda: os.kill(os.getpid(), signal.SIGINT)):
+        threads.append(threading.Thread(target=lambda: Tools.until(condition) and send()))
         threads[-1].start()
 
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -69,6 +70,20 @@ def test_ctrl_c_interrupts_the_turn_and_the_next_gets_only_its_own_events(fake, 
         assert [result.status for result in command.history] == ["interrupted"]
         assert [event.text for event in only(TextDeltaEvent | TextEvent, command.send("new"))] == ["echo: new"] * 2
     assert len(fake.launches) == 1
+
+
+def test_a_ctrl_c_that_does_not_wake_the_main_thread_still_interrupts(fake, ctrl_c):
+    def sleeps():
+        return sys._current_frames()[threading.main_thread().ident].f_code.co_name == "sleep"
+
+    fake.turn(do.mark(), do.hang())
+    with Command.open(fake.provider()) as command:
+        turn = command.send("hi")
+        fake.await_mark()
+        ctrl_c(sleeps, send=_thread.interrupt_main)
+        with pytest.raises(KeyboardInterrupt):
+            turn.result()
+        assert turn.result().status == "interrupted"
 
 
 def test_ctrl_c_during_start_up_reaps_the_child(fake, ctrl_c):

@@ -17,8 +17,10 @@ from activecli._runtime.refusals import naming_shortages
 
 _T = TypeVar("_T")
 
-# On Windows, Ctrl-C does not interrupt the wait for a lock.
-_LONGEST_SLEEP = 0.1 if sys.platform == "win32" else 86400.0
+_LONGEST_SLEEP = 86400.0
+# Ctrl-C does not wake the main thread if it comes just as that falls asleep, or to another thread. On Windows it never
+# interrupts the wait for a lock.
+_LOOK_FOR_CTRL_C = 0.1 if sys.platform == "win32" else 0.5
 
 
 class Backend:
@@ -64,11 +66,12 @@ class Backend:
         sleeper: _Latch | Poller = _Latch()  # On Windows there are no descriptors to watch, as each pipe has a thread.
         if watches:
             sleeper = self._poller = self._poller or Poller()
+        longest = _LOOK_FOR_CTRL_C if threading.get_ident() == threading.main_thread().ident else _LONGEST_SLEEP
         wake = sleeper.wake
         signal.wakers.append(wake)
         try:
             while not condition():
-                left = _LONGEST_SLEEP if deadline is None else min(deadline - monotonic(), _LONGEST_SLEEP)
+                left = longest if deadline is None else min(deadline - monotonic(), longest)
                 sleeper.sleep(watches, max(left, 0))
                 if left <= 0:
                     return bool(condition())
