@@ -7,10 +7,8 @@ from collections.abc import Callable
 
 import msgspec
 
-from activecli import AsyncTurn, Claude, TextDeltaEvent
+from activecli import AsyncCommand, AsyncTurn, Claude, TextDeltaEvent
 from activecli._async.command.engine import AsyncEngine
-from activecli._command.conversation import Transcript
-from activecli._command.options import Options, Policy
 from activecli._command.spec import TurnSpec
 from activecli._command.state import CommandState
 from activecli._command.turn import Phase, TurnState
@@ -32,7 +30,7 @@ def _best(step: Callable[[], object], setup: Callable[[], object] = bool) -> flo
 
 
 def _command() -> CommandState:
-    return CommandState(Options.checked({}), Policy(), Transcript(working_dir=".", provider="claude"))
+    return AsyncCommand.open(Claude)._state
 
 
 def _events() -> list[TextDeltaEvent]:
