@@ -51,7 +51,13 @@ def test_a_conversation_with_requests_an_interrupt_and_a_resume(name, bare, agen
         assert (events[-1].result.text, of_type(UnknownEvent, events)) == ("Done 한글.", [])
 
         agent_script.add(break_stream("Half of"), say("Whole."))
-        assert command.ask("Again").text == "Whole."
+        try:
+            again = command.ask("Again")
+        except TurnFailedError as error:  # Cline retries a broken stream most of the time, and else fails the turn.
+            if name != "cline" or "socket connection was closed" not in str(error):
+                raise
+            again = command.ask("Again")
+        assert again.text == "Whole."
 
         agent_script.add(hang("Let me think"))
         with command.send("Ponder") as turn:
