@@ -230,3 +230,13 @@ def test_each_opencode_process_has_its_own_password_and_broken_configuration_is_
         OpenCode().launch(setup, {"OPENCODE_CONFIG_CONTENT": "{oops"})
     with pytest.raises(UnsupportedError, match="list of files"):
         OpenCode(config={"instructions": "a.md"}).launch(Setup(working_dir="/proj", instructions="Rhyme."), {})
+
+
+@pytest.mark.parametrize(("resume", "restarts"), [({}, True), (None, False)])
+def test_a_refused_login_ends_only_a_process_whose_session_can_be_opened_again(resume, restarts):
+    wire = Wire(lambda: Acp(["agent"]))
+    wire.reply(result={"protocolVersion": 1, "agentCapabilities": {"sessionCapabilities": {"resume": resume}}})
+    wire.reply(result={"sessionId": "s"})
+    wire.adapter.prompt(Prompt(text="go"))
+    ended = wire.wait(wire.reply(error={"code": -32000, "message": "Log in"}))[-1]
+    assert (type(ended.error), wire.adapter.needs_restart(wire.adapter.setup)) == (AuthError, restarts)

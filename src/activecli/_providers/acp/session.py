@@ -98,8 +98,13 @@ class SessionLayer(AsideLayer):
 
     def _note_refused_login(self) -> None:
         """A process may keep the old login after the user has mended it, or refuse all that follows."""
-        can_go_on = self.offers.get("loadSession") or "resume" in as_object(self.offers.get("sessionCapabilities"))
-        self._is_spent = self.profile.keeps_refused_login and bool(can_go_on)
+        self._is_spent = self.profile.keeps_refused_login and self._reopening() is not None
+
+    def _reopening(self) -> str | None:
+        """The method that opens a stored session, if the agent has one."""
+        if as_object(self.offers.get("sessionCapabilities")).get("resume") is not None:
+            return "session/resume"  # It skips the replay.
+        return "session/load" if self.offers.get("loadSession") else None
 
     def configure(self, setup: Setup) -> bool:
         if self.needs_restart(setup):
@@ -151,10 +156,8 @@ class SessionLayer(AsideLayer):
             method = "session/new"
         elif self._sought and self.offers.get("loadSession"):
             method, self._replayed = "session/load", []
-        elif as_object(self.offers.get("sessionCapabilities")).get("resume") is not None:
-            method = "session/resume"  # It skips the replay.
-        elif self.offers.get("loadSession"):
-            method = "session/load"
+        elif reopening := self._reopening():
+            method = reopening
         else:
             return self.give_up(self.resume_error("it cannot load sessions"))
         self.open_session(method, {**params, "sessionId": self.session_id} if self.session_id else params)
