@@ -136,3 +136,18 @@ def test_a_stdio_server_that_the_agent_drops_is_an_error(project):
         pytest.raises(UnsupportedError, match="did not start dropped of mcp_servers"),
     ):
         command.ask("Go")
+
+
+def test_a_frozen_program_passes_a_stdio_server_on_as_it_is(project, monkeypatch):
+    def shout(text: str) -> str:
+        """Shout."""
+        return text.upper()
+
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    servers = {"echo": {"command": sys.executable, "args": ["-c", "print(input())"]}}
+    with Command.open(STARTER, working_dir=project, mcp_servers=servers) as command:
+        assert json.loads(command.ask("Go").text) == ["hello\n"]
+    with Command.open(STARTER, working_dir=project, tools=[shout], mcp_servers=servers) as command:
+        with pytest.raises(UnsupportedError, match="frozen"):
+            command.ask("Go")
+        assert command.pid is None
